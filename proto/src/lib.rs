@@ -1,0 +1,1 @@
+//! Wire and disk messages of raft-ext.

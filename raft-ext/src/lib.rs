@@ -1,0 +1,1 @@
+//! Version-aware membership and two-zone recovery for raft-rs.
