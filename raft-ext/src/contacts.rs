@@ -1,0 +1,90 @@
+//! What was last heard from each peer, and when.
+
+use crate::envelope::{Header, Standing};
+use crate::limits::MAX_MEMBERS;
+use crate::{MemberId, ReleaseLine};
+
+/// A count of this run's ticks. It starts at 1, so that 0 means "never".
+pub(crate) type Tick = u64;
+
+/// Whether `then` happened, and no more than `ticks` ago.
+#[inline]
+pub(crate) fn is_recent(then: Tick, now: Tick, ticks: u64) -> bool {
+    then != 0 && now - then <= ticks
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Contact {
+    pub id: MemberId,
+    pub standing: Standing,
+    pub line: ReleaseLine,
+    /// Its last envelope in this member's epoch.
+    pub heard: Tick,
+    /// Its last answer to this member as leader. Unlike `heard`, that proves both directions.
+    pub answered: Tick,
+    /// Since when it has been close enough to the leader to be promoted.
+    pub caught_up: Tick,
+    /// The last round of reads that it confirmed.
+    pub read_round: u64,
+    /// When it was last told that it is out of step.
+    told: Tick,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Contacts(Vec<Contact>);
+
+impl Contacts {
+    #[inline]
+    pub fn get(&self, id: MemberId) -> Option<&Contact> {
+        self.0.iter().find(|contact| contact.id == id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Contact> {
+        self.0.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Contact> {
+        self.0.iter_mut()
+    }
+
+    /// Notes an envelope from a member of this epoch.
+    #[inline]
+    pub fn hear(&mut self, header: &Header, now: Tick) -> &mut Contact {
+        let contact = self.entry(header);
+        (contact.heard, contact.standing, contact.line) = (now, header.standing, header.line);
+        contact
+    }
+
+    /// Allows one reply a tick to a sender whose envelopes are being dropped.
+    pub fn may_tell(&mut self, header: &Header, now: Tick) -> bool {
+        std::mem::replace(&mut self.entry(header).told, now) != now
+    }
+
+    #[inline]
+    fn entry(&mut self, header: &Header) -> &mut Contact {
+        let known = self.0.iter().position(|contact| contact.id == header.from);
+        let position = known.unwrap_or_else(|| self.add(header));
+        &mut self.0[position]
+    }
+
+    #[cold]
+    fn add(&mut self, header: &Header) -> usize {
+        if self.0.len() == 2 * MAX_MEMBERS {
+            self.0.sort_by_key(|contact| std::cmp::Reverse(contact.heard));
+            self.0.pop();
+        }
+        let Header { from: id, standing, line, .. } = *header;
+        self.0.reserve_exact(1);
+        self.0.push(Contact {
+            id,
+            standing,
+            line,
+            heard: 0,
+            answered: 0,
+            caught_up: 0,
+            read_round: 0,
+            told: 0,
+        });
+        self.0.len() - 1
+    }
+}

@@ -1,0 +1,76 @@
+//! What a coordinator holds in memory while it probes and seals. A restart forgets all of it.
+
+use super::{Record, Report};
+use crate::contacts::Tick;
+use crate::{Epoch, Event, MemberId, MemberInfo, PlanRequest, Refusal, RequestId, SignedPlan};
+
+/// Answers being gathered for a plan. The request's id is the nonce that they must carry.
+#[derive(Debug)]
+pub(crate) struct Probe {
+    pub id: RequestId,
+    pub request: PlanRequest,
+    pub deadline: Tick,
+    pub answers: Vec<Report>,
+}
+
+impl Probe {
+    /// The members that the answers name, some of which the coordinator's own log may lack.
+    pub fn members(&self) -> impl Iterator<Item = &MemberInfo> {
+        self.answers.iter().flat_map(|answer| answer.members.iter().map(|known| &known.info))
+    }
+
+    /// Whether waiting can add nothing. A member in another epoch is about to be installed or
+    /// fenced, so its answer is not its last.
+    pub fn is_complete(&self, peers: &[MemberInfo], epoch: Epoch) -> bool {
+        peers.iter().all(|peer| {
+            self.answers.iter().any(|answer| answer.id() == peer.id && answer.epoch == epoch)
+        })
+    }
+}
+
+/// A signed plan whose survivors are being sealed.
+#[derive(Debug)]
+pub(crate) struct Sealing {
+    pub signed: SignedPlan,
+    /// A repeated `apply` waits for the same result.
+    pub waiting: Vec<RequestId>,
+    pub deadline: Tick,
+    reports: Vec<Report>,
+}
+
+impl Sealing {
+    pub fn new(signed: SignedPlan, request: RequestId, deadline: Tick) -> Self {
+        Self { signed, waiting: vec![request], deadline, reports: Vec::new() }
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.signed.plan().epoch()
+    }
+
+    /// The survivors that have yet to report.
+    pub fn missing(&self) -> impl Iterator<Item = MemberId> {
+        self.signed
+            .plan()
+            .survivor_ids()
+            .filter(|id| !self.reports.iter().any(|report| report.id() == *id))
+    }
+
+    /// Takes in a report. The last one brings the decision.
+    pub fn file(&mut self, report: Report) -> Option<Result<Record, Refusal>> {
+        let survivor = self.signed.plan().survivor(report.id())?;
+        if survivor.disk != report.disk || !self.missing().any(|id| id == report.id()) {
+            return None;
+        }
+        super::file(&mut self.reports, report);
+        self.missing()
+            .next()
+            .is_none()
+            .then(|| super::decision::decide(&self.signed, &self.reports))
+    }
+
+    pub fn end(self, result: Result<Epoch, Refusal>) -> impl Iterator<Item = Event> {
+        self.waiting
+            .into_iter()
+            .map(move |request| Event::EmergencyEnded { request, result: result.clone() })
+    }
+}

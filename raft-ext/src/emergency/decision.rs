@@ -1,0 +1,131 @@
+//! Choosing the source and the verdict. Planning and deciding both use this one rule.
+
+use std::fmt;
+
+use super::{Record, Report};
+use crate::mutants::Rule;
+use crate::names::list;
+use crate::{Epoch, MemberId, Refusal, SignedPlan, Verdict, loss};
+
+/// Why the verdict is what it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Grounds {
+    NoQuorumOutside,
+    /// These voters, none of them a survivor, can commit.
+    QuorumOutside(Vec<MemberId>),
+    FencedSurvivor(MemberId),
+    EarlierPlan(Epoch),
+    Conflict,
+}
+
+impl Grounds {
+    pub fn verdict(&self) -> Verdict {
+        if *self == Self::NoQuorumOutside { Verdict::Lossless } else { Verdict::MayLose }
+    }
+}
+
+impl fmt::Display for Grounds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoQuorumOutside => f.write_str("Nothing could commit without a survivor, so the source holds every acknowledged write."),
+            Self::QuorumOutside(voters) => write!(f, "The lost voters ({}) could commit by themselves, so they may hold acknowledged writes that no survivor has.", list(voters)),
+            Self::FencedSurvivor(member) => write!(f, "Survivor {member} was fenced by an earlier emergency, so it lacks whatever was written after that."),
+            Self::EarlierPlan(epoch) => write!(f, "Emergency epoch {epoch} may have gone ahead on members that are now lost, and the source holds none of it."),
+            Self::Conflict => f.write_str("The rival side has taken writes of its own, and they are given up."),
+        }
+    }
+}
+
+/// The best log among those that hold all that any survivor has committed.
+///
+/// The best log alone will not do. As in Figure 8 of the Raft paper, one survivor can have
+/// committed an entry of an old term while another holds a doomed entry of a newer term there.
+pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
+    let holds_all_commits = |candidate: &&Report| {
+        !Rule::SourceChoice.holds()
+            || survivors.iter().all(|other| other.log.is_held_by(&candidate.log, other.commit))
+    };
+    let candidates = survivors.iter().filter(holds_all_commits);
+    // Of equal logs, one whose holder votes already and knows most about what is committed.
+    let rank = |report: &&Report| {
+        (
+            report.log.position(),
+            report.layout.has_voter(report.id()),
+            report.commit,
+            std::cmp::Reverse(report.id()),
+        )
+    };
+    let source = candidates.max_by_key(rank).ok_or(Refusal::NoSource)?;
+    if !source.founded {
+        return Err(Refusal::NoData);
+    }
+    // A wiped survivor would stand in for acknowledgements that it no longer holds.
+    let wiped = |survivor: &&Report| {
+        source.members.iter().any(|known| {
+            known.info.id == survivor.id() && known.disk.is_some_and(|disk| disk != survivor.disk)
+        })
+    };
+    match survivors.iter().find(wiped) {
+        Some(survivor) => Err(Refusal::DiskLost { member: survivor.id() }),
+        None => Ok(source),
+    }
+}
+
+/// Whether anything can have been committed, or can still be, that `source` lacks.
+/// `plan` is the plan being decided, if the survivors are sealed for it.
+pub(crate) fn grounds(survivors: &[Report], source: &Report, plan: Option<Epoch>) -> Grounds {
+    let survives = |id: MemberId| survivors.iter().any(|survivor| survivor.id() == id);
+    if survivors.iter().any(|survivor| survivor.in_conflict) {
+        return Grounds::Conflict;
+    }
+    if let Some(fenced) = survivors.iter().find(|survivor| survivor.fenced) {
+        return Grounds::FencedSurvivor(fenced.id());
+    }
+    // An earlier plan's absent survivors may have formed a layout that no log here shows.
+    let earlier = survivors
+        .iter()
+        .flat_map(|survivor| &survivor.took_part)
+        .filter(|part| Some(part.epoch) != plan);
+    for part in earlier {
+        let source_has_entry = source.log.spans.iter().any(|span| span.plan == part.epoch.plan());
+        if !source_has_entry && !part.survivors.iter().copied().all(survives) {
+            return Grounds::EarlierPlan(part.epoch);
+        }
+    }
+    match source.layouts.iter().find(|layout| layout.can_commit(|voter| !survives(voter.id))) {
+        Some(layout) => {
+            let mut lost: Vec<_> =
+                layout.voters().map(|voter| voter.id).filter(|id| !survives(*id)).collect();
+            lost.sort();
+            lost.dedup();
+            Grounds::QuorumOutside(lost)
+        }
+        None => Grounds::NoQuorumOutside,
+    }
+}
+
+/// Decides a plan from the reports of all its sealed survivors, or says why it must be aborted.
+pub(crate) fn decide(signed: &SignedPlan, survivors: &[Report]) -> Result<Record, Refusal> {
+    let plan = signed.plan();
+    let source = choose_source(survivors)?;
+    let verdict = if plan.resolves_conflict() {
+        Verdict::MayLose
+    } else {
+        grounds(survivors, source, Some(plan.epoch())).verdict()
+    };
+    if verdict == Verdict::MayLose && plan.verdict() == Verdict::Lossless {
+        return Err(Refusal::VerdictWorsened);
+    }
+    let mut losses = Vec::new();
+    for survivor in survivors {
+        loss::merge(&mut losses, survivor.log.lost_to(&source.log, survivor.committed_writes));
+        loss::merge(&mut losses, source.log.lacking(&survivor.lost));
+    }
+    Ok(Record {
+        signed: signed.clone(),
+        source: source.id(),
+        verdict,
+        log: source.log.clone(),
+        losses,
+    })
+}

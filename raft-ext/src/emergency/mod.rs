@@ -1,0 +1,105 @@
+//! The values of an emergency, and the pure decisions about them.
+//!
+//! A coordinator probes the members and drafts a [`Plan`] (`planner`), which an operator signs
+//! (`keys`). Each survivor seals its log and sends a [`Report`]. From these the coordinator picks
+//! a source and a verdict (`decision`), and the resulting [`Record`] begins the new epoch. Sending,
+//! waiting and writing to disk are left to the node.
+
+pub(crate) mod coordinator;
+pub(crate) mod decision;
+pub(crate) mod departure;
+pub(crate) mod keys;
+pub(crate) mod plan;
+pub(crate) mod planner;
+pub(crate) mod promises;
+
+use crate::history::LogShape;
+use crate::ids::DiskId;
+use crate::layout::Layout;
+use crate::loss::LostRun;
+use crate::{Epoch, MemberId, MemberInfo, Plan, SignedPlan, Verdict};
+
+/// A decided emergency. The signature covers the plan; the rest is the coordinator's word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub signed: SignedPlan,
+    pub source: MemberId,
+    pub verdict: Verdict,
+    /// The source's sealed log, which the new history begins with.
+    pub log: LogShape,
+    /// What the other survivors give up.
+    pub losses: Vec<LostRun>,
+}
+
+impl Record {
+    pub fn plan(&self) -> &Plan {
+        self.signed.plan()
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.plan().epoch()
+    }
+}
+
+/// A plan that a member was sealed for, and that was not aborted as far as it knows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Participation {
+    pub epoch: Epoch,
+    pub survivors: Vec<MemberId>,
+}
+
+/// A member, as another's log has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Known {
+    pub info: MemberInfo,
+    pub disk: Option<DiskId>,
+}
+
+/// A member's account of itself, in answer to a probe or a seal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Report {
+    pub member: MemberInfo,
+    pub disk: DiskId,
+    pub epoch: Epoch,
+    pub fenced: bool,
+    /// Neither fenced, sealed nor gated.
+    pub can_vote: bool,
+    /// It has applied its epoch's entry, so `layout` is one of that epoch.
+    pub established: bool,
+    /// Its log holds `Genesis`.
+    pub founded: bool,
+    pub in_conflict: bool,
+    pub log: LogShape,
+    pub commit: u64,
+    pub committed_writes: u64,
+    /// The layout at its commit index.
+    pub layout: Layout,
+    /// Its last settled layout, and every later one in its log.
+    pub layouts: Vec<Layout>,
+    /// The members at the end of its log.
+    pub members: Vec<Known>,
+    pub known_epochs: Vec<Epoch>,
+    pub highest_number: u64,
+    pub took_part: Vec<Participation>,
+    /// What it quarantined in earlier emergencies.
+    pub lost: Vec<LostRun>,
+    pub ticks_since_leader: Option<u64>,
+    pub highest_commit_heard: u64,
+}
+
+impl Report {
+    pub fn id(&self) -> MemberId {
+        self.member.id
+    }
+}
+
+/// Keeps `report` in place of any earlier one from the same member, in order of id.
+pub(crate) fn file(reports: &mut Vec<Report>, report: Report) {
+    match reports.binary_search_by_key(&report.id(), Report::id) {
+        Ok(position) => reports[position] = report,
+        Err(position) if reports.len() < crate::limits::MAX_MEMBERS => {
+            reports.insert(position, report)
+        }
+        Err(_) => {}
+    }
+}

@@ -1,0 +1,196 @@
+//! Turning the answers to a probe into a plan, or a refusal.
+
+use super::Report;
+use super::decision::{Grounds, choose_source, grounds};
+use super::plan::Terms;
+use crate::limits::{MAX_REASON_LEN, MAX_ZONE_LEN};
+use crate::names::is_plain_text;
+use crate::{ClusterId, Epoch, MemberId, MemberInfo, ParseError, Plan, Refusal, Survivor, Zone};
+
+/// Who is to survive an emergency.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// Every member outside this zone that answers.
+    LostZone(Zone),
+    /// Exactly these members.
+    Survivors(Vec<MemberId>),
+    /// Every member on the coordinator's side of a conflict that answers.
+    ResolveConflict,
+}
+
+/// What an operator asks [`Node::plan_emergency`](crate::Node::plan_emergency) for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlanRequest {
+    scope: Scope,
+    pub(crate) operator: String,
+    reason: String,
+}
+
+impl PlanRequest {
+    /// `operator` names the [`Operator`](crate::Operator) who will sign. It goes into the audit
+    /// history with `reason`, so both must be one line of plain text.
+    pub fn new(scope: Scope, operator: &str, reason: &str) -> Result<Self, ParseError> {
+        let (operator, reason) = (operator.trim(), reason.trim());
+        if !is_plain_text(operator, MAX_ZONE_LEN) {
+            return Err(ParseError::new("operator name", operator, "1 to 63 bytes of plain text"));
+        }
+        if !is_plain_text(reason, MAX_REASON_LEN) {
+            return Err(ParseError::new(
+                "reason",
+                reason,
+                "1 to 1024 bytes of plain text on one line",
+            ));
+        }
+        Ok(Self { scope, operator: operator.into(), reason: reason.into() })
+    }
+}
+
+/// A finished probe.
+pub(crate) struct Draft<'a> {
+    pub request: &'a PlanRequest,
+    pub cluster: ClusterId,
+    pub nonce: u64,
+    pub now: u64,
+    /// The coordinator's own report, which is also among `answers`.
+    pub own: &'a Report,
+    pub answers: &'a [Report],
+}
+
+impl Draft<'_> {
+    pub fn plan(&self) -> Result<Plan, Refusal> {
+        self.check_need()?;
+        let survivors = self.survivors()?;
+        let source = choose_source(&survivors)?;
+        let survives = |id| survivors.iter().any(|survivor| survivor.id() == id);
+        let members = source.members.iter().map(|known| &known.info);
+        let highest = self.answers.iter().map(|answer| answer.highest_number).max().unwrap_or(0);
+        let terms = Terms {
+            cluster: self.cluster,
+            number: highest.saturating_add(1),
+            nonce: self.nonce,
+            coordinator: self.own.id(),
+            survivors: survivors.iter().map(position).collect(),
+            fenced: members.filter(|info| !survives(info.id)).cloned().collect(),
+            superseded: self.known_epochs(),
+            source: source.id(),
+            grounds: if self.resolves() {
+                Grounds::Conflict
+            } else {
+                grounds(&survivors, source, None)
+            },
+            operator: self.request.operator.clone(),
+            reason: self.request.reason.clone(),
+            planned_at: self.now,
+            ticks_since_leader: survivors
+                .iter()
+                .filter_map(|survivor| survivor.ticks_since_leader)
+                .min(),
+            highest_commit_heard: survivors
+                .iter()
+                .map(|survivor| survivor.highest_commit_heard)
+                .max()
+                .unwrap_or(0),
+        };
+        if terms.is_well_formed() { Ok(Plan::new(terms)) } else { Err(Refusal::TooManyEmergencies) }
+    }
+
+    fn resolves(&self) -> bool {
+        self.request.scope == Scope::ResolveConflict
+    }
+
+    fn check_need(&self) -> Result<(), Refusal> {
+        if let Scope::LostZone(zone) = &self.request.scope {
+            let mut known: Vec<_> = self.members().map(|member| member.zone.clone()).collect();
+            known.sort();
+            known.dedup();
+            if !known.contains(zone) {
+                return Err(Refusal::UnknownZone { zone: zone.clone(), known });
+            }
+        }
+        match (self.resolves(), self.answers.iter().any(|answer| answer.in_conflict)) {
+            (true, true) => Ok(()),
+            (true, false) => Err(Refusal::NoConflict),
+            (false, true) => Err(Refusal::Conflict),
+            (false, false) if self.can_commit() => Err(Refusal::CanCommit),
+            (false, false) => Ok(()),
+        }
+    }
+
+    /// Whether those who may vote are a quorum in the newest layout that any of them has applied.
+    fn can_commit(&self) -> bool {
+        let voting = || self.answers.iter().filter(|answer| answer.can_vote);
+        let newest = voting()
+            .filter(|answer| answer.established)
+            .max_by_key(|answer| (answer.epoch, answer.commit));
+        newest.is_some_and(|newest| {
+            newest.layout.can_commit(|voter| {
+                voting().any(|answer| answer.id() == voter.id && answer.epoch == newest.epoch)
+            })
+        })
+    }
+
+    fn survivors(&self) -> Result<Vec<Report>, Refusal> {
+        let side: Vec<_> = self
+            .answers
+            .iter()
+            .filter(|answer| !self.resolves() || answer.epoch == self.own.epoch)
+            .collect();
+        // A fenced member is a survivor only when nothing else is left.
+        let only_fenced = side.iter().all(|answer| answer.fenced);
+        let eligible = |answer: &Report| only_fenced || !answer.fenced;
+        if let Scope::Survivors(named) = &self.request.scope {
+            for &member in named {
+                let known = self.members().any(|info| info.id == member);
+                match side.iter().find(|answer| answer.id() == member) {
+                    Some(answer) if eligible(answer) => {}
+                    Some(_) => return Err(Refusal::MemberFenced { member }),
+                    None if known => return Err(Refusal::NoAnswer { member }),
+                    None => return Err(Refusal::UnknownMember { member }),
+                }
+            }
+        }
+        let (kept, given_up): (Vec<_>, Vec<_>) =
+            side.into_iter().partition(|answer| eligible(answer) && self.is_in_scope(answer));
+        if !kept.iter().any(|answer| answer.id() == self.own.id()) {
+            return Err(Refusal::NotSurvivor { member: self.own.id() });
+        }
+        match given_up.iter().find(|answer| !answer.fenced) {
+            Some(alive) => Err(Refusal::StillAnswers { member: alive.id() }),
+            None => Ok(kept.into_iter().cloned().collect()),
+        }
+    }
+
+    fn is_in_scope(&self, answer: &Report) -> bool {
+        match &self.request.scope {
+            Scope::LostZone(zone) => answer.member.zone != *zone,
+            Scope::Survivors(named) => named.contains(&answer.id()),
+            Scope::ResolveConflict => true,
+        }
+    }
+
+    fn members(&self) -> impl Iterator<Item = &MemberInfo> {
+        self.answers.iter().flat_map(|answer| {
+            answer.members.iter().map(|known| &known.info).chain([&answer.member])
+        })
+    }
+
+    fn known_epochs(&self) -> Vec<Epoch> {
+        let mut epochs: Vec<_> =
+            self.answers.iter().flat_map(|answer| answer.known_epochs.iter().copied()).collect();
+        epochs.sort();
+        epochs.dedup();
+        epochs
+    }
+}
+
+fn position(report: &Report) -> Survivor {
+    Survivor {
+        member: report.member.clone(),
+        epoch: report.epoch,
+        last_term: report.log.last_term(),
+        last_index: report.log.last,
+        commit_index: report.commit,
+        disk: report.disk,
+    }
+}

@@ -1,0 +1,231 @@
+//! What travels between members.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use raft::eraftpb::{Message, MessageType, Snapshot};
+
+use crate::control::Op;
+use crate::emergency::{Record, Report};
+use crate::ids::DiskId;
+use crate::{
+    ClusterId, DecodeError, Epoch, MemberId, Refusal, ReleaseLine, RequestId, SignedPlan, wire,
+};
+
+/// What the sender is able to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Active,
+    /// It leads, and those who answer it can commit.
+    Committing,
+    /// It leads a majority, but the cross-zone rule cannot be met.
+    Stalled,
+    Sealed,
+    Fenced,
+}
+
+/// Who is speaking. It is checked before raft-rs sees a message, whose term alone would let a
+/// stale member depose a leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub cluster: ClusterId,
+    pub from: MemberId,
+    pub disk: DiskId,
+    pub epoch: Epoch,
+    pub line: ReleaseLine,
+    pub follows: Option<ReleaseLine>,
+    /// The index at which the sender's cluster version last changed. A member that knows of no
+    /// change as late as that cannot judge the sender's binary.
+    pub version_at: u64,
+    pub standing: Standing,
+}
+
+/// A message of the layer's own. Any of them may be lost, repeated or delayed.
+#[derive(Clone, Debug)]
+pub(crate) enum Signal {
+    /// Asks for a `Greeting`, or for whatever else the sender ought to know.
+    Hello {
+        nonce: u64,
+    },
+    Greeting {
+        nonce: u64,
+        gated: bool,
+        last_term: u64,
+        last_index: u64,
+    },
+    Read {
+        nonce: u64,
+    },
+    ReadAt {
+        nonce: u64,
+        index: u64,
+    },
+    /// Asks the leader of `term` to append `op`.
+    Propose {
+        term: u64,
+        op: Op,
+    },
+    Rejected {
+        request: RequestId,
+        refusal: Refusal,
+    },
+    /// Tells a member why it is not admitted, provided that it still has this disk and line.
+    TurnedAway {
+        disk: DiskId,
+        line: ReleaseLine,
+        refusal: Refusal,
+    },
+    Probe {
+        nonce: u64,
+    },
+    State {
+        nonce: u64,
+        report: Box<Report>,
+    },
+    Seal {
+        signed: SignedPlan,
+    },
+    /// Sent until the coordinator answers with the record or an abort.
+    Report {
+        epoch: Epoch,
+        report: Box<Report>,
+    },
+    SealRefused {
+        epoch: Epoch,
+        refusal: Refusal,
+    },
+    Abort {
+        epoch: Epoch,
+    },
+    /// `live`: the sender is in the record's epoch and knows a leader there.
+    Record {
+        record: Arc<Record>,
+        live: bool,
+    },
+}
+
+// raft-rs's messages are nearly all of the traffic, and boxing one would cost an allocation.
+#[allow(clippy::large_enum_variant)]
+#[derive(Clone, Debug)]
+pub(crate) enum Body {
+    Raft(Message),
+    Signal(Box<Signal>),
+}
+
+/// A message from one member to another. Deliver it to [`to`](Self::to), or lose it.
+#[derive(Clone, Debug)]
+pub struct Envelope {
+    pub(crate) header: Header,
+    pub(crate) to: MemberId,
+    pub(crate) body: Body,
+}
+
+impl Envelope {
+    /// The sender. A transport that authenticates its peers should check this.
+    #[inline]
+    pub fn from(&self) -> MemberId {
+        self.header.from
+    }
+
+    /// The recipient.
+    #[inline]
+    pub fn to(&self) -> MemberId {
+        self.to
+    }
+
+    /// The sender's epoch.
+    pub fn epoch(&self) -> Epoch {
+        self.header.epoch
+    }
+
+    /// The raft-rs message inside, unless it is one of the layer's own.
+    #[inline]
+    pub fn raft_message(&self) -> Option<&Message> {
+        match &self.body {
+            Body::Raft(message) => Some(message),
+            Body::Signal(_) => None,
+        }
+    }
+
+    /// The snapshot inside. [Report](crate::Node::report_snapshot) whether it was delivered.
+    #[inline]
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.raft_message()
+            .filter(|message| message.msg_type == MessageType::MsgSnapshot)
+            .map(Message::get_snapshot)
+    }
+
+    /// What kind of message it is, for logs and tests.
+    pub fn kind(&self) -> &'static str {
+        match &self.body {
+            Body::Raft(message) => raft_kind(message.msg_type),
+            Body::Signal(signal) => signal.kind(),
+        }
+    }
+
+    /// Appends its encoding, with a format version, to `buffer`.
+    ///
+    /// Entries past the [limits](crate::limits) of a frame are left out; Raft sends them again.
+    pub fn encode(&self, buffer: &mut Vec<u8>) {
+        wire::frame::encode(self, buffer);
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote. Entries share `bytes` and are not copied.
+    pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
+        wire::frame::decode(bytes)
+    }
+}
+
+impl Signal {
+    /// Whether it is about an emergency, and so has a meaning between epochs.
+    pub fn crosses_epochs(&self) -> bool {
+        use Signal::*;
+        matches!(
+            self,
+            Probe { .. }
+                | State { .. }
+                | Seal { .. }
+                | Report { .. }
+                | SealRefused { .. }
+                | Abort { .. }
+                | Record { .. }
+        )
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Hello { .. } => "Hello",
+            Self::Greeting { .. } => "Greeting",
+            Self::Read { .. } => "Read",
+            Self::ReadAt { .. } => "ReadAt",
+            Self::Propose { .. } => "Propose",
+            Self::Rejected { .. } => "Rejected",
+            Self::TurnedAway { .. } => "TurnedAway",
+            Self::Probe { .. } => "Probe",
+            Self::State { .. } => "State",
+            Self::Seal { .. } => "Seal",
+            Self::Report { .. } => "Report",
+            Self::SealRefused { .. } => "SealRefused",
+            Self::Abort { .. } => "Abort",
+            Self::Record { .. } => "Record",
+        }
+    }
+}
+
+fn raft_kind(kind: MessageType) -> &'static str {
+    match kind {
+        MessageType::MsgPropose => "MsgPropose",
+        MessageType::MsgAppend => "MsgAppend",
+        MessageType::MsgAppendResponse => "MsgAppendResponse",
+        MessageType::MsgRequestVote => "MsgRequestVote",
+        MessageType::MsgRequestVoteResponse => "MsgRequestVoteResponse",
+        MessageType::MsgRequestPreVote => "MsgRequestPreVote",
+        MessageType::MsgRequestPreVoteResponse => "MsgRequestPreVoteResponse",
+        MessageType::MsgSnapshot => "MsgSnapshot",
+        MessageType::MsgHeartbeat => "MsgHeartbeat",
+        MessageType::MsgHeartbeatResponse => "MsgHeartbeatResponse",
+        MessageType::MsgTransferLeader => "MsgTransferLeader",
+        MessageType::MsgTimeoutNow => "MsgTimeoutNow",
+        _ => "MsgOther",
+    }
+}

@@ -1,0 +1,58 @@
+//! The local record. It reaches disk before any message that depends on it leaves.
+
+use std::ops::Deref;
+
+use crate::emergency::promises::Promises;
+use crate::ids::DiskId;
+use crate::{ClusterId, MemberId, Plan, Refusal, ReleaseLine};
+
+/// Who this member is, and what it has promised.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Local {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    pub disk: DiskId,
+    /// The line of the binary that last ran here.
+    pub line: ReleaseLine,
+    pub disk_lost: bool,
+    /// Absent until the first emergency, which most members never see.
+    pub promises: Option<Box<Promises>>,
+}
+
+impl Deref for Local {
+    type Target = Promises;
+
+    #[inline]
+    fn deref(&self) -> &Promises {
+        static NONE: Promises = Promises::NONE;
+        self.promises.as_deref().unwrap_or(&NONE)
+    }
+}
+
+impl Local {
+    pub fn new(cluster: ClusterId, member: MemberId, disk: DiskId, line: ReleaseLine) -> Self {
+        Self { cluster, member, disk, line, disk_lost: false, promises: None }
+    }
+
+    pub fn promises_mut(&mut self) -> &mut Promises {
+        self.promises.get_or_insert_with(|| Box::new(Promises::NONE))
+    }
+
+    /// Whether this member can promise its log to `plan`.
+    pub fn check_seal(&self, plan: &Plan) -> Result<(), Refusal> {
+        let (member, number, highest) = (self.member, plan.epoch().number(), self.highest_number);
+        if plan.cluster() != self.cluster {
+            return Err(Refusal::WrongCluster);
+        }
+        if number <= highest {
+            return Err(Refusal::StalePlan { number, highest });
+        }
+        if plan.survivor(member).ok_or(Refusal::NotSurvivor { member })?.disk != self.disk {
+            return Err(Refusal::DiskLost { member });
+        }
+        match self.known_epochs().rfind(|known| !plan.supersedes(*known)) {
+            Some(epoch) => Err(Refusal::PlanOutdated { epoch }),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The embedder's storage, as raft-rs is allowed to see it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use raft::eraftpb::{ConfState, Entry, Snapshot};
+use raft::{GetEntriesContext, RaftState, StorageError};
+
+use crate::{Checkpoint, MemberId, ReleaseLine, Role, Storage};
+
+pub(crate) struct Log<S> {
+    /// Taken only to move it to the `RawNode` of a new epoch.
+    store: Option<S>,
+    /// What is applied is committed, whether or not that was saved.
+    committed: u64,
+    cluster_version: Option<ReleaseLine>,
+    /// A snapshot at or after this index has the present members and version.
+    current_from: u64,
+    /// The index of the snapshot that a peer is waiting for, or 0.
+    wanted: AtomicU64,
+}
+
+impl<S: Storage> Log<S> {
+    pub fn new(store: S, committed: u64) -> Self {
+        Self {
+            store: Some(store),
+            committed,
+            cluster_version: None,
+            current_from: 0,
+            wanted: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    pub fn store(&self) -> &S {
+        self.store.as_ref().expect("a node has its storage")
+    }
+
+    #[inline]
+    pub fn mut_store(&mut self) -> &mut S {
+        self.store.as_mut().expect("a node has its storage")
+    }
+
+    pub fn take_store(&mut self) -> S {
+        self.store.take().expect("a node has its storage")
+    }
+
+    pub fn note_registry(&mut self, index: u64, cluster_version: Option<ReleaseLine>) {
+        (self.current_from, self.cluster_version) = (index, cluster_version);
+    }
+
+    /// The index at or after which a peer needs a snapshot, until one is stored.
+    #[inline]
+    pub fn wanted(&self) -> Option<u64> {
+        let wanted = Some(self.wanted.load(Relaxed)).filter(|index| *index != 0)?;
+        if self.store().checkpoint().ok().flatten().is_some_and(|stored| stored.index() >= wanted) {
+            self.wanted.store(0, Relaxed);
+            return None;
+        }
+        Some(wanted)
+    }
+
+    /// raft-rs discards a snapshot whose configuration lacks the receiver, and a member that has
+    /// been downgraded cannot read one of the line it left.
+    fn will_do(&self, snapshot: &Snapshot, to: MemberId, compacted: u64) -> bool {
+        Checkpoint::from_snapshot(snapshot).is_ok_and(|(checkpoint, _)| {
+            checkpoint.index() >= compacted
+                && checkpoint
+                    .registry()
+                    .member(to)
+                    .is_some_and(|member| member.role != Role::Fenced)
+                && self.cluster_version.is_none_or(|line| checkpoint.line() <= line)
+        })
+    }
+}
+
+impl<S: Storage> raft::Storage for Log<S> {
+    /// The configuration is set afterwards, from the registry.
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        let mut hard_state = self.store().initial_state()?.hard_state;
+        hard_state.commit = hard_state.commit.max(self.committed);
+        Ok(RaftState::new(hard_state, ConfState::default()))
+    }
+
+    #[inline]
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        context: GetEntriesContext,
+    ) -> raft::Result<Vec<Entry>> {
+        // A node offers no way to resume an asynchronous fetch.
+        let context = if context.can_async() { GetEntriesContext::empty(false) } else { context };
+        self.store().entries(low, high, max_size, context)
+    }
+
+    #[inline]
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        self.store().term(index)
+    }
+
+    #[inline]
+    fn first_index(&self) -> raft::Result<u64> {
+        self.store().first_index()
+    }
+
+    #[inline]
+    fn last_index(&self) -> raft::Result<u64> {
+        self.store().last_index()
+    }
+
+    fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
+        let compacted = self.first_index()? - 1;
+        match self.store().snapshot(request_index, to) {
+            Ok(snapshot) if self.will_do(&snapshot, MemberId(to), compacted) => Ok(snapshot),
+            _ => {
+                self.wanted.store(self.current_from.max(compacted), Relaxed);
+                Err(StorageError::SnapshotTemporarilyUnavailable.into())
+            }
+        }
+    }
+}

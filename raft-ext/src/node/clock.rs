@@ -1,0 +1,276 @@
+//! Time: ticks, campaigns, changes of leader, and the restart gate.
+
+use raft::{INVALID_ID, StateRole};
+
+use super::Node;
+use crate::contacts::{Tick, is_recent};
+use crate::envelope::{Header, Signal, Standing};
+use crate::gate::Witness;
+use crate::ids::mix;
+use crate::mutants::Rule;
+use crate::{CommitRule, Event, MemberId, Refusal, Storage};
+
+pub(super) struct Clock {
+    pub now: Tick,
+    pub wall: u64,
+    /// Decides the election time-out, together with the term.
+    dice: u64,
+    /// When this member may next ask for something for itself.
+    pub next_notice: Tick,
+}
+
+impl Clock {
+    pub fn new(seed: u64) -> Self {
+        Self { now: 1, wall: 0, dice: mix(mix(seed)), next_notice: 0 }
+    }
+}
+
+/// What is known of the leader.
+pub(super) struct Leadership {
+    term: u64,
+    leader: u64,
+    /// When the leader was last different.
+    since: Tick,
+    /// The leader's standing: this member's own if it leads.
+    pub standing: Standing,
+    /// When a leader was last heard, and the highest commit index heard of.
+    pub heard: Tick,
+    pub highest_commit: u64,
+    /// The term that this run began in. What an earlier run did in it is forgotten.
+    pub first_term: u64,
+}
+
+impl Leadership {
+    pub fn new(term: u64) -> Self {
+        Self {
+            term,
+            leader: INVALID_ID,
+            since: 1,
+            standing: Standing::Active,
+            heard: 0,
+            highest_commit: 0,
+            first_term: term,
+        }
+    }
+}
+
+impl<S: Storage> Node<S> {
+    /// Gives the node the time, in seconds since 1970. It goes into plans and the audit history,
+    /// and decides nothing.
+    #[inline]
+    pub fn set_wall_clock(&mut self, seconds: u64) {
+        self.clock.wall = seconds;
+    }
+
+    /// Advances the logical clock by one tick.
+    pub fn tick(&mut self) {
+        if self.is_frozen() {
+            return;
+        }
+        self.clock.now += 1;
+        self.catch_up();
+        if self.is_leader() {
+            self.tick_leader();
+        } else {
+            self.tick_follower();
+        }
+        self.note_leadership();
+        self.seek_contact();
+        if self.trouble.is_some() || self.local.promises.is_some() {
+            self.tick_probes();
+            self.tick_seals();
+            self.tick_records();
+        }
+        self.do_chores();
+    }
+
+    fn tick_leader(&mut self) {
+        self.raw.tick();
+        self.stamp_heartbeats();
+        (self.leadership.heard, self.leadership.standing) =
+            (self.clock.now, self.leader_standing());
+        self.watch_learners();
+    }
+
+    fn tick_follower(&mut self) {
+        // raft-rs draws its time-out from the thread's generator, which no seed can replay.
+        let (min, max) =
+            (self.settings.raft.min_election_tick(), self.settings.raft.max_election_tick());
+        let spread = mix(self.clock.dice ^ self.term()) % (max - min) as u64;
+        self.raw.raft.set_randomized_election_timeout(min + spread as usize);
+        let times_out = self.raw.raft.election_elapsed + 1 >= min + spread as usize;
+        if times_out && self.campaign_block().is_ok() {
+            self.clock.dice = mix(self.clock.dice);
+            self.raw.tick();
+            return;
+        }
+        // Time passes even so. Otherwise this member would refuse votes for a dead leader's sake.
+        self.raw.raft.election_elapsed += 1;
+        if times_out {
+            self.raw.raft.leader_id = INVALID_ID;
+        }
+    }
+
+    /// Starts an election without waiting for a time-out.
+    pub fn campaign(&mut self) -> Result<(), Refusal> {
+        self.halt()?;
+        self.catch_up();
+        self.campaign_block()?;
+        self.raw.campaign().map_err(|_| Refusal::Busy)?;
+        self.note_leadership();
+        Ok(())
+    }
+
+    /// A member campaigns only under the configuration that its log has committed, and only in an
+    /// epoch whose entry it has applied: before that it would count the votes of the old one.
+    pub(super) fn campaign_block(&self) -> Result<(), Refusal> {
+        self.check_in_service()?;
+        if !self.raw.raft.promotable() {
+            return Err(Refusal::NotVoter { member: self.id() });
+        }
+        let log = &self.raw.raft.raft_log;
+        // raft-rs panics on winning with an entry that is not yet durable.
+        let durable = self.durability.is_log_durable()
+            && log.persisted == log.last_index()
+            && self.raw.snap().is_none();
+        let current =
+            self.is_established() && log.applied == log.committed || !Rule::CampaignBlock.holds();
+        if durable && current && self.gate.is_none() { Ok(()) } else { Err(Refusal::Busy) }
+    }
+
+    /// Follows up a change of term or leader. Call it after anything that can bring one.
+    #[inline]
+    pub(super) fn note_leadership(&mut self) {
+        if (self.raw.raft.term, self.raw.raft.leader_id)
+            != (self.leadership.term, self.leadership.leader)
+        {
+            self.change_leadership();
+        }
+    }
+
+    #[cold]
+    fn change_leadership(&mut self) {
+        let (term, leader, now) = (self.term(), self.raw.raft.leader_id, self.clock.now);
+        if self.leadership.leader == self.id().0 {
+            self.leadership.highest_commit =
+                self.leadership.highest_commit.max(self.raw.raft.raft_log.committed);
+            self.abandon_backlog();
+            self.abandon_rounds();
+        }
+        let since = if leader == self.leadership.leader { self.leadership.since } else { now };
+        self.leadership =
+            Leadership { term, leader, since, standing: Standing::Active, ..self.leadership };
+        (self.chores_due, self.clock.next_notice) = (true, 0);
+        if self.is_leader() {
+            self.leadership.heard = now;
+            self.contacts.iter_mut().for_each(|contact| contact.caught_up = 0);
+            self.found_cluster();
+        }
+    }
+
+    fn leader_standing(&self) -> Standing {
+        let layout = &self.registry().layout;
+        if layout.can_commit(|voter| self.answers(voter.id)) {
+            Standing::Committing
+        } else if layout.rule == CommitRule::CrossZone && self.is_leadership_old() {
+            Standing::Stalled
+        } else {
+            Standing::Active
+        }
+    }
+
+    /// Whether the present leader, or lack of one, has lasted long enough to judge who is silent.
+    pub(super) fn is_leadership_old(&self) -> bool {
+        self.clock.now - self.leadership.since > self.election_ticks()
+    }
+
+    /// Whether a member has answered this leader within an election time-out.
+    pub(super) fn answers(&self, id: MemberId) -> bool {
+        id == self.id()
+            || self.contacts.get(id).is_some_and(|contact| self.is_fresh(contact.answered))
+    }
+
+    pub(super) fn is_fresh(&self, then: Tick) -> bool {
+        is_recent(then, self.clock.now, self.election_ticks())
+    }
+
+    pub(super) fn election_ticks(&self) -> u64 {
+        self.settings.raft.election_tick as u64
+    }
+
+    pub(super) fn heartbeat_ticks(&self) -> u64 {
+        self.settings.raft.heartbeat_tick as u64
+    }
+
+    /// How long an unanswered signal waits before it is sent again.
+    pub(super) fn retry_ticks(&self) -> u64 {
+        self.election_ticks().div_ceil(2)
+    }
+
+    pub(super) fn is_every(&self, ticks: u64) -> bool {
+        self.clock.now.is_multiple_of(ticks)
+    }
+
+    /// A member that nobody leads asks around. That is how it learns that it was removed, fenced
+    /// or turned away, and how it passes the gate.
+    fn seek_contact(&mut self) {
+        let gated = self.gate.is_some() && self.is_every(self.heartbeat_ticks());
+        if gated || self.leader().is_none() && self.is_every(self.retry_ticks()) {
+            self.say_hello();
+        }
+    }
+
+    pub(super) fn hello(&self) -> Signal {
+        Signal::Hello { nonce: self.gate.map_or(0, |gate| gate.nonce) }
+    }
+
+    pub(super) fn say_hello(&mut self) {
+        self.broadcast(&self.hello());
+    }
+
+    pub(super) fn on_hello(&mut self, from: MemberId, nonce: u64) {
+        let (last_term, last_index) = self.log_position();
+        self.send(
+            from,
+            Signal::Greeting { nonce, gated: self.gate.is_some(), last_term, last_index },
+        );
+        // A survivor says hello on installing, and its vote may be the one that the source lacked.
+        if self.epoch().number() > 0
+            && self.term() == self.epoch().first_term()
+            && self.raw.raft.state != StateRole::Leader
+        {
+            self.campaign().ok();
+        }
+    }
+
+    pub(super) fn on_greeting(
+        &mut self,
+        header: &Header,
+        nonce: u64,
+        gated: bool,
+        log: (u64, u64),
+    ) {
+        let Some(gate) = self.gate else { return };
+        let Some(peer) = self.peers().into_iter().find(|peer| peer.id == header.from) else {
+            return;
+        };
+        let witness =
+            Witness { nonce, in_other_zone: peer.zone != self.settings.member.zone, gated, log };
+        if !matches!(header.standing, Standing::Sealed | Standing::Fenced)
+            && gate.opens_for(&witness, self.log_position())
+        {
+            self.open_gate();
+        }
+    }
+
+    pub(super) fn open_gate(&mut self) {
+        if self.gate.take().is_some() {
+            self.emit(Event::GatePassed);
+        }
+    }
+
+    fn log_position(&self) -> (u64, u64) {
+        let log = &self.raw.raft.raft_log;
+        (log.last_term(), log.last_index())
+    }
+}

@@ -1,0 +1,177 @@
+//! Spreading the records of emergencies, and acting on one that arrives.
+
+use std::sync::Arc;
+
+use super::Node;
+use crate::emergency::Record;
+use crate::emergency::promises::Bearing;
+use crate::envelope::{Header, Signal};
+use crate::{Epoch, Event, Exclusion, MemberId, Refusal, Role, StepError, Storage};
+
+impl<S: Storage> Node<S> {
+    /// Answers a member of another epoch, so that whichever of the two is behind finds out.
+    #[cold]
+    pub(super) fn tell_epoch(&mut self, header: &Header) {
+        if !self.contacts.may_tell(header, self.clock.now) {
+            return;
+        }
+        match self.local.head().filter(|head| head.epoch() != header.epoch).cloned() {
+            Some(head) => self.send_record(header.from, head),
+            None => self.send(header.from, self.hello()),
+        }
+    }
+
+    pub(super) fn record_signal(&self, record: Arc<Record>) -> Signal {
+        let live = record.epoch() == self.epoch() && self.leader().is_some();
+        Signal::Record { record, live }
+    }
+
+    fn send_record(&mut self, to: MemberId, record: Arc<Record>) {
+        self.send(to, self.record_signal(record));
+    }
+
+    /// Ends the wait of a member that is sealed for `epoch`, with a record that settles it.
+    pub(super) fn pass_on_past(&mut self, to: MemberId, epoch: Epoch) {
+        let mut records = self.local.head().into_iter().chain(&self.local.rivals);
+        if let Some(record) = records
+            .find(|record| record.epoch() == epoch || record.plan().supersedes(epoch))
+            .cloned()
+        {
+            self.send_record(to, record);
+        }
+    }
+
+    pub(super) fn on_record(
+        &mut self,
+        header: &Header,
+        record: Arc<Record>,
+        live: bool,
+    ) -> Result<(), StepError> {
+        let bearing = self.local.bearing(record.plan(), self.id());
+        if record.plan().cluster() != self.local.cluster {
+            return Err(Refusal::WrongCluster.into());
+        }
+        if !matches!(bearing, Bearing::Old | Bearing::Wait) {
+            record.signed.verify(&self.settings.operators)?;
+        }
+        let epoch = record.epoch();
+        match bearing {
+            // A coordinator decides its own plan.
+            Bearing::Install if record.plan().coordinator() == self.id() => {}
+            Bearing::Install => self.begin_entering(record),
+            Bearing::Wait => {}
+            Bearing::Forgotten => self.exclude(Exclusion::DiskLost),
+            Bearing::Fence => self.fence(record),
+            Bearing::Rival => self.meet_rival(header.from, record),
+            Bearing::Old if self.local.is_rival(epoch) => {}
+            Bearing::Old => self.correct(header, epoch),
+        }
+        // Until the new epoch is known to work, the old log may yet be all that the cluster has.
+        if let Some(fence) = self.local.fence.clone().filter(|fence| live && fence.epoch() == epoch)
+        {
+            self.begin_entering(fence);
+        }
+        Ok(())
+    }
+
+    /// Answers a record that is out of date with the one that followed it.
+    fn correct(&mut self, header: &Header, old: Epoch) {
+        if self.local.head().is_some_and(|head| head.epoch() != old)
+            && self.contacts.may_tell(header, self.clock.now)
+        {
+            self.pass_on_past(header.from, old);
+        }
+    }
+
+    /// Whether this member has nothing to lose: it has never held an entry.
+    pub(super) fn is_newcomer(&self) -> bool {
+        self.raw.raft.raft_log.last_index() == 0
+            && !self.local.is_returning()
+            && self.local.lost.is_empty()
+    }
+
+    fn fence(&mut self, record: Arc<Record>) {
+        let (by, newcomer) = (record.epoch(), self.is_newcomer());
+        self.abort_sealing(Refusal::PlanOutdated { epoch: by });
+        self.promise().add_fence(record.clone());
+        self.withdraw();
+        self.raw.raft.msgs.clear();
+        self.outbox().signals.retain(|(_, signal)| signal.crosses_epochs());
+        self.abandon_changes();
+        self.emit(Event::PeersChanged);
+        if newcomer {
+            self.begin_entering(record);
+        } else {
+            self.emit(Event::Fenced { by });
+            self.broadcast(&self.record_signal(record));
+            self.say_hello();
+        }
+    }
+
+    fn meet_rival(&mut self, from: MemberId, rival: Arc<Record>) {
+        self.abort_sealing(Refusal::Conflict);
+        self.promise().add_rival(rival.clone());
+        self.emit_all([Event::Conflict { rival: rival.epoch() }, Event::PeersChanged]);
+        if let Some(head) = self.local.head().cloned() {
+            self.send_record(from, head);
+        }
+        self.spread_conflict();
+    }
+
+    /// Everyone on both sides gets every side's record, so that all raise the alarm.
+    fn spread_conflict(&mut self) {
+        for record in
+            self.local.head().into_iter().chain(&self.local.rivals).cloned().collect::<Vec<_>>()
+        {
+            self.broadcast(&self.record_signal(record));
+        }
+    }
+
+    pub(super) fn tick_records(&mut self) {
+        if !self.is_every(self.election_ticks()) {
+            return;
+        }
+        if !self.local.rivals.is_empty() {
+            self.spread_conflict();
+        } else if self.is_established() && self.halt().is_ok() {
+            self.tell_fenced_members();
+        }
+    }
+
+    /// A fenced member that is up but cut off finds out as soon as a link returns.
+    pub(super) fn tell_fenced_members(&mut self) {
+        let Some(record) = self.local.record.clone() else { return };
+        let registry = self.registry().clone();
+        for id in registry
+            .members()
+            .iter()
+            .filter(|member| member.role == Role::Fenced)
+            .map(|member| member.info.id)
+        {
+            if self.contacts.get(id).is_none_or(|contact| !self.is_fresh(contact.heard)) {
+                self.send_record(id, record.clone());
+            }
+        }
+    }
+
+    /// Clears what the local record no longer needs, now that the registry has moved on.
+    pub(super) fn review_promises(&mut self) {
+        if !self.is_established() {
+            return;
+        }
+        // Any later source holds this epoch's entry, and with it all that earlier plans decided.
+        let epoch = self.epoch();
+        if self.local.took_part.iter().any(|part| part.epoch.number() <= epoch.number()) {
+            self.promise().took_part.retain(|part| part.epoch.number() > epoch.number());
+        }
+        if self.local.returning.is_some()
+            && self.local.fence.is_none()
+            && self.registry().has_rejoined(self.id())
+        {
+            if self.local.is_returning() {
+                self.emit(Event::Rejoined { epoch });
+            }
+            (self.promise().returning, self.trouble().rejoin_refusal) = (None, None);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Building a node on its storage. Nothing here writes.
+
+use raft::RawNode;
+
+use super::{Clock, Leadership, Node, Settings};
+use crate::durability::Durability;
+use crate::gate::Gate;
+use crate::ids::{DiskId, Nonces, mix};
+use crate::local::Local;
+use crate::log::Log;
+use crate::mutants::Rule;
+use crate::stored::Stored;
+use crate::{Config, Event, Refusal, StartError, Storage, tracker, wire};
+
+impl<S: Storage> Node<S> {
+    /// Starts a member on `store`, which is empty, or its own from an earlier run, or being
+    /// [adopted](Config::adopt).
+    pub fn new(config: &Config, store: S, logger: &slog::Logger) -> Result<Self, StartError> {
+        config.validate()?;
+        let recorded = recorded(config, &store)?;
+        let restarted = recorded.is_some();
+        let stored = Stored::read(config, &store, recorded.as_ref())?;
+        stored.check_member(config, recorded.as_ref())?;
+
+        let line = config.binary.line();
+        let record_due = recorded.as_ref().is_none_or(|local| local.line != line);
+        let disk = DiskId(mix(!config.seed));
+        let local = Local {
+            line,
+            ..recorded.unwrap_or(Local::new(config.cluster, config.member.id, disk, line))
+        };
+        let raft = raft::Config { applied: stored.applied, ..config.raft_config() };
+        let raw = RawNode::new(&raft, Log::new(store, stored.ledger.index()), logger)?;
+        let mut node = Self {
+            leadership: Leadership::new(raw.raft.term),
+            raw,
+            settings: Settings::new(config, raft, logger),
+            local,
+            ledger: stored.ledger,
+            durability: Durability::new(record_due),
+            handed: stored.applied,
+            applied: stored.applied,
+            clock: Clock::new(config.seed),
+            contacts: Default::default(),
+            nonces: Nonces::new(config.seed),
+            gate: None,
+            chores_due: true,
+            fenced_messages: 0,
+            requests: Default::default(),
+            outbox: None,
+            reading: None,
+            backlog: None,
+            trouble: None,
+        };
+        node.attach_raft();
+        node.emit(Event::PeersChanged);
+        if restarted {
+            node.resume();
+        }
+        Ok(node)
+    }
+
+    /// Brings a new `RawNode` in line with the registry.
+    pub(super) fn attach_raft(&mut self) {
+        tracker::configure(&mut self.raw.raft, self.ledger.registry());
+        self.note_registry();
+        self.catch_up();
+    }
+
+    fn resume(&mut self) {
+        // Deciding and installing are one write, so a plan of its own that is still open was not decided.
+        let own = self
+            .local
+            .seals
+            .iter()
+            .map(|seal| seal.plan())
+            .filter(|plan| plan.coordinator() == self.id());
+        for plan in own.cloned().collect::<Vec<_>>() {
+            self.abort_plan(&plan);
+        }
+        let several_zones = self.registry().spans_zones()
+            || self.ledger.future().any(|(_, registry)| registry.spans_zones());
+        if several_zones && !self.settings.operators.is_empty() && Rule::RestartGate.holds() {
+            self.gate = Some(Gate { nonce: self.nonces.draw() });
+            self.say_hello();
+        }
+    }
+
+    /// Ends the plans and probes that this member can no longer see through.
+    pub(super) fn abandon_emergencies(&mut self) {
+        let refusal = self.halt().err().unwrap_or(Refusal::Busy);
+        self.abort_sealing(refusal.clone());
+        for probe in std::mem::take(&mut self.trouble().probes) {
+            self.emit(Event::Planned { request: probe.id, result: Err(refusal.clone()) });
+        }
+    }
+}
+
+impl Settings {
+    fn new(config: &Config, raft: raft::Config, logger: &slog::Logger) -> Self {
+        Self {
+            raft,
+            member: config.member.clone(),
+            binary: config.binary.clone(),
+            operators: config.operators.as_slice().into(),
+            adopt: config.adopt,
+            promotion_lag: config.promotion_lag,
+            logger: logger.clone(),
+        }
+    }
+}
+
+fn recorded(config: &Config, store: &impl Storage) -> Result<Option<Local>, StartError> {
+    match store.local_record()?.map(wire::decode::<Local>).transpose()? {
+        Some(Local { cluster, member, .. })
+            if (cluster, member) != (config.cluster, config.member.id) =>
+        {
+            Err(StartError::Foreign { cluster, member })
+        }
+        Some(local) if local.disk_lost => Err(StartError::DiskLost),
+        recorded => Ok(recorded),
+    }
+}

@@ -1,0 +1,93 @@
+//! Field-by-field conversions. A field that is added on one side only fails to compile.
+
+/// `convert!(Type, Encoded, put, take)` from two closures.
+macro_rules! convert {
+    ($ty:ty, $encoded:ty, |$this:ident| $put:expr, |$value:ident| $take:expr) => {
+        impl $crate::wire::Wire<$encoded> for $ty {
+            fn put(&self) -> $encoded {
+                let $this = self;
+                $put
+            }
+
+            fn take($value: $encoded) -> Result<Self, $crate::DecodeError> {
+                $take
+            }
+        }
+    };
+}
+
+/// Lets a type that converts to its message be a required field, or be encoded by itself.
+macro_rules! required {
+    ($ty:ident) => {
+        impl $crate::wire::Encoded for $ty {
+            type Message = pb::$ty;
+        }
+
+        convert!(
+            $ty,
+            Option<pb::$ty>,
+            |this| Some(Wire::<pb::$ty>::put(this)),
+            |value| match value {
+                Some(value) => Wire::<pb::$ty>::take(value),
+                None => Err($crate::DecodeError::malformed(concat!("missing ", stringify!($ty)))),
+            }
+        );
+    };
+}
+
+/// A struct and the message of the same name, with an optional check of the decoded value.
+macro_rules! message {
+    ($ty:ident { $($field:ident),* $(,)? } $(if $valid:expr)?) => {
+        convert!($ty, pb::$ty, |this| pb::$ty { $($field: Wire::put(&this.$field)),* }, |value| {
+            let taken = $ty { $($field: Wire::take(value.$field)?),* };
+            $(
+                let valid: fn(&$ty) -> bool = $valid;
+                if !valid(&taken) {
+                    return Err($crate::DecodeError::malformed(concat!("invalid ", stringify!($ty))));
+                }
+            )?
+            Ok(taken)
+        });
+        required!($ty);
+    };
+}
+
+/// An enum and the message whose `kind` has the same alternatives, each with its payload.
+macro_rules! oneof {
+    ($ty:ident in $module:ident {
+        $($variant:ident $(($($unnamed:ident),*))? $({ $($named:ident),* })? => $payload:ident),* $(,)?
+    }) => {
+        const _: () = {
+            #[allow(unused_imports)]
+            use pb::{$module::*, Nothing, OfEpoch, OfIndex, OfLine, OfMember, OfMembers};
+            convert!($ty, pb::$ty, |this| {
+                #[allow(clippy::useless_conversion)]
+                let kind = match this {
+                    $($ty::$variant $(($($unnamed),*))? $({ $($named),* })? => Kind::$variant($payload {
+                        $($($unnamed: Wire::put($unnamed)),*)? $($($named: Wire::put($named)),*)?
+                    }.into())),*
+                };
+                pb::$ty { kind: Some(kind) }
+            }, |value| match value.kind {
+                $(Some(Kind::$variant(_payload)) => Ok($ty::$variant
+                    $(($(Wire::take(_payload.$unnamed)?),*))?
+                    $({ $($named: Wire::take(_payload.$named)?),* })?
+                ),)*
+                None => Err($crate::DecodeError::malformed(concat!("unknown ", stringify!($ty)))),
+            });
+        };
+        required!($ty);
+    };
+}
+
+/// An enum without payloads and the protobuf enum of the same name.
+macro_rules! enumeration {
+    ($ty:ident { $($variant:ident),* }) => {
+        convert!($ty, i32, |this| match this { $($ty::$variant => pb::$ty::$variant.into()),* }, |value| {
+            match pb::$ty::try_from(value) {
+                $(Ok(pb::$ty::$variant) => Ok($ty::$variant),)*
+                _ => Err($crate::DecodeError::malformed(concat!("unknown ", stringify!($ty)))),
+            }
+        });
+    };
+}

@@ -1,0 +1,94 @@
+//! The layer's own messages.
+
+use raft_ext_proto as pb;
+
+use super::Wire;
+use crate::Refusal;
+use crate::emergency::{Known, Report};
+use crate::envelope::{Header, Signal, Standing};
+
+enumeration!(Standing { Active, Committing, Stalled, Sealed, Fenced });
+message!(Header { cluster, from, disk, epoch, line, follows, version_at, standing });
+
+message!(Known { info, disk });
+message!(Report {
+    member, disk, epoch, fenced, can_vote, established, founded, in_conflict, log, commit,
+    committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost,
+    ticks_since_leader, highest_commit_heard,
+} if |report| report.commit <= report.log.last);
+convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Report::take(value)
+    .map(Box::new));
+
+oneof!(Signal in signal {
+    Hello { nonce } => Nonce,
+    Greeting { nonce, gated, last_term, last_index } => Greeting,
+    Read { nonce } => Nonce,
+    ReadAt { nonce, index } => ReadAt,
+    Propose { term, op } => Propose,
+    Rejected { request, refusal } => Rejected,
+    TurnedAway { disk, line, refusal } => Turned,
+    Probe { nonce } => Nonce,
+    State { nonce, report } => State,
+    Seal { signed } => Seal,
+    Report { epoch, report } => Sealed,
+    SealRefused { epoch, refusal } => SealRefused,
+    Abort { epoch } => OfEpoch,
+    Record { record, live } => Decided,
+});
+
+convert!(
+    Box<Refusal>,
+    Option<Box<pb::Refusal>>,
+    |this| Some(Box::new(Refusal::put(this))),
+    |value| Refusal::take(value.map(|cause| *cause)).map(Box::new)
+);
+oneof!(Refusal in refusal {
+    NoLeader => Nothing,
+    Busy => Nothing,
+    Sealed { epoch } => OfEpoch,
+    Fenced { epoch } => OfEpoch,
+    ZoneUnreachable => Nothing,
+    Unconfirmed => Nothing,
+    ReservedContext => Nothing,
+    TooLarge { size, limit } => Size,
+    LineInactive { line } => OfLine,
+    Skew { member, version, allowed } => Skew,
+    UnknownMember { member } => OfMember,
+    MemberExists { member } => OfMember,
+    Retired { member } => OfMember,
+    DuplicateAddress { member } => OfMember,
+    TooManyMembers => Nothing,
+    NotLearner { member } => OfMember,
+    NotVoter { member } => OfMember,
+    MemberFenced { member } => OfMember,
+    LastVoter => Nothing,
+    InvalidChange => Nothing,
+    NoLiveQuorum { members } => OfMembers,
+    NoAnswer { member } => OfMember,
+    Lagging { member, behind } => Lag,
+    DiskLost { member } => OfMember,
+    VersionUnknown { member } => OfMember,
+    MixedVersions { member, version, allowed } => Skew,
+    DowngradeTarget { target, allowed } => Target,
+    Downgrading { line } => OfLine,
+    NoDowngrade => Nothing,
+    EmergenciesOff => Nothing,
+    UnknownOperator => Nothing,
+    BadSignature => Nothing,
+    WrongCluster => Nothing,
+    StalePlan { number, highest } => Stale,
+    PlanOutdated { epoch } => OfEpoch,
+    CanCommit => Nothing,
+    StillAnswers { member } => OfMember,
+    UnknownZone { zone, known } => Zones,
+    NotSurvivor { member } => OfMember,
+    NotCoordinator { member } => OfMember,
+    DataLossNotAccepted => Nothing,
+    NoSource => Nothing,
+    NoData => Nothing,
+    VerdictWorsened => Nothing,
+    Conflict => Nothing,
+    NoConflict => Nothing,
+    TooManyEmergencies => Nothing,
+    SealRefused { member, cause } => Relayed,
+});

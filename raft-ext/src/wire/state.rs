@@ -1,0 +1,99 @@
+//! What is stored: plans, control entries, the registry and the local record.
+
+use bytes::Bytes;
+use raft_ext_proto as pb;
+
+use super::Wire;
+use crate::checkpoint::SnapshotData;
+use crate::control::{Control, Founder, Op, Origin};
+use crate::emergency::decision::Grounds;
+use crate::emergency::plan::Terms;
+use crate::emergency::promises::{Promises, Returning};
+use crate::emergency::{Participation, Record};
+use crate::history::is_well_formed;
+use crate::local::Local;
+use crate::registry::versions::Versions;
+use crate::{
+    Change, Checkpoint, Downgrade, Emergency, Member, Plan, Quarantine, Recovered, Registry,
+    SignedPlan, Survivor,
+};
+
+oneof!(Grounds in grounds {
+    NoQuorumOutside => Nothing,
+    QuorumOutside(members) => OfMembers,
+    FencedSurvivor(member) => OfMember,
+    EarlierPlan(epoch) => OfEpoch,
+    Conflict => Nothing,
+});
+message!(Survivor { member, disk, epoch, last_term, last_index, commit_index });
+message!(Terms {
+    cluster, number, nonce, coordinator, survivors, fenced, superseded, source, grounds, operator,
+    reason, planned_at, ticks_since_leader, highest_commit_heard,
+} if Terms::is_well_formed);
+convert!(Plan, Bytes, |this| this.encode(), |value| Plan::decode(value));
+convert!(
+    SignedPlan,
+    pb::SignedPlan,
+    |this| pb::SignedPlan { plan: this.plan.put(), signature: this.signature.clone() },
+    |value| {
+        // Copied, like the plan, so that it does not keep its frame alive.
+        Ok(SignedPlan {
+            plan: Wire::take(value.plan)?,
+            signature: Bytes::copy_from_slice(&value.signature),
+        })
+    }
+);
+required!(SignedPlan);
+message!(Record { signed, source, verdict, log, losses } if |record| record.plan().survivor(record.source).is_some());
+
+oneof!(Change in change {
+    AddLearner { member, binary } => AddLearner,
+    Promote(members) => OfMembers,
+    Demote(member) => OfMember,
+    Remove(member) => OfMember,
+    Replace { old, new } => Replace,
+    SetAddress { id, address } => SetAddress,
+    SetCommitRule(rule) => SetCommitRule,
+    HoldVersion => Nothing,
+    ReleaseVersion => Nothing,
+    EnableDowngrade { target, join } => EnableDowngrade,
+    CancelDowngrade => Nothing,
+});
+message!(Origin { member, request });
+message!(Founder { info, role });
+oneof!(Op in op {
+    Requested { origin, change } => Requested,
+    Genesis { founders, rule, adopted } => Genesis,
+    Publish { member, binary, disk } => Publish,
+    Raise(line) => OfLine,
+    DowngradeReady { member, lowered_at } => DowngradeReady,
+    Rejoin { member, binary, disk, losses } => Rejoin,
+    LeaveJoint => Nothing,
+    Settled(index) => OfIndex,
+    EmergencyReconfigure(record) => EmergencyReconfigure,
+});
+message!(Control { at, op } if |control| match &control.op {
+    Op::Genesis { founders, rule, .. } => !founders.is_empty() && Registry::seed(founders, *rule).is_consistent(),
+    _ => true,
+});
+
+message!(Member { info, role, binary, downgrade_ready, owed, disk, rejoined, leaving });
+message!(Downgrade { target, from, join });
+message!(Versions { cluster, confirmed, held, downgrade, changed_at, lowered_at });
+message!(Recovered { index, at });
+message!(Emergency { plan, index, source, verdict, awaited, recovered, lost });
+message!(Registry {
+    founded, members, retired, layout, layout_at, unsettled, versions, emergencies, spans,
+} if Registry::is_consistent);
+message!(Checkpoint { index, line, registry } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index));
+message!(SnapshotData { checkpoint, state });
+
+message!(Participation { epoch, survivors });
+message!(Returning { newcomer });
+message!(Promises {
+    highest_number, record, seals, fence, rivals, past, took_part, returning, lost,
+} if |promises| promises.returning.is_none() || promises.record.is_some());
+convert!(Box<Promises>, pb::Promises, |this| Promises::put(this), |value| Promises::take(value)
+    .map(Box::new));
+message!(Local { cluster, member, disk, line, disk_lost, promises });
+message!(Quarantine { epoch, from_epoch, fork, committed, last, confirmed_lost, potentially_lost });
