@@ -53,6 +53,8 @@ mod status;
 mod storage;
 mod stored;
 mod tracker;
+#[cfg(feature = "driver")]
+pub mod transport;
 mod version;
 mod wire;
 

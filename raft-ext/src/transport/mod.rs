@@ -1,0 +1,67 @@
+//! Moves envelopes and snapshot bodies between members.
+//!
+//! A [`Transport`] may lose, delay and reorder envelopes, as any network does; the node retries
+//! what matters. It must never hold up the Raft thread, and it should not duplicate envelopes,
+//! because a forwarded proposal that arrives twice is applied twice.
+//!
+//! [`MemoryNetwork`] joins members of one process. The `tcp` feature adds `TcpTransport`, and the
+//! `tls` feature authenticates and encrypts it.
+
+mod memory;
+mod snapshot;
+#[cfg(feature = "tcp")]
+mod tcp;
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use memory::{MemoryNetwork, MemoryTransport};
+pub use snapshot::{OutgoingSnapshot, SnapshotProgress};
+#[cfg(feature = "tcp")]
+pub use tcp::{BindError, TcpConfig, TcpTransport};
+#[cfg(feature = "tls")]
+pub use tcp::{TlsConfig, TlsError, certificate_name};
+
+use crate::{Envelope, MemberId, MemberInfo};
+
+/// The sending half of a member's network. The Raft thread owns it, so no method may block.
+pub trait Transport: Send + 'static {
+    /// Starts delivering to `inbox`. Called once, before any other method.
+    fn start(&mut self, inbox: Arc<dyn Inbox>) -> io::Result<()>;
+
+    /// Replaces the addresses the node knows; they may include its own.
+    ///
+    /// A new member knows none, and a returning one may know only stale ones. A transport must
+    /// therefore also be able to answer any member that has called it.
+    fn set_peers(&mut self, peers: &[MemberInfo]);
+
+    /// Queues an envelope, or drops it if its recipient is unknown or too far behind.
+    fn send(&mut self, envelope: Envelope);
+
+    /// Ends a batch of [`send`](Self::send) calls. Nothing need leave before this.
+    fn flush(&mut self);
+
+    /// Streams a snapshot's body beside ordinary traffic, which it must not delay.
+    fn send_snapshot(&mut self, snapshot: OutgoingSnapshot);
+}
+
+/// The receiving half: where a [`Transport`] puts what arrives. It is called from any thread,
+/// the sender's Raft thread included.
+pub trait Inbox: Send + Sync + 'static {
+    /// Takes a batch of envelopes from one peer, in order. Never blocks: a full inbox drops them.
+    fn deliver(&self, envelopes: Vec<Envelope>);
+
+    /// Notes that envelopes for `peer` were dropped. Never blocks.
+    fn unreachable(&self, peer: MemberId);
+
+    /// Takes a snapshot, on a thread that may block until the transport is dropped.
+    ///
+    /// `body` ends only if all of it arrived intact; otherwise reading fails. Returning an error
+    /// fails the transfer at the sender.
+    fn receive_snapshot(&self, envelope: Envelope, body: &mut dyn io::Read) -> io::Result<()>;
+}
+
+/// Ignores poisoning: the worst that a half-finished update can do here is lose envelopes.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,115 @@
+//! Frames: `checksum: u32, length: u32, kind: u8, payload`, little-endian.
+//!
+//! The checksum is a CRC-32 of everything after it. The format's version is in the handshake.
+
+use std::io::{self, Read};
+
+const HEADER_LEN: usize = 9;
+
+/// A payload's first allocation. Past this, memory is spent only on bytes that have arrived.
+const EAGER_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Hello = 1,
+    Envelope = 2,
+    /// Asks for a sign of life.
+    Ping = 3,
+    /// A piece of a snapshot's body.
+    Chunk = 4,
+    /// Ends a snapshot's body, and holds its length.
+    End = 5,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] = [Self::Hello, Self::Envelope, Self::Ping, Self::Chunk, Self::End];
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum FrameError {
+    #[error("a frame of {length} bytes is over the limit of {limit}")]
+    TooLong { length: usize, limit: usize },
+    #[error("a frame failed its checksum; suspect the network, or memory at either end")]
+    Checksum,
+    #[error("a frame is of unknown kind {0}")]
+    UnknownKind(u8),
+    #[error("a frame of kind {0:?} came out of turn")]
+    OutOfTurn(Kind),
+}
+
+impl From<FrameError> for io::Error {
+    fn from(error: FrameError) -> Self {
+        Self::new(io::ErrorKind::InvalidData, error)
+    }
+}
+
+/// Appends a frame whose payload `fill` appends. If that exceeds `limit`, appends nothing.
+pub(super) fn append(
+    out: &mut Vec<u8>,
+    kind: Kind,
+    limit: usize,
+    fill: impl FnOnce(&mut Vec<u8>),
+) -> Result<(), FrameError> {
+    let start = out.len();
+    out.extend_from_slice(&[0; HEADER_LEN]);
+    fill(out);
+    let length = out.len() - start - HEADER_LEN;
+    let Some(encoded) = u32::try_from(length).ok().filter(|_| length <= limit) else {
+        out.truncate(start);
+        return Err(FrameError::TooLong { length, limit });
+    };
+    let frame = &mut out[start..];
+    frame[4..8].copy_from_slice(&encoded.to_le_bytes());
+    frame[8] = kind as u8;
+    let checksum = crc32fast::hash(&frame[4..]);
+    frame[..4].copy_from_slice(&checksum.to_le_bytes());
+    Ok(())
+}
+
+/// Reads one frame. A payload longer than `limit` is refused before any of it is read.
+pub(super) fn read(input: &mut impl Read, limit: usize) -> io::Result<(Kind, Vec<u8>)> {
+    let mut header = [0; HEADER_LEN];
+    input.read_exact(&mut header)?;
+    let length = payload_len(&header);
+    if length > limit {
+        return Err(FrameError::TooLong { length, limit }.into());
+    }
+    let payload = read_payload(input, length)?;
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(&header[4..]);
+    checksum.update(&payload);
+    if checksum.finalize().to_le_bytes() != header[..4] {
+        return Err(FrameError::Checksum.into());
+    }
+    let kind = Kind::ALL.into_iter().find(|&kind| kind as u8 == header[8]);
+    Ok((kind.ok_or(FrameError::UnknownKind(header[8]))?, payload))
+}
+
+/// Reads one frame, which must be of the kind expected.
+pub(super) fn expect(input: &mut impl Read, expected: Kind, limit: usize) -> io::Result<Vec<u8>> {
+    match read(input, limit)? {
+        (kind, payload) if kind == expected => Ok(payload),
+        (kind, _) => Err(FrameError::OutOfTurn(kind).into()),
+    }
+}
+
+/// Whether `buffered` starts with a whole frame, which can then be read without waiting.
+pub(super) fn is_whole(buffered: &[u8]) -> bool {
+    buffered.split_first_chunk().is_some_and(|(header, rest)| rest.len() >= payload_len(header))
+}
+
+fn payload_len(header: &[u8; HEADER_LEN]) -> usize {
+    u32::from_le_bytes([header[4], header[5], header[6], header[7]]) as usize
+}
+
+fn read_payload(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
+    let mut payload = Vec::new();
+    while payload.len() < length {
+        let have = payload.len();
+        let more = (length - have).min(have.max(EAGER_BYTES));
+        payload.reserve_exact(more);
+        payload.resize(have + more, 0);
+        input.read_exact(&mut payload[have..])?;
+    }
+    Ok(payload)
+}

@@ -1,0 +1,212 @@
+//! Mutual TLS 1.3, in which a certificate names a member rather than a host.
+
+use std::fmt;
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+
+use rustls::client::{Resumption, verify_server_name};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::version::TLS13;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
+
+use super::stream::Socket;
+use crate::{ClusterId, MemberId};
+
+/// The DNS name that a member's certificate must have among its subject alternative names.
+///
+/// It is never looked up. Host names are not checked, so a member can move, or sit behind a proxy,
+/// with the certificate it has. An authority must never issue a wildcard that covers this name.
+pub fn certificate_name(cluster: ClusterId, id: MemberId) -> String {
+    format!("member-{}.{:016x}.raft-ext.invalid", id.0, cluster.0)
+}
+
+/// A member's certificate and key, and the authorities it trusts to name other members.
+#[derive(Clone)]
+pub struct TlsConfig {
+    client: Arc<ClientConfig>,
+    server: Arc<ServerConfig>,
+    verifier: Arc<dyn ClientCertVerifier>,
+    /// Never empty; the member's own certificate comes first.
+    chain: Vec<CertificateDer<'static>>,
+}
+
+/// Why certificates or a key cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TlsError {
+    /// One of the inputs holds nothing of the kind expected.
+    #[error("the {0} is not valid PEM of that kind; check that the right file was given")]
+    Pem(&'static str),
+    /// The inputs do not work together, or have expired.
+    #[error(
+        "unusable TLS certificate: {0}; it must be current, match the key, \
+         come from the trusted authority, and allow both client and server use"
+    )]
+    Unusable(String),
+    /// The certificate is some other member's, or none's.
+    #[error("the certificate is not for {name}; use one with that subject alternative name")]
+    WrongName {
+        /// The [`certificate_name`] it lacks.
+        name: String,
+    },
+}
+
+impl TlsConfig {
+    /// Reads PEM: the trusted authorities (several, during a rotation), this member's certificate
+    /// followed by any intermediates, and its key. See [`certificate_name`].
+    pub fn from_pem(
+        ca: &[u8],
+        certificate_chain: &[u8],
+        private_key: &[u8],
+    ) -> Result<Self, TlsError> {
+        let mut roots = RootCertStore::empty();
+        for authority in certificates(ca, "certificate authority")? {
+            roots.add(authority).map_err(unusable)?;
+        }
+        let chain = certificates(certificate_chain, "certificate")?;
+        // The parser's own error may quote the key.
+        let key = PrivateKeyDer::from_pem_slice(private_key);
+        let key = key.map_err(|_| TlsError::Pem("private key"))?;
+        Self::new(Arc::new(roots), chain, key)
+    }
+
+    fn new(
+        roots: Arc<RootCertStore>,
+        chain: Vec<CertificateDer<'static>>,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<Self, TlsError> {
+        // rustls would rather have post-quantum key exchange, which `ring` lacks.
+        #[allow(deprecated)]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+        let verifier = verifier.build().map_err(unusable)?;
+        let mut server = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&TLS13])
+            .map(|builder| builder.with_client_cert_verifier(verifier.clone()))
+            .and_then(|builder| builder.with_single_cert(chain.clone(), key.clone_key()))
+            .map_err(unusable)?;
+        let mut client = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&TLS13])
+            .map(|builder| builder.with_root_certificates(roots))
+            .and_then(|builder| builder.with_client_auth_cert(chain.clone(), key))
+            .map_err(unusable)?;
+        // A resumed session would skip the check that a certificate has not expired.
+        server.send_tls13_tickets = 0;
+        client.resumption = Resumption::disabled();
+        Ok(Self { client: Arc::new(client), server: Arc::new(server), verifier, chain })
+    }
+
+    /// Applies the checks that peers will, so that a wrong file is found at start-up.
+    pub(super) fn check_identity(&self, cluster: ClusterId, id: MemberId) -> Result<(), TlsError> {
+        let (own, intermediates) = (&self.chain[0], &self.chain[1..]);
+        let verified = self.verifier.verify_client_cert(own, intermediates, UnixTime::now());
+        verified.map_err(unusable)?;
+        check_name(own, cluster, id)
+    }
+
+    /// Succeeds only if the other end is `peer`.
+    pub(super) fn connect(
+        &self,
+        socket: &mut Socket,
+        cluster: ClusterId,
+        peer: MemberId,
+    ) -> io::Result<Box<Session>> {
+        let name = ServerName::try_from(certificate_name(cluster, peer)).map_err(invalid)?;
+        let connection = ClientConnection::new(self.client.clone(), name).map_err(invalid)?;
+        Session::handshake(connection.into(), socket)
+    }
+
+    /// Succeeds for any trusted certificate; [`Session::check_peer`] says whose it is.
+    pub(super) fn accept(&self, socket: &mut Socket) -> io::Result<Box<Session>> {
+        let connection = ServerConnection::new(self.server.clone()).map_err(invalid)?;
+        Session::handshake(connection.into(), socket)
+    }
+}
+
+impl fmt::Debug for TlsConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TlsConfig").finish_non_exhaustive()
+    }
+}
+
+/// An established session. Unlike `rustls::Stream`, it never reads in order to write or writes in
+/// order to read, and `flush` succeeds only with nothing left: a non-blocking link relies on both.
+pub(super) struct Session(rustls::Connection);
+
+impl Session {
+    fn handshake(mut connection: rustls::Connection, socket: &mut Socket) -> io::Result<Box<Self>> {
+        while connection.is_handshaking() {
+            connection.complete_io(socket).map_err(explain)?;
+        }
+        Ok(Box::new(Self(connection)))
+    }
+
+    pub fn check_peer(&self, cluster: ClusterId, id: MemberId) -> io::Result<()> {
+        let certificate = self.0.peer_certificates().and_then(<[_]>::first);
+        let certificate = certificate.ok_or_else(|| invalid("the caller has no certificate"))?;
+        check_name(certificate, cluster, id).map_err(invalid)
+    }
+
+    pub fn read(&mut self, socket: &mut Socket, buf: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.reader().read(buf) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result,
+            }
+            self.0.read_tls(socket)?;
+            self.0.process_new_packets().map_err(|e| explain(invalid(e)))?;
+        }
+    }
+
+    pub fn write(&mut self, socket: &mut Socket, buf: &[u8]) -> io::Result<usize> {
+        self.flush(socket)?;
+        self.0.writer().write(buf)
+    }
+
+    pub fn flush(&mut self, socket: &mut Socket) -> io::Result<()> {
+        while self.0.wants_write() {
+            if self.0.write_tls(socket)? == 0 {
+                return Err(ErrorKind::WriteZero.into());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_name(
+    certificate: &CertificateDer<'_>,
+    cluster: ClusterId,
+    id: MemberId,
+) -> Result<(), TlsError> {
+    let name = certificate_name(cluster, id);
+    let parsed = ParsedCertificate::try_from(certificate).map_err(unusable)?;
+    let expected = ServerName::try_from(name.clone()).map_err(unusable)?;
+    verify_server_name(&parsed, &expected).map_err(|_| TlsError::WrongName { name })
+}
+
+fn certificates(pem: &[u8], what: &'static str) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    let found = parsed.ok().filter(|found| !found.is_empty());
+    found.ok_or(TlsError::Pem(what))
+}
+
+fn explain(error: io::Error) -> io::Error {
+    if error.kind() != ErrorKind::InvalidData {
+        return error;
+    }
+    invalid(format!(
+        "TLS failed: {error}; check that both ends use TLS, with current certificates \
+         from one authority"
+    ))
+}
+
+fn unusable(error: impl fmt::Display) -> TlsError {
+    TlsError::Unusable(error.to_string())
+}
+
+fn invalid(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, error)
+}

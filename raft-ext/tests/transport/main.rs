@@ -1,0 +1,12 @@
+//! The transports, through their public interface, on loopback.
+#![cfg(feature = "tcp")]
+
+mod memory;
+mod proxy;
+mod refusals;
+mod samples;
+mod snapshots;
+mod support;
+mod tcp;
+#[cfg(feature = "tls")]
+mod tls;
