@@ -89,8 +89,6 @@ impl<S: Storage> raft::Storage for Log<S> {
         max_size: impl Into<Option<u64>>,
         context: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
-        // A node offers no way to resume an asynchronous fetch.
-        let context = if context.can_async() { GetEntriesContext::empty(false) } else { context };
         self.store().entries(low, high, max_size, context)
     }
 

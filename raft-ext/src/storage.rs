@@ -13,6 +13,9 @@ use crate::{Checkpoint, DecodeError, Epoch, wire};
 /// the registry is the configuration. [`snapshot`](raft::Storage::snapshot) returns the newest
 /// stored snapshot, as made by [`Checkpoint::to_snapshot`], or `SnapshotTemporarilyUnavailable`.
 /// The node judges whether it will do, and otherwise [asks for another](crate::Node::snapshot_wanted).
+///
+/// Where the context allows it, [`entries`](raft::Storage::entries) may answer
+/// `LogTemporarilyUnavailable`. raft-rs asks again at the follower's next response.
 pub trait Storage: raft::Storage {
     /// The last [`Write::local_record`] written, if any.
     fn local_record(&self) -> raft::Result<Option<Bytes>>;
