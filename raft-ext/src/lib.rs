@@ -24,8 +24,11 @@ mod backlog;
 mod change;
 mod checkpoint;
 mod config;
+pub mod conformance;
 mod contacts;
 mod control;
+#[cfg(feature = "driver")]
+pub mod driver;
 mod durability;
 mod emergency;
 mod envelope;
@@ -51,6 +54,8 @@ mod requests;
 mod screen;
 mod status;
 mod storage;
+#[cfg(feature = "driver")]
+pub mod store;
 mod stored;
 mod tracker;
 #[cfg(feature = "driver")]

@@ -1,0 +1,180 @@
+use std::any::Any;
+use std::io;
+use std::sync::Arc;
+
+use super::BoxError;
+use crate::store::StoreError;
+use crate::{Exclusion, Refusal, StartError};
+
+/// Why a request has no result. Unless it is [`Unknown`](Self::Unknown), it had no effect.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The node refused it.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// Too much is under way already.
+    #[error("this member has too many requests under way; slow down and try again")]
+    Overloaded,
+    /// The member has stopped, or is stopping.
+    #[error("this member has stopped; try another")]
+    Stopped,
+    /// It may have taken effect, or may yet.
+    #[error("the outcome is unknown: {0}; check before trying again")]
+    Unknown(Uncertainty),
+}
+
+impl Error {
+    /// Whether the request may have taken effect.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self, Self::Unknown(_))
+    }
+
+    /// Whether it had no effect, and may succeed later or on another member.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => refusal.is_transient(),
+            Self::Overloaded | Self::Stopped => true,
+            Self::Unknown(_) => false,
+        }
+    }
+
+    /// A stable name for metrics and JSON.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Refused(refusal) => refusal.code(),
+            Self::Overloaded => "overloaded",
+            Self::Stopped => "stopped",
+            Self::Unknown(_) => "unknown",
+        }
+    }
+}
+
+/// Why a member cannot tell what became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Uncertainty {
+    /// No answer came in time.
+    #[error("no answer came in time")]
+    TimedOut,
+    /// Leadership moved while it was under way.
+    #[error("the leader changed")]
+    LeaderChanged,
+    /// An emergency superseded this member, and may have committed it.
+    #[error("this member was fenced by an emergency")]
+    Fenced,
+    /// This member entered a new epoch.
+    #[error("an emergency began a new epoch")]
+    EpochChanged,
+    /// This member caught up from a snapshot, which may include it.
+    #[error("this member skipped ahead to a snapshot")]
+    SnapshotSkipped,
+    /// This member stopped while it was under way.
+    #[error("this member stopped")]
+    Stopped,
+}
+
+/// Why a member stopped.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// It was asked to.
+    #[error("the member was shut down")]
+    Shutdown,
+    /// The cluster will not have it.
+    #[error("{0}")]
+    Excluded(Exclusion),
+    /// Its store failed.
+    #[error(transparent)]
+    Store(Arc<StoreError>),
+    /// Its state machine failed.
+    #[error("the state machine failed at index {index}: {error}")]
+    StateMachine {
+        /// The entry or snapshot it was working on.
+        index: u64,
+        /// What it said.
+        error: Arc<dyn std::error::Error + Send + Sync>,
+    },
+    /// One of its threads panicked, or could not be started.
+    #[error("a thread of the member failed: {0}")]
+    Panicked(String),
+}
+
+impl StopReason {
+    /// Whether the process should exit with status 0.
+    pub fn is_clean(&self) -> bool {
+        matches!(self, Self::Shutdown)
+    }
+}
+
+/// Why a member did not start. Its store is as it was.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartFailure {
+    /// The node refused its configuration, its binary or its data.
+    #[error(transparent)]
+    Node(#[from] StartError),
+    /// The store cannot be read.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The state machine cannot be brought up to date.
+    #[error("the state machine cannot start: {0}")]
+    StateMachine(#[source] BoxError),
+    /// A thread or the transport could not be started.
+    #[error("cannot start the member: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// A failure of the store or of the state machine, at start-up or later.
+#[derive(Debug)]
+pub(super) enum Fault {
+    Store(StoreError),
+    Machine(u64, BoxError),
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl From<Fault> for StartFailure {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Store(error) => Self::Store(error),
+            Fault::Machine(_, error) => Self::StateMachine(error),
+        }
+    }
+}
+
+impl From<Fault> for StopReason {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Store(error) => error.into(),
+            Fault::Machine(index, error) => {
+                let error = error.into();
+                Self::StateMachine { index, error }
+            }
+        }
+    }
+}
+
+impl From<StoreError> for StopReason {
+    fn from(error: StoreError) -> Self {
+        Self::Store(Arc::new(error))
+    }
+}
+
+impl StopReason {
+    /// The reason behind an unwind, which is how a failed read of the log leaves raft-rs.
+    pub(super) fn from_unwind(payload: Box<dyn Any + Send>) -> Self {
+        match payload.downcast::<StoreError>() {
+            Ok(error) => (*error).into(),
+            Err(payload) => {
+                let text = payload.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(payload.downcast_ref::<&str>().copied());
+                Self::Panicked(text.unwrap_or("it panicked").to_owned())
+            }
+        }
+    }
+}

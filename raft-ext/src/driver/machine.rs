@@ -1,0 +1,56 @@
+use std::io::{Read, Write};
+
+use bytes::Bytes;
+
+use crate::ReleaseLine;
+
+/// Any error of the application's.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Streams one point-in-time view of a state machine. It runs on a thread of its own, and its
+/// writer is buffered.
+pub type SnapshotWriter = Box<dyn FnOnce(&mut dyn Write) -> Result<(), BoxError> + Send>;
+
+/// The state that a cluster replicates.
+///
+/// An error from any method stops the member: going on would let it drift from the others. A
+/// command that is merely invalid belongs in [`Output`](Self::Output).
+pub trait StateMachine: Send + 'static {
+    /// What the proposer of a command gets back.
+    type Output: Send + 'static;
+
+    /// Applies a committed command, in the same way on every member.
+    ///
+    /// It runs on the Raft thread, so keep it quick. `command` may be a slice of a much larger
+    /// buffer: copy what you keep.
+    fn apply(&mut self, index: u64, command: Bytes) -> Result<Self::Output, BoxError>;
+
+    /// Captures the state as it is now, to be written in a form that `line` can read.
+    ///
+    /// It runs on the Raft thread, so take a cheap view, such as a read transaction or a clone of
+    /// a persistent map, and leave the work to the closure. Commands are applied meanwhile.
+    fn snapshot(&mut self, line: ReleaseLine) -> Result<SnapshotWriter, BoxError>;
+
+    /// Replaces the state with one that was written at `line`, after entry `index`.
+    ///
+    /// It runs off the Raft thread. The reader is buffered, and fails rather than yield a damaged
+    /// byte.
+    fn restore(
+        &mut self,
+        index: u64,
+        line: ReleaseLine,
+        state: &mut dyn Read,
+    ) -> Result<(), BoxError>;
+
+    /// Returns to the empty state, durably if the state is on disk.
+    fn reset(&mut self) -> Result<(), BoxError>;
+
+    /// The index that the state reflects at start-up, for a machine that keeps it on disk.
+    ///
+    /// It may lag behind what was applied, but must be saved atomically with the state, and be 0
+    /// while a restore is half done. The driver applies only what follows, unless the stored
+    /// snapshot is newer: then it restores that first. With 0 and no snapshot, it resets.
+    fn applied_index(&self) -> u64 {
+        0
+    }
+}

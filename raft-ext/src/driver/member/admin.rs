@@ -1,0 +1,137 @@
+//! An operator's requests, from when the node accepts them until an event ends them.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::Member;
+use crate::driver::reply::Responder;
+use crate::driver::{Error, StateMachine, Uncertainty};
+use crate::{
+    Change, Epoch, Event, MemberId, Outcome, Plan, PlanRequest, Refusal, RequestId, SignedPlan,
+};
+
+enum Asker {
+    Change(Responder<u64>),
+    Plan(Responder<Plan>),
+    Emergency(Responder<Epoch>),
+}
+
+impl Asker {
+    fn fail(self, error: Error) {
+        match self {
+            Self::Change(responder) => responder.send(Err(error)),
+            Self::Plan(responder) => responder.send(Err(error)),
+            Self::Emergency(responder) => responder.send(Err(error)),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Admin {
+    requests: BTreeMap<RequestId, (Instant, Asker)>,
+    handovers: Vec<(Instant, MemberId, Responder<()>)>,
+    /// The last leader known.
+    leader: Option<MemberId>,
+}
+
+impl<M: StateMachine> Member<M> {
+    pub fn change(&mut self, change: Change, responder: Responder<u64>) {
+        let request = self.node.propose_change(change);
+        self.await_event(request, Asker::Change(responder));
+    }
+
+    pub fn plan_emergency(&mut self, request: PlanRequest, responder: Responder<Plan>) {
+        let request = self.node.plan_emergency(request);
+        self.await_event(request, Asker::Plan(responder));
+    }
+
+    pub fn apply_emergency(&mut self, plan: SignedPlan, responder: Responder<Epoch>) {
+        let request = self.node.apply_emergency(plan);
+        self.await_event(request, Asker::Emergency(responder));
+    }
+
+    pub fn check_change(&mut self, change: &Change) -> Result<(), Error> {
+        let checked = self.node.check_change(change);
+        checked.map_err(|refusal| self.shared.counted(refusal))
+    }
+
+    pub fn campaign(&mut self) -> Result<(), Error> {
+        let started = self.node.campaign();
+        started.map_err(|refusal| self.shared.counted(refusal))
+    }
+
+    pub fn transfer_leader(&mut self, to: MemberId, responder: Responder<()>) {
+        match self.node.transfer_leader(to) {
+            Ok(()) => self.admin.handovers.push((self.now, to, responder)),
+            Err(refusal) => responder.send(Err(self.shared.counted(refusal))),
+        }
+    }
+
+    fn await_event(&mut self, request: Result<RequestId, Refusal>, asker: Asker) {
+        match request {
+            Ok(request) => drop(self.admin.requests.insert(request, (self.now, asker))),
+            Err(refusal) => asker.fail(self.shared.counted(refusal)),
+        }
+    }
+
+    pub(super) fn end_admin(&mut self, event: Event) {
+        let (Event::ChangeEnded { request, .. }
+        | Event::Planned { request, .. }
+        | Event::EmergencyEnded { request, .. }) = event
+        else {
+            return;
+        };
+        let Some((_, asker)) = self.admin.requests.remove(&request) else {
+            return;
+        };
+        let counted = |refusal| self.shared.counted(refusal);
+        match (event, asker) {
+            (Event::ChangeEnded { outcome, .. }, Asker::Change(responder)) => {
+                responder.send(self.change_result(outcome));
+            }
+            (Event::Planned { result, .. }, Asker::Plan(responder)) => {
+                responder.send(result.map(|plan| *plan).map_err(counted));
+            }
+            (Event::EmergencyEnded { result, .. }, Asker::Emergency(responder)) => {
+                let result = result.map_err(counted);
+                self.answer_once_synced(responder, result);
+            }
+            _ => {}
+        }
+    }
+
+    fn change_result(&self, outcome: Outcome) -> Result<u64, Error> {
+        let error = match outcome {
+            Outcome::Applied { index } => return Ok(index),
+            Outcome::Refused(refusal) => refusal.into(),
+            Outcome::Unknown => Error::Unknown(Uncertainty::LeaderChanged),
+        };
+        Err(self.shared.counted(error))
+    }
+
+    pub(super) fn follow_leader(&mut self) {
+        let Some(leader) = self.node.leader() else {
+            return;
+        };
+        if self.admin.leader.replace(leader) != Some(leader) {
+            self.figures.leader_changes += 1;
+        }
+        for (.., responder) in self.admin.handovers.extract_if(.., |h| h.1 == leader) {
+            responder.send(Ok(()));
+        }
+    }
+
+    pub(super) fn expire_admin(&mut self) {
+        let timed_out = || self.shared.counted(Error::Unknown(Uncertainty::TimedOut));
+        let late = |since: Instant, timeout| self.now - since >= timeout;
+        let (requests, handovers) = (&mut self.admin.requests, &mut self.admin.handovers);
+        for (_, (_, asker)) in requests.extract_if(.., |_, r| late(r.0, self.options.admin_timeout))
+        {
+            asker.fail(timed_out());
+        }
+        for (.., responder) in handovers.extract_if(.., |h| late(h.0, self.options.request_timeout))
+        {
+            responder.send(Err(timed_out()));
+        }
+    }
+}

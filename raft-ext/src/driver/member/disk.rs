@@ -1,0 +1,192 @@
+//! Gives the store one batch at a time, and holds back whatever must wait for it.
+//!
+//! All that the node writes while one batch is being synced goes into the next.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Sender, bounded};
+
+use super::{Member, Step};
+use crate::Messages;
+use crate::driver::log::records::StoredSnapshot;
+use crate::driver::mailbox::Notice;
+use crate::driver::reply::Responder;
+use crate::driver::{Error, StateMachine, StopReason};
+use crate::store::Batch;
+
+pub enum AfterSync {
+    /// A `Ready`'s number, and the messages that depend on it.
+    Ready(u64, Messages),
+    Send(Messages),
+    Restore(StoredSnapshot),
+    RemoveFiles(Vec<u64>),
+    Answer(Box<dyn FnOnce() + Send>),
+}
+
+#[derive(Default)]
+pub struct Disk {
+    /// The way to the writer thread, once there is one.
+    writer: Option<Sender<Batch>>,
+    /// When the batch that the writer has was given to it.
+    busy_since: Option<Instant>,
+    /// How many batches have been started, and how many are durable.
+    started: u64,
+    durable: u64,
+    /// Each with the number of the batch that it waits for.
+    waiting: VecDeque<(u64, AfterSync)>,
+    /// No message leaves until this batch is durable.
+    silent_until: u64,
+    idle_ticks: u32,
+}
+
+impl Disk {
+    pub fn tick(&mut self) {
+        self.idle_ticks = self.idle_ticks.saturating_add(1);
+    }
+
+    pub fn holds_messages(&self) -> bool {
+        self.durable < self.silent_until
+    }
+
+    pub fn busy_for(&self) -> Duration {
+        self.busy_since.map_or(Duration::ZERO, |at| at.elapsed())
+    }
+
+    /// Lets the writer thread end.
+    pub fn close(&mut self) {
+        self.writer = None;
+    }
+}
+
+impl<M: StateMachine> Member<M> {
+    /// The batch that makes everything written so far durable.
+    fn covering_batch(&self) -> u64 {
+        self.disk.started + u64::from(self.node.store().has_changes())
+    }
+
+    pub(super) fn after_sync(&mut self, action: AfterSync) {
+        let batch = self.covering_batch();
+        self.disk.waiting.push_back((batch, action));
+    }
+
+    pub(super) fn answer_once_synced<T: Send + 'static>(
+        &mut self,
+        responder: Responder<T>,
+        result: Result<T, Error>,
+    ) {
+        self.after_sync(AfterSync::Answer(Box::new(|| responder.send(result))));
+    }
+
+    /// Keeps the member from telling anyone of what it has just written until that is durable.
+    pub(super) fn hold_messages(&mut self) {
+        self.disk.silent_until = self.covering_batch();
+    }
+
+    /// A commit index alone is not worth a sync while others come, since each carries it.
+    fn wants_write(&self) -> bool {
+        let log = self.node.store();
+        let unhurried = self.disk.idle_ticks > 1 || self.shutdown.is_some();
+        log.has_changes() || (unhurried && log.has_chores())
+    }
+
+    fn can_start_write(&self) -> bool {
+        self.disk.busy_since.is_none() && self.wants_write()
+    }
+
+    pub(super) fn has_disk_work(&self) -> bool {
+        let next = self.disk.waiting.front();
+        self.can_start_write() || next.is_some_and(|(batch, _)| *batch <= self.disk.durable)
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.disk.busy_since.is_none() && !self.has_disk_work()
+    }
+
+    /// Calls nothing of the node's but its store, so it may run in the middle of a `Ready`.
+    pub(super) fn start_write(&mut self) -> Step {
+        if !self.can_start_write() {
+            return Ok(());
+        }
+        let (batch, obsolete) = self.node.mut_store().take_batch();
+        self.disk.started += 1;
+        self.disk.idle_ticks = 0;
+        if !obsolete.is_empty() {
+            self.after_sync(AfterSync::RemoveFiles(obsolete));
+        }
+        if !self.shared.store.blocks() {
+            self.shared.store.write(batch)?;
+            self.note_durable();
+            return Ok(());
+        }
+        self.disk.busy_since = Some(Instant::now());
+        // If the writer has gone, it has left a notice that says why.
+        let _ = self.writer()?.send(batch);
+        Ok(())
+    }
+
+    fn writer(&mut self) -> Result<&Sender<Batch>, StopReason> {
+        let writer = match self.disk.writer.take() {
+            Some(writer) => writer,
+            None => self.spawn_writer()?,
+        };
+        Ok(self.disk.writer.insert(writer))
+    }
+
+    fn spawn_writer(&mut self) -> Result<Sender<Batch>, StopReason> {
+        let (writer, batches) = bounded(1);
+        self.spawn("sync", move |mailbox| {
+            for batch in batches {
+                let start = Instant::now();
+                // Never retried: after a failed sync, nobody knows what the disk holds.
+                mailbox.shared.store.write(batch)?;
+                mailbox.notify(Notice::Synced(start.elapsed()));
+            }
+            Ok(())
+        })?;
+        Ok(writer)
+    }
+
+    fn note_durable(&mut self) {
+        self.disk.durable = self.disk.started;
+        let cache_bytes = self.options.cache_bytes as u64;
+        self.node.mut_store().synced(cache_bytes);
+    }
+
+    pub(super) fn on_synced(&mut self, took: Duration) -> Step {
+        self.figures.sync_latency.record(took, 1);
+        self.disk.busy_since = None;
+        self.note_durable();
+        self.release_synced()
+    }
+
+    pub(super) fn persist(&mut self) -> Step {
+        self.start_write()?;
+        self.release_synced()
+    }
+
+    fn release_synced(&mut self) -> Step {
+        let durable = self.disk.durable;
+        while let Some((_, action)) = self.disk.waiting.pop_front_if(|w| w.0 <= durable) {
+            match action {
+                AfterSync::Ready(number, messages) => {
+                    self.node.on_persist_ready(number);
+                    self.send(messages)?;
+                }
+                AfterSync::Send(messages) => self.send(messages)?,
+                AfterSync::Restore(snapshot) => self.restore(&snapshot)?,
+                AfterSync::RemoveFiles(files) => self.remove_files(files)?,
+                AfterSync::Answer(answer) => answer(),
+            }
+        }
+        Ok(())
+    }
+
+    /// Removing a large file is slow, so it has a thread of its own.
+    pub(super) fn remove_files(&mut self, files: Vec<u64>) -> Step {
+        self.spawn("remove", move |mailbox| {
+            let remove = |id| mailbox.shared.store.remove_file(id);
+            Ok(files.into_iter().try_for_each(remove)?)
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! Starting and stopping a member, and its threads.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use super::apply::Applier;
+use super::proposals::Proposals;
+use super::reads::Reads;
+use super::{Member, Step};
+use crate::driver::log::Log;
+use crate::driver::mailbox::{Entrance, Mailbox, Notice};
+use crate::driver::shared::Shared;
+use crate::driver::{Options, StartFailure, StateMachine, StopReason};
+use crate::store::{Store, StoreError};
+use crate::transport::Transport;
+use crate::{Config, Node, Role};
+
+/// A long log is applied in pieces of this size, with ticks and heartbeats in between.
+const APPLY_BYTES_PER_TURN: u64 = 1 << 20;
+
+pub struct Shutdown {
+    deadline: Instant,
+    /// Whether leadership has been offered to another member, once that has been considered.
+    handing_over: Option<bool>,
+}
+
+pub fn start<M: StateMachine>(
+    config: &Config,
+    options: Options,
+    store: Arc<dyn Store>,
+    transport: Box<dyn Transport>,
+    machine: M,
+) -> Result<(Arc<Mailbox<M>>, JoinHandle<()>), StartFailure> {
+    let kept = machine.applied_index();
+    let node = open_node(config, &options, store.clone(), kept)?;
+    let (files, in_use) = (store.files()?, node.store().files_in_use()?);
+    let next_file = files.iter().chain(&in_use).max().map_or(1, |id| id + 1);
+    let mut member =
+        Member::new(config, options, node, (store, next_file), transport, (machine, kept))?;
+    let entrance = Entrance(Arc::downgrade(&member.mailbox));
+    member.transport.start(Arc::new(entrance))?;
+    member.transport.set_peers(&member.node.peers());
+    // Left by a crash: unfinished, or replaced but not yet removed.
+    for orphan in files.iter().filter(|id| !in_use.contains(id)) {
+        member.shared.store.remove_file(*orphan)?;
+    }
+    let mailbox = member.mailbox.clone();
+    let thread = thread::Builder::new().name(format!("raft-{}", config.member.id));
+    Ok((mailbox, thread.spawn(move || member.run())?))
+}
+
+/// `kept` is how far the state machine has got by itself.
+fn open_node(
+    config: &Config,
+    options: &Options,
+    store: Arc<dyn Store>,
+    kept: u64,
+) -> Result<Node<Log>, StartFailure> {
+    let mut log = Log::load(store)?;
+    let last = log.outline().last();
+    if kept > last {
+        let why = format!("the state machine has applied {kept}, but the log ends at {last}");
+        return Err(StoreError::Corrupt(why).into());
+    }
+    log.note_applied(kept);
+    let mut config = config.clone();
+    config.raft.applied = kept.max(log.snapshot_index());
+    let per_ready = &mut config.raft.max_committed_size_per_ready;
+    *per_ready = APPLY_BYTES_PER_TURN.min(*per_ready);
+    match catch_unwind(AssertUnwindSafe(|| Node::new(&config, log, &options.logger))) {
+        Ok(node) => Ok(node?),
+        Err(payload) => match payload.downcast::<StoreError>() {
+            Ok(error) => Err((*error).into()),
+            Err(panic) => resume_unwind(panic),
+        },
+    }
+}
+
+fn guarded(work: impl FnOnce() -> Step) -> Step {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|p| Err(StopReason::from_unwind(p)))
+}
+
+impl<M: StateMachine> Member<M> {
+    fn new(
+        config: &Config,
+        options: Options,
+        node: Node<Log>,
+        (store, next_file): (Arc<dyn Store>, u64),
+        transport: Box<dyn Transport>,
+        (machine, kept): (M, u64),
+    ) -> Result<Self, StartFailure> {
+        let (mailbox, notices) = Mailbox::new(Shared::new(store, &options, next_file));
+        let applier = Applier::start(machine, kept, node.store(), &mailbox.shared)?;
+        let now = Instant::now();
+        Ok(Self {
+            election_timeout: options.tick * config.raft.election_tick as u32,
+            epoch: node.epoch(),
+            node,
+            options,
+            transport,
+            shared: mailbox.shared.clone(),
+            mailbox,
+            notices,
+            workers: Vec::new(),
+            now,
+            next_tick: now,
+            shutdown: None,
+            exclusion: None,
+            applier,
+            disk: Default::default(),
+            proposals: Proposals::new(),
+            reads: Reads::new(),
+            admin: Default::default(),
+            snapshots: Default::default(),
+            figures: Default::default(),
+        })
+    }
+
+    fn run(mut self) {
+        let ended = guarded(|| {
+            loop {
+                self.turn()?;
+            }
+        });
+        let reason = ended.err().unwrap_or(StopReason::Shutdown);
+        if !reason.is_clean() {
+            slog::crit!(self.options.logger, "stopping"; "why" => %reason);
+        }
+        self.mailbox.close();
+        self.abandon_snapshot();
+        self.disk.close();
+        let (stopped, workers) = (self.shared.stopped.clone(), std::mem::take(&mut self.workers));
+        // This answers every request under way, and closes the transport.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(self)));
+        workers.into_iter().for_each(|worker| drop(worker.join()));
+        stopped.resolve(reason);
+    }
+
+    /// Runs `work` on a new thread. If it fails, the member stops.
+    pub(super) fn spawn(
+        &mut self,
+        duty: &str,
+        work: impl FnOnce(&Mailbox<M>) -> Step + Send + 'static,
+    ) -> Step {
+        let mailbox = self.mailbox.clone();
+        let thread = thread::Builder::new().name(format!("raft-{}-{duty}", self.node.id()));
+        let spawned = thread.spawn(move || {
+            if let Err(reason) = guarded(|| work(&mailbox)) {
+                mailbox.notify(Notice::Stop(reason));
+            }
+        });
+        let worker = spawned.map_err(|error| StopReason::Panicked(error.to_string()))?;
+        for finished in self.workers.extract_if(.., |worker| worker.is_finished()) {
+            let _ = finished.join();
+        }
+        self.workers.push(worker);
+        Ok(())
+    }
+
+    pub(super) fn begin_shutdown(&mut self) {
+        self.shutdown.get_or_insert(Shutdown {
+            deadline: self.now + 2 * self.election_timeout,
+            handing_over: None,
+        });
+    }
+
+    pub(super) fn stop_if_done(&mut self) -> Step {
+        // An exclusion is for good, so its record reaches the disk first.
+        if self.is_synced()
+            && let Some(exclusion) = self.exclusion.take()
+        {
+            return Err(StopReason::Excluded(exclusion));
+        }
+        let Some(mut shutdown) = self.shutdown.take() else {
+            return Ok(());
+        };
+        let handing_over = *shutdown.handing_over.get_or_insert_with(|| self.hand_over());
+        let succeeded = self.node.leader().is_some() && !self.node.is_leader();
+        let late = self.now >= shutdown.deadline;
+        self.shutdown = Some(shutdown);
+        let idle = self.proposals.len() + self.reads.len() == 0 && self.is_synced();
+        if late || (idle && (succeeded || !handing_over)) {
+            return Err(StopReason::Shutdown);
+        }
+        Ok(())
+    }
+
+    /// Offers leadership to the live voter with the longest log, and says whether there is one.
+    fn hand_over(&mut self) -> bool {
+        let mut status = self.node.status();
+        let is_voter = |id| status.registry.member(id).is_some_and(|m| m.role == Role::Voter);
+        let election_ticks = self.election_timeout.div_duration_f64(self.options.tick) as u64;
+        status.peers.retain(|peer| {
+            let live = peer.ticks_since_heard.is_some_and(|t| t < election_ticks);
+            live && peer.id != status.id && is_voter(peer.id)
+        });
+        status.peers.sort_by_key(|peer| {
+            std::cmp::Reverse((peer.matched, std::cmp::Reverse(peer.ticks_since_heard)))
+        });
+        let mut heirs = status.peers.iter();
+        self.node.is_leader() && heirs.any(|heir| self.node.transfer_leader(heir.id).is_ok())
+    }
+}

@@ -1,0 +1,174 @@
+//! The Raft thread. This file is its loop; each of the others is one of its duties.
+
+mod admin;
+mod apply;
+mod disk;
+mod lifecycle;
+mod observe;
+mod proposals;
+mod reads;
+mod ready;
+mod snapshots;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam_channel::Receiver;
+use raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
+
+use super::log::Log;
+use super::mailbox::{Input, Mailbox, Notice};
+use super::shared::Shared;
+use super::{Error, Options, StateMachine, StopReason};
+use crate::transport::Transport;
+use crate::{Envelope, Epoch, Exclusion, Node};
+pub use lifecycle::start;
+pub use reads::Wait;
+
+/// However busy the member is, it ticks and hands on its work after this many inputs.
+const INPUTS_PER_TURN: usize = 4096;
+
+/// `Err` stops the member.
+type Step = Result<(), StopReason>;
+
+pub struct Member<M: StateMachine> {
+    node: Node<Log>,
+    options: Options,
+    election_timeout: Duration,
+    transport: Box<dyn Transport>,
+    shared: Arc<Shared>,
+    mailbox: Arc<Mailbox<M>>,
+    notices: Receiver<Notice<M>>,
+    /// Every other thread that the member has started and that may still be running.
+    workers: Vec<JoinHandle<()>>,
+
+    /// When this turn began.
+    now: Instant,
+    next_tick: Instant,
+    /// The epoch that the requests under way were made in.
+    epoch: Epoch,
+    shutdown: Option<lifecycle::Shutdown>,
+    exclusion: Option<Exclusion>,
+
+    applier: apply::Applier<M>,
+    disk: disk::Disk,
+    proposals: proposals::Proposals<M::Output>,
+    reads: reads::Reads<M>,
+    admin: admin::Admin,
+    snapshots: snapshots::Snapshots,
+    figures: observe::Figures,
+}
+
+impl<M: StateMachine> Member<M> {
+    fn turn(&mut self) -> Step {
+        let first = self.next_input();
+        self.now = Instant::now();
+        self.node.store().begin_turn();
+        self.take_inputs(first);
+        while let Ok(notice) = self.notices.try_recv() {
+            self.on_notice(notice)?;
+        }
+        if self.now >= self.next_tick {
+            self.tick();
+        }
+        self.follow_epoch();
+        self.submit_proposals();
+        self.submit_reads();
+        self.handle_ready()?;
+        self.persist()?;
+        self.transport.flush();
+        self.serve_reads();
+        self.consider_snapshot()?;
+        self.follow_leader();
+        self.stop_if_done()
+    }
+
+    /// Waits for input, unless there is work to do already.
+    fn next_input(&self) -> Option<Input<M>> {
+        let inputs = &self.mailbox.inputs;
+        if self.node.has_ready() || self.has_disk_work() {
+            return inputs.try_recv().ok();
+        }
+        inputs.recv_deadline(self.next_tick).ok()
+    }
+
+    fn take_inputs(&mut self, first: Option<Input<M>>) {
+        let mut next = first;
+        let mut taken = 0;
+        while let Some(input) = next.take() {
+            self.on_input(input);
+            taken += 1;
+            if taken < INPUTS_PER_TURN {
+                next = self.mailbox.inputs.try_recv().ok();
+            }
+        }
+    }
+
+    fn on_input(&mut self, input: Input<M>) {
+        // A request holds its share of the budget until it ends; the rest, only while queued.
+        let is_request = matches!(input, Input::Propose(_) | Input::Read(_));
+        let too_late = is_request && self.shutdown.is_some();
+        if too_late || !is_request {
+            self.mailbox.refund(&input);
+        }
+        match input {
+            _ if too_late => self.mailbox.turn_away(input, Error::Stopped),
+            Input::Messages(envelopes, _) => envelopes.into_iter().for_each(|e| self.step(e)),
+            Input::Unreachable(peer) => self.node.report_unreachable(peer),
+            Input::Propose(proposal) => self.proposals.queue(proposal),
+            Input::Read(call) => self.reads.queue(call),
+            Input::Admin(call) => call(Ok(self)),
+            Input::Wake => {}
+        }
+    }
+
+    fn on_notice(&mut self, notice: Notice<M>) -> Step {
+        match notice {
+            Notice::Synced(took) => self.on_synced(took)?,
+            Notice::SnapshotTaken(snapshot) => self.on_snapshot_taken(snapshot)?,
+            Notice::SnapshotSent(to, index, status) => self.on_snapshot_sent(to, index, status),
+            Notice::SnapshotReceived(envelope, stored) => self.on_snapshot(*envelope, stored)?,
+            Notice::Restored(machine, index) => self.on_restored(machine, index)?,
+            Notice::Shutdown => self.begin_shutdown(),
+            Notice::Stop(reason) => return Err(reason),
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, envelope: Envelope) {
+        let carries_entries = envelope.raft_message().is_some_and(|message| {
+            matches!(message.msg_type, MsgAppend | MsgPropose) && !message.entries.is_empty()
+        });
+        // Heartbeats are still answered, appends are sent again, and a proposal times out.
+        if carries_entries && self.is_backed_up() {
+            self.shared.dropped_messages.fetch_add(1, Relaxed);
+        } else if let Err(error) = self.node.step(envelope) {
+            slog::debug!(self.options.logger, "dropped a message"; "why" => %error);
+        }
+    }
+
+    /// Whether too many entries are in memory, waiting for the disk or for a restore.
+    fn is_backed_up(&self) -> bool {
+        let waiting = self.node.store().unsynced_bytes() + self.applier.backlog_bytes();
+        waiting > self.options.max_pending_bytes as u64
+    }
+
+    fn tick(&mut self) {
+        // Ticks missed in a stall are not made up: a burst of them would call an election
+        // before the messages that queued meanwhile had been read.
+        self.next_tick += self.options.tick;
+        if self.next_tick <= self.now {
+            self.next_tick = self.now + self.options.tick;
+        }
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.node.set_wall_clock(since_1970.as_secs());
+        self.node.tick();
+        self.disk.tick();
+        self.count_degraded_time();
+        self.expire_proposals();
+        self.expire_reads();
+        self.expire_admin();
+    }
+}

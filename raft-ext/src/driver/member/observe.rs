@@ -1,0 +1,83 @@
+//! Keeps the counts behind [`Metrics`].
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::Member;
+use crate::driver::{Error, Histogram, Metrics, StateMachine, Uncertainty};
+use crate::{Event, MemberId, Status};
+
+#[derive(Default)]
+pub struct Figures {
+    pub proposals_applied: u64,
+    pub reads_served: u64,
+    pub leader_changes: u64,
+    pub snapshots_taken: u64,
+    pub snapshots_sent: u64,
+    pub snapshots_installed: u64,
+    pub commit_latency: Histogram,
+    pub sync_latency: Histogram,
+    degraded_entered: u64,
+    degraded_left: u64,
+    degraded_time: Duration,
+    /// The last tick, if the cluster was degraded then.
+    degraded_at: Option<Instant>,
+}
+
+impl Figures {
+    pub fn count(&mut self, event: &Event) {
+        self.degraded_entered += u64::from(matches!(event, Event::DegradedEntered));
+        self.degraded_left += u64::from(matches!(event, Event::DegradedLeft));
+    }
+}
+
+impl<M: StateMachine> Member<M> {
+    pub(super) fn count_degraded_time(&mut self) {
+        let now = self.node.registry().is_degraded().then_some(self.now);
+        if let Some(before) = std::mem::replace(&mut self.figures.degraded_at, now) {
+            self.figures.degraded_time += self.now - before;
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.node.status()
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        let (status, figures) = (self.node.status(), &self.figures);
+        let outline = self.node.store().outline();
+        let mut refusals = self.shared.errors();
+        let unknown = refusals.remove(Error::Unknown(Uncertainty::TimedOut).code());
+        let committed = status.commit_index.max(status.highest_commit_heard);
+        Metrics {
+            refusals,
+            unknown_outcomes: unknown.unwrap_or(0),
+            proposals_applied: figures.proposals_applied,
+            reads_served: figures.reads_served,
+            pending: (self.proposals.len() + self.reads.len()) as u64,
+            leader_changes: figures.leader_changes,
+            degraded_entered: figures.degraded_entered,
+            degraded_left: figures.degraded_left,
+            degraded_time: figures.degraded_time,
+            apply_lag: committed.saturating_sub(self.applier.applied()),
+            replication_lag: replication_lag(&status),
+            commit_latency: figures.commit_latency.clone(),
+            sync_latency: figures.sync_latency.clone(),
+            sync_stalled_for: self.disk.busy_for(),
+            log_entries: outline.last() - outline.compacted(),
+            log_bytes: outline.bytes_after(0),
+            snapshots_taken: figures.snapshots_taken,
+            snapshots_sent: figures.snapshots_sent,
+            snapshots_installed: figures.snapshots_installed,
+            transfers: self.shared.transfers(),
+            dropped_messages: self.shared.dropped_messages.load(Relaxed),
+            status,
+        }
+    }
+}
+
+fn replication_lag(status: &Status) -> Vec<(MemberId, u64)> {
+    let others = status.peers.iter().filter(|peer| peer.id != status.id);
+    let lag = |matched| status.last_index.saturating_sub(matched);
+    others.filter_map(|p| Some((p.id, lag(p.matched?)))).collect()
+}

@@ -1,0 +1,172 @@
+//! Answers that a thread can block on and a task can await, under any runtime.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use super::{Error, StopReason, Uncertainty, lock};
+use crate::Epoch;
+
+/// A result, and the point in history that it comes from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Applied<T> {
+    /// What the state machine returned.
+    pub value: T,
+    /// Indexes compare only within an epoch: a client that sees it change knows history may have.
+    pub epoch: Epoch,
+    /// The entry's index or, for a read, the last index applied.
+    pub index: u64,
+}
+
+/// The answer to a request: [`wait`](Self::wait) for it or `.await` it.
+///
+/// The request is already under way, and dropping this does not cancel it.
+#[must_use = "the request may have failed"]
+pub struct Reply<T>(Arc<Mutex<Slot<T>>>);
+
+struct Slot<T> {
+    result: Option<Result<T, Error>>,
+    waker: Option<Waker>,
+}
+
+/// The other end of a [`Reply`]. Dropped unanswered, it answers that the outcome is unknown.
+pub(super) struct Responder<T>(Option<Arc<Mutex<Slot<T>>>>);
+
+pub(super) fn channel<T>() -> (Responder<T>, Reply<T>) {
+    let slot = Arc::new(Mutex::new(Slot { result: None, waker: None }));
+    (Responder(Some(slot.clone())), Reply(slot))
+}
+
+impl<T> Responder<T> {
+    pub fn send(mut self, result: Result<T, Error>) {
+        self.fill(result);
+    }
+
+    fn fill(&mut self, result: Result<T, Error>) {
+        let waker = self.0.take().and_then(|slot| {
+            let mut slot = lock(&slot);
+            slot.result = Some(result);
+            slot.waker.take()
+        });
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+impl<T> Drop for Responder<T> {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.fill(Err(Error::Unknown(Uncertainty::Stopped)));
+        }
+    }
+}
+
+impl<T> Reply<T> {
+    /// Blocks until the answer comes. The driver times requests out itself.
+    pub fn wait(mut self) -> Result<T, Error> {
+        block_on(&mut self)
+    }
+
+    /// Blocks for at most `timeout`, after which the outcome is unknown.
+    pub fn wait_timeout(mut self, timeout: Duration) -> Result<T, Error> {
+        let start = Instant::now();
+        loop {
+            if let Poll::Ready(result) = poll_here(&mut self) {
+                return result;
+            }
+            let left = timeout.checked_sub(start.elapsed());
+            thread::park_timeout(left.ok_or(Error::Unknown(Uncertainty::TimedOut))?);
+        }
+    }
+}
+
+impl<T> Future for Reply<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut slot = lock(&self.0);
+        if let Some(result) = slot.result.take() {
+            return Poll::Ready(result);
+        }
+        slot.waker = Some(context.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl<T> fmt::Debug for Reply<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply").finish_non_exhaustive()
+    }
+}
+
+/// Resolves once the member has stopped: [`wait`](Self::wait) for it or `.await` it.
+#[derive(Clone, Debug)]
+pub struct Stopped(Arc<Mutex<Ending>>);
+
+#[derive(Debug, Default)]
+struct Ending {
+    reason: Option<StopReason>,
+    wakers: Vec<Waker>,
+}
+
+impl Stopped {
+    /// Blocks until the member has stopped.
+    pub fn wait(mut self) -> StopReason {
+        block_on(&mut self)
+    }
+
+    pub(super) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(super) fn resolve(&self, reason: StopReason) {
+        let mut ending = lock(&self.0);
+        ending.reason = Some(reason);
+        let wakers = std::mem::take(&mut ending.wakers);
+        drop(ending);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Future for Stopped {
+    type Output = StopReason;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<StopReason> {
+        let mut ending = lock(&self.0);
+        if let Some(reason) = &ending.reason {
+            return Poll::Ready(reason.clone());
+        }
+        if !ending.wakers.iter().any(|w| w.will_wake(context.waker())) {
+            ending.wakers.push(context.waker().clone());
+        }
+        Poll::Pending
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Polls a future, which unparks this thread when it is worth polling again.
+fn poll_here<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+    thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
+    WAKER.with(|waker| Pin::new(future).poll(&mut Context::from_waker(waker)))
+}
+
+fn block_on<F: Future + Unpin>(future: &mut F) -> F::Output {
+    loop {
+        match poll_here(future) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! What a member's threads and its handles have in common.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::SystemTime;
+
+use super::state_file::OnChunk;
+use super::{Error, Options, Stopped, TimedEvent, Transfer, TransferPhase, lock};
+use crate::store::Store;
+use crate::{Event, MemberId};
+
+const KEPT_EVENTS: usize = 1024;
+const MESSAGE_BATCHES: usize = 4096;
+const ADMIN_REQUESTS: usize = 256;
+
+/// Bounds both the number and the size of what is admitted, with one counter: each item costs
+/// its size, or its even share of the whole if that is more.
+#[repr(align(128))]
+pub struct Budget {
+    used: AtomicUsize,
+    share: usize,
+    limit: usize,
+}
+
+impl Budget {
+    fn new(items: usize, bytes: usize) -> Self {
+        let share = (bytes / items.max(1)).max(1);
+        let (used, limit) = (AtomicUsize::new(0), share * items.max(1));
+        Self { used, share, limit }
+    }
+
+    pub fn cost(&self, bytes: usize) -> usize {
+        bytes.clamp(self.share, self.limit)
+    }
+
+    pub fn acquire(&self, cost: usize) -> bool {
+        let add = |used: usize| used.checked_add(cost).filter(|sum| *sum <= self.limit);
+        self.used.fetch_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    pub fn release(&self, cost: usize) {
+        self.used.fetch_sub(cost, Relaxed);
+    }
+
+    fn items(&self) -> usize {
+        self.limit / self.share
+    }
+}
+
+pub struct Shared {
+    pub store: Arc<dyn Store>,
+    /// Three budgets, so that no flood of one kind keeps out the others.
+    pub requests: Budget,
+    pub messages: Budget,
+    pub admin: Budget,
+    pub dropped_messages: AtomicU64,
+    pub stopped: Stopped,
+    closed: AtomicBool,
+    next_file: AtomicU64,
+    errors: Mutex<BTreeMap<&'static str, u64>>,
+    events: Mutex<VecDeque<TimedEvent>>,
+    transfers: Mutex<Vec<Weak<Mutex<Transfer>>>>,
+}
+
+impl Shared {
+    pub fn new(store: Arc<dyn Store>, options: &Options, next_file: u64) -> Self {
+        Self {
+            store,
+            requests: Budget::new(options.max_pending, options.max_pending_bytes),
+            messages: Budget::new(MESSAGE_BATCHES, options.max_pending_bytes),
+            admin: Budget::new(ADMIN_REQUESTS, 0),
+            dropped_messages: AtomicU64::new(0),
+            stopped: Stopped::new(),
+            closed: AtomicBool::new(false),
+            next_file: AtomicU64::new(next_file),
+            errors: Mutex::default(),
+            events: Mutex::default(),
+            transfers: Mutex::default(),
+        }
+    }
+
+    /// How many items the budgets admit together.
+    pub fn capacity(&self) -> usize {
+        self.requests.items() + self.messages.items() + self.admin.items()
+    }
+
+    pub fn close(&self) {
+        self.closed.store(true, SeqCst);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(SeqCst)
+    }
+
+    pub fn new_file_id(&self) -> u64 {
+        self.next_file.fetch_add(1, Relaxed)
+    }
+
+    /// Counts an error on its way to a caller.
+    pub fn counted(&self, error: impl Into<Error>) -> Error {
+        let error = error.into();
+        *lock(&self.errors).entry(error.code()).or_default() += 1;
+        error
+    }
+
+    pub fn errors(&self) -> BTreeMap<&'static str, u64> {
+        lock(&self.errors).clone()
+    }
+
+    pub fn record(&self, event: Event) {
+        let (mut events, at) = (lock(&self.events), SystemTime::now());
+        if events.len() == KEPT_EVENTS {
+            events.pop_front();
+        }
+        events.push_back(TimedEvent { at, event });
+    }
+
+    pub fn events(&self) -> Vec<TimedEvent> {
+        lock(&self.events).iter().cloned().collect()
+    }
+
+    /// Lists a transfer for as long as the callback lives. The callback fails once the member stops.
+    pub fn track(
+        self: &Arc<Self>,
+        phase: TransferPhase,
+        peer: Option<MemberId>,
+        index: u64,
+        total_bytes: u64,
+    ) -> OnChunk {
+        let transfer =
+            Arc::new(Mutex::new(Transfer { phase, peer, index, done_bytes: 0, total_bytes }));
+        let mut transfers = lock(&self.transfers);
+        transfers.retain(|transfer| transfer.strong_count() > 0);
+        transfers.push(Arc::downgrade(&transfer));
+        let shared = self.clone();
+        Box::new(move |bytes| {
+            lock(&transfer).done_bytes += bytes;
+            if shared.is_closed() {
+                return Err(io::Error::other(Error::Stopped));
+            }
+            Ok(())
+        })
+    }
+
+    pub fn transfers(&self) -> Vec<Transfer> {
+        let transfers = lock(&self.transfers);
+        let live = transfers.iter().filter_map(Weak::upgrade);
+        live.map(|transfer| lock(&transfer).clone()).collect()
+    }
+}

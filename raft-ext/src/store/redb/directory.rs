@@ -1,0 +1,180 @@
+//! The data directory: its lock, its permissions and its plain files.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use super::witness::Witness;
+use crate::store::{NewFile, StoreError};
+
+const DATABASE: &str = "raft.redb";
+const JOURNAL: &str = "journal";
+const WITNESS: &str = "batches";
+/// A large file is synced as it grows. One sync at its end would hold up those of the log.
+const SYNC_EVERY_BYTES: usize = 4 << 20;
+
+#[derive(Debug)]
+pub struct Directory {
+    root: PathBuf,
+    snapshots: PathBuf,
+    _lock: File,
+}
+
+impl Directory {
+    pub fn lock(root: &Path) -> Result<Self, StoreError> {
+        let snapshots = root.join("snapshots");
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let created = builder.recursive(true).create(&snapshots);
+        created.map_err(at(&snapshots))?;
+        let lock = open_private(&root.join("LOCK"), false)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::Locked(root.to_owned()),
+            TryLockError::Error(error) => at(root)(error),
+        })?;
+        Ok(Self { root: root.canonicalize().map_err(at(root))?, snapshots, _lock: lock })
+    }
+
+    /// Opens the database's file, having made it if the directory is new.
+    pub fn database(
+        &self,
+        initialise: impl FnOnce(File) -> Result<(), StoreError>,
+    ) -> Result<File, StoreError> {
+        let path = self.root.join(DATABASE);
+        if !path.try_exists().map_err(at(&path))? {
+            open_private(&self.root.join(JOURNAL), false)?;
+            let witness = open_private(&self.root.join(WITNESS), false)?;
+            if !self.files()?.is_empty() || Witness::count(&witness)? > 0 {
+                return Err(missing(&path));
+            }
+            // Made last and under another name, so a directory that has one was once complete.
+            let new = path.with_extension("new");
+            initialise(open_private(&new, true)?)?;
+            sync_directory(&self.root)?;
+            fs::rename(&new, &path).map_err(at(&path))?;
+            self.root.ancestors().take(2).try_for_each(sync_directory)?;
+        }
+        let file = self.existing(DATABASE)?;
+        if file.metadata().map_err(at(&path))?.len() == 0 {
+            return Err(StoreError::Corrupt(format!("{} is empty", path.display())));
+        }
+        Ok(file)
+    }
+
+    pub fn journal(&self) -> Result<File, StoreError> {
+        self.existing(JOURNAL)
+    }
+
+    pub fn witness(&self) -> Result<File, StoreError> {
+        self.existing(WITNESS)
+    }
+
+    fn existing(&self, name: &str) -> Result<File, StoreError> {
+        let path = self.root.join(name);
+        let file = found(&path, File::options().read(true).write(true).open(&path))?;
+        // A killed process may have left its last write in the page cache alone.
+        file.sync_data().map_err(at(&path))?;
+        Ok(file)
+    }
+
+    fn path(&self, id: u64) -> PathBuf {
+        self.snapshots.join(format!("{id}.snap"))
+    }
+
+    pub fn create_file(&self, id: u64) -> Result<Box<dyn NewFile>, StoreError> {
+        Ok(Box::new(GrowingFile {
+            file: open_private(&self.path(id), true)?,
+            directory: self.snapshots.clone(),
+            unsynced: 0,
+        }))
+    }
+
+    pub fn open_file(&self, id: u64) -> Result<Box<dyn Read + Send>, StoreError> {
+        let path = self.path(id);
+        Ok(Box::new(found(&path, File::open(&path))?))
+    }
+
+    pub fn remove_file(&self, id: u64) -> Result<(), StoreError> {
+        let path = self.path(id);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(at(&path)(error)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn files(&self) -> Result<Vec<u64>, StoreError> {
+        let mut ids = Vec::new();
+        for file in fs::read_dir(&self.snapshots).map_err(at(&self.snapshots))? {
+            let name = file.map_err(at(&self.snapshots))?.file_name();
+            let id = name.to_str().and_then(|name| name.strip_suffix(".snap"));
+            ids.extend(id.and_then(|id| id.parse::<u64>().ok()));
+        }
+        Ok(ids)
+    }
+}
+
+struct GrowingFile {
+    file: File,
+    directory: PathBuf,
+    unsynced: usize,
+}
+
+impl io::Write for GrowingFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= SYNC_EVERY_BYTES {
+            self.file.sync_data()?;
+            self.unsynced = 0;
+        }
+        let written = self.file.write(bytes)?;
+        self.unsynced += written;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl NewFile for GrowingFile {
+    fn finish(self: Box<Self>) -> Result<(), StoreError> {
+        self.file.sync_all().map_err(at(&self.directory))?;
+        sync_directory(&self.directory)
+    }
+}
+
+fn open_private(path: &Path, truncate: bool) -> Result<File, StoreError> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.read(true).write(true).create(true).truncate(truncate);
+    options.open(path).map_err(at(path))
+}
+
+/// Makes the names in a directory durable. Only Unix offers, or needs, this.
+fn sync_directory(path: &Path) -> Result<(), StoreError> {
+    if cfg!(unix) {
+        let synced = File::open(path).and_then(|directory| directory.sync_all());
+        synced.map_err(at(path))?;
+    }
+    Ok(())
+}
+
+fn found(path: &Path, opened: io::Result<File>) -> Result<File, StoreError> {
+    opened.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => missing(path),
+        _ => at(path)(error),
+    })
+}
+
+fn missing(path: &Path) -> StoreError {
+    StoreError::Corrupt(format!("{} is missing", path.display()))
+}
+
+/// Adds the path to an error.
+fn at(path: &Path) -> impl FnOnce(io::Error) -> StoreError {
+    move |error| {
+        let message = format!("{}: {error}", path.display());
+        StoreError::Io(io::Error::new(error.kind(), message))
+    }
+}

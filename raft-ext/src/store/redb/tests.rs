@@ -1,0 +1,239 @@
+//! The store on a device that fills up, fails to sync and loses power.
+
+use std::fs;
+use std::sync::Arc;
+
+use redb::BackendError;
+
+use super::*;
+use crate::ids::mix;
+use crate::store::MemoryStore;
+
+/// Fails one write or sync, and every one after it.
+#[derive(Debug)]
+struct Power {
+    calls_left: u64,
+    /// Decides which unsynced sectors reached the disk.
+    seed: u64,
+}
+
+/// A file with a volatile cache. Only what is synced is sure to reach the file.
+#[derive(Debug)]
+struct Device {
+    file: FileBackend,
+    cache: Mutex<Vec<u8>>,
+    power: Arc<Mutex<Power>>,
+}
+
+impl Device {
+    fn new(mut file: File, power: &Arc<Mutex<Power>>) -> Self {
+        let mut cache = Vec::new();
+        file.read_to_end(&mut cache).unwrap();
+        Self { file: FileBackend::new(file), cache: Mutex::new(cache), power: power.clone() }
+    }
+
+    fn draw_power(&self) -> io::Result<()> {
+        let left = &mut self.power.lock().unwrap().calls_left;
+        *left = left.checked_sub(1).ok_or(io::ErrorKind::StorageFull)?;
+        Ok(())
+    }
+
+    fn write_back(&self, lands: impl Fn(u64) -> bool) {
+        let cache = self.cache.lock().unwrap();
+        let mut disk = vec![0; self.file.len().unwrap() as usize];
+        self.file.read(0, &mut disk).unwrap();
+        disk.resize(cache.len(), 0);
+        for ((old, new), sector) in disk.chunks_mut(512).zip(cache.chunks(512)).zip(0..) {
+            if lands(sector) {
+                old.copy_from_slice(new);
+            }
+        }
+        self.file.set_len(disk.len() as u64).unwrap();
+        self.file.write(0, &disk).unwrap();
+    }
+}
+
+impl StorageBackend for Device {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.cache.lock().unwrap().len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        out.copy_from_slice(&self.cache.lock().unwrap()[offset as usize..][..out.len()]);
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.draw_power()?;
+        self.cache.lock().unwrap().resize(len as usize, 0);
+        Ok(())
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        self.draw_power()?;
+        self.write_back(|_| true);
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.draw_power()?;
+        let (mut cache, end) = (self.cache.lock().unwrap(), offset as usize + data.len());
+        let len = cache.len().max(end);
+        cache.resize(len, 0);
+        cache[offset as usize..end].copy_from_slice(data);
+        Ok(())
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        let seed = self.power.lock().unwrap().seed;
+        self.write_back(|sector| mix(seed ^ mix(sector)) % 4 > 0);
+    }
+}
+
+const BATCHES: u64 = 16;
+
+/// Most go to the journal and fill it; the fourth must go to the database.
+fn batch(number: u64) -> Batch {
+    let entry =
+        Entry { index: number, term: 1, data: vec![number as u8; 1500].into(), ..Entry::default() };
+    let (name, value) = ("last".into(), Some(number.to_string().into()));
+    let (log, entries) = (0, vec![entry]);
+    let mut ops = vec![Op::Append { log, entries }, Op::Set { name, value }];
+    if number == 4 {
+        let (from, to, range) = (0, 1, 2..4);
+        ops.extend([Op::Copy { from, to, range }, Op::Remove { log, range: 0..3 }]);
+    }
+    Batch::new(ops)
+}
+
+type Contents = (BTreeMap<String, Bytes>, Vec<Entry>, Vec<Entry>);
+
+fn contents(store: &dyn Store) -> Result<Contents, StoreError> {
+    let log = |log| store.entries(log, 0..u64::MAX, u64::MAX);
+    Ok((store.records()?, log(0)?, log(1)?))
+}
+
+fn contents_after(batches: u64) -> Contents {
+    let store = MemoryStore::new();
+    (1..=batches).for_each(|number| store.write(batch(number)).unwrap());
+    contents(&store).unwrap()
+}
+
+fn open_with(dir: &Path, calls_left: u64) -> (RedbStore, Arc<Mutex<Power>>) {
+    let seed = calls_left;
+    let power = Arc::new(Mutex::new(Power { calls_left, seed }));
+    let store = RedbStore::open_on(dir, |file| Device::new(file, &power));
+    (store.unwrap(), power)
+}
+
+#[test]
+fn a_power_cut_at_any_write_keeps_every_acknowledged_batch_and_no_part_of_another() {
+    for calls in 0.. {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, _) = open_with(dir.path(), calls);
+        let acknowledged = (1..=BATCHES).take_while(|n| store.write(batch(*n)).is_ok());
+        let acknowledged = acknowledged.count() as u64;
+        drop(store);
+
+        let store = RedbStore::open(dir.path()).unwrap_or_else(|e| panic!("call {calls}: {e}"));
+        let found = contents(&store).unwrap();
+        let held = (acknowledged..=acknowledged + 1).find(|n| found == contents_after(*n));
+        let held = held.unwrap_or_else(|| panic!("call {calls}: batch {acknowledged} is lost"));
+        store.write(batch(held + 1)).unwrap();
+        assert!(contents(&store).unwrap() == contents_after(held + 1));
+        if acknowledged == BATCHES {
+            return assert!(calls > 2 * BATCHES, "the device saw only {calls} calls");
+        }
+    }
+}
+
+#[test]
+fn a_failed_sync_is_reported_and_nothing_is_written_after_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, power) = open_with(dir.path(), u64::MAX);
+    store.write(batch(1)).unwrap();
+    power.lock().unwrap().calls_left = 1;
+    let error = store.write(batch(2)).unwrap_err();
+    assert!(matches!(&error, StoreError::Io(e) if e.kind() == io::ErrorKind::StorageFull));
+    assert!(contents(&store).unwrap() == contents_after(1));
+
+    power.lock().unwrap().calls_left = u64::MAX;
+    assert!(matches!(store.write(batch(2)), Err(StoreError::Io(_))));
+}
+
+fn filled(batches: u64) -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    let store = RedbStore::open(dir.path()).unwrap();
+    (1..=batches).for_each(|number| store.write(batch(number)).unwrap());
+    dir
+}
+
+fn reopened(dir: &Path) -> Result<Contents, StoreError> {
+    contents(&RedbStore::open(dir)?)
+}
+
+#[test]
+fn a_flipped_bit_is_an_error_or_harmless() {
+    let (dir, whole) = (filled(8), contents_after(8));
+    for name in ["raft.redb", "journal"] {
+        let (path, mut noticed) = (dir.path().join(name), 0);
+        let sound = fs::read(&path).unwrap();
+        let in_use = (0..sound.len()).filter(|at| sound[*at] != 0);
+        for at in (0..320).chain(in_use.step_by(97)) {
+            let mut damaged = sound.clone();
+            damaged[at] ^= 1 << (at % 8);
+            fs::write(&path, damaged).unwrap();
+            match reopened(dir.path()) {
+                Ok(found) => assert!(found == whole, "byte {at} of {name} changed the data"),
+                Err(StoreError::Corrupt(_)) => noticed += 1,
+                Err(error) => panic!("byte {at} of {name}: {error}"),
+            }
+        }
+        assert!(noticed > 20, "only {noticed} flips in {name} mattered");
+        fs::write(&path, sound).unwrap();
+    }
+}
+
+#[test]
+fn damage_inside_the_journal_is_noticed_without_the_count() {
+    let dir = filled(8);
+    let mut journal = fs::read(dir.path().join("journal")).unwrap();
+    journal[100] ^= 1;
+    fs::write(dir.path().join("journal"), journal).unwrap();
+    fs::write(dir.path().join("batches"), []).unwrap();
+    let error = reopened(dir.path()).unwrap_err().to_string();
+    assert!(error.contains("batch 5 is missing"), "{error}");
+}
+
+#[test]
+fn a_file_that_is_cut_short_or_missing_is_an_error() {
+    for name in ["raft.redb", "journal"] {
+        for keep in [Some(0), Some(2048), Some(6000), None] {
+            let dir = filled(8);
+            let path = dir.path().join(name);
+            match keep {
+                Some(keep) => fs::write(&path, &fs::read(&path).unwrap()[..keep]).unwrap(),
+                None => fs::remove_file(&path).unwrap(),
+            }
+            let result = reopened(dir.path()).map(drop);
+            let noticed = matches!(result, Err(StoreError::Corrupt(_)));
+            assert!(noticed, "{name} cut to {keep:?}: {result:?}");
+        }
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let dir = filled(1);
+    let database = redb::Database::open(dir.path().join("raft.redb")).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let mut about = transaction.open_table(database::ABOUT).unwrap();
+    about.insert("format", 2).unwrap();
+    drop(about);
+    transaction.commit().unwrap();
+    drop(database);
+    let error = RedbStore::open(dir.path()).unwrap_err();
+    assert!(matches!(error, StoreError::NewerFormat { found: 2, .. }));
+}
