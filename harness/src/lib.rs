@@ -1,1 +1,37 @@
-//! A deterministic cluster for testing raft-ext.
+//! A deterministic in-memory cluster of production [`raft_ext::Node`]s, and a simulator on top.
+//!
+//! [`Cluster`] supplies what a node leaves to its embedder: disks, a key-value state machine, a
+//! network, clocks, clients and an operator. Nothing moves until it is told to, so a script can
+//! stop at any step of the protocol. Everything that clients, disks and the network see is shown
+//! to one checker per [`Promise`].
+//!
+//! ```
+//! use raft_ext::Scope;
+//! use raft_ext_harness::Cluster;
+//!
+//! let mut cluster = Cluster::builder("a a b").start();
+//! assert!(cluster.put(3, "k", "v").is_written());
+//! cluster.crash_zone("a");
+//! cluster.recover(3, Scope::LostZone("a".parse()?))?;
+//! assert_eq!(cluster.get(3, "k").value(), Some("v"));
+//! cluster.verify();
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Left out: the driver, the durable store and the TCP transport, which need threads and files.
+
+mod check;
+mod cluster;
+mod disk;
+mod fixtures;
+mod machine;
+pub mod removed_rules;
+pub mod sim;
+mod timeline;
+
+pub use check::{Promise, Violation};
+pub use cluster::{Builder, Cluster, Fate, Filter, Op, Reply, Request, Stage};
+pub use disk::{Disk, Image, Quarantined};
+pub use fixtures::{ELECTION_TICKS, OPERATOR, binary, line, member_info, operator_key};
+pub use machine::{Command, Machine};
+pub use timeline::Detail;

@@ -48,17 +48,11 @@ fn two_plus_one() -> Protocol {
 }
 
 fn two_plus_one_cross_zone() -> Protocol {
-    Protocol {
-        cross_zone: true,
-        ..two_plus_one()
-    }
+    Protocol { cross_zone: true, ..two_plus_one() }
 }
 
 fn remote_learner() -> Protocol {
-    Protocol {
-        voters: Set::of(&[A1, A2]),
-        ..two_plus_one()
-    }
+    Protocol { voters: Set::of(&[A1, A2]), ..two_plus_one() }
 }
 
 fn two_plus_two() -> Protocol {
@@ -100,13 +94,7 @@ fn check(name: &str, protocol: Protocol, reachable: &[&'static str]) {
     println!("{name}: {states} states, depth {depth}");
 }
 
-const RACES: [&str; 5] = [
-    STACKED,
-    SEAL_RESTORED,
-    SECOND_EMERGENCY,
-    CONFLICT,
-    FENCED_WHILE_SEALED,
-];
+const RACES: [&str; 5] = [STACKED, SEAL_RESTORED, SECOND_EMERGENCY, CONFLICT, FENCED_WHILE_SEALED];
 
 #[test]
 fn any_two_plans_keep_the_promises_in_2_plus_1() {
@@ -153,11 +141,7 @@ fn leaving_out_any_rule_breaks_a_promise() {
         (Rule::SourceHoldsCommitted, figure_8(), COMMITTED_IS_KEPT),
         (Rule::SourceIsTheBestLog, pair(), LOSSLESS_LOSES_NOTHING),
         (Rule::FencedSurvivorMayLose, pair(), LOSSLESS_LOSES_NOTHING),
-        (
-            Rule::UnfinishedPlanMayLose,
-            remote_learner(),
-            LOSSLESS_LOSES_NOTHING,
-        ),
+        (Rule::UnfinishedPlanMayLose, remote_learner(), LOSSLESS_LOSES_NOTHING),
         (Rule::InstallOnlyTheTopSeal, pair(), COMMITTED_IS_KEPT),
         (Rule::FenceStopsRaft, pair(), SUPERSEDED_IS_SILENT),
         (Rule::FenceNeedsSuperseding, pair(), RIVALS_STAY_APART),
@@ -166,11 +150,7 @@ fn leaving_out_any_rule_breaks_a_promise() {
     ];
     for (rule, protocol, promise) in cases {
         let without = Some(rule);
-        let checker = Protocol {
-            without,
-            ..protocol
-        }
-        .checker();
+        let checker = Protocol { without, ..protocol }.checker();
         let checker = checker.finish_when(HasDiscoveries::AnyOf([promise].into()));
         let path = checker.spawn_bfs().join().discovery(promise);
         let path = path.unwrap_or_else(|| panic!("without {rule:?}, {promise} still holds"));

@@ -59,9 +59,7 @@ impl Model for Protocol {
             }),
             P::sometimes(STACKED, |_, s| any_member(s, |m| m.seals.len() == 2)),
             P::sometimes(SEAL_RESTORED, |_, s| seal_restored(s)),
-            P::sometimes(SECOND_EMERGENCY, |_, s| {
-                (s.history(2) & s.acknowledged).covers(write(1))
-            }),
+            P::sometimes(SECOND_EMERGENCY, |_, s| (s.history(2) & s.acknowledged).covers(write(1))),
             P::sometimes(CONFLICT, |_, s| {
                 s.epochs[1].number == s.epochs[2].number && any_member(s, |m| m.in_conflict)
             }),
@@ -131,9 +129,7 @@ fn nobody_is_stuck(protocol: &Protocol, state: &State) -> bool {
     }
     let mut steps = Vec::new();
     protocol.recovery_steps(state, &mut steps);
-    steps
-        .iter()
-        .any(|&step| protocol.take(state, step).is_some())
+    steps.iter().any(|&step| protocol.take(state, step).is_some())
 }
 
 fn seal_restored(state: &State) -> bool {

@@ -107,10 +107,11 @@ impl Protocol {
         for (choices, epoch) in self.plans.iter().zip(1..) {
             let plan = &state.epochs[epoch];
             if plan.phase == Phase::Unplanned {
-                steps.extend(choices.iter().map(|&(coordinator, survivors)| Step::Plan {
-                    coordinator,
-                    survivors,
-                }));
+                steps.extend(
+                    choices
+                        .iter()
+                        .map(|&(coordinator, survivors)| Step::Plan { coordinator, survivors }),
+                );
                 break;
             }
             steps.extend(plan.survivors.iter().map(|id| Step::Seal(id, epoch)));
@@ -123,10 +124,7 @@ impl Protocol {
         match step {
             Step::Append(id) => self.append(&mut state, id)?,
             Step::Commit(id) => self.commit(&mut state, id)?,
-            Step::Plan {
-                coordinator,
-                survivors,
-            } => {
+            Step::Plan { coordinator, survivors } => {
                 let epoch = plan(&mut state, coordinator, survivors)?;
                 self.seal(&mut state, coordinator, epoch)?;
             }
@@ -229,12 +227,7 @@ impl Protocol {
         let doubtful = |(_, report): &(Id, Report)| self.is_doubtful(state, &plan, base, report);
         let lossless = !self.can_commit(old_voters, old_voters - plan.survivors)
             && !reports.iter().any(doubtful);
-        state.epochs[epoch].phase = Phase::Decided(Decision {
-            source,
-            base,
-            voters,
-            lossless,
-        });
+        state.epochs[epoch].phase = Phase::Decided(Decision { source, base, voters, lossless });
         self.hear_record(state, plan.coordinator, epoch)
     }
 
@@ -366,10 +359,7 @@ fn plan(state: &mut State, coordinator: Id, survivors: Set) -> Option<EpochId> {
         phase: Phase::Sealing([None; MAX_MEMBERS]),
         ..Epoch::default()
     };
-    let epoch = state
-        .epochs
-        .iter()
-        .position(|epoch| epoch.phase == Phase::Unplanned)?;
+    let epoch = state.epochs.iter().position(|epoch| epoch.phase == Phase::Unplanned)?;
     state.epochs[epoch] = plan;
     Some(epoch)
 }

@@ -242,9 +242,7 @@ pub struct State {
 
 impl State {
     pub fn decided(&self) -> Set {
-        (0..MAX_EPOCHS)
-            .filter(|&epoch| self.epochs[epoch].decision().is_some())
-            .collect()
+        (0..MAX_EPOCHS).filter(|&epoch| self.epochs[epoch].decision().is_some()).collect()
     }
 
     pub fn supersedes(&self, later: EpochId, earlier: EpochId) -> bool {

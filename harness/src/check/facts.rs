@@ -1,0 +1,229 @@
+//! What the observations add up to. Every checker reads this, and none writes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use raft_ext::{Binary, Epoch, Event, Plan, Verdict, Zone};
+
+use super::history::{Histories, Link};
+use super::{Finding, Seen};
+use crate::{Image, Reply};
+
+/// A count of observations, which orders them all.
+pub(crate) type Moment = u64;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Call {
+    Put(String),
+    Append(String),
+    Get,
+}
+
+pub(crate) struct Operation {
+    pub key: String,
+    pub call: Call,
+    pub called: Moment,
+    pub answered: Moment,
+    pub reply: Reply,
+    /// Whether any state machine, in any epoch, has applied it.
+    pub applied: bool,
+}
+
+pub(crate) struct Member {
+    pub zone: Zone,
+    pub binary: Binary,
+    pub trusts_an_operator: bool,
+    /// The epoch of its latest `Ready`.
+    pub epoch: Epoch,
+    pub durable_epoch: Epoch,
+    pub down_since: Option<Moment>,
+    pub lost_disk: bool,
+    /// How many `Ready`s it has had, over all its starts.
+    pub writes: u64,
+}
+
+/// A plan that the operator signed.
+pub(crate) struct Emergency {
+    pub plan: Plan,
+    /// The verdict installed or, until then, the one signed.
+    pub verdict: Verdict,
+    pub first_sealed: Option<Moment>,
+    /// When its epoch first became durable anywhere.
+    pub decided: Option<Moment>,
+}
+
+impl Emergency {
+    pub fn keeps(&self, id: u64) -> bool {
+        self.plan.survivors().iter().any(|s| s.member.id.0 == id)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Facts {
+    pub now: Moment,
+    pub members: BTreeMap<u64, Member>,
+    pub emergencies: BTreeMap<Epoch, Emergency>,
+    pub histories: Histories,
+    pub operations: Vec<Operation>,
+    /// Each durable quarantine by member and epoch, with the client operations found in it.
+    pub quarantines: BTreeMap<(u64, Epoch), BTreeSet<u64>>,
+}
+
+impl Facts {
+    pub fn absorb(&mut self, id: u64, seen: Seen) -> Finding {
+        self.now += 1;
+        self.absorb_process(id, seen);
+        self.absorb_emergency(seen);
+        self.absorb_client(seen);
+        match seen {
+            Seen::Applied { epoch, entry, command, registry, parent, digest } => {
+                let (index, term, op) = (entry.index, entry.term, command.map(|c| c.op));
+                let link = Link { parent, index, term, op, registry: registry.cloned() };
+                self.histories.link(digest, link)?;
+                self.histories.hold(id, epoch, digest)
+            }
+            Seen::Restored { epoch, digest, .. } => self.histories.hold(id, epoch, digest),
+            Seen::Writing { epoch, applied, .. } => {
+                let former = std::mem::replace(&mut self.member(id).epoch, epoch);
+                if former != epoch && self.survives(id, epoch) {
+                    self.histories.hold(id, epoch, applied)?;
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn absorb_process(&mut self, id: u64, seen: Seen) {
+        match seen {
+            Seen::Started { config, epoch } => {
+                let member = Member {
+                    zone: config.member.zone.clone(),
+                    binary: config.binary.clone(),
+                    trusts_an_operator: !config.operators.is_empty(),
+                    epoch,
+                    durable_epoch: epoch,
+                    down_since: None,
+                    lost_disk: self.members.get(&id).is_some_and(|m| m.lost_disk),
+                    writes: self.members.get(&id).map_or(0, |m| m.writes),
+                };
+                self.members.insert(id, member);
+            }
+            Seen::Writing { .. } => self.member(id).writes += 1,
+            Seen::Stopped { .. } => self.member(id).down_since = Some(self.now),
+            Seen::DiskReplaced => {
+                self.member(id).lost_disk = true;
+                self.quarantines.retain(|&(holder, _), _| holder != id);
+            }
+            Seen::Synced { epoch, disk, .. } => {
+                self.member(id).durable_epoch = epoch;
+                self.absorb_quarantines(id, disk);
+            }
+            _ => {}
+        }
+    }
+
+    fn absorb_quarantines(&mut self, id: u64, disk: &Image) {
+        let ops = 0..self.operations.len() as u64;
+        for quarantined in &disk.quarantines {
+            self.quarantines.entry((id, quarantined.summary.epoch)).or_insert_with(|| {
+                let state = quarantined.state.as_ref();
+                let in_state =
+                    ops.clone().filter(|&op| state.is_some_and(|s| s.index_of(op).is_some()));
+                in_state.chain(quarantined.writes().iter().map(|(_, c)| c.op)).collect()
+            });
+        }
+    }
+
+    fn absorb_emergency(&mut self, seen: Seen) {
+        let now = self.now;
+        let mut update = |epoch: &Epoch, change: &dyn Fn(&mut Emergency)| {
+            self.emergencies.get_mut(epoch).map(change);
+        };
+        match seen {
+            Seen::Event(Event::Sealed { epoch, .. }) => {
+                update(epoch, &|e| e.first_sealed = e.first_sealed.or(Some(now)));
+            }
+            Seen::Event(Event::Installed { epoch, verdict, .. }) => {
+                update(epoch, &|e| e.verdict = *verdict);
+            }
+            Seen::Synced { epoch, .. } => update(&epoch, &|e| e.decided = e.decided.or(Some(now))),
+            Seen::Authorised(plan) => {
+                self.emergencies.entry(plan.epoch()).or_insert_with(|| Emergency {
+                    plan: plan.clone(),
+                    verdict: plan.verdict(),
+                    first_sealed: None,
+                    decided: None,
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn absorb_client(&mut self, seen: Seen) {
+        match seen {
+            Seen::Called { key, call, .. } => self.operations.push(Operation {
+                key: key.to_owned(),
+                call: call.clone(),
+                called: self.now,
+                answered: Moment::MAX,
+                reply: Reply::Pending,
+                applied: false,
+            }),
+            Seen::Answered { op, reply } => {
+                let operation = &mut self.operations[op.0 as usize];
+                (operation.answered, operation.reply) = (self.now, reply.clone());
+            }
+            Seen::Applied { command: Some(command), .. } => {
+                if let Some(operation) = self.operations.get_mut(command.op as usize) {
+                    operation.applied = true;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn member(&mut self, id: u64) -> &mut Member {
+        self.members.get_mut(&id).expect("a member that has started")
+    }
+
+    /// The emergencies that took effect, each with the moment it did.
+    pub fn decided(&self) -> impl Iterator<Item = (Moment, &Emergency)> {
+        self.emergencies.values().filter_map(|e| Some((e.decided?, e)))
+    }
+
+    /// Whether the plan that made `epoch` names `id` as a survivor.
+    pub fn survives(&self, id: u64, epoch: Epoch) -> bool {
+        self.emergencies.get(&epoch).is_some_and(|e| e.keeps(id))
+    }
+
+    /// Whether `newer` supersedes `older`, directly or through other plans.
+    pub fn supersedes(&self, newer: Epoch, older: Epoch) -> bool {
+        let Some(emergency) = self.emergencies.get(&newer) else {
+            return false;
+        };
+        let direct = emergency.plan.superseded();
+        older == Epoch::FIRST
+            || direct.contains(&older)
+            || direct.iter().any(|&between| self.supersedes(between, older))
+    }
+
+    pub fn are_rivals(&self, a: Epoch, b: Epoch) -> bool {
+        a != b && !self.supersedes(a, b) && !self.supersedes(b, a)
+    }
+
+    /// When two rival emergencies had first both taken effect.
+    pub fn first_rivalry(&self) -> Option<Moment> {
+        let pairs = self.decided().flat_map(|a| self.decided().map(move |b| (a, b)));
+        let rivals =
+            pairs.filter(|((_, a), (_, b))| self.are_rivals(a.plan.epoch(), b.plan.epoch()));
+        rivals.map(|((a, _), (b, _))| a.max(b)).min()
+    }
+
+    /// Each acknowledged write: its id, and the epoch and moment of the acknowledgement.
+    pub fn acknowledged(&self) -> impl Iterator<Item = (u64, Epoch, Moment)> {
+        (0..).zip(&self.operations).filter_map(|(op, operation)| match operation.reply {
+            Reply::Written { epoch, .. } => Some((op, epoch, operation.answered)),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,221 @@
+//! One checker per promise.
+//!
+//! The checkers never ask a node whether it behaved. They are shown what crosses its boundary
+//! ([`Seen`]): writes, messages, applied entries, events and the answers to clients. The registry
+//! is an output like any other, and is compared between members and against what the operator did.
+
+mod facts;
+mod history;
+mod linearizability;
+mod p1_raft;
+mod p2_versions;
+mod p3_authority;
+mod p4_committed;
+mod p5_fence;
+mod p6_lossless;
+mod p7_stopped_zone;
+mod p8_losses;
+mod p9_rivals;
+
+use std::fmt;
+use std::sync::Arc;
+
+use raft_ext::raft::eraftpb::Entry;
+use raft_ext::{
+    Change, Config, Envelope, Epoch, Event, Plan, Registry, ReleaseLine, Status, Write,
+};
+
+pub(crate) use self::facts::{Call, Facts};
+use crate::{Command, Image, Op, Reply};
+
+/// What a run can break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    /// Raft's own guarantees hold, and with emergencies off nothing is forced, fenced or gated.
+    P1,
+    /// Members run the cluster version or the line after, and apply nothing newer than themselves.
+    P2,
+    /// An emergency needs an operator's signature, and epochs never fall.
+    P3,
+    /// What a survivor had committed is kept, and an epoch has one history.
+    P4,
+    /// A member that knows it is superseded stays out, until an operator promotes it.
+    P5,
+    /// After `Lossless`, no acknowledged write is lost and the history is linearizable.
+    P6,
+    /// After `MayLose`, a zone that had really stopped commits nothing.
+    P7,
+    /// Every lost acknowledged write is in a quarantine, and counted.
+    P8,
+    /// Rival emergencies are detected and never merged.
+    P9,
+    /// Once faults end, the runbook brings every member to one working cluster.
+    Convergence,
+    /// Nothing panics.
+    Panic,
+}
+
+/// A broken promise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// Which one.
+    pub promise: Promise,
+    /// What was seen.
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?} violated: {}", self.promise, self.detail)
+    }
+}
+
+impl std::error::Error for Violation {}
+
+/// Something observed at one member.
+#[derive(Clone, Copy)]
+pub(crate) enum Seen<'a> {
+    Started {
+        config: &'a Config,
+        epoch: Epoch,
+    },
+    /// The process ended with this many writes still queued.
+    Stopped {
+        unfinished: u64,
+    },
+    DiskReplaced,
+    /// A `Ready` of a node in `epoch`, before its write changes `disk`. `applied` is the state
+    /// machine's digest.
+    Writing {
+        epoch: Epoch,
+        write: &'a Write,
+        disk: &'a Image,
+        applied: u64,
+    },
+    /// A write made in `epoch` is durable.
+    Synced {
+        epoch: Epoch,
+        disk: &'a Image,
+    },
+    /// The node handed out an envelope, which may have to wait for a write.
+    Produced(&'a Envelope),
+    Sent(&'a Envelope),
+    /// The node has stepped the signed record of another epoch.
+    ToldOf {
+        epoch: Epoch,
+        status: &'a Status,
+    },
+    /// The state machine went from digest `parent` to `digest`.
+    Applied {
+        epoch: Epoch,
+        entry: &'a Entry,
+        command: Option<&'a Command>,
+        registry: Option<&'a Arc<Registry>>,
+        parent: u64,
+        digest: u64,
+    },
+    Restored {
+        epoch: Epoch,
+        digest: u64,
+        line: ReleaseLine,
+    },
+    Event(&'a Event),
+    Called {
+        epoch: Epoch,
+        key: &'a str,
+        call: &'a Call,
+    },
+    Answered {
+        op: Op,
+        reply: &'a Reply,
+    },
+    Requested(&'a Change),
+    /// The operator signed and submitted a plan.
+    Authorised(&'a Plan),
+}
+
+/// `Err` describes a violation.
+type Finding = Result<(), String>;
+
+/// Returns a violation unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $($detail:tt)+) => {{
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($detail)+));
+        }
+    }};
+}
+use require;
+
+trait Checker {
+    /// Judges one observation at member `id`. `facts` do not include it yet.
+    fn observe(&mut self, _facts: &Facts, _id: u64, _seen: Seen) -> Finding {
+        Ok(())
+    }
+
+    /// Judges the run so far as a whole.
+    fn conclude(&self, _facts: &Facts) -> Finding {
+        Ok(())
+    }
+}
+
+/// Shows every observation to every checker, and keeps the first violation.
+pub(crate) struct Auditor {
+    facts: Facts,
+    checkers: [(Promise, Box<dyn Checker>); 8],
+    violation: Option<Violation>,
+}
+
+impl Auditor {
+    pub fn new() -> Self {
+        Self {
+            facts: Facts::default(),
+            checkers: [
+                (Promise::P1, Box::<p1_raft::Raft>::default()),
+                (Promise::P2, Box::new(p2_versions::Versions)),
+                (Promise::P3, Box::<p3_authority::Authority>::default()),
+                (Promise::P4, Box::<p4_committed::Committed>::default()),
+                (Promise::P5, Box::<p5_fence::Fence>::default()),
+                (Promise::P6, Box::new(p6_lossless::Lossless)),
+                (Promise::P7, Box::<p7_stopped_zone::StoppedZone>::default()),
+                (Promise::P9, Box::new(p9_rivals::Rivals)),
+            ],
+            violation: None,
+        }
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn observe(&mut self, id: u64, seen: Seen) {
+        for (promise, checker) in &mut self.checkers {
+            if let Err(detail) = checker.observe(&self.facts, id, seen) {
+                self.violation.get_or_insert(Violation { promise: *promise, detail });
+            }
+        }
+        if let Err(detail) = self.facts.absorb(id, seen) {
+            let forced = self.facts.decided().next().is_some();
+            let promise = if forced { Promise::P4 } else { Promise::P1 };
+            self.violation.get_or_insert(Violation { promise, detail });
+        }
+    }
+
+    /// The first violation that a single observation showed.
+    pub fn violation(&self) -> Result<(), Violation> {
+        self.violation.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn conclude(&self) -> Result<(), Violation> {
+        self.violation()?;
+        self.checkers.iter().try_for_each(|&(promise, ref checker)| {
+            checker.conclude(&self.facts).map_err(|detail| Violation { promise, detail })
+        })
+    }
+
+    pub fn check_losses(&self, registry: &Registry) -> Result<u64, Violation> {
+        let promise = Promise::P8;
+        p8_losses::check(&self.facts, registry).map_err(|detail| Violation { promise, detail })
+    }
+}

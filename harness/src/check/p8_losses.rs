@@ -1,0 +1,33 @@
+//! P8: every acknowledged write missing from the new history is in some member's quarantine, and
+//! is counted.
+//!
+//! Holds when the lost members return with their disks. A write is owed if every member of the
+//! epoch that acknowledged it has reached the final epoch on its own disk.
+
+use raft_ext::{Epoch, Registry};
+
+use super::{Facts, require};
+
+/// Returns how many lost writes it found.
+pub(super) fn check(facts: &Facts, registry: &Registry) -> Result<u64, String> {
+    let last = registry.epoch();
+    let kept = facts.histories.ops(last);
+    let missing = facts.acknowledged().filter(|(op, ..)| !kept.contains(op));
+    let mut owed = 0;
+    for (op, epoch, _) in missing.filter(|&(_, epoch, _)| all_returned(facts, epoch, last)) {
+        let found = facts.quarantines.values().any(|ops| ops.contains(&op));
+        require!(found, "op {op}, acknowledged in {epoch}, is neither kept nor in a quarantine");
+        owed += 1;
+    }
+    let losses = registry.losses();
+    let covers = losses.potential.is_none_or(|potential| potential >= losses.confirmed.max(owed));
+    require!(covers, "{owed} acknowledged writes are lost, but the count is {losses:?}");
+    Ok(owed)
+}
+
+fn all_returned(facts: &Facts, from: Epoch, to: Epoch) -> bool {
+    let members = facts.histories.registry(from).map_or(&[][..], |r| r.members());
+    // A member that was added and never started holds nothing.
+    let mut started = members.iter().filter_map(|m| facts.members.get(&m.info.id.0));
+    started.all(|member| member.durable_epoch == to && !member.lost_disk)
+}

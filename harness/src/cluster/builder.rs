@@ -1,0 +1,153 @@
+//! A cluster's founders and settings.
+
+use std::collections::BTreeMap;
+
+use raft_ext::{Binary, ClusterId, CommitRule, Config, MemberInfo, Operator, Role};
+
+use super::{Cluster, Member};
+use crate::check::Auditor;
+use crate::timeline::Timeline;
+use crate::{Detail, OPERATOR, binary, member_info, operator_key};
+
+type Adjustment = Box<dyn Fn(&mut Config)>;
+
+/// Describes a [`Cluster`] before it starts.
+#[must_use]
+pub struct Builder {
+    founders: Vec<(MemberInfo, Role)>,
+    binaries: BTreeMap<u64, Binary>,
+    seed: u64,
+    commit_rule: CommitRule,
+    operators: Vec<Operator>,
+    adjustments: Vec<Adjustment>,
+    detail: Detail,
+    pub(super) durable_state: bool,
+}
+
+impl Cluster {
+    /// Starts describing a cluster by the zones of members 1, 2, 3 and so on: `"a a b b:learner"`.
+    pub fn builder(zones: &str) -> Builder {
+        let founder = |(id, word): (u64, &str)| match word.strip_suffix(":learner") {
+            Some(zone) => (member_info(id, zone), Role::Learner),
+            None => (member_info(id, word), Role::Voter),
+        };
+        let builder = Builder {
+            founders: (1..).zip(zones.split_whitespace()).map(founder).collect(),
+            binaries: BTreeMap::new(),
+            seed: 0,
+            commit_rule: CommitRule::Majority,
+            operators: Vec::new(),
+            adjustments: Vec::new(),
+            detail: Detail::Clients,
+            durable_state: false,
+        };
+        builder.binary("1.2.0").emergencies(true)
+    }
+}
+
+impl Builder {
+    /// Decides every election time-out and identity. The default is 0.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// The commit rule at founding. The default is `Majority`.
+    pub fn commit_rule(mut self, rule: CommitRule) -> Self {
+        self.commit_rule = rule;
+        self
+    }
+
+    /// Whether members trust [`OPERATOR`]. They do by default.
+    pub fn emergencies(mut self, enabled: bool) -> Self {
+        let operator = || Operator::new(OPERATOR, operator_key().public_key());
+        self.operators = enabled.then(operator).into_iter().collect();
+        self
+    }
+
+    /// Every founder's [`binary`]. The default is 1.2.0.
+    pub fn binary(mut self, version: &str) -> Self {
+        let ids = self.founders.iter().map(|(info, _)| info.id.0);
+        self.binaries = ids.map(|id| (id, binary(version))).collect();
+        self
+    }
+
+    /// One founder's [`binary`].
+    pub fn member_binary(mut self, id: u64, version: &str) -> Self {
+        self.binaries.insert(id, binary(version));
+        self
+    }
+
+    /// Whether state machines survive a crash. By default they are rebuilt from snapshot and log.
+    pub fn durable_state(mut self, durable: bool) -> Self {
+        self.durable_state = durable;
+        self
+    }
+
+    /// How much the timeline tells. The default is [`Detail::Clients`].
+    pub fn detail(mut self, detail: Detail) -> Self {
+        self.detail = detail;
+        self
+    }
+
+    /// Has the last word on the configuration of every start of every member.
+    pub fn configure(mut self, adjust: impl Fn(&mut Config) + 'static) -> Self {
+        self.adjustments.push(Box::new(adjust));
+        self
+    }
+
+    /// Starts the founders and runs nothing.
+    pub fn build(self) -> Cluster {
+        let founder = |(info, _): &(MemberInfo, Role)| {
+            let binary = self.binaries[&info.id.0].clone();
+            (info.id.0, Member::new(info.clone(), binary))
+        };
+        let mut cluster = Cluster {
+            members: self.founders.iter().map(founder).collect(),
+            network: Default::default(),
+            auditor: Auditor::new(),
+            timeline: Timeline::new(self.detail),
+            now: 0,
+            answers: Vec::new(),
+            fresh_events: Vec::new(),
+            settings: self,
+        };
+        for id in cluster.ids() {
+            cluster.restart(id).expect("a founder starts");
+        }
+        cluster
+    }
+
+    /// Starts the founders, elects the first voter, and runs until all have published a version.
+    pub fn start(self) -> Cluster {
+        let voter = self.founders.iter().find(|(_, role)| *role == Role::Voter);
+        let voter = voter.expect("a voter among the founders").0.id.0;
+        let mut cluster = self.build();
+        cluster.elect(voter);
+        cluster.run_until("every founder publishes its version", |cluster| {
+            cluster.processes().all(|(_, process)| {
+                let registry = process.node.registry();
+                let published = registry.members().iter().all(|m| m.binary.is_some());
+                published && registry.cluster_version().is_some() && registry.is_settled()
+            })
+        });
+        cluster.tick(2);
+        cluster
+    }
+
+    /// The configuration for the member's next start.
+    pub(super) fn config(&self, member: &Member, binary: Binary, applied: u64) -> Config {
+        // The node spreads its seed, which therefore only has to be unique.
+        let seed =
+            self.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ member.info.id.0 << 32 ^ member.starts;
+        let mut config = Config::new(ClusterId(1), member.info.clone(), binary, seed);
+        if self.binaries.contains_key(&member.info.id.0) {
+            config.founders = self.founders.clone();
+        }
+        config.commit_rule = self.commit_rule;
+        config.operators = self.operators.clone();
+        config.raft.applied = applied;
+        self.adjustments.iter().for_each(|adjust| adjust(&mut config));
+        config
+    }
+}

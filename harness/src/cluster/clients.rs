@@ -1,0 +1,248 @@
+//! Clients. Each operation goes to one member, once, and ends with that member's process.
+
+use raft_ext::raft::ReadState;
+use raft_ext::{Epoch, Event, Refusal, ReleaseLine};
+
+use super::Cluster;
+use super::clock::PATIENCE;
+use crate::check::{Call, Seen};
+use crate::{Command, Detail, line};
+
+/// Names a client operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Op(pub(crate) u64);
+
+/// What a client has been told.
+#[derive(Clone, Debug)]
+pub enum Reply {
+    /// Nothing yet.
+    Pending,
+    /// The write is durable and applied.
+    Written {
+        /// The member's epoch.
+        epoch: Epoch,
+        /// Where the write took effect.
+        index: u64,
+    },
+    /// The result of a linearizable read.
+    Value {
+        /// The member's epoch.
+        epoch: Epoch,
+        /// What the member had applied.
+        index: u64,
+        /// The value, if the key has one.
+        value: Option<String>,
+    },
+    /// The operation certainly had no effect.
+    Refused(Refusal),
+    /// A gated write lost a race with a downgrade.
+    Voided,
+    /// The member stopped or was fenced first.
+    Unknown,
+}
+
+impl Reply {
+    /// Whether this acknowledges a write.
+    pub fn is_written(&self) -> bool {
+        matches!(self, Self::Written { .. })
+    }
+
+    /// The value read. Panics unless a read succeeded.
+    #[track_caller]
+    pub fn value(&self) -> Option<&str> {
+        match self {
+            Self::Value { value, .. } => value.as_deref(),
+            other => panic!("the read gave {other:?}"),
+        }
+    }
+
+    /// The epoch and index at which the operation succeeded.
+    pub fn position(&self) -> Option<(Epoch, u64)> {
+        match *self {
+            Self::Written { epoch, index } | Self::Value { epoch, index, .. } => {
+                Some((epoch, index))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The operations that one process has yet to answer.
+#[derive(Default)]
+pub(super) struct Waiting {
+    writes: Vec<Op>,
+    /// Reads without an index yet, by context.
+    unconfirmed: Vec<(Vec<u8>, Op)>,
+    /// Reads waiting for the state machine to reach an index.
+    confirmed: Vec<(Epoch, u64, Op)>,
+}
+
+impl Waiting {
+    fn take_unconfirmed(&mut self, context: &[u8]) -> Option<Op> {
+        let position = self.unconfirmed.iter().position(|(own, _)| own == context)?;
+        Some(self.unconfirmed.remove(position).1)
+    }
+}
+
+impl Cluster {
+    /// Proposes a put through member `id`.
+    pub fn start_put(&mut self, id: u64, key: &str, value: &str) -> Op {
+        self.start_write(id, None, key, value)
+    }
+
+    /// Proposes an append, which is gated on the release line `gate`.
+    pub fn start_append(&mut self, id: u64, gate: &str, key: &str, value: &str) -> Op {
+        self.start_write(id, Some(line(gate)), key, value)
+    }
+
+    pub(crate) fn start_write(
+        &mut self,
+        id: u64,
+        gate: Option<ReleaseLine>,
+        key: &str,
+        value: &str,
+    ) -> Op {
+        let op = self.call(
+            id,
+            key,
+            if gate.is_some() { Call::Append(value.into()) } else { Call::Put(value.into()) },
+        );
+        let command = Command { op: op.0, key: key.into(), value: value.into(), gate };
+        let context = op.0.to_be_bytes().to_vec();
+        let process = self.process_mut(id);
+        let proposed = match gate {
+            Some(line) => process.node.propose_gated(line, context, command.encode()),
+            None => process.node.propose(context, command.encode()),
+        };
+        match proposed {
+            Ok(()) => process.waiting.writes.push(op),
+            Err(refusal) => self.answer(id, op, Reply::Refused(refusal)),
+        }
+        op
+    }
+
+    /// Starts a linearizable read through member `id`.
+    pub fn start_get(&mut self, id: u64, key: &str) -> Op {
+        let next = self.auditor.facts().operations.len() as u64;
+        self.start_get_with(id, key, &next.to_be_bytes())
+    }
+
+    /// Starts a read under a context of the caller's choice, which may have been used before.
+    pub fn start_get_with(&mut self, id: u64, key: &str, context: &[u8]) -> Op {
+        let op = self.call(id, key, Call::Get);
+        let process = self.process_mut(id);
+        match process.node.read_index(context.to_vec()) {
+            Ok(()) => process.waiting.unconfirmed.push((context.to_vec(), op)),
+            Err(refusal) => self.answer(id, op, Reply::Refused(refusal)),
+        }
+        op
+    }
+
+    /// What the client has been told so far.
+    pub fn reply(&self, op: Op) -> &Reply {
+        &self.auditor.facts().operations[op.0 as usize].reply
+    }
+
+    /// Waits for the reply, and gives [`Reply::Pending`] if none comes.
+    pub fn wait(&mut self, op: Op) -> Reply {
+        self.try_run_until(PATIENCE, |cluster| !matches!(cluster.reply(op), Reply::Pending));
+        self.reply(op).clone()
+    }
+
+    /// Puts and waits.
+    pub fn put(&mut self, id: u64, key: &str, value: &str) -> Reply {
+        let op = self.start_put(id, key, value);
+        self.wait(op)
+    }
+
+    /// Appends and waits.
+    pub fn append(&mut self, id: u64, gate: &str, key: &str, value: &str) -> Reply {
+        let op = self.start_append(id, gate, key, value);
+        self.wait(op)
+    }
+
+    /// Reads and waits.
+    pub fn get(&mut self, id: u64, key: &str) -> Reply {
+        let op = self.start_get(id, key);
+        self.wait(op)
+    }
+
+    fn call(&mut self, id: u64, key: &str, call: Call) -> Op {
+        let op = self.auditor.facts().operations.len() as u64;
+        let what = format_args!("op {op} at m{id}: {key} {call:?}");
+        self.timeline.note(Detail::Clients, self.now, what);
+        let epoch = self.node(id).epoch();
+        self.observe(id, Seen::Called { epoch, key, call: &call });
+        Op(op)
+    }
+
+    fn answer(&mut self, id: u64, op: Op, reply: Reply) {
+        let what = format_args!("op {} at m{id}: {reply:?}", op.0);
+        self.timeline.note(Detail::Clients, self.now, what);
+        self.observe(id, Seen::Answered { op, reply: &reply });
+    }
+
+    pub(super) fn confirm_read(&mut self, id: u64, state: &ReadState) {
+        let process = self.process_mut(id);
+        let epoch = process.node.epoch();
+        if let Some(op) = process.waiting.take_unconfirmed(&state.request_ctx) {
+            process.waiting.confirmed.push((epoch, state.index, op));
+            self.answer_reads(id);
+        }
+    }
+
+    /// Answers whatever the state machine has now reached.
+    pub(super) fn answer_clients(&mut self, id: u64, epoch: Epoch) {
+        let process = self.process_mut(id);
+        let mut written = Vec::new();
+        process.waiting.writes.retain(|&op| {
+            let index = process.machine.index_of(op.0);
+            written.extend(index.map(|index| (op, index)));
+            index.is_none()
+        });
+        for (op, index) in written {
+            self.answer(id, op, Reply::Written { epoch, index });
+        }
+        self.answer_reads(id);
+    }
+
+    fn answer_reads(&mut self, id: u64) {
+        let process = self.process_mut(id);
+        let index = process.machine.applied;
+        let reached = process.waiting.confirmed.extract_if(.., |read| read.1 <= index);
+        for (epoch, _, op) in reached.collect::<Vec<_>>() {
+            let value = self.value(id, &self.auditor.facts().operations[op.0 as usize].key);
+            self.answer(id, op, Reply::Value { epoch, index, value });
+        }
+    }
+
+    pub(super) fn tell_clients(&mut self, id: u64, event: &Event) {
+        let waiting = &mut self.process_mut(id).waiting;
+        match event {
+            Event::ReadFailed { context, refusal, .. } => {
+                if let Some(op) = waiting.take_unconfirmed(context) {
+                    self.answer(id, op, Reply::Refused(refusal.clone()));
+                }
+            }
+            Event::EntryVoided { context, .. } => {
+                let mut voided =
+                    waiting.writes.extract_if(.., |op| op.0.to_be_bytes()[..] == context[..]);
+                let op = voided.next();
+                drop(voided);
+                op.into_iter().for_each(|op| self.answer(id, op, Reply::Voided));
+            }
+            Event::Fenced { .. } => self.abandon_clients(id),
+            _ => {}
+        }
+    }
+
+    pub(super) fn abandon_clients(&mut self, id: u64) {
+        let Waiting { writes, unconfirmed, confirmed } =
+            std::mem::take(&mut self.process_mut(id).waiting);
+        let reads =
+            unconfirmed.iter().map(|read| read.1).chain(confirmed.iter().map(|read| read.2));
+        for op in writes.into_iter().chain(reads) {
+            self.answer(id, op, Reply::Unknown);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Starting and stopping members, and what happens to their disks meanwhile.
+
+use raft_ext::{Binary, Epoch, MemberInfo, Node, StartError};
+
+use super::{Cluster, Member, Process};
+use crate::check::Seen;
+use crate::{Disk, Image, Machine, binary, member_info};
+
+impl Member {
+    pub(super) fn new(info: MemberInfo, binary: Binary) -> Self {
+        Self {
+            info,
+            binary,
+            starts: 0,
+            process: None,
+            shelved: Image::default(),
+            events: Vec::new(),
+            exclusion: None,
+        }
+    }
+}
+
+impl Cluster {
+    /// Starts a new process on an empty disk, knowing no founders.
+    pub fn spawn(&mut self, id: u64, zone: &str, version: &str) -> Result<(), StartError> {
+        assert!(!self.members.contains_key(&id), "m{id} exists");
+        self.members.insert(id, Member::new(member_info(id, zone), binary(version)));
+        self.restart(id)
+    }
+
+    /// Starts a member on the binary it had, crashing it first if it is up.
+    pub fn restart(&mut self, id: u64) -> Result<(), StartError> {
+        self.start(id, self.binary_of(id).clone())
+    }
+
+    /// Restarts a member on another binary. If that is refused it stays down, on its former one.
+    pub fn restart_on(&mut self, id: u64, version: &str) -> Result<(), StartError> {
+        self.start(id, binary(version))
+    }
+
+    fn start(&mut self, id: u64, binary: Binary) -> Result<(), StartError> {
+        self.crash(id);
+        self.member_mut(id).starts += 1;
+        let member = self.member(id);
+        let applied = member.shelved.state.as_ref().map_or(0, |state| state.applied);
+        let config = self.settings.config(member, binary.clone(), applied);
+        let logger = slog::Logger::root(slog::Discard, slog::o!());
+        let disk = Disk::new(member.shelved.clone());
+        let mut node = Node::new(&config, disk, &logger).inspect_err(|error| {
+            self.note(format_args!("m{id} does not start on {binary}: {error}"));
+        })?;
+        node.set_wall_clock(self.now);
+        self.note(format_args!("m{id} starts on {binary}"));
+        self.observe(id, Seen::Started { config: &config, epoch: node.epoch() });
+
+        let machine = self.reopen_machine(id, node.epoch());
+        let member = self.member_mut(id);
+        (member.binary, member.exclusion) = (binary, None);
+        member.process = Some(Box::new(Process::new(node, machine)));
+        Ok(())
+    }
+
+    /// The newer of the durable state machine and the snapshot.
+    fn reopen_machine(&mut self, id: u64, epoch: Epoch) -> Machine {
+        let image = &self.member(id).shelved;
+        let kept = image.state.clone().unwrap_or_default();
+        let Some(snapshot) =
+            image.snapshot.as_ref().filter(|_| image.snapshot_index() > kept.applied)
+        else {
+            return kept;
+        };
+        let (machine, line) = Machine::from_snapshot(snapshot);
+        self.observe(id, Seen::Restored { epoch, digest: machine.digest, line });
+        machine
+    }
+
+    /// Cuts the member's power. Queued writes are lost, as are completed ones that needed no sync,
+    /// which usually hold the latest commit index. Does nothing to a member that is down.
+    pub fn crash(&mut self, id: u64) {
+        if self.is_up(id) {
+            self.note(format_args!("m{id} crashes"));
+            self.shelve(id);
+        }
+    }
+
+    /// A crash in which the disk had stored `writes` more than the node knew.
+    pub(crate) fn crash_after(&mut self, id: u64, writes: usize) {
+        for _ in 0..writes.min(self.queued_writes(id)) {
+            self.complete_write(id);
+        }
+        self.node_mut(id).mut_store().sync();
+        self.crash(id);
+    }
+
+    /// Stops a member after persisting and syncing all it has written.
+    pub fn stop(&mut self, id: u64) {
+        if self.is_up(id) {
+            while self.persist_one(id) {}
+            self.node_mut(id).mut_store().sync();
+            self.note(format_args!("m{id} stops"));
+            self.shelve(id);
+        }
+    }
+
+    fn shelve(&mut self, id: u64) {
+        self.abandon_clients(id);
+        let durable_state = self.settings.durable_state;
+        let member = self.member_mut(id);
+        let process = member.process.take().expect("a running member");
+        member.shelved = process.node.store().durable().clone();
+        member.shelved.state = durable_state.then_some(process.machine);
+        self.observe(id, Seen::Stopped { unfinished: process.unpersisted.len() as u64 });
+    }
+
+    /// Crashes every member in `zone`.
+    pub fn crash_zone(&mut self, zone: &str) {
+        self.zone(zone).into_iter().for_each(|id| self.crash(id));
+    }
+
+    /// Restarts every member in `zone`.
+    #[track_caller]
+    pub fn restart_zone(&mut self, zone: &str) {
+        for id in self.zone(zone) {
+            if let Err(error) = self.restart(id) {
+                self.fail(format_args!("m{id} must start: {error}"));
+            }
+        }
+    }
+
+    /// A copy of what is durable on the member's disk.
+    pub fn backup(&self, id: u64) -> Image {
+        self.image(id).clone()
+    }
+
+    /// Crashes the member and empties its disk.
+    pub fn wipe(&mut self, id: u64) {
+        self.roll_back(id, Image::default());
+    }
+
+    /// Crashes the member and replaces its disk.
+    pub fn roll_back(&mut self, id: u64, image: Image) {
+        self.crash(id);
+        let last = image.last_index();
+        self.note(format_args!("m{id} gets another disk, whose log ends at {last}"));
+        self.member_mut(id).shelved = image;
+        self.observe(id, Seen::DiskReplaced);
+    }
+
+    /// Deletes the quarantine that a running member made on entering `epoch`.
+    pub fn delete_quarantine(&mut self, id: u64, epoch: Epoch) {
+        let disk = self.node_mut(id).mut_store();
+        disk.edit(|image| image.quarantines.retain(|q| q.summary.epoch != epoch));
+    }
+}

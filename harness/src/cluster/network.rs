@@ -1,0 +1,222 @@
+//! A network that can be cut, filtered, held and replayed.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use raft_ext::raft::SnapshotStatus;
+use raft_ext::{Envelope, StepError};
+
+use super::Cluster;
+use crate::Detail;
+use crate::check::Seen;
+
+/// What a filter does with an envelope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Leave it to the next filter, and then deliver it.
+    Deliver,
+    /// Lose it.
+    Drop,
+    /// Keep it in [`Cluster::held`].
+    Hold,
+    /// Deliver it, and keep a copy in [`Cluster::held`].
+    Copy,
+}
+
+/// Names a filter, so that it can be removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter(u64);
+
+type Rule = Box<dyn FnMut(&Envelope) -> Fate>;
+
+#[derive(Default)]
+pub(super) struct Network {
+    in_flight: VecDeque<Envelope>,
+    held: Vec<Envelope>,
+    cuts: BTreeSet<(u64, u64)>,
+    filters: Vec<(Filter, Rule)>,
+    filters_made: u64,
+}
+
+impl Cluster {
+    /// Loses whatever `from` sends to `to`, including what is in flight.
+    pub fn cut(&mut self, from: u64, to: u64) {
+        self.note(format_args!("m{from} cannot reach m{to}"));
+        self.network.cuts.insert((from, to));
+    }
+
+    /// Cuts every link between the two sides, both ways.
+    pub fn partition(&mut self, left: &[u64], right: &[u64]) {
+        self.note(format_args!("{left:?} and {right:?} are cut apart"));
+        for &a in left {
+            self.network.cuts.extend(right.iter().flat_map(|&b| [(a, b), (b, a)]));
+        }
+    }
+
+    /// Cuts a member off from all others that exist now.
+    pub fn isolate(&mut self, id: u64) {
+        let mut others = self.ids();
+        others.retain(|&other| other != id);
+        self.partition(&[id], &others);
+    }
+
+    /// Cuts two zones apart.
+    pub fn cut_zones(&mut self, left: &str, right: &str) {
+        self.partition(&self.zone(left), &self.zone(right));
+    }
+
+    /// Mends the link between two members, both ways.
+    pub fn reconnect(&mut self, a: u64, b: u64) {
+        self.mend(&[a], &[b]);
+    }
+
+    /// Mends every link between the two sides.
+    pub fn mend(&mut self, left: &[u64], right: &[u64]) {
+        self.note(format_args!("{left:?} and {right:?} are reconnected"));
+        let crosses = |a, b| left.contains(&a) && right.contains(&b);
+        self.network.cuts.retain(|&(a, b)| !crosses(a, b) && !crosses(b, a));
+    }
+
+    /// Mends every link. Filters stay.
+    pub fn heal(&mut self) {
+        if !std::mem::take(&mut self.network.cuts).is_empty() {
+            self.note(format_args!("the network heals"));
+        }
+    }
+
+    pub(crate) fn connects(&self, from: u64, to: u64) -> bool {
+        !self.network.cuts.contains(&(from, to))
+    }
+
+    /// Shows `rule` each envelope about to cross an uncut link to a running member. The first
+    /// filter that does not say [`Fate::Deliver`] decides.
+    pub fn intercept(&mut self, rule: impl FnMut(&Envelope) -> Fate + 'static) -> Filter {
+        self.network.filters_made += 1;
+        let filter = Filter(self.network.filters_made);
+        self.network.filters.push((filter, Box::new(rule)));
+        filter
+    }
+
+    pub(super) fn intercept_first(
+        &mut self,
+        rule: impl FnMut(&Envelope) -> Fate + 'static,
+    ) -> Filter {
+        let filter = self.intercept(rule);
+        self.network.filters.rotate_right(1);
+        filter
+    }
+
+    /// Removes one filter. What it held stays held.
+    pub fn remove_filter(&mut self, filter: Filter) {
+        self.network.filters.retain(|(other, _)| *other != filter);
+    }
+
+    /// Removes every filter.
+    pub fn clear_filters(&mut self) {
+        self.network.filters.clear();
+    }
+
+    /// What filters have held or copied.
+    pub fn held(&self) -> &[Envelope] {
+        &self.network.held
+    }
+
+    /// Takes what is held, to deliver it by hand or not at all.
+    pub fn take_held(&mut self) -> Vec<Envelope> {
+        std::mem::take(&mut self.network.held)
+    }
+
+    /// Delivers what is held, ignoring cuts and filters, and settles.
+    pub fn release_held(&mut self) {
+        for envelope in self.take_held() {
+            self.deliver(envelope).ok();
+        }
+        self.settle();
+    }
+
+    /// What has been sent and not yet delivered, oldest first.
+    pub fn in_flight(&self) -> impl Iterator<Item = &Envelope> {
+        self.network.in_flight.iter()
+    }
+
+    /// Takes everything in flight off the network.
+    pub fn take_in_flight(&mut self) -> Vec<Envelope> {
+        self.network.in_flight.drain(..).collect()
+    }
+
+    pub(crate) fn next_in_flight(&mut self) -> Option<Envelope> {
+        self.network.in_flight.pop_front()
+    }
+
+    pub(super) fn send(&mut self, id: u64, envelopes: Vec<Envelope>) {
+        for envelope in envelopes {
+            self.observe(id, Seen::Sent(&envelope));
+            self.network.in_flight.push_back(envelope);
+        }
+    }
+
+    pub(super) fn transmit_next(&mut self) -> bool {
+        self.next_in_flight().map(|envelope| self.transmit(envelope)).is_some()
+    }
+
+    /// Delivers an envelope if cuts and filters let it through.
+    pub(crate) fn transmit(&mut self, envelope: Envelope) {
+        let (from, to) = (envelope.from().0, envelope.to().0);
+        if !self.connects(from, to) || !self.is_up(to) {
+            return self.lose(&envelope);
+        }
+        let mut fates = self.network.filters.iter_mut().map(|(_, rule)| rule(&envelope));
+        match fates.find(|&fate| fate != Fate::Deliver) {
+            Some(Fate::Drop) => return self.lose(&envelope),
+            Some(Fate::Hold) => return self.network.held.push(envelope),
+            Some(Fate::Copy) => self.network.held.push(envelope.clone()),
+            Some(Fate::Deliver) | None => {}
+        }
+        // An error only says why the node dropped the envelope, which a network may do anyway.
+        self.deliver(envelope).ok();
+    }
+
+    /// Steps an envelope into its recipient, if that is up, ignoring cuts and filters.
+    pub fn deliver(&mut self, envelope: Envelope) -> Result<(), StepError> {
+        let (to, from_epoch) = (envelope.to().0, envelope.epoch());
+        if !self.is_up(to) {
+            self.lose(&envelope);
+            return Ok(());
+        }
+        self.note_delivery(&envelope);
+        self.report_snapshot(&envelope, SnapshotStatus::Finish);
+        let kind = envelope.kind();
+        let result = self.node_mut(to).step(envelope);
+        if let Err(error) = &result {
+            self.timeline.note(Detail::Messages, self.now, format_args!("    dropped: {error}"));
+        }
+        if from_epoch != self.node(to).epoch() && kind == "Record" {
+            let status = self.status(to);
+            self.observe(to, Seen::ToldOf { epoch: from_epoch, status: &status });
+        }
+        result
+    }
+
+    pub(crate) fn lose(&mut self, envelope: &Envelope) {
+        self.report_snapshot(envelope, SnapshotStatus::Failure);
+    }
+
+    fn report_snapshot(&mut self, envelope: &Envelope, status: SnapshotStatus) {
+        let from = envelope.from().0;
+        if envelope.snapshot().is_some() && self.is_up(from) {
+            self.node_mut(from).report_snapshot(envelope.to(), status);
+        }
+    }
+
+    fn note_delivery(&mut self, envelope: &Envelope) {
+        if !self.timeline.shows(Detail::Messages) {
+            return;
+        }
+        let (from, to, kind) = (envelope.from().0, envelope.to().0, envelope.kind());
+        let fields = envelope.raft_message().map_or_else(String::new, |m| {
+            let (count, rejects) = (m.entries.len(), if m.reject { ", rejects" } else { "" });
+            let (term, index, commit) = (m.term, m.index, m.commit);
+            format!(", term {term}, index {index}, commit {commit}, {count} entries{rejects}")
+        });
+        self.note(format_args!("  m{from} > m{to} {kind} in {}{fields}", envelope.epoch()));
+    }
+}

@@ -1,0 +1,165 @@
+//! The operator: membership and version changes, and emergencies.
+
+use raft_ext::{
+    Change, Epoch, Event, Outcome, Plan, PlanRequest, Refusal, RequestId, Scope, SecretKey,
+    SignedPlan,
+};
+
+use super::Cluster;
+use super::clock::PATIENCE;
+use crate::check::Seen;
+use crate::{ELECTION_TICKS, OPERATOR, binary, member_info, operator_key};
+
+/// Names an operator's request. It is never answered if its member stops first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request(usize);
+
+impl Cluster {
+    /// Proposes a change through member `id`.
+    pub fn start_change(&mut self, id: u64, change: Change) -> Result<Request, Refusal> {
+        self.note(format_args!("operator asks m{id} for {change:?}"));
+        let started = self.node_mut(id).propose_change(change.clone());
+        if started.is_ok() {
+            self.observe(id, Seen::Requested(&change));
+        }
+        self.track(id, started)
+    }
+
+    /// How a change ended, if it has.
+    pub fn outcome(&self, request: Request) -> Option<Outcome> {
+        match self.answers[request.0].as_ref()? {
+            Event::ChangeEnded { outcome, .. } => Some(outcome.clone()),
+            _ => None,
+        }
+    }
+
+    /// Proposes a change and waits for it.
+    pub fn change(&mut self, id: u64, change: Change) -> Outcome {
+        match self.start_change(id, change) {
+            Ok(request) => self.wait_for(request, Self::outcome).unwrap_or(Outcome::Unknown),
+            Err(refusal) => Outcome::Refused(refusal),
+        }
+    }
+
+    /// Adds a learner through member `via`, waits, and starts its process if it was admitted.
+    pub fn add_learner(&mut self, via: u64, id: u64, zone: &str, version: &str) -> Outcome {
+        let (member, binary) = (member_info(id, zone), binary(version));
+        let outcome = self.change(via, Change::AddLearner { member, binary });
+        if matches!(outcome, Outcome::Applied { .. }) {
+            self.spawn(id, zone, version).expect("a member starts on an empty disk");
+        }
+        outcome
+    }
+
+    /// Asks member `id` to plan an emergency.
+    pub fn start_plan(&mut self, id: u64, scope: Scope) -> Result<Request, Refusal> {
+        self.note(format_args!("operator asks m{id} to plan for {scope:?}"));
+        let request = PlanRequest::new(scope, OPERATOR, "a drill").expect("a valid request");
+        let started = self.node_mut(id).plan_emergency(request);
+        self.track(id, started)
+    }
+
+    /// The plan or its refusal, once planning has ended.
+    pub fn planned(&self, request: Request) -> Option<Result<Plan, Refusal>> {
+        match self.answers[request.0].as_ref()? {
+            Event::Planned { result, .. } => Some(result.clone().map(|plan| *plan)),
+            _ => None,
+        }
+    }
+
+    /// Plans an emergency and waits.
+    #[track_caller]
+    pub fn plan(&mut self, id: u64, scope: Scope) -> Result<Plan, Refusal> {
+        let request = self.start_plan(id, scope)?;
+        let planned = self.wait_for(request, Self::planned);
+        planned.unwrap_or_else(|| self.fail(format_args!("m{id} never finished planning")))
+    }
+
+    /// Signs as [`OPERATOR`], accepting data loss.
+    pub fn sign(&self, plan: &Plan) -> SignedPlan {
+        operator_key().sign_plan(plan, true).expect("data loss was accepted")
+    }
+
+    /// Submits a signed plan to its coordinator.
+    pub fn start_emergency(&mut self, signed: &SignedPlan) -> Result<Request, Refusal> {
+        self.observe(signed.plan().coordinator().0, Seen::Authorised(signed.plan()));
+        self.submit(signed)
+    }
+
+    /// Submits a plan under a key that no member trusts. Any seal for it breaks P3.
+    pub fn start_forged_emergency(&mut self, plan: &Plan) -> Result<Request, Refusal> {
+        self.note(format_args!("the next plan is signed with the wrong key"));
+        self.submit(&SecretKey::from_bytes([9; 32]).sign_plan(plan, true)?)
+    }
+
+    fn submit(&mut self, signed: &SignedPlan) -> Result<Request, Refusal> {
+        let plan = signed.plan();
+        let (id, epoch, verdict) = (plan.coordinator().0, plan.epoch(), plan.verdict());
+        let survivors: Vec<_> = plan.survivors().iter().map(|s| s.member.id.0).collect();
+        self.note(format_args!(
+            "operator applies {epoch} at m{id}: {verdict}, keeping {survivors:?}"
+        ));
+        let started = self.node_mut(id).apply_emergency(signed.clone());
+        self.track(id, started)
+    }
+
+    /// How an emergency ended, if it has.
+    pub fn emergency_result(&self, request: Request) -> Option<Result<Epoch, Refusal>> {
+        match self.answers[request.0].as_ref()? {
+            Event::EmergencyEnded { result, .. } => Some(result.clone()),
+            _ => None,
+        }
+    }
+
+    /// Submits a signed plan and waits.
+    #[track_caller]
+    pub fn apply_emergency(&mut self, signed: &SignedPlan) -> Result<Epoch, Refusal> {
+        let request = self.start_emergency(signed)?;
+        let result = self.wait_for(request, Self::emergency_result);
+        result.unwrap_or_else(|| self.fail(format_args!("the emergency never ended")))
+    }
+
+    /// The whole drill: lets leases lapse, plans, signs, applies, and waits for a new leader.
+    #[track_caller]
+    pub fn recover(&mut self, id: u64, scope: Scope) -> Result<Plan, Refusal> {
+        self.tick(2 * ELECTION_TICKS);
+        let plan = self.plan(id, scope)?;
+        self.apply_emergency(&self.sign(&plan))?;
+        self.run_until("a survivor leads the new epoch", |cluster| {
+            let mut survivors = plan.survivors().iter().map(|s| s.member.id.0);
+            survivors.any(|id| cluster.serves(id) && cluster.node(id).epoch() == plan.epoch())
+        });
+        Ok(plan)
+    }
+
+    fn wait_for<T>(
+        &mut self,
+        request: Request,
+        read: fn(&Self, Request) -> Option<T>,
+    ) -> Option<T> {
+        self.try_run_until(PATIENCE, |cluster| cluster.answers[request.0].is_some());
+        read(self, request)
+    }
+
+    fn track(&mut self, id: u64, started: Result<RequestId, Refusal>) -> Result<Request, Refusal> {
+        let own = started.inspect_err(|why| self.note(format_args!("m{id} refuses: {why}")))?;
+        let request = Request(self.answers.len());
+        self.answers.push(None);
+        self.process_mut(id).requests.push((own, request));
+        Ok(request)
+    }
+
+    pub(super) fn tell_operator(&mut self, id: u64, event: &Event) {
+        let (Event::ChangeEnded { request, .. }
+        | Event::Planned { request, .. }
+        | Event::EmergencyEnded { request, .. }) = event
+        else {
+            return;
+        };
+        let requests = &self.process(id).requests;
+        if let Some(&(_, Request(slot))) = requests.iter().find(|(own, _)| own == request) {
+            let earlier = self.answers[slot].replace(event.clone());
+            assert!(earlier.is_none(), "m{id} ended a request twice: {earlier:?}, {event:?}");
+        }
+    }
+}

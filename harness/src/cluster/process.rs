@@ -1,0 +1,131 @@
+//! What a running member holds in memory, and loses in a crash.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use raft_ext::raft::eraftpb::{Entry, Snapshot};
+use raft_ext::{Envelope, Epoch, Node, Registry, RequestId};
+
+use super::clients::Waiting;
+use super::{Cluster, Request};
+use crate::{Disk, Machine};
+
+/// A part of a member's work that can be paused. A crash resumes them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The node steps and ticks, but nothing it wants is written, sent or applied.
+    Ready,
+    /// Writes are readable, but queue up unpersisted.
+    Disk,
+    /// The state machine applies nothing.
+    Apply,
+    /// Snapshots that the node asks for are not taken.
+    Snapshot,
+}
+
+impl Stage {
+    pub(crate) const ALL: [Self; 4] = [Self::Ready, Self::Disk, Self::Apply, Self::Snapshot];
+}
+
+pub(super) struct Process {
+    pub node: Node<Disk>,
+    pub machine: Machine,
+    /// One for each write in the disk's queue.
+    pub unpersisted: VecDeque<Unpersisted>,
+    pub unapplied: VecDeque<Unapplied>,
+    pub waiting: Waiting,
+    pub requests: Vec<(RequestId, Request)>,
+    paused: [bool; 4],
+}
+
+/// What waits for one `Ready` to reach the disk.
+pub(super) struct Unpersisted {
+    pub number: u64,
+    pub epoch: Epoch,
+    pub starts_over: bool,
+    pub messages: Vec<Envelope>,
+}
+
+/// Work for the state machine, with the epoch in which the node handed it out.
+pub(super) enum Unapplied {
+    Entry {
+        epoch: Epoch,
+        entry: Entry,
+        /// The registry after this entry, if it may be one of the layer's own.
+        registry: Option<Arc<Registry>>,
+    },
+    Snapshot {
+        epoch: Epoch,
+        snapshot: Snapshot,
+        /// The `Ready` that stores it.
+        number: u64,
+    },
+}
+
+impl Process {
+    pub fn new(node: Node<Disk>, machine: Machine) -> Self {
+        Self {
+            node,
+            machine,
+            unpersisted: VecDeque::new(),
+            unapplied: VecDeque::new(),
+            waiting: Waiting::default(),
+            requests: Vec::new(),
+            paused: [false; 4],
+        }
+    }
+
+    /// Queues committed entries for the state machine.
+    pub fn hand_over(&mut self, entries: Vec<Entry>) {
+        let epoch = self.node.epoch();
+        for entry in entries {
+            let registry = entry.data.is_empty().then(|| {
+                let checkpoint = self.node.checkpoint(entry.index);
+                checkpoint.expect("a checkpoint for an entry handed out").registry().clone()
+            });
+            self.unapplied.push_back(Unapplied::Entry { epoch, entry, registry });
+        }
+    }
+
+    /// The state machine's next piece of work. A snapshot is restored only once it is stored.
+    pub fn next_unapplied(&mut self) -> Option<Unapplied> {
+        let oldest = self.unpersisted.front().map_or(u64::MAX, |u| u.number);
+        self.unapplied.pop_front_if(|work| match work {
+            Unapplied::Entry { .. } => true,
+            Unapplied::Snapshot { number, .. } => *number < oldest,
+        })
+    }
+}
+
+impl Cluster {
+    /// Stops one stage of a member's work until [`Self::resume`].
+    pub fn pause(&mut self, id: u64, stage: Stage) {
+        self.note(format_args!("m{id} pauses {stage:?}"));
+        self.process_mut(id).paused[stage as usize] = true;
+    }
+
+    /// Undoes [`Self::pause`].
+    pub fn resume(&mut self, id: u64, stage: Stage) {
+        if std::mem::take(&mut self.process_mut(id).paused[stage as usize]) {
+            self.note(format_args!("m{id} resumes {stage:?}"));
+        }
+    }
+
+    /// How many of the member's writes have not completed.
+    pub fn queued_writes(&self, id: u64) -> usize {
+        self.process(id).unpersisted.len()
+    }
+
+    /// Whether the member is up and has something to do, in a paused stage or not.
+    pub(crate) fn has_work(&self, id: u64) -> bool {
+        self.member(id).process.as_ref().is_some_and(|process| {
+            let queued = !process.unpersisted.is_empty() || !process.unapplied.is_empty();
+            queued || process.node.has_ready() || process.node.snapshot_wanted().is_some()
+        })
+    }
+
+    /// Whether the member is up and this stage is not paused.
+    pub(crate) fn runs(&self, id: u64, stage: Stage) -> bool {
+        self.member(id).process.as_ref().is_some_and(|p| !p.paused[stage as usize])
+    }
+}

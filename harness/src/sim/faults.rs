@@ -1,0 +1,190 @@
+//! Crashes, partitions, stalls and lost disks. Each schedules its own end.
+
+use raft_ext::{Event, Exclusion, MemberId, Role};
+
+use super::marks::Mark;
+use super::world::{Later, World};
+use crate::Stage;
+
+impl World {
+    /// How long a fault lasts: less than an election time-out, or several.
+    fn spell(&mut self) -> u64 {
+        let most = self.dice.of([3, 15, 40, 80]);
+        self.dice.within(1..=most)
+    }
+
+    /// Cuts the power. The disk may have stored some writes that it never reported.
+    pub fn crash(&mut self, id: u64, down_for: u64) {
+        if self.cluster.is_up(id) {
+            let queued = self.cluster.queued_writes(id) as u64;
+            self.marks.hit_if(queued > 0, Mark::CrashMidWrite);
+            if self.dice.chance(70) {
+                self.cluster.crash(id);
+            } else {
+                self.cluster.crash_after(id, self.dice.within(0..=queued) as usize);
+            }
+            self.after(down_for, Later::Start(id));
+        }
+    }
+
+    fn crash_briefly(&mut self, ids: &[u64]) -> Option<()> {
+        let spell = self.spell();
+        for &id in ids {
+            let stagger = self.dice.within(0..=5);
+            self.crash(id, spell + stagger);
+        }
+        Some(())
+    }
+
+    pub fn crash_member(&mut self) -> Option<()> {
+        let id = self.any_running()?;
+        self.crash_briefly(&[id])
+    }
+
+    pub fn crash_leader(&mut self) -> Option<()> {
+        self.crash_briefly(&[self.cluster.leader()?])
+    }
+
+    pub fn crash_everyone(&mut self) -> Option<()> {
+        self.crash_briefly(&self.cluster.running())
+    }
+
+    pub fn bounce_zone(&mut self) -> Option<()> {
+        let id = self.any_running()?;
+        self.crash_briefly(&self.zone_and_rest(id).0)
+    }
+
+    /// The members in the zone of `id`, and all others.
+    pub fn zone_and_rest(&self, id: u64) -> (Vec<u64>, Vec<u64>) {
+        let zone = self.cluster.zone_of(id);
+        self.cluster.ids().iter().partition(|&&other| self.cluster.zone_of(other) == zone)
+    }
+
+    pub fn partition(&mut self, left: Vec<u64>, right: Vec<u64>, ticks: u64) {
+        self.cluster.partition(&left, &right);
+        self.after(ticks, Later::Mend(left, right));
+    }
+
+    pub fn split_network(&mut self) -> Option<()> {
+        let id = self.any_running()?;
+        let by_zone = self.dice.chance(40);
+        let (left, right) =
+            if by_zone { self.zone_and_rest(id) } else { self.dice.split(self.cluster.ids()) };
+        let spell = self.spell();
+        self.partition(left, right, spell);
+        Some(())
+    }
+
+    fn isolate(&mut self, id: u64) -> Option<()> {
+        let (alone, rest) = self.cluster.ids().iter().partition(|&&other| other == id);
+        let spell = self.spell();
+        self.partition(alone, rest, spell);
+        Some(())
+    }
+
+    pub fn isolate_leader(&mut self) -> Option<()> {
+        self.isolate(self.cluster.leader()?)
+    }
+
+    pub fn cut_one_way(&mut self) -> Option<()> {
+        let (senders, mut deaf) = self.dice.split(self.cluster.ids());
+        deaf.truncate(self.dice.of([1, usize::MAX]));
+        for &from in &senders {
+            deaf.iter().for_each(|&to| self.cluster.cut(from, to));
+        }
+        let spell = self.spell();
+        self.after(spell, Later::Mend(senders, deaf));
+        Some(())
+    }
+
+    fn stall(&mut self, id: u64) -> Option<()> {
+        let (stage, spell) = (self.dice.of(Stage::ALL), self.spell());
+        self.cluster.pause(id, stage);
+        self.after(spell, Later::Resume(id, stage));
+        Some(())
+    }
+
+    pub fn stall_stage(&mut self) -> Option<()> {
+        let id = self.any_contact()?;
+        self.stall(id)
+    }
+
+    /// A leader whose clock stands still never notices that it has lost its quorum.
+    pub fn stop_clock(&mut self) -> Option<()> {
+        let id = self.any_contact()?;
+        self.cluster.note(format_args!("m{id}'s clock stops for a while"));
+        self.stopped_clocks.push(id);
+        self.within(80, Later::StartClock(id));
+        Some(())
+    }
+
+    pub fn compact_log(&mut self) -> Option<()> {
+        let id = self.any_contact()?;
+        let keep = self.dice.of([0, 0, 3, u64::MAX]);
+        self.cluster.save_snapshot(id, self.cluster.applied(id).saturating_sub(keep));
+        Some(())
+    }
+
+    /// Wipes one disk a run, and only one whose identity every disk has on record: until then
+    /// nothing can tell a wiped member from one that starts for the first time.
+    pub fn wipe_disk(&mut self) -> Option<()> {
+        let id = self.any_running().filter(|_| self.wiped.is_none())?;
+        if !self.cluster.ids().into_iter().all(|other| self.knows_disk(other, id)) {
+            return None;
+        }
+        self.wiped = Some(id);
+        self.cluster.wipe(id);
+        self.within(20, Later::Start(id));
+        Some(())
+    }
+
+    /// A voter that has a binary has published it, and its disk with it.
+    fn knows_disk(&self, witness: u64, id: u64) -> bool {
+        if !self.cluster.runs(witness, Stage::Ready) || self.cluster.has_work(witness) {
+            return false;
+        }
+        let member = self.cluster.node(witness).registry().member(MemberId(id));
+        member.is_some_and(|member| member.role == Role::Voter && member.binary.is_some())
+    }
+
+    /// Counts the latest events. In `ambush` percent of cases, a fault follows a delicate one.
+    pub fn read_events(&mut self, ambush: u32) {
+        for (id, event) in self.cluster.take_events() {
+            self.marks.note_event(&self.cluster, id, &event);
+            if let Event::Excluded(Exclusion::Version(_)) = event {
+                self.within(20, Later::Start(id));
+            }
+            if is_delicate(&event) && self.cluster.is_up(id) && self.dice.chance(ambush) {
+                self.ambush(id);
+            }
+        }
+    }
+
+    fn ambush(&mut self, id: u64) -> Option<()> {
+        match self.dice.within(0..=6) {
+            0 | 1 => self.crash_briefly(&[id]),
+            2 => self.isolate(id),
+            3 => self.stall(id),
+            4 => self.crash_member(),
+            5 => self.split_network(),
+            _ => self.keep_a_few(),
+        }
+    }
+}
+
+/// Whether the member is half-way through something.
+fn is_delicate(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Sealed { .. }
+            | Event::Unsealed { .. }
+            | Event::Installed { .. }
+            | Event::Fenced { .. }
+            | Event::Quarantined(_)
+            | Event::Rejoined { .. }
+            | Event::Conflict { .. }
+            | Event::ChangeEnded { .. }
+            | Event::CommitRuleChanged { .. }
+            | Event::DowngradeChanged { .. }
+    )
+}

@@ -1,0 +1,185 @@
+//! Counts of rare paths. A million passing runs say nothing about a path that none of them took.
+
+use std::ops::AddAssign;
+
+use raft_ext::{Envelope, Event, Exclusion, MemberId, Outcome, Refusal, Role, Verdict};
+
+use crate::Cluster;
+
+macro_rules! marks {
+    ($($mark:ident: $text:literal,)+) => {
+        #[derive(Clone, Copy)]
+        pub(super) enum Mark { $($mark),+ }
+        const DESCRIPTIONS: &[&str] = &[$($text),+];
+    };
+}
+
+marks! {
+    CrashMidWrite: "crash with writes in flight",
+    SnapshotSent: "snapshot sent",
+    Joint: "joint configuration entered",
+    Removed: "removed member learns of it",
+    DiskLost: "wiped disk detected",
+    RuleSwitched: "commit rule switched",
+    SkewAtLeader: "change accepted, then refused for skew by the leader",
+    NoLiveQuorum: "change refused: no live quorum",
+    VersionRaised: "cluster version raised",
+    DowngradeEnded: "downgrade finished or cancelled",
+    EntryVoided: "gated entry voided",
+    BinaryRefusedAtStart: "binary refused at start",
+    BinaryExcluded: "binary turned away by the cluster",
+    GatePassed: "restart gate passed",
+    CanCommit: "plan refused: cluster can commit",
+    StillAnswers: "plan refused: member still answers",
+    ForgedPlan: "plan refused: wrong key",
+    StalePlan: "plan refused: stale",
+    OutdatedPlan: "plan refused: misses another plan",
+    NoSource: "plan refused: no log holds all commits",
+    VerdictWorsened: "plan aborted: verdict worsened",
+    Unsealed: "seal lifted",
+    SealOverSeal: "seal on top of a seal",
+    Lossless: "emergency: lossless",
+    LosslessAlive: "emergency: lossless, lost member alive",
+    MayLose: "emergency: may lose",
+    LaterEmergency: "emergency: after an earlier one",
+    LearnerSurvives: "sealed as a learner",
+    WhileJoint: "sealed in a joint configuration",
+    WhileDowngrading: "sealed during a downgrade",
+    Conflict: "rivals meet",
+    ConflictResolved: "conflict resolved",
+    Fenced: "member fenced",
+    QuarantinedTail: "quarantine: uncommitted entries",
+    QuarantinedState: "quarantine: committed state",
+    Rejoined: "member rejoined",
+    RejoinRefused: "rejoin refused",
+    DegradedLeft: "degraded mode ended",
+    RunbookEmergency: "runbook needs an emergency",
+    StoppedZone: "P7: stopped zone back behind a partition",
+    LostWrite: "P8: lost write found in a quarantine",
+}
+
+/// How often each rare path ran.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Marks([u64; DESCRIPTIONS.len()]);
+
+impl Default for Marks {
+    fn default() -> Self {
+        Self([0; DESCRIPTIONS.len()])
+    }
+}
+
+impl AddAssign<&Self> for Marks {
+    fn add_assign(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, more)| *own += more);
+    }
+}
+
+impl Marks {
+    /// Each path's description and count.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        DESCRIPTIONS.iter().copied().zip(self.0)
+    }
+
+    pub(super) fn add(&mut self, mark: Mark, times: u64) {
+        self.0[mark as usize] += times;
+    }
+
+    pub(super) fn hit(&mut self, mark: Mark) {
+        self.add(mark, 1);
+    }
+
+    pub(super) fn hit_if(&mut self, reached: bool, mark: Mark) {
+        self.add(mark, reached.into());
+    }
+
+    pub(super) fn note_envelope(&mut self, envelope: &Envelope) {
+        self.hit_if(envelope.snapshot().is_some(), Mark::SnapshotSent);
+    }
+
+    /// Call it just before the member starts.
+    pub(super) fn note_start(&mut self, cluster: &Cluster, id: u64) {
+        let down_since = cluster.facts().members[&id].down_since;
+        let unseen = cluster.facts().decided().any(|(_, emergency)| {
+            let slept_through = down_since < emergency.first_sealed && !emergency.keeps(id);
+            let cut_off = !cluster.connects(emergency.plan.coordinator().0, id);
+            emergency.verdict == Verdict::MayLose && slept_through && cut_off
+        });
+        self.hit_if(unseen, Mark::StoppedZone);
+    }
+
+    pub(super) fn note_refusal(&mut self, refusal: &Refusal) {
+        self.hit(match refusal {
+            Refusal::SealRefused { cause, .. } => return self.note_refusal(cause),
+            Refusal::CanCommit => Mark::CanCommit,
+            Refusal::StillAnswers { .. } => Mark::StillAnswers,
+            Refusal::StalePlan { .. } => Mark::StalePlan,
+            Refusal::PlanOutdated { .. } => Mark::OutdatedPlan,
+            Refusal::NoSource => Mark::NoSource,
+            Refusal::VerdictWorsened => Mark::VerdictWorsened,
+            _ => return,
+        });
+    }
+
+    pub(super) fn note_event(&mut self, cluster: &Cluster, id: u64, event: &Event) {
+        if cluster.is_up(id) {
+            self.note_circumstances(cluster, id, event);
+        }
+        self.hit(match event {
+            Event::Planned { result: Err(refusal), .. }
+            | Event::EmergencyEnded { result: Err(refusal), .. } => {
+                return self.note_refusal(refusal);
+            }
+            Event::Excluded(Exclusion::Removed) => Mark::Removed,
+            Event::Excluded(Exclusion::DiskLost) => Mark::DiskLost,
+            Event::Excluded(Exclusion::Version(_)) => Mark::BinaryExcluded,
+            Event::CommitRuleChanged { .. } => Mark::RuleSwitched,
+            Event::ChangeEnded { outcome: Outcome::Refused(Refusal::Skew { .. }), .. } => {
+                Mark::SkewAtLeader
+            }
+            Event::ChangeEnded {
+                outcome: Outcome::Refused(Refusal::NoLiveQuorum { .. }), ..
+            } => Mark::NoLiveQuorum,
+            Event::ClusterVersionChanged { line }
+                if *line > crate::line(super::versions::FOUNDING) =>
+            {
+                Mark::VersionRaised
+            }
+            Event::DowngradeChanged { target: None } => Mark::DowngradeEnded,
+            Event::EntryVoided { .. } => Mark::EntryVoided,
+            Event::GatePassed => Mark::GatePassed,
+            Event::Unsealed { .. } => Mark::Unsealed,
+            Event::Conflict { .. } => Mark::Conflict,
+            Event::Fenced { .. } => Mark::Fenced,
+            Event::Quarantined(quarantine) if quarantine.has_state() => Mark::QuarantinedState,
+            Event::Quarantined(_) => Mark::QuarantinedTail,
+            Event::Rejoined { .. } => Mark::Rejoined,
+            Event::RejoinRefused { .. } => Mark::RejoinRefused,
+            Event::DegradedLeft => Mark::DegradedLeft,
+            _ => return,
+        });
+    }
+
+    fn note_circumstances(&mut self, cluster: &Cluster, id: u64, event: &Event) {
+        let registry = cluster.node(id).registry();
+        match event {
+            Event::MemberChanged { .. } => self.hit_if(registry.is_joint(), Mark::Joint),
+            Event::Sealed { .. } => {
+                self.hit_if(cluster.status(id).seals.len() > 1, Mark::SealOverSeal);
+                self.hit_if(registry.is_joint(), Mark::WhileJoint);
+                self.hit_if(registry.downgrade().is_some(), Mark::WhileDowngrading);
+                let role = registry.member(MemberId(id)).map(|member| member.role);
+                self.hit_if(role == Some(Role::Learner), Mark::LearnerSurvives);
+            }
+            Event::EmergencyEnded { result: Ok(epoch), .. } => {
+                let emergency = &cluster.facts().emergencies[epoch];
+                let (plan, lossless) = (&emergency.plan, emergency.verdict == Verdict::Lossless);
+                let alive = plan.fenced().iter().any(|member| cluster.is_up(member.id.0));
+                self.hit(if lossless { Mark::Lossless } else { Mark::MayLose });
+                self.hit_if(lossless && alive, Mark::LosslessAlive);
+                self.hit_if(cluster.facts().decided().count() > 1, Mark::LaterEmergency);
+                self.hit_if(plan.resolves_conflict(), Mark::ConflictResolved);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! An operator who changes the membership without waiting to see what came of the last change.
+
+use raft_ext::{Change, CommitRule, MemberId, Role};
+
+use super::world::{Later, World};
+use crate::{binary, member_info};
+
+/// Members ever added in one run, founders included.
+const MAX_IDS: u64 = 8;
+
+impl World {
+    pub fn request(&mut self, via: u64, change: Change) -> Option<()> {
+        self.cluster.start_change(via, change).ok().map(drop)
+    }
+
+    /// The members that `via` sees in `role`, in random order.
+    fn with_role(&mut self, via: u64, role: Role) -> Vec<MemberId> {
+        let members = self.cluster.node(via).registry().members().iter();
+        let ids = members.filter(|m| m.role == role).map(|m| m.info.id.0).collect();
+        self.dice.shuffled(ids).into_iter().map(MemberId).collect()
+    }
+
+    pub fn add_member(&mut self) -> Option<()> {
+        let via = self.any_contact()?;
+        let version = self.plausible_binary(via);
+        self.add_member_on(via, version)
+    }
+
+    /// The process starts at once, whether or not the member is ever admitted.
+    pub fn add_member_on(&mut self, via: u64, version: &str) -> Option<()> {
+        let id = Some(self.last_id + 1).filter(|&id| id <= MAX_IDS)?;
+        let zone = self.dice.of(["a", "a", "b", "b", "b", "c"]);
+        self.request(
+            via,
+            Change::AddLearner { member: member_info(id, zone), binary: binary(version) },
+        )?;
+        self.last_id = id;
+        self.cluster.spawn(id, zone, version).expect("a member starts on an empty disk");
+        self.within(50, Later::Move(Self::promote));
+        Some(())
+    }
+
+    pub fn promote(&mut self) -> Option<()> {
+        let via = self.any_contact()?;
+        let mut learners = self.with_role(via, Role::Learner);
+        learners.first()?;
+        learners.truncate(self.dice.of([1, 2, 3]));
+        self.request(via, Change::Promote(learners))
+    }
+
+    pub fn demote(&mut self) -> Option<()> {
+        let via = self.any_contact()?;
+        let voter = self.with_role(via, Role::Voter).pop()?;
+        self.request(via, Change::Demote(voter))
+    }
+
+    pub fn remove(&mut self) -> Option<()> {
+        let via = self.any_contact()?;
+        let id = self.dice.pick(&self.cluster.ids())?;
+        self.request(via, Change::Remove(MemberId(id)))
+    }
+
+    pub fn replace(&mut self) -> Option<()> {
+        let via = self.any_contact()?;
+        let old = self.with_role(via, Role::Voter).pop()?;
+        let new = self.with_role(via, Role::Learner).pop()?;
+        self.request(via, Change::Replace { old, new })
+    }
+
+    pub fn move_member(&mut self) -> Option<()> {
+        let (via, id) = (self.any_contact()?, self.any_running()?);
+        let address = format!("m{id}:{}", self.dice.within(1..=3));
+        let address = address.parse().expect("a valid address");
+        self.request(via, Change::SetAddress { id: MemberId(id), address })
+    }
+
+    pub fn switch_rule(&mut self) -> Option<()> {
+        let via = self.any_contact()?;
+        let rule = match self.cluster.node(via).registry().commit_rule() {
+            CommitRule::Majority => CommitRule::CrossZone,
+            _ => CommitRule::Majority,
+        };
+        self.request(via, Change::SetCommitRule(rule))
+    }
+
+    pub fn move_leadership(&mut self) -> Option<()> {
+        let (via, to) = (self.any_contact()?, self.any_running()?);
+        if self.dice.chance(30) {
+            self.cluster.note(format_args!("operator tells m{to} to campaign"));
+            return self.cluster.campaign(to).ok();
+        }
+        self.cluster.note(format_args!("operator asks m{via} to hand over to m{to}"));
+        self.cluster.node_mut(via).transfer_leader(MemberId(to)).ok()
+    }
+}

@@ -1,0 +1,65 @@
+//! The simulator: a storm of faults and operations, then the runbook, then required convergence.
+//!
+//! A seed decides everything, so a run that fails can be repeated with a more detailed timeline.
+//!
+//! ```
+//! use raft_ext_harness::{Detail, sim};
+//!
+//! let run = sim::run(7, Detail::Story);
+//! assert_eq!(run.violation, None, "{}", run.timeline);
+//! ```
+
+mod dice;
+mod emergencies;
+mod faults;
+mod marks;
+mod membership;
+mod panics;
+mod runbook;
+mod setup;
+mod versions;
+mod world;
+
+pub use self::marks::Marks;
+pub(crate) use self::panics::catch;
+
+use self::marks::Mark;
+use self::world::World;
+use crate::{Detail, Violation};
+
+/// What came of one seed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    /// The first promise broken.
+    pub violation: Option<Violation>,
+    /// The rare paths taken.
+    pub marks: Marks,
+    /// How many client operations were started.
+    pub operations: u64,
+    /// How many ticks passed.
+    pub ticks: u64,
+    /// What happened, in the detail asked for.
+    pub timeline: String,
+}
+
+/// Runs one seed. `detail` changes the timeline and nothing else.
+pub fn run(seed: u64, detail: Detail) -> Run {
+    let mut world = World::new(seed, detail);
+    let violation = catch(|| world.play()).err();
+    let World { cluster, marks, .. } = world;
+    let operations = cluster.facts().operations.len() as u64;
+    Run { violation, marks, operations, ticks: cluster.now(), timeline: cluster.timeline() }
+}
+
+impl World {
+    fn play(&mut self) -> Result<(), Violation> {
+        self.storm()?;
+        let converged = self.converge();
+        // A broken promise explains more than the stall that it leads to.
+        self.cluster.check()?;
+        converged?;
+        let found = self.cluster.count_losses()?;
+        self.marks.add(Mark::LostWrite, found);
+        Ok(())
+    }
+}

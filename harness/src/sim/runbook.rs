@@ -1,0 +1,228 @@
+//! The calm after the storm: an operator follows the runbook, and the cluster must come together.
+//!
+//! The operator acts only on what status, events and errors say. No disk is wiped, and no member
+//! is removed unless it says that it has lost its disk.
+
+use raft_ext::{Change, Exclusion, MemberId, Refusal, Registry, Role, Scope};
+
+use super::marks::Mark;
+use super::versions::release;
+use super::world::World;
+use crate::{ELECTION_TICKS, Promise, Reply, Stage, Violation};
+
+/// How long the whole recovery may take.
+const DEADLINE: u64 = 150 * ELECTION_TICKS;
+/// How long the operator waits for a cluster that is stuck before planning an emergency.
+const PATIENCE: u64 = 8 * ELECTION_TICKS;
+/// The same, if nothing that happened in the run can have made an emergency necessary.
+const NEVER: u64 = u64::MAX;
+
+/// `Err` says what is still wrong.
+type Progress<T = ()> = Result<T, String>;
+
+impl World {
+    pub fn converge(&mut self) -> Result<(), Violation> {
+        self.end_faults();
+        let start = self.cluster.now();
+        let mut stuck_since = start;
+        loop {
+            self.cluster.tick(2);
+            self.read_events(0);
+            self.cluster.violation()?;
+            let Err(detail) = self.follow_runbook(&mut stuck_since) else {
+                return Ok(());
+            };
+            if self.cluster.now() > start + DEADLINE {
+                self.describe_members();
+                return Err(Violation { promise: Promise::Convergence, detail });
+            }
+        }
+    }
+
+    fn end_faults(&mut self) {
+        self.cluster.note(format_args!("the faults end, and the runbook begins"));
+        self.cluster.heal();
+        for id in self.cluster.running() {
+            Stage::ALL.into_iter().for_each(|stage| self.cluster.resume(id, stage));
+        }
+    }
+
+    fn follow_runbook(&mut self, stuck_since: &mut u64) -> Progress {
+        self.cluster.ids().into_iter().for_each(|id| self.start(id));
+        let leader = self.sole_leader().inspect_err(|_| {
+            if self.cluster.now() - *stuck_since >= self.patience() {
+                self.declare_emergency();
+                *stuck_since = self.cluster.now();
+            }
+        })?;
+        *stuck_since = self.cluster.now();
+        let registry = self.cluster.registry(leader);
+        self.bring_members_back(leader, &registry)?;
+        self.restore_roles(leader, &registry)?;
+        self.await_agreement(leader, &registry)?;
+        self.serve_clients(leader, &registry)
+    }
+
+    fn patience(&self) -> u64 {
+        let in_conflict = |&id: &u64| !self.cluster.status(id).rivals.is_empty();
+        match () {
+            () if self.signed.is_empty() && self.wiped.is_none() => NEVER,
+            () if self.cluster.running().iter().any(in_conflict) => ELECTION_TICKS,
+            () => PATIENCE,
+        }
+    }
+
+    /// The leader, once it serves and no member is sealed or in conflict.
+    fn sole_leader(&self) -> Progress<u64> {
+        let leader = self.cluster.leader().filter(|&id| self.cluster.serves(id));
+        let leader = leader.ok_or("no leader serves")?;
+        for id in self.cluster.running() {
+            let status = self.cluster.status(id);
+            if !status.rivals.is_empty()
+                || !status.seals.is_empty()
+                || status.epoch > self.cluster.node(leader).epoch()
+            {
+                return Err(format!("m{id} is {:?} in {}", status.mode, status.epoch));
+            }
+        }
+        Ok(leader)
+    }
+
+    /// Plans on any member, keeping everyone, and does as each refusal says.
+    fn declare_emergency(&mut self) -> Option<()> {
+        let mut kept = self.dice.shuffled(self.cluster.running());
+        let mut resolving = false;
+        for _ in 0..2 * kept.len() {
+            kept.retain(|&id| self.cluster.is_up(id));
+            let everyone = Scope::Survivors(kept.iter().copied().map(MemberId).collect());
+            let scope = if resolving { Scope::ResolveConflict } else { everyone };
+            let request = self.cluster.start_plan(*kept.first()?, scope).ok()?;
+            self.cluster.try_run_until(PATIENCE, |cluster| cluster.planned(request).is_some());
+            match self.cluster.planned(request)? {
+                Ok(plan) => {
+                    self.marks.hit(Mark::RunbookEmergency);
+                    self.apply(self.cluster.sign(&plan));
+                    return Some(());
+                }
+                Err(Refusal::Conflict) => resolving = true,
+                Err(
+                    Refusal::MemberFenced { member }
+                    | Refusal::UnknownMember { member }
+                    | Refusal::NotSurvivor { member }
+                    | Refusal::NoAnswer { member },
+                ) => {
+                    kept.retain(|&id| id != member.0);
+                }
+                Err(Refusal::DiskLost { member }) => self.cluster.stop(member.0),
+                Err(Refusal::NoSource) => self.cluster.stop(kept.pop()?),
+                Err(_) => return None,
+            }
+        }
+        None
+    }
+
+    fn bring_members_back(&mut self, leader: u64, registry: &Registry) -> Progress {
+        let mut progress = Ok(());
+        for member in registry.members() {
+            let id = member.info.id.0;
+            let gone = matches!(self.cluster.exclusion(id), Some(Exclusion::DiskLost));
+            if gone || self.wiped == Some(id) && !self.cluster.is_up(id) {
+                self.ask(leader, Change::Remove(member.info.id));
+                return Err(format!("m{id} lost its disk and is still a member"));
+            }
+            if !self.cluster.is_up(id) {
+                // The history in which it was removed may be one that an emergency gave up.
+                self.start_on_one_of(id, registry.cluster_version().as_slice());
+                progress = Err(format!("m{id} is down: {:?}", self.cluster.exclusion(id)));
+            } else if member.role == Role::Fenced {
+                self.heed_rejoin_refusal(id);
+                progress = Err(format!("m{id} is still fenced"));
+            }
+        }
+        progress
+    }
+
+    fn heed_rejoin_refusal(&mut self, id: u64) {
+        if let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal {
+            self.cluster.stop(id);
+            self.start_on_one_of(id, &allowed);
+        }
+    }
+
+    /// Promotes those who were voters, and finishes a downgrade.
+    fn restore_roles(&mut self, leader: u64, registry: &Registry) -> Progress {
+        let owed = registry.members().iter().filter(|member| member.owed == Some(Role::Voter));
+        let owed: Vec<_> = owed.map(|member| member.info.id).collect();
+        if !owed.is_empty() {
+            self.ask(leader, Change::Promote(owed.clone()));
+            return Err(format!("{owed:?} are not promoted"));
+        }
+        let Some(downgrade) = registry.downgrade() else {
+            return Ok(());
+        };
+        let ready = registry.members().iter().filter(|member| member.downgrade_ready);
+        let mut ready = ready.map(|member| member.info.id.0);
+        if let Some(id) = ready.find(|&id| self.cluster.binary_of(id).line() != downgrade.target) {
+            self.cluster.stop(id);
+            let started =
+                self.cluster.restart_on(id, release(downgrade.target).expect("a release"));
+            started.map_err(|error| format!("m{id} is ready for the downgrade, yet: {error}"))?;
+        }
+        Err(format!("the downgrade does not end: {:?}", self.cluster.status(leader).version_wait))
+    }
+
+    fn ask(&mut self, leader: u64, change: Change) {
+        if self.cluster.is_up(leader) && self.cluster.node(leader).check_change(&change).is_ok() {
+            self.cluster.change(leader, change);
+        }
+    }
+
+    fn await_agreement(&self, leader: u64, registry: &Registry) -> Progress {
+        if registry.is_degraded() || !registry.is_settled() {
+            return Err("the cluster is still degraded or unsettled".into());
+        }
+        let head = self.cluster.status(leader);
+        for member in registry.members() {
+            let id = member.info.id.0;
+            let status = self.cluster.status(id);
+            let agrees = status.epoch == head.epoch && self.cluster.applied(id) == head.last_index;
+            let published = member.binary.as_ref() == Some(self.cluster.binary_of(id));
+            if !agrees || !published || status.gated || status.unavailable.is_some() {
+                return Err(format!(
+                    "m{id} has not caught up with m{leader}, or is out of service"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A write through the leader, which every member must then read.
+    fn serve_clients(&mut self, leader: u64, registry: &Registry) -> Progress {
+        let value = format!("<at {}>", self.cluster.now());
+        if !self.cluster.put(leader, "last", &value).is_written() {
+            return Err(format!("m{leader} takes no write"));
+        }
+        for id in registry.members().iter().map(|member| member.info.id.0) {
+            let reply = self.cluster.is_up(id).then(|| self.cluster.get(id, "last"));
+            if !matches!(&reply, Some(Reply::Value { value: Some(read), .. }) if *read == value) {
+                return Err(format!("m{id} answers a read with {reply:?}"));
+            }
+        }
+        let unchanged =
+            self.cluster.leader() == Some(leader) && *self.cluster.registry(leader) == *registry;
+        unchanged.then_some(()).ok_or_else(|| "the cluster is still changing".into())
+    }
+
+    fn describe_members(&mut self) {
+        for id in self.cluster.running() {
+            let (status, registry) = (self.cluster.status(id), self.cluster.registry(id));
+            let roles = registry.members().iter().map(|m| format!("m{} {}", m.info.id, m.role));
+            let roles = roles.collect::<Vec<_>>().join(", ");
+            let raft_ext::Status { mode, epoch, term, commit_index, last_index, gated, .. } =
+                status;
+            self.cluster.note(format_args!(
+                "m{id} ends {mode:?} in {epoch}: term {term}, committed {commit_index} of {last_index}, gated {gated}; sees {roles}"
+            ));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What a seed draws before its run begins.
+//!
+//! Each seed switches off some kinds of trouble and leans on others. A run with everything on at
+//! once seldom keeps a leader long enough to get anywhere.
+
+use raft_ext::CommitRule;
+
+use super::World;
+use super::dice::Dice;
+use super::versions::FOUNDING;
+use crate::{Cluster, Detail};
+
+const TOPOLOGIES: [&str; 8] = [
+    "a a b",
+    "a a b b",
+    "a a a b b",
+    "a a a b:learner",
+    "a a b b:learner",
+    "a b c",
+    "a a b b c",
+    "a b",
+];
+
+/// Something that happens to a cluster. `None` if it found nothing to happen to.
+pub(super) type Move = fn(&mut World) -> Option<()>;
+
+const FAULTS: &[(u32, Move)] = &[
+    (6, World::crash_member),
+    (3, World::crash_leader),
+    (1, World::crash_everyone),
+    (2, World::bounce_zone),
+    (3, World::split_network),
+    (3, World::isolate_leader),
+    (3, World::cut_one_way),
+    (6, World::stall_stage),
+    (2, World::stop_clock),
+    (8, World::compact_log),
+    (1, World::wipe_disk),
+];
+
+const MEMBERSHIP: &[(u32, Move)] = &[
+    (5, World::add_member),
+    (8, World::promote),
+    (3, World::demote),
+    (3, World::remove),
+    (2, World::replace),
+    (1, World::move_member),
+    (5, World::switch_rule),
+    (4, World::move_leadership),
+];
+
+const VERSIONS: &[(u32, Move)] = &[
+    (6, World::upgrade),
+    (5, World::downgrade),
+    (3, World::swap_binary),
+    (2, World::steer_version),
+    (2, World::race_versions),
+];
+
+const EMERGENCIES: &[(u32, Move)] = &[
+    (4, World::lose_zone),
+    (3, World::mistake_partition_for_loss),
+    (2, World::keep_a_few),
+    (1, World::recover_both_sides),
+    (2, World::plan_on_a_whim),
+    (1, World::apply_old_plan),
+];
+
+/// How the surroundings behave. Every figure is a percentage.
+#[derive(Debug)]
+pub(super) struct Rates {
+    /// Of messages.
+    pub loss: u32,
+    pub duplication: u32,
+    pub delay: u32,
+    pub encoding: u32,
+    /// Of turns in which a disk, or a state machine, gets nothing done.
+    pub slow_disk: u32,
+    pub slow_apply: u32,
+    /// Of `Ready`s persisted before `advance`, and not asynchronously.
+    pub blocking: u32,
+    /// Of ticks that a member misses.
+    pub drift: u32,
+    /// Of ticks with a client operation.
+    pub clients: u32,
+    /// Of ticks with a [`Move`].
+    pub moves: u32,
+    /// Of protocol steps that a fault follows at once.
+    pub ambush: u32,
+}
+
+impl Rates {
+    pub fn draw(dice: &mut Dice) -> Self {
+        Self {
+            loss: dice.of([0, 0, 2, 10, 20]),
+            duplication: dice.of([0, 0, 2, 10]),
+            delay: dice.of([0, 3, 10, 30]),
+            encoding: dice.of([0, 0, 0, 25]),
+            slow_disk: dice.of([0, 0, 20, 60]),
+            slow_apply: dice.of([0, 0, 20, 70]),
+            blocking: dice.of([0, 50, 100]),
+            drift: dice.of([0, 0, 15]),
+            clients: dice.of([10, 30, 60]),
+            moves: dice.of([5, 10, 20]),
+            ambush: dice.of([0, 5, 15, 30]),
+        }
+    }
+}
+
+/// The moves of one run, with their weights.
+pub(super) fn draw_moves(dice: &mut Dice) -> Vec<(u32, Move)> {
+    let mut moves = Vec::new();
+    for family in [FAULTS, MEMBERSHIP, VERSIONS, EMERGENCIES] {
+        let emphasis = dice.of([0, 1, 1, 2, 4]);
+        for &(weight, action) in family {
+            moves.push((weight * emphasis * dice.of([0, 1, 1, 3]), action));
+        }
+    }
+    moves
+}
+
+/// A cluster whose founders have started and elected nobody yet.
+pub(super) fn draw_cluster(dice: &mut Dice, emergencies: bool, detail: Detail) -> Cluster {
+    let zones = dice.of(TOPOLOGIES);
+    let rule = dice.of([CommitRule::Majority, CommitRule::CrossZone]);
+    let durable_state = dice.chance(30);
+    let (heartbeat, batch) = (dice.of([1, 2, 3, 3]), dice.chance(30));
+    let message_size = dice.of([0, 200, 1 << 20]);
+    let apply_size = dice.of([1, u64::MAX, u64::MAX]);
+    let mut cluster = Cluster::builder(zones)
+        .seed(dice.within(0..=u64::MAX))
+        .binary(FOUNDING)
+        .commit_rule(rule)
+        .emergencies(emergencies)
+        .durable_state(durable_state)
+        .detail(detail)
+        .configure(move |config| {
+            config.raft.heartbeat_tick = heartbeat;
+            config.raft.batch_append = batch;
+            config.raft.max_size_per_msg = message_size;
+            config.raft.max_committed_size_per_ready = apply_size;
+        })
+        .build();
+    cluster.note(format_args!(
+        "zones {zones:?}, {rule}, emergencies {emergencies}, durable state {durable_state}, \
+         heartbeat {heartbeat}, batching {batch}, {message_size} bytes a message"
+    ));
+    cluster
+}

@@ -1,0 +1,237 @@
+//! The stormy part of a run: a scheduler that delays, loses and interleaves everything.
+
+use raft_ext::{Envelope, Scope, SignedPlan};
+
+use super::dice::Dice;
+use super::marks::Marks;
+use super::setup::{self, Move, Rates};
+use crate::{Cluster, Detail, Request, Stage, Violation};
+
+/// Turns that every member gets in one tick. A message takes one turn unless it is delayed.
+const TURNS: u64 = 4;
+const KEYS: [&str; 3] = ["x", "y", "z"];
+
+/// Something put off until a later tick.
+pub(super) enum Later {
+    Start(u64),
+    Swap(u64, &'static str),
+    Mend(Vec<u64>, Vec<u64>),
+    Resume(u64, Stage),
+    StartClock(u64),
+    Plan(u64, Scope),
+    Apply(SignedPlan),
+    Move(Move),
+}
+
+pub(super) struct World {
+    pub cluster: Cluster,
+    pub dice: Dice,
+    pub marks: Marks,
+    pub rates: Rates,
+    pub stopped_clocks: Vec<u64>,
+    /// Plans being made, each with its coordinator and scope.
+    pub planning: Vec<(Request, u64, Scope)>,
+    /// Every plan submitted so far.
+    pub signed: Vec<SignedPlan>,
+    pub wiped: Option<u64>,
+    /// The highest member id handed out.
+    pub last_id: u64,
+    moves: Vec<(u32, Move)>,
+    agenda: Vec<(u64, Later)>,
+    /// Envelopes, each with the turn in which it arrives.
+    delayed: Vec<(u64, Envelope)>,
+    turn: u64,
+    writes: u64,
+}
+
+impl World {
+    pub fn new(seed: u64, detail: Detail) -> Self {
+        let mut dice = Dice::new(seed);
+        let emergencies = dice.chance(90);
+        let mut cluster = setup::draw_cluster(&mut dice, emergencies, detail);
+        let rates = Rates::draw(&mut dice);
+        cluster.note(format_args!("{rates:?}"));
+        Self {
+            moves: setup::draw_moves(&mut dice),
+            last_id: cluster.ids().len() as u64,
+            cluster,
+            dice,
+            marks: Marks::default(),
+            rates,
+            stopped_clocks: Vec::new(),
+            planning: Vec::new(),
+            signed: Vec::new(),
+            wiped: None,
+            agenda: Vec::new(),
+            delayed: Vec::new(),
+            turn: 0,
+            writes: 0,
+        }
+    }
+
+    /// Runs the faults and operations, and stops at the first broken promise.
+    pub fn storm(&mut self) -> Result<(), Violation> {
+        // Most runs are left to found their cluster in peace.
+        let calm = self.dice.of([0, 20, 20, 20]);
+        for tick in 0..self.dice.of([120, 200, 200, 400]) {
+            self.tick(tick >= calm);
+            self.cluster.violation()?;
+        }
+        for (_, envelope) in std::mem::take(&mut self.delayed) {
+            self.cluster.transmit(envelope);
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, troubled: bool) {
+        let (dice, stopped, drift) = (&mut self.dice, &self.stopped_clocks, self.rates.drift);
+        self.cluster.tick_clocks(|id| !stopped.contains(&id) && !dice.chance(drift));
+        self.follow_agenda();
+        self.follow_plans();
+        let eventful = self.dice.within(0..=TURNS - 1);
+        let mut busy = true;
+        for turn in 0..TURNS {
+            self.turn += 1;
+            if turn == eventful {
+                self.act(troubled);
+            }
+            if busy || turn == eventful {
+                busy = self.work() | self.carry_messages();
+            }
+        }
+    }
+
+    fn act(&mut self, troubled: bool) {
+        if self.dice.chance(self.rates.clients) {
+            self.call_client();
+        }
+        if troubled && self.dice.chance(self.rates.moves) {
+            self.dice.weighted(&self.moves).and_then(|action| action(self));
+        }
+    }
+
+    /// Gives each member one turn. False if none had anything to do.
+    fn work(&mut self) -> bool {
+        let mut busy = false;
+        for id in 1..=self.last_id {
+            if self.cluster.has_work(id) {
+                busy = true;
+                self.take_turn(id);
+            }
+        }
+        busy
+    }
+
+    fn take_turn(&mut self, id: u64) {
+        if self.cluster.runs(id, Stage::Ready) {
+            let blocking =
+                self.cluster.runs(id, Stage::Disk) && self.dice.chance(self.rates.blocking);
+            self.cluster.take_ready(id, blocking);
+            self.read_events(self.rates.ambush);
+        }
+        let Self { cluster, dice, rates, .. } = self;
+        while cluster.runs(id, Stage::Disk)
+            && !dice.chance(rates.slow_disk)
+            && cluster.persist_one(id)
+        {}
+        while cluster.runs(id, Stage::Apply)
+            && !dice.chance(rates.slow_apply)
+            && cluster.apply_one(id)
+        {}
+        if cluster.runs(id, Stage::Snapshot) {
+            cluster.take_wanted_snapshot(id);
+        }
+    }
+
+    /// False if nothing was on its way.
+    fn carry_messages(&mut self) -> bool {
+        let mut busy = false;
+        while let Some(envelope) = self.cluster.next_in_flight() {
+            busy = true;
+            self.carry(envelope);
+        }
+        let turn = self.turn;
+        for (_, envelope) in self.delayed.extract_if(.., |(due, _)| *due <= turn) {
+            busy = true;
+            self.cluster.transmit(envelope);
+        }
+        busy
+    }
+
+    fn carry(&mut self, mut envelope: Envelope) {
+        self.marks.note_envelope(&envelope);
+        if self.dice.chance(self.rates.encoding) {
+            let mut frame = Vec::new();
+            envelope.encode(&mut frame);
+            envelope =
+                Envelope::decode(frame.into()).expect("an envelope that a node sent decodes");
+        }
+        if self.dice.chance(self.rates.duplication) {
+            self.delay(envelope.clone());
+        }
+        if self.dice.chance(self.rates.loss) {
+            self.cluster.lose(&envelope);
+        } else if self.dice.chance(self.rates.delay) {
+            self.delay(envelope);
+        } else {
+            self.cluster.transmit(envelope);
+        }
+    }
+
+    /// Mostly by a little, which reorders. Sometimes for long enough to outlive an emergency.
+    fn delay(&mut self, envelope: Envelope) {
+        let most = TURNS * self.dice.of([1, 1, 1, 1, 3, 3, 10, 60]);
+        self.delayed.push((self.turn + self.dice.within(1..=most), envelope));
+    }
+
+    pub fn call_client(&mut self) -> Option<()> {
+        let (id, key) = (self.any_running()?, self.dice.of(KEYS));
+        if self.dice.chance(40) {
+            self.cluster.start_get(id, key);
+            return Some(());
+        }
+        let gate = self.dice.chance(30).then(|| self.cluster.binary_of(id).line());
+        self.writes += 1;
+        self.cluster.start_write(id, gate, key, &format!("<{}>", self.writes));
+        Some(())
+    }
+
+    /// Puts `what` off by up to `ticks`.
+    pub fn within(&mut self, ticks: u64, what: Later) {
+        let ticks = self.dice.within(0..=ticks);
+        self.after(ticks, what);
+    }
+
+    pub fn after(&mut self, ticks: u64, what: Later) {
+        self.agenda.push((self.cluster.now() + ticks, what));
+    }
+
+    fn follow_agenda(&mut self) {
+        let now = self.cluster.now();
+        while let Some(position) = self.agenda.iter().position(|(due, _)| *due <= now) {
+            match self.agenda.remove(position).1 {
+                Later::Start(id) => self.start(id),
+                Later::Swap(id, version) => self.swap(id, version),
+                Later::Mend(left, right) => self.cluster.mend(&left, &right),
+                Later::Resume(id, stage) if self.cluster.is_up(id) => {
+                    self.cluster.resume(id, stage)
+                }
+                Later::Resume(..) => {}
+                Later::StartClock(id) => self.stopped_clocks.retain(|&other| other != id),
+                Later::Plan(id, scope) => self.plan(id, scope),
+                Later::Apply(signed) => self.apply(signed),
+                Later::Move(action) => _ = action(self),
+            }
+        }
+    }
+
+    pub fn any_running(&mut self) -> Option<u64> {
+        self.dice.pick(&self.cluster.running())
+    }
+
+    /// The member that an operator talks to: often the leader.
+    pub fn any_contact(&mut self) -> Option<u64> {
+        let leader = self.cluster.leader().filter(|_| self.dice.chance(50));
+        leader.or_else(|| self.any_running())
+    }
+}
