@@ -1,2 +1,5 @@
-//! A replicated key-value store.
-fn main() {}
+//! The `zonekv` command.
+
+fn main() -> std::process::ExitCode {
+    zonekv::main()
+}

@@ -1,0 +1,67 @@
+# promtool test rules examples/alerts/tests.yml
+rule_files: [rules.yml]
+tests:
+  - name: an emergency that loses writes, from outage to failback
+    interval: 1m
+    input_series:
+      - series: 'zonekv_available{instance="b1"}'
+        values: "1 0 0 1x20"
+      - series: 'zonekv_mode{instance="b1", mode="degraded"}'
+        values: "0 0 0 1x9 0x10"
+      - series: 'zonekv_entries_potentially_lost{instance="b1"}'
+        values: "0 0 0 +Inf +Inf +Inf 5x17"
+      - series: 'zonekv_cross_zone_rule{instance="b1"}'
+        values: "0x23"
+      - series: 'zonekv_protected{instance="b1"}'
+        values: "0x23"
+    promql_expr_test:
+      - { eval_time: 0m, expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})', exp_samples: [] }
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvUnavailable"}', value: 1 }
+      - eval_time: 4m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvLossUnknown"}', value: 1 }
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvDegraded"}', value: 1 }
+          - { labels: '{alertname="ZonekvWritesLost"}', value: 1 }
+      - { eval_time: 20m, expr: *firing, exp_samples: [] }
+
+  - name: each lasting fault raises its alert
+    interval: 1m
+    input_series:
+      - { series: 'up{job="zonekv"}', values: "0x400" }
+      - { series: 'zonekv_mode{mode="conflict"}', values: "1x400" }
+      - { series: 'zonekv_mode{mode="sealed"}', values: "1x400" }
+      - { series: 'zonekv_mode{mode="fenced"}', values: "1x400" }
+      - { series: zonekv_protected, values: "0x400" }
+      - { series: zonekv_cross_zone_rule, values: "1x400" }
+      - { series: zonekv_gated, values: "1x400" }
+      - { series: zonekv_sync_stalled_seconds, values: "0+60x400" }
+      - { series: 'zonekv_sync_latency_seconds_bucket{le="0.25"}', values: "0x400" }
+      - { series: 'zonekv_sync_latency_seconds_bucket{le="1"}', values: "0+9x400" }
+      - { series: 'zonekv_sync_latency_seconds_bucket{le="+Inf"}', values: "0+9x400" }
+      - { series: 'zonekv_replication_lag_entries{member="2"}', values: "20000x400" }
+      - { series: zonekv_leader_changes_total, values: "0+1x400" }
+      - { series: 'zonekv_refusals_total{reason="overloaded"}', values: "0+9x400" }
+      - { series: zonekv_downgrade_active, values: "1x400" }
+    promql_expr_test:
+      - eval_time: 390m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvMemberDown"}', value: 1 }
+          - { labels: '{alertname="ZonekvConflict"}', value: 1 }
+          - { labels: '{alertname="ZonekvSealed"}', value: 1 }
+          - { labels: '{alertname="ZonekvFenced"}', value: 1 }
+          - { labels: '{alertname="ZonekvUnprotected"}', value: 1 }
+          - { labels: '{alertname="ZonekvGated"}', value: 1 }
+          - { labels: '{alertname="ZonekvDiskStalled"}', value: 1 }
+          - { labels: '{alertname="ZonekvSlowSync"}', value: 1 }
+          - { labels: '{alertname="ZonekvMemberLagging"}', value: 1 }
+          - { labels: '{alertname="ZonekvLeaderUnstable"}', value: 1 }
+          - { labels: '{alertname="ZonekvOverloaded"}', value: 1 }
+          - { labels: '{alertname="ZonekvDowngradeStuck"}', value: 1 }

@@ -1,0 +1,25 @@
+//! The JSON that members and the command line exchange.
+
+mod admin;
+mod history;
+mod status;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use admin::{
+    AdminRequest, Applied, Challenge, ChangeRequest, Installed, Planned, ScopeRequest,
+};
+pub use history::{Content, EmergencyView, EventView, ExportLine, QuarantineView};
+pub use status::{MemberView, StatusView, TransferView};
+
+pub const RAFT_EPOCH: &str = "raft-epoch";
+pub const RAFT_INDEX: &str = "raft-index";
+
+/// The body of every answer but a success.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    /// A stable name for the cause.
+    pub code: String,
+    /// The cause and the next step.
+    pub error: String,
+}

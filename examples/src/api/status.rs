@@ -1,0 +1,199 @@
+//! One member's view of the cluster.
+
+use std::time::Duration;
+
+use raft_ext::driver::{Metrics, Transfer, TransferPhase};
+use raft_ext::{Forecast, Member, Outlook, Plan, Status};
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+
+/// The answer to `GET /status`. `docs/zonekv.md` describes each field.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StatusView {
+    pub cluster: String,
+    pub id: u64,
+    pub zone: String,
+    pub epoch: u64,
+    pub mode: String,
+    pub explanation: String,
+    pub unavailable: Option<Problem>,
+    pub leader: Option<u64>,
+    pub tick_ms: u64,
+    pub term: u64,
+    pub commit_index: u64,
+    pub applied_index: u64,
+    pub last_index: u64,
+    pub lag: u64,
+    pub cluster_version: Option<String>,
+    pub version_held: bool,
+    pub version_wait: Option<String>,
+    pub downgrade_target: Option<String>,
+    pub commit_rule: String,
+    pub protected: bool,
+    pub emergencies_enabled: bool,
+    pub gated: bool,
+    pub seals: Vec<SealView>,
+    pub rival_epochs: Vec<u64>,
+    pub entries_potentially_lost: Option<u64>,
+    pub entries_confirmed_lost: u64,
+    pub members: Vec<MemberView>,
+    pub zones: Vec<ZoneView>,
+    pub transfers: Vec<TransferView>,
+}
+
+impl StatusView {
+    pub fn new(config: &raft_ext::Config, metrics: &Metrics, tick: Duration) -> Self {
+        let (status, registry) = (&metrics.status, &metrics.status.registry);
+        Self {
+            cluster: config.cluster.to_string(),
+            id: status.id.0,
+            zone: config.member.zone.to_string(),
+            epoch: status.epoch.number(),
+            mode: status.mode.to_string(),
+            explanation: status.explanation(),
+            unavailable: status
+                .unavailable
+                .as_ref()
+                .map(|why| Problem { code: why.code().to_owned(), error: why.to_string() }),
+            leader: status.leader.map(|id| id.0),
+            tick_ms: tick.as_millis() as u64,
+            term: status.term,
+            commit_index: status.commit_index,
+            applied_index: status.applied_index,
+            last_index: status.last_index,
+            lag: metrics
+                .apply_lag
+                .max(status.highest_commit_heard.saturating_sub(status.applied_index)),
+            cluster_version: registry.cluster_version().map(|line| line.to_string()),
+            version_held: registry.is_held(),
+            version_wait: status.version_wait.as_ref().map(ToString::to_string),
+            downgrade_target: registry.downgrade().map(|downgrade| downgrade.target.to_string()),
+            commit_rule: registry.commit_rule().to_string(),
+            protected: status.protected,
+            emergencies_enabled: status.emergencies_enabled,
+            gated: status.gated,
+            seals: status.seals.iter().map(SealView::from).collect(),
+            rival_epochs: status.rivals.iter().map(|epoch| epoch.number()).collect(),
+            entries_potentially_lost: status.losses.potential,
+            entries_confirmed_lost: status.losses.confirmed,
+            members: registry
+                .members()
+                .iter()
+                .map(|member| MemberView::new(member, status, tick))
+                .collect(),
+            zones: registry.forecast().iter().map(ZoneView::from).collect(),
+            transfers: metrics.transfers.iter().map(TransferView::from).collect(),
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.unavailable.is_none()
+    }
+
+    pub fn member(&self, id: u64) -> Option<&MemberView> {
+        self.members.iter().find(|member| member.id == id)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberView {
+    pub id: u64,
+    pub zone: String,
+    pub role: String,
+    pub version: Option<String>,
+    pub downgrade_ready: bool,
+    pub address: String,
+    /// The role that an emergency took from it, until it has that role back.
+    pub former_role: Option<String>,
+    pub last_heard_ms: Option<u64>,
+    /// How many of the leader's entries it lacks. Only the leader knows.
+    pub lag: Option<u64>,
+}
+
+impl MemberView {
+    fn new(member: &Member, status: &Status, tick: Duration) -> Self {
+        let peer = status.peers.iter().find(|peer| peer.id == member.info.id);
+        let ticks = peer.and_then(|peer| peer.ticks_since_heard);
+        Self {
+            id: member.info.id.0,
+            zone: member.info.zone.to_string(),
+            role: member.role.to_string(),
+            version: member.binary.as_ref().map(ToString::to_string),
+            downgrade_ready: member.downgrade_ready,
+            address: member.info.address.to_string(),
+            former_role: member.owed.map(|role| role.to_string()),
+            last_heard_ms: ticks.map(|ticks| ticks.saturating_mul(tick.as_millis() as u64)),
+            lag: peer
+                .and_then(|peer| peer.matched)
+                .map(|matched| status.last_index.saturating_sub(matched)),
+        }
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.role == "fenced"
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SealView {
+    pub epoch: u64,
+    pub coordinator: u64,
+}
+
+impl From<&Plan> for SealView {
+    fn from(plan: &Plan) -> Self {
+        Self { epoch: plan.epoch().number(), coordinator: plan.coordinator().0 }
+    }
+}
+
+/// What the loss of one zone would mean.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ZoneView {
+    pub zone: String,
+    pub if_lost: String,
+    pub explanation: String,
+    pub advice: Option<String>,
+}
+
+impl From<&Forecast> for ZoneView {
+    fn from(forecast: &Forecast) -> Self {
+        let if_lost = match forecast.outlook {
+            Outlook::CarriesOn => "carries-on",
+            Outlook::Lossless => "lossless",
+            Outlook::NoSurvivor => "no-survivor",
+            _ => "may-lose",
+        };
+        Self {
+            zone: forecast.zone.to_string(),
+            if_lost: if_lost.to_owned(),
+            explanation: forecast.outlook.to_string(),
+            advice: forecast.advice.clone(),
+        }
+    }
+}
+
+/// A snapshot on its way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TransferView {
+    pub phase: String,
+    pub peer: Option<u64>,
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+impl From<&Transfer> for TransferView {
+    fn from(transfer: &Transfer) -> Self {
+        let phase = match transfer.phase {
+            TransferPhase::Sending => "sending",
+            TransferPhase::Receiving => "receiving",
+            _ => "restoring",
+        };
+        Self {
+            phase: phase.to_owned(),
+            peer: transfer.peer.map(|id| id.0),
+            done_bytes: transfer.done_bytes,
+            total_bytes: transfer.total_bytes,
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! `zonekv init`: the files for a new cluster.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use raft_ext::limits::MAX_MEMBERS;
+use raft_ext::{ClusterId, MemberId, MemberInfo, Role, Zone};
+use serde_json::json;
+
+use super::Console;
+use crate::cli::{InitArgs, member_id};
+use crate::config::{ClientConfig, Endpoint, Host, NodeTemplate, Operators};
+use crate::credential::{OperatorKey, random_bytes};
+use crate::failure::{Failure, Result};
+use crate::files::{self, NewFile};
+use crate::pki::Authority;
+use crate::text::{joined, shell_word};
+
+/// `ID:ZONE` or `ID:ZONE:learner`.
+#[derive(Clone)]
+pub struct FounderSpec {
+    id: u64,
+    zone: Zone,
+    role: Role,
+}
+
+impl FromStr for FounderSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (id, zone, role) = match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
+            [id, zone] => (id, zone, Role::Voter),
+            [id, zone, role] if role.eq_ignore_ascii_case("learner") => (id, zone, Role::Learner),
+            _ => return Err("write ID:ZONE or ID:ZONE:learner".to_owned()),
+        };
+        Ok(Self {
+            id: member_id(id)?,
+            zone: zone.parse().map_err(|error| format!("{error}"))?,
+            role,
+        })
+    }
+}
+
+/// `ID=HOST`.
+#[derive(Clone)]
+pub struct HostSpec(u64, Host);
+
+impl FromStr for HostSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (id, host) = text.split_once('=').ok_or("write ID=HOST")?;
+        Ok(Self(member_id(id)?, host.parse()?))
+    }
+}
+
+pub fn run(console: Console, args: &InitArgs) -> Result<()> {
+    check(args)?;
+    let cluster = ClusterId(u64::from_le_bytes(random_bytes()?));
+    let files = compose(args, cluster)?;
+    if let Some(data) = args
+        .members
+        .iter()
+        .map(|spec| args.dir.join(format!("data-{}", spec.id)))
+        .find(|data| data.exists())
+    {
+        return Err(Failure::file(
+            &data,
+            "already exists, and may hold another cluster's data; choose another directory",
+        ));
+    }
+    std::fs::create_dir_all(&args.dir).map_err(|error| Failure::file(&args.dir, error))?;
+    files::create_all(&files)?;
+    let paths: Vec<_> = files.iter().map(|file| file.path.display().to_string()).collect();
+    console.announce(
+        &json!({ "cluster": cluster.to_string(), "files": paths }),
+        summary(args, cluster),
+    );
+    Ok(())
+}
+
+fn check(args: &InitArgs) -> Result<()> {
+    let (mut ids, mut hosted) = (BTreeSet::new(), BTreeSet::new());
+    if let Some(spec) = args.members.iter().find(|spec| !ids.insert(spec.id)) {
+        return Err(Failure::usage(format!(
+            "member {} is given twice; each needs an id of its own",
+            spec.id
+        )));
+    }
+    if let Some(HostSpec(id, _)) =
+        args.hosts.iter().find(|HostSpec(id, _)| !ids.contains(id) || !hosted.insert(*id))
+    {
+        return Err(Failure::usage(format!("--host {id}=... must name a --member, and only once")));
+    }
+    if ids.len() > MAX_MEMBERS {
+        return Err(Failure::usage(format!("a cluster has at most {MAX_MEMBERS} members")));
+    }
+    if args.members.iter().all(|spec| spec.role == Role::Learner) {
+        return Err(Failure::usage(
+            "every member is a learner; a cluster needs at least one voter",
+        ));
+    }
+    Ok(())
+}
+
+fn compose(args: &InitArgs, cluster: ClusterId) -> Result<Vec<NewFile>> {
+    let directory = &args.dir;
+    let (founders, clients): (Vec<_>, Vec<_>) =
+        args.members.iter().map(|spec| place(args, spec)).collect::<Result<_>>()?;
+    let key = OperatorKey::generate("operator".parse().map_err(Failure::usage)?)?;
+    let mut files = vec![
+        ClientConfig::new_file(directory, cluster, args.base_port, args.tls, &clients),
+        Operators::new_file(directory, key.name(), &key.secret_key().public_key()),
+        key.new_file(directory.join("operator.key")),
+    ];
+    let founding = Some((args.commit_rule, &founders[..]));
+    let template = NodeTemplate {
+        directory,
+        cluster,
+        enable_emergency: args.enable_emergency,
+        tls: args.tls,
+        founding,
+    };
+    files.extend(
+        founders
+            .iter()
+            .zip(&clients)
+            .map(|((member, _), (_, address))| template.file_for(member, address)),
+    );
+    if args.tls {
+        let (authority, own_files) = Authority::generate(directory, cluster)?;
+        files.extend(own_files);
+        for (id, address) in &clients {
+            files.extend(authority.issue(
+                directory,
+                MemberId(*id),
+                std::slice::from_ref(&address.host),
+            )?);
+        }
+    }
+    Ok(files)
+}
+
+/// A founder as its peers know it, and as clients do.
+type Placed = ((MemberInfo, Role), (u64, Endpoint));
+
+fn place(args: &InitArgs, spec: &FounderSpec) -> Result<Placed> {
+    let host = args
+        .hosts
+        .iter()
+        .find(|host| host.0 == spec.id)
+        .map_or_else(Host::loopback, |host| host.1.clone());
+    let [client, peer] = Endpoint::of_member(spec.id, &host, args.base_port).ok_or_else(|| {
+        Failure::usage(format!(
+            "member {}'s ports, from {} + 2*ID, would pass 65535; lower --base-port or the id",
+            spec.id, args.base_port
+        ))
+    })?;
+    Ok((
+        (MemberInfo::new(MemberId(spec.id), spec.zone.clone(), peer.to_address()?), spec.role),
+        (spec.id, client),
+    ))
+}
+
+fn summary(args: &InitArgs, cluster: ClusterId) -> String {
+    let path = |name: &str| shell_word(args.dir.join(name).display());
+    let zones: BTreeSet<_> = args.members.iter().map(|spec| spec.zone.as_str()).collect();
+    let mut lines = vec![format!(
+        "Wrote cluster {cluster} to {}. Members: {}. Zones: {}. Commit rule: {}.",
+        args.dir.display(),
+        args.members.len(),
+        joined(zones, ", "),
+        args.commit_rule
+    )];
+    lines.push(match args.enable_emergency {
+        true => format!(
+            "Keep a copy of {} outside every zone: no emergency is possible without it.",
+            path("operator.key")
+        ),
+        false => {
+            "Emergencies are off, so a lost quorum stays lost; --enable-emergency turns them on."
+                .to_owned()
+        }
+    });
+    if !args.tls && args.hosts.iter().any(|host| !host.1.is_loopback()) {
+        lines.push(
+            "Without --tls, members on real hosts start only with --allow-plaintext.".to_owned(),
+        );
+    }
+    lines.push("Next:".to_owned());
+    lines.extend(
+        args.members
+            .iter()
+            .map(|spec| format!("  zonekv serve {} &", path(&format!("node-{}.toml", spec.id)))),
+    );
+    lines.push(format!("  zonekv -c {} status", path("client.toml")));
+    lines.join("\n")
+}

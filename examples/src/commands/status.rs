@@ -1,0 +1,217 @@
+//! `zonekv status`: one member's view, checked against what the others tell this command.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::Console;
+use super::history::describe_losses;
+use super::next_step::next_steps;
+use crate::api::{MemberView, StatusView, TransferView};
+use crate::client::{Cluster, Survey};
+use crate::failure::Result;
+use crate::text::{self, joined, table};
+
+/// How long a member may take to answer before it is shown as silent.
+const STRAGGLERS: Duration = Duration::from_secs(1);
+
+pub fn show(cluster: &Cluster, console: Console) -> Result<()> {
+    let (status, text) = fetch(cluster, console)?;
+    console.show(&status, text)
+}
+
+/// Goes on through outages, which are when it is watched most. JSON is one object a line.
+pub fn watch(cluster: &Cluster, console: Console) -> Result<()> {
+    loop {
+        let fetched = fetch(cluster, console);
+        if !console.json && std::io::stdout().is_terminal() {
+            std::io::stdout().write_all(b"\x1b[H\x1b[2J")?;
+        }
+        let now = text::timestamp(text::unix_now());
+        match fetched {
+            Ok((status, text)) => console.show(&status, format!("{now}\n{text}\n"))?,
+            Err(failure) => console.show(
+                &json!({ "code": failure.code, "error": failure.message }),
+                format!("{now}\n{failure}\n"),
+            )?,
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+fn fetch(cluster: &Cluster, console: Console) -> Result<(StatusView, String)> {
+    if console.json {
+        return Ok((cluster.best()?.status, String::new()));
+    }
+    let survey = cluster.survey(STRAGGLERS, |_| true);
+    let status = match (
+        cluster
+            .node
+            .map_or(survey.answered.first().map(|best| &best.status), |id| survey.status_of(id)),
+        cluster.node,
+    ) {
+        (Some(status), _) => status.clone(),
+        (None, Some(_)) => cluster.best()?.status,
+        (None, None) => return Err(survey.nobody_answered()),
+    };
+    let text = render(cluster, &status, &survey);
+    Ok((status, text))
+}
+
+fn render(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
+    let transfers = survey.answered.iter().flat_map(|contact| {
+        contact
+            .status
+            .transfers
+            .iter()
+            .map(|transfer| describe_transfer(contact.status.id, transfer))
+    });
+    let steps = next_steps(cluster, status, survey);
+    let sections = [
+        format!(
+            "Cluster {}, as member {} sees it: {}, epoch {}.\n{}",
+            status.cluster, status.id, status.mode, status.epoch, status.explanation
+        ),
+        summary(status),
+        members(cluster, status, survey),
+        joined(transfers, "\n"),
+        forecast(status),
+        if steps.is_empty() { String::new() } else { format!("Next:\n{}", steps.join("\n")) },
+    ];
+    joined(sections.iter().filter(|section| !section.is_empty()), "\n\n")
+}
+
+fn summary(status: &StatusView) -> String {
+    let serving = match &status.unavailable {
+        Some(problem) => format!("NO: {}", problem.error),
+        None => "yes".to_owned(),
+    };
+    let protection = if status.protected {
+        "in force: losing one zone loses no write"
+    } else {
+        "NOT in force: losing one zone can lose writes"
+    };
+    let mut rows = vec![
+        ("serving", serving),
+        ("version", describe_version(status)),
+        ("commit rule", status.commit_rule.clone()),
+        ("protection", protection.to_owned()),
+        ("emergencies", if status.emergencies_enabled { "enabled" } else { "off" }.to_owned()),
+    ];
+    if status.epoch > 0 {
+        rows.push((
+            "writes lost",
+            describe_losses(status.entries_confirmed_lost, status.entries_potentially_lost),
+        ));
+    }
+    table(&rows.into_iter().map(|(name, text)| [name.to_owned(), text]).collect::<Vec<_>>())
+}
+
+fn describe_version(status: &StatusView) -> String {
+    let parts = [
+        Some(status.cluster_version.clone().unwrap_or("not yet known".to_owned())),
+        status.version_held.then(|| "held".to_owned()),
+        status.downgrade_target.as_ref().map(|target| format!("downgrading to {target}")),
+        status.version_wait.clone(),
+    ];
+    joined(parts.into_iter().flatten(), "; ")
+}
+
+fn members(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
+    let mut members: Vec<_> = status.members.iter().collect();
+    members.sort_by_key(|member| (&member.zone, member.id));
+    let mut rows = vec![["ZONE", "ID", "ROLE", "VERSION", "ADDRESS", "STATE"].map(str::to_owned)];
+    rows.extend(members.into_iter().map(|member| {
+        let leads = if status.leader == Some(member.id) { ", leader" } else { "" };
+        let ready = match (&status.downgrade_target, member.downgrade_ready) {
+            (None, _) => "",
+            (Some(_), true) => ", ready",
+            (Some(_), false) => ", not ready",
+        };
+        let version = format!("{}{ready}", member.version.as_deref().unwrap_or("?"));
+        let state = describe_state(cluster, member, status, survey);
+        [
+            member.zone.clone(),
+            member.id.to_string(),
+            format!("{}{leads}", member.role),
+            version,
+            member.address.clone(),
+            state,
+        ]
+    }));
+    table(&rows)
+}
+
+/// What the member itself says, or else when the cluster last heard from it.
+fn describe_state(
+    cluster: &Cluster,
+    member: &MemberView,
+    status: &StatusView,
+    survey: &Survey,
+) -> String {
+    let Some(own) = survey.status_of(member.id) else {
+        let silence =
+            if cluster.remote(member.id).is_ok() { "NO ANSWER" } else { "not in client.toml" };
+        let heard = member
+            .last_heard_ms
+            .map(|ms| format!("; member {} heard from it {} ago", status.id, text::duration(ms)));
+        return format!("{silence}{}", heard.unwrap_or_default());
+    };
+    let behind = member.lag.unwrap_or(0).max(own.lag);
+    let parts = [
+        Some(format!("up, at index {}", own.applied_index)),
+        (own.epoch != status.epoch).then(|| format!("IN EPOCH {}", own.epoch)),
+        (own.mode != status.mode).then(|| own.mode.clone()),
+        own.gated.then(|| "behind the restart gate".to_owned()),
+        (behind > 0 && own.epoch == status.epoch).then(|| format!("{behind} behind")),
+    ];
+    joined(parts.into_iter().flatten(), ", ")
+}
+
+fn describe_transfer(member: u64, transfer: &TransferView) -> String {
+    let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+    let peer = transfer.peer.map(|peer| format!(" (with member {peer})")).unwrap_or_default();
+    let (done, total) = (mebibytes(transfer.done_bytes), mebibytes(transfer.total_bytes));
+    let percent = (100 * u128::from(transfer.done_bytes))
+        .checked_div(transfer.total_bytes.into())
+        .unwrap_or(0);
+    format!(
+        "  Member {member} is {} a snapshot{peer}: {percent}%, {done:.1} of {total:.1} MiB",
+        transfer.phase
+    )
+}
+
+fn forecast(status: &StatusView) -> String {
+    let lines = status.zones.iter().map(|zone| {
+        let off = !status.emergencies_enabled
+            && ["lossless", "may-lose"].contains(&zone.if_lost.as_str());
+        let advice =
+            zone.advice.as_ref().map(|advice| format!("\n    {advice}")).unwrap_or_default();
+        format!(
+            "  If zone {} is lost: {}{}.{advice}",
+            zone.zone,
+            zone.explanation,
+            if off { " (but emergencies are off)" } else { "" }
+        )
+    });
+    joined(lines, "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_catch_up_shows_its_progress() {
+        let transfer = TransferView {
+            phase: "receiving".to_owned(),
+            peer: Some(1),
+            done_bytes: 256 << 20,
+            total_bytes: 1 << 30,
+        };
+        assert!(describe_transfer(4, &transfer).ends_with(
+            "Member 4 is receiving a snapshot (with member 1): 25%, 256.0 of 1024.0 MiB"
+        ));
+    }
+}

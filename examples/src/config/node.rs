@@ -1,0 +1,205 @@
+//! `node-ID.toml`: what one member needs to start.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use raft_ext::{Address, ClusterId, CommitRule, MemberId, MemberInfo, Role, Zone, driver};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::{Endpoint, FORMAT, FilePath, Id, Source, Typed, Within, quoted};
+use crate::failure::Result;
+use crate::files::{self, NewFile};
+
+/// A member's configuration. `docs/deployment.md` describes each key.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeConfig {
+    #[serde(rename = "format", skip_serializing)]
+    _format: Option<u64>,
+    pub(crate) cluster: Typed<ClusterId>,
+    id: Spanned<Id>,
+    zone: Spanned<Typed<Zone>>,
+    pub(crate) data_dir: FilePath,
+    pub(crate) client_address: Typed<Endpoint>,
+    pub(crate) peer_address: Typed<Endpoint>,
+    pub(crate) peer_listen: Option<Typed<Endpoint>>,
+    #[serde(default)]
+    pub(crate) dial: BTreeMap<Typed<u64>, Typed<Endpoint>>,
+    pub(crate) operators: FilePath,
+    #[serde(default)]
+    pub(crate) enable_emergency: bool,
+    #[serde(default)]
+    pub(crate) allow_plaintext: bool,
+    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) commit_rule: Option<Typed<CommitRule>>,
+    #[serde(default)]
+    founders: Vec<Founder>,
+    tick_ms: Option<Within<5, 10_000>>,
+    request_timeout_ms: Option<Within<10, 60_000>>,
+    client_timeout_ms: Option<Within<100, 3_600_000>>,
+    max_connections: Option<Within<1, 1_000_000>>,
+    max_pending: Option<Within<1, 1_000_000>>,
+    snapshot_entries: Option<Within<1, 1_000_000_000>>,
+    retain_entries: Option<Within<0, 1_000_000_000>>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TlsFiles {
+    pub ca: FilePath,
+    pub certificate: FilePath,
+    pub key: FilePath,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Founder {
+    id: Spanned<Id>,
+    zone: Typed<Zone>,
+    address: Spanned<Typed<Endpoint>>,
+    #[serde(default)]
+    learner: bool,
+}
+
+impl NodeConfig {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        Self::parse(path, &files::read(path)?)
+    }
+
+    /// Reads `bytes` as the contents of the file at `path`.
+    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let source = Source::new(path, bytes)?;
+        let mut config: Self = source.parse()?;
+        config.check_founders(&source)?;
+        let tls =
+            config.tls.iter_mut().flat_map(|tls| [&mut tls.ca, &mut tls.certificate, &mut tls.key]);
+        tls.chain([&mut config.data_dir, &mut config.operators])
+            .for_each(|path| source.resolve(path));
+        Ok(config)
+    }
+
+    fn check_founders(&self, source: &Source) -> Result<()> {
+        source.distinct("founder", self.founders.iter().map(|founder| &founder.id))?;
+        source.distinct("address", self.founders.iter().map(|founder| &founder.address))?;
+        match self.founders.iter().find(|founder| founder.id == self.id) {
+            Some(founder) if founder.zone != *self.zone.get_ref() => {
+                let problem = format!(
+                    "the zone is {} here but {} under `founders`; make them the same",
+                    self.zone, founder.zone
+                );
+                Err(source.complain(&self.zone, problem))
+            }
+            None if !self.founders.is_empty() => {
+                let problem = format!(
+                    "member {} is not under `founders`; a later member has no `founders`, and joins by `zonekv member add`",
+                    self.id
+                );
+                Err(source.complain(&self.id, problem))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn member(&self) -> Result<MemberInfo> {
+        let zone = self.zone.get_ref().0.clone();
+        Ok(MemberInfo::new(MemberId(self.id.get_ref().0), zone, self.peer_address.0.to_address()?))
+    }
+
+    pub(crate) fn founders(&self) -> Result<Vec<(MemberInfo, Role)>> {
+        let convert = |founder: &Founder| {
+            let address = founder.address.get_ref().0.to_address()?;
+            let info =
+                MemberInfo::new(MemberId(founder.id.get_ref().0), founder.zone.0.clone(), address);
+            Ok((info, if founder.learner { Role::Learner } else { Role::Voter }))
+        };
+        self.founders.iter().map(convert).collect()
+    }
+
+    pub(crate) fn routes(&self) -> Result<BTreeMap<MemberId, Address>> {
+        self.dial
+            .iter()
+            .map(|(id, endpoint)| Ok((MemberId(id.0), endpoint.0.to_address()?)))
+            .collect()
+    }
+
+    pub(crate) fn driver_options(&self) -> driver::Options {
+        let mut options = driver::Options::default();
+        options.tick = self.tick_ms.map_or(options.tick, |ms| Duration::from_millis(ms.0));
+        options.request_timeout = self
+            .request_timeout_ms
+            .map_or(options.request_timeout, |ms| Duration::from_millis(ms.0));
+        options.max_pending =
+            self.max_pending.map_or(options.max_pending, |count| count.0 as usize);
+        options.snapshot_entries =
+            self.snapshot_entries.map_or(options.snapshot_entries, |count| count.0);
+        options.retain_entries =
+            self.retain_entries.map_or(options.retain_entries, |count| count.0);
+        options
+    }
+
+    pub(crate) fn client_timeout(&self) -> Duration {
+        Duration::from_millis(self.client_timeout_ms.map_or(30_000, |ms| ms.0))
+    }
+
+    pub(crate) fn max_connections(&self) -> u64 {
+        self.max_connections.map_or(4096, |count| count.0)
+    }
+}
+
+/// What the node files of one cluster have in common.
+pub(crate) struct NodeTemplate<'a> {
+    pub directory: &'a Path,
+    pub cluster: ClusterId,
+    pub enable_emergency: bool,
+    pub tls: bool,
+    /// `None` for a member that joins later.
+    pub founding: Option<(CommitRule, &'a [(MemberInfo, Role)])>,
+}
+
+impl NodeTemplate<'_> {
+    pub fn file_for(&self, member: &MemberInfo, client_address: &Endpoint) -> NewFile {
+        let id = member.id.0;
+        let mut text = format!(
+            "# zonekv member {id}. Paths are relative to this file.\n\
+             format = {FORMAT}\ncluster = \"{}\"\nid = {id}\nzone = {}\ndata_dir = \"data-{id}\"\n\n\
+             # Where this member listens for clients, and where other members reach it.\n\
+             client_address = \"{client_address}\"\npeer_address = \"{}\"\n\n\
+             operators = \"operators.toml\"\n# The same on every member.\nenable_emergency = {}\n",
+            self.cluster,
+            quoted(&member.zone),
+            member.address,
+            self.enable_emergency,
+        );
+        if self.tls {
+            let _ = writeln!(
+                text,
+                "\ntls = {{ ca = \"ca.crt\", certificate = \"node-{id}.crt\", key = \"node-{id}.key\" }}"
+            );
+        }
+        if let Some((rule, founders)) = self.founding {
+            text += &founding_section(rule, founders);
+        }
+        NewFile::public(self.directory.join(format!("node-{id}.toml")), text)
+    }
+}
+
+fn founding_section(rule: CommitRule, founders: &[(MemberInfo, Role)]) -> String {
+    let line = |(member, role): &(MemberInfo, Role)| {
+        let learner = if *role == Role::Learner { ", learner = true" } else { "" };
+        format!(
+            "  {{ id = {}, zone = {}, address = \"{}\"{learner} }},\n",
+            member.id.0,
+            quoted(&member.zone),
+            member.address
+        )
+    };
+    format!(
+        "\n# How the cluster began: the same on every founder, and fixed once it has started.\n\
+         # Change it after that with `zonekv member` and `zonekv commit-rule`.\n\
+         commit_rule = \"{rule}\"\nfounders = [\n{}]\n",
+        founders.iter().map(line).collect::<String>()
+    )
+}

@@ -1,0 +1,219 @@
+//! The demo's props: processes, narration, and a ledger of acknowledged writes.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::{SignalKind, signal};
+use ureq::Agent;
+use ureq::http::Method;
+
+use crate::api::StatusView;
+use crate::client::{self, Remote};
+use crate::config::{Endpoint, Host};
+use crate::failure::{Failure, Kind, Result};
+use crate::sandbox::Sandbox;
+use crate::text::{joined, shell_word};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn ensure(holds: bool, claim: impl Display) -> Result<()> {
+    if holds { Ok(()) } else { Err(Failure::refused("demo", claim)) }
+}
+
+pub struct Stage {
+    sandbox: Sandbox,
+    agent: Agent,
+    acknowledged: BTreeMap<String, String>,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl Stage {
+    pub fn new() -> Result<Self> {
+        // Signals are caught before there is anything to leave behind.
+        let interrupted = catch_signals()?;
+        Ok(Self {
+            sandbox: Sandbox::new(&std::env::current_exe()?)?,
+            agent: client::agent(None)?,
+            acknowledged: BTreeMap::new(),
+            interrupted,
+        })
+    }
+
+    /// Fails after a signal, so that the demo unwinds and the sandbox is dropped.
+    fn carry_on(&self) -> Result<()> {
+        ensure(!self.interrupted.load(Ordering::Relaxed), "interrupted")
+    }
+
+    pub fn say(&self, text: impl Display) -> Result<()> {
+        self.carry_on()?;
+        Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+
+    pub fn heading(&self, title: &str) -> Result<()> {
+        self.say(format!("\n== {title} =="))
+    }
+
+    pub fn explain(&self, failure: Failure) -> Failure {
+        if let Err(interrupted) = self.carry_on() {
+            return interrupted;
+        }
+        let tail = |id| {
+            let log = self.sandbox.log(id);
+            let lines: Vec<_> = log.lines().collect();
+            format!(
+                "member {id}'s log ends:\n{}",
+                lines[lines.len().saturating_sub(10)..].join("\n")
+            )
+        };
+        Failure::refused(
+            "demo",
+            format!("the demo failed: {failure}\n{}", joined([1, 2, 3].map(tail), "\n")),
+        )
+    }
+
+    pub fn init(&self, args: &str) -> Result<()> {
+        let args = format!("init . {args} --base-port {}", self.sandbox.base_port());
+        self.say(format!("$ zonekv {args}"))?;
+        let output = self.sandbox.command(args.split(' ')).output()?;
+        ensure(output.status.success(), String::from_utf8_lossy(&output.stderr))
+    }
+
+    pub fn file(&self, name: &str) -> Result<Vec<u8>> {
+        crate::files::read(&self.sandbox.directory().join(name))
+    }
+
+    pub fn start(&mut self, ids: &[u64]) -> Result<()> {
+        for &id in ids {
+            self.say(format!("$ zonekv serve node-{id}.toml &"))?;
+            self.sandbox.start(id, &[])?;
+        }
+        Ok(())
+    }
+
+    pub fn kill(&mut self, ids: &[u64]) -> Result<()> {
+        for &id in ids {
+            let pid = self.sandbox.process(id).map_or(0, |child| child.id());
+            self.say(format!("$ kill -9 {pid}    # member {id}"))?;
+            self.sandbox.kill(id);
+        }
+        Ok(())
+    }
+
+    /// Types a command that must succeed, and returns its output.
+    pub fn zonekv(&self, args: &[&str]) -> Result<String> {
+        self.run(args, 0)
+    }
+
+    /// Types a command that must be refused.
+    pub fn refused(&self, args: &[&str]) -> Result<()> {
+        self.run(args, 1).map(drop)
+    }
+
+    fn run(&self, args: &[&str], expected: i32) -> Result<String> {
+        let args = [&["-c", "client.toml"], args].concat();
+        self.say(format!("$ zonekv {}", joined(args.iter().map(shell_word), " ")))?;
+        let output = self.sandbox.command(&args).output()?;
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        stdout
+            .lines()
+            .chain(stderr.lines())
+            .try_for_each(|line| self.say(format!("    {line}").trim_end()))?;
+        ensure(
+            output.status.code() == Some(expected),
+            format!("that should have ended with status {expected}, not {}", output.status),
+        )?;
+        Ok(stdout.into_owned())
+    }
+
+    pub fn await_status(
+        &self,
+        id: u64,
+        what: &str,
+        wanted: impl Fn(&StatusView) -> bool,
+    ) -> Result<()> {
+        let remote = self.remote(id)?;
+        let not_yet =
+            || Failure::new(Kind::Transient, "demo", format!("gave up waiting for {what}"));
+        self.retry(|| {
+            remote
+                .get("/status")
+                .and_then(|status| wanted(&status).then_some(()).ok_or_else(not_yet))
+        })
+    }
+
+    /// Writes `count` keys through member `id`, and returns them.
+    pub fn write(&mut self, id: u64, prefix: &str, count: usize) -> Result<Vec<String>> {
+        let remote = self.remote(id)?;
+        let keys: Vec<_> = (1..=count).map(|n| format!("{prefix}-{n}")).collect();
+        for key in &keys {
+            let value = format!("value-{}", self.acknowledged.len() + 1);
+            self.retry(|| {
+                remote.send(remote.request(Method::PUT, &format!("/kv/{key}")), value.as_bytes())
+            })?;
+            self.acknowledged.insert(key.clone(), value);
+        }
+        self.say(format!(
+            "Member {id} acknowledged {count} writes, {prefix}-1 to {prefix}-{count}."
+        ))?;
+        Ok(keys)
+    }
+
+    /// Checks every acknowledged write on each of `ids`, and returns how many there are.
+    pub fn read_everything_back(&self, ids: &[u64]) -> Result<usize> {
+        for &id in ids {
+            let remote = self.remote(id)?;
+            for (key, value) in &self.acknowledged {
+                let response = self
+                    .retry(|| remote.send(remote.request(Method::GET, &format!("/kv/{key}")), &[]));
+                let found = response.and_then(|mut response| {
+                    response.body_mut().read_to_string().map_err(|error| remote.cut_off(&error))
+                });
+                ensure(
+                    found.as_ref().is_ok_and(|found| found == value),
+                    format!("{key} should be {value} on member {id}, not {found:?}"),
+                )?;
+            }
+        }
+        Ok(self.acknowledged.len())
+    }
+
+    /// Repeats `attempt`, which must be safe to repeat, until it succeeds or is refused outright.
+    fn retry<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.carry_on()?;
+            match attempt() {
+                Err(failure) if failure.kind != Kind::Refused && Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(25))
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn remote(&self, id: u64) -> Result<Remote> {
+        let [client, _] = Endpoint::of_member(id, &Host::loopback(), self.sandbox.base_port())
+            .ok_or_else(|| Failure::usage("no such port"))?;
+        Ok(Remote::new(id, &client, false, self.agent.clone()))
+    }
+}
+
+fn catch_signals() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let _context = runtime.enter();
+        let (mut signals, interrupted) = (signal(kind)?, interrupted.clone());
+        runtime.spawn(async move {
+            signals.recv().await;
+            interrupted.store(true, Ordering::Relaxed);
+        });
+    }
+    std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+    Ok(interrupted)
+}

@@ -1,0 +1,197 @@
+//! Where values live: in memory at first, then in a scratch file, so that the state can be larger
+//! than memory.
+//!
+//! The file is never synced and has no name, since the state is rebuilt on every start. A value
+//! never changes, and gives its space back when the last table or view lets go of it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use bytes::Bytes;
+
+/// Smaller values always stay in memory, where they cost little more than their place in the table.
+const MIN_SPILLED_BYTES: usize = 1 << 10;
+/// The memory for larger values.
+const RESIDENT_BYTES: usize = 32 << 20;
+
+/// A handle on one value.
+#[derive(Clone)]
+pub struct Value(Place);
+
+#[derive(Clone)]
+enum Place {
+    Small(Arc<[u8]>),
+    Resident(Arc<Resident>),
+    Spilled(Arc<Spilled>),
+}
+
+impl Value {
+    /// Its length in bytes.
+    pub fn size(&self) -> usize {
+        match &self.0 {
+            Place::Small(bytes) => bytes.len(),
+            Place::Resident(resident) => resident.bytes.len(),
+            Place::Spilled(spilled) => spilled.len,
+        }
+    }
+
+    /// Whether [`load`](Self::load) may block.
+    pub fn is_on_disk(&self) -> bool {
+        matches!(self.0, Place::Spilled(_))
+    }
+
+    /// Its bytes, or an error if the disk gave back others.
+    pub fn load(&self) -> io::Result<Bytes> {
+        match &self.0 {
+            Place::Small(bytes) => Ok(Bytes::from_owner(bytes.clone())),
+            Place::Resident(resident) => Ok(resident.bytes.clone()),
+            Place::Spilled(spilled) => spilled.load(),
+        }
+    }
+}
+
+struct Resident {
+    bytes: Bytes,
+    home: Arc<Values>,
+}
+
+impl Drop for Resident {
+    fn drop(&mut self) {
+        self.home.resident.fetch_sub(self.bytes.len(), Ordering::Relaxed);
+    }
+}
+
+struct Spilled {
+    offset: u64,
+    len: usize,
+    checksum: u32,
+    home: Arc<Values>,
+}
+
+impl Spilled {
+    fn load(&self) -> io::Result<Bytes> {
+        let mut bytes = vec![0; self.len];
+        self.home.file()?.read_exact_at(&mut bytes, self.offset)?;
+        if crc32fast::hash(&bytes) != self.checksum {
+            let problem =
+                "a value in the scratch file is corrupt; check the disk and restart this member";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+        }
+        Ok(bytes.into())
+    }
+}
+
+impl Drop for Spilled {
+    fn drop(&mut self) {
+        self.home.space().release(self.offset, self.len);
+    }
+}
+
+/// The scratch file's extents. Each is a power of two long, so any freed one is fit for reuse.
+#[derive(Default)]
+struct Space {
+    end: u64,
+    free: BTreeMap<usize, Vec<u64>>,
+}
+
+impl Space {
+    fn claim(&mut self, len: usize) -> u64 {
+        let extent = len.next_power_of_two();
+        self.free.get_mut(&extent).and_then(Vec::pop).unwrap_or_else(|| {
+            self.end += extent as u64;
+            self.end - extent as u64
+        })
+    }
+
+    fn release(&mut self, offset: u64, len: usize) {
+        self.free.entry(len.next_power_of_two()).or_default().push(offset);
+    }
+}
+
+pub(super) struct Values {
+    directory: PathBuf,
+    resident: AtomicUsize,
+    file: OnceLock<File>,
+    space: Mutex<Space>,
+}
+
+impl Values {
+    pub fn new(directory: &Path) -> Arc<Self> {
+        Arc::new(Self {
+            directory: directory.to_owned(),
+            resident: AtomicUsize::new(0),
+            file: OnceLock::new(),
+            space: Mutex::default(),
+        })
+    }
+
+    /// Copies `bytes`, which may be a slice of a much larger network buffer.
+    pub fn store(self: &Arc<Self>, bytes: &[u8]) -> io::Result<Value> {
+        let len = bytes.len();
+        if len < MIN_SPILLED_BYTES {
+            return Ok(Value(Place::Small(bytes.into())));
+        }
+        let home = self.clone();
+        if self.resident.load(Ordering::Relaxed) + len <= RESIDENT_BYTES {
+            self.resident.fetch_add(len, Ordering::Relaxed);
+            let bytes = Bytes::copy_from_slice(bytes);
+            return Ok(Value(Place::Resident(Arc::new(Resident { bytes, home }))));
+        }
+        let offset = self.space().claim(len);
+        let spilled = Spilled { offset, len, checksum: crc32fast::hash(bytes), home };
+        self.file()?.write_all_at(bytes, offset)?;
+        Ok(Value(Place::Spilled(Arc::new(spilled))))
+    }
+
+    fn file(&self) -> io::Result<&File> {
+        if let Some(file) = self.file.get() {
+            return Ok(file);
+        }
+        let file = tempfile::tempfile_in(&self.directory)?;
+        Ok(self.file.get_or_init(|| file))
+    }
+
+    fn space(&self) -> MutexGuard<'_, Space> {
+        self.space.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_memory_full(directory: &Path) -> (Arc<Values>, Value) {
+        let values = Values::new(directory);
+        let filler = values.store(&vec![0; RESIDENT_BYTES]).unwrap();
+        (values, filler)
+    }
+
+    #[test]
+    fn space_is_reused_only_once_no_view_holds_the_value() {
+        let directory = tempfile::tempdir().unwrap();
+        let (values, filler) = with_memory_full(directory.path());
+        let held = values.store(&[1; 3000]).unwrap();
+        for round in 0..100 {
+            assert_eq!(values.store(&[round; 4000]).unwrap().load().unwrap(), [round; 4000][..]);
+        }
+        assert!(held.is_on_disk());
+        assert_eq!(held.load().unwrap(), [1; 3000][..]);
+        assert_eq!(values.space().end, 2 * 4096);
+        drop(filler);
+        assert!(!values.store(&[2; 3000]).unwrap().is_on_disk());
+    }
+
+    #[test]
+    fn a_corrupt_value_is_never_served() {
+        let directory = tempfile::tempdir().unwrap();
+        let (values, _filler) = with_memory_full(directory.path());
+        let value = values.store(&[1; 3000]).unwrap();
+        values.file().unwrap().write_all_at(&[3], 1500).unwrap();
+        assert_eq!(value.load().unwrap_err().kind(), io::ErrorKind::InvalidData);
+    }
+}

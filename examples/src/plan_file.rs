@@ -1,0 +1,87 @@
+//! The file that `emergency plan` writes and `emergency apply` signs.
+//!
+//! What gets signed is the exact bytes in its `plan` field. Every other field is derived from those
+//! bytes for people and scripts to read, and is derived again and compared before signing: what the
+//! operator read is what the operator signs.
+
+use std::path::Path;
+
+use base64::prelude::*;
+use raft_ext::Plan;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::failure::{Failure, Result};
+use crate::files;
+use crate::text::{hex, timestamp};
+
+const FORMAT: u64 = 1;
+
+/// The plan's readable fields, and the bytes that they come from.
+pub(crate) fn describe(plan: &Plan) -> Value {
+    let bytes = plan.encode();
+    let logs = plan.survivors().iter().map(|survivor| {
+        json!({
+            "id": survivor.member.id.0,
+            "zone": survivor.member.zone.as_str(),
+            "epoch": survivor.epoch.number(),
+            "last_term": survivor.last_term,
+            "last_index": survivor.last_index,
+            "commit_index": survivor.commit_index,
+        })
+    });
+    json!({
+        "format": FORMAT,
+        "cluster": plan.cluster().to_string(),
+        "epoch": plan.epoch().number(),
+        "coordinator": plan.coordinator().0,
+        "survivors": plan.survivors().iter().map(|survivor| survivor.member.id.0).collect::<Vec<_>>(),
+        "fenced": plan.fenced().iter().map(|member| member.id.0).collect::<Vec<_>>(),
+        "logs": logs.collect::<Vec<_>>(),
+        "source": plan.source().0,
+        "verdict": plan.verdict().to_string(),
+        "explanation": plan.explanation(),
+        "highest_commit_heard": plan.highest_commit_heard(),
+        "resolves_conflict": plan.resolves_conflict(),
+        "operator": plan.operator(),
+        "reason": plan.reason(),
+        "planned_at": timestamp(plan.planned_at()),
+        "plan": BASE64_STANDARD.encode(&bytes),
+        "plan_sha256": hex(&Sha256::digest(&bytes)),
+    })
+}
+
+/// Reads `bytes` as the contents of the plan file at `path`, and refuses one that was edited.
+pub fn parse(path: &Path, bytes: &[u8]) -> Result<Plan> {
+    let refuse = |problem: String| {
+        let message = format!(
+            "{}: {problem}. Nothing was signed or sent; make a new plan with `emergency plan`",
+            path.display()
+        );
+        Failure::refused("bad_plan_file", message)
+    };
+    let found: Value = serde_json::from_str(&files::decode_text(path, bytes)?)
+        .map_err(|error| refuse(format!("not a plan file ({error})")))?;
+    if found["format"] != FORMAT {
+        return Err(refuse(format!(
+            "this zonekv reads plan format {FORMAT}, not {}",
+            found["format"]
+        )));
+    }
+    let encoded = found["plan"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let encoded = encoded.ok_or_else(|| refuse("`plan` is missing or was edited".to_owned()))?;
+    let plan = Plan::decode(encoded.into())
+        .map_err(|error| refuse(format!("`plan` was edited or damaged ({error})")))?;
+    match first_difference(&found, &describe(&plan)) {
+        Some(field) => Err(refuse(format!(
+            "the file was edited: `{field}` does not match the plan that would be signed"
+        ))),
+        None => Ok(plan),
+    }
+}
+
+fn first_difference(one: &Value, other: &Value) -> Option<String> {
+    let mut fields =
+        [one, other].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys());
+    fields.find(|field| one.get(field) != other.get(field)).cloned()
+}

@@ -1,0 +1,189 @@
+//! `/kv/KEY`: reads and writes.
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use raft_ext::driver::Applied;
+
+use super::Member;
+use super::body::too_large;
+use super::reject::{Answer, Rejection, on_disk};
+use crate::api::{RAFT_EPOCH, RAFT_INDEX};
+use crate::kv::{Command, Op, TooLarge, append_line};
+use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+
+/// A place in the cluster's history. An index means nothing without its epoch.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    epoch: u64,
+    index: u64,
+}
+
+impl Position {
+    fn stamp(self, mut response: Response) -> Response {
+        response.headers_mut().insert(RAFT_EPOCH, self.epoch.into());
+        response.headers_mut().insert(RAFT_INDEX, self.index.into());
+        response
+    }
+}
+
+/// The furthest position that this member is known to have reached.
+#[derive(Default)]
+pub(super) struct LastPosition(Mutex<Position>);
+
+impl LastPosition {
+    fn lock(&self) -> MutexGuard<'_, Position> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn get(&self) -> Position {
+        *self.lock()
+    }
+
+    fn reach(&self, position: Position) {
+        let mut last = self.lock();
+        *last = position.max(*last);
+    }
+}
+
+pub(super) async fn handle(State(member): State<Arc<Member>>, request: Request) -> Response {
+    match answer(&member, request).await {
+        Ok(Served { response, position }) => {
+            member.position.reach(position);
+            position.stamp(response)
+        }
+        Err(rejection) => {
+            if rejection.code != "overloaded" {
+                refresh_position(&member).await;
+            }
+            member.position.get().stamp(member.refuse(rejection))
+        }
+    }
+}
+
+/// A response, with the position in the log that it reflects.
+struct Served {
+    response: Response,
+    position: Position,
+}
+
+impl Served {
+    fn at<T>(applied: &Applied<T>, response: impl IntoResponse) -> Self {
+        let position = Position { epoch: applied.epoch.number(), index: applied.index };
+        Self { response: response.into_response(), position }
+    }
+}
+
+async fn answer(member: &Member, request: Request) -> Answer<Served> {
+    let (head, body) = request.into_parts();
+    let key = key_of(&head.uri)?;
+    check_epoch(member, &head.headers).await?;
+    let op = match head.method {
+        Method::GET | Method::HEAD => return read(member, key.into_owned()).await,
+        Method::PUT => Op::Put,
+        Method::DELETE => Op::Delete,
+        Method::POST => Op::Append,
+        _ => {
+            return Err(Rejection::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "bad_method",
+                "use GET, PUT, POST or DELETE",
+            ));
+        }
+    };
+    let body = if op == Op::Delete { Body::empty() } else { body };
+    let value = member.bodies.read(&head.headers, body, MAX_VALUE_BYTES).await?;
+    let command = Command { op, key: &key, value: &value }.encode();
+    drop(value);
+    write(member, op, command).await
+}
+
+async fn write(member: &Member, op: Op, command: Vec<u8>) -> Answer<Served> {
+    let reply = match op {
+        Op::Append if member.config.binary.line() < append_line() => return Err(no_append(member)),
+        Op::Append => member.driver.propose_gated(append_line(), command),
+        Op::Put | Op::Delete => member.driver.propose(command),
+    };
+    let applied = reply.await?;
+    match applied.value {
+        Ok(()) => Ok(Served::at(&applied, StatusCode::OK)),
+        Err(TooLarge) => Err(too_large(MAX_VALUE_BYTES)),
+    }
+}
+
+fn no_append(member: &Member) -> Rejection {
+    let (needed, running) = (append_line(), &member.config.binary);
+    let message = format!(
+        "append needs cluster version {needed}, and this member runs {running}; upgrade every member first"
+    );
+    Rejection::new(StatusCode::CONFLICT, "unsupported", message)
+}
+
+async fn read(member: &Member, key: Vec<u8>) -> Answer<Served> {
+    let applied = member.driver.read(move |machine| machine.get(&key)).await?;
+    let bytes = match applied.value.clone() {
+        None => {
+            return Ok(Served::at(
+                &applied,
+                Rejection::new(StatusCode::NOT_FOUND, "not_found", "no such key"),
+            ));
+        }
+        Some(value) if value.is_on_disk() => on_disk(move || value.load()).await?,
+        Some(value) => value.load().map_err(|error| Rejection::unavailable("disk_error", error))?,
+    };
+    Ok(Served::at(&applied, bytes))
+}
+
+/// All of the path after `/kv/`, percent-decoded to any bytes at all.
+fn key_of(uri: &Uri) -> Answer<Cow<'_, [u8]>> {
+    if uri.query().is_some() {
+        return Err(Rejection::bad_request("/kv takes no query; write a ? in a key as %3F"));
+    }
+    let key: Cow<[u8]> =
+        percent_encoding::percent_decode_str(uri.path().strip_prefix("/kv/").unwrap_or_default())
+            .into();
+    match key.len() {
+        0 => Err(Rejection::bad_request("the key is empty; the path is /kv/KEY")),
+        1..=MAX_KEY_BYTES => Ok(key),
+        len => {
+            let message = format!("the key is {len} bytes long, and the limit is {MAX_KEY_BYTES}");
+            Err(Rejection::new(StatusCode::URI_TOO_LONG, "key_too_long", message))
+        }
+    }
+}
+
+/// Refuses a client that has seen a later history than this member's. Epochs never fall, so a
+/// request that passes here is served in its epoch or a later one.
+async fn check_epoch(member: &Member, headers: &HeaderMap) -> Answer<()> {
+    let Some(header) = headers.get(RAFT_EPOCH) else { return Ok(()) };
+    let seen = header.to_str().ok().and_then(|text| text.parse::<u64>().ok());
+    let seen = seen.ok_or_else(|| {
+        Rejection::bad_request("Raft-Epoch must be the number from an earlier answer")
+    })?;
+    if seen > member.position.get().epoch {
+        refresh_position(member).await;
+    }
+    let own = member.position.get().epoch;
+    if seen > own {
+        let message = format!(
+            "the client has seen epoch {seen}, but this member is in epoch {own}; ask another member"
+        );
+        return Err(Rejection::unavailable("stale_epoch", message));
+    }
+    Ok(())
+}
+
+async fn refresh_position(member: &Member) {
+    if let Ok(Ok(status)) =
+        tokio::time::timeout(Duration::from_secs(1), member.driver.status()).await
+    {
+        member
+            .position
+            .reach(Position { epoch: status.epoch.number(), index: status.applied_index });
+    }
+}

@@ -1,0 +1,220 @@
+//! Accepts clients. Each connection is a task of its own with deadlines of its own, so a slow or
+//! silent client holds up nobody else.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::Member;
+use super::peers::Identity;
+use super::reject::Rejection;
+use crate::config::{Endpoint, NodeConfig};
+use crate::failure::{Failure, Result};
+use crate::limits::MAX_HEAD_BYTES;
+
+/// Connections past the limit that are kept just long enough to be told so.
+const MAX_REFUSING: usize = 64;
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// File descriptors that clients can never take from peers and the store.
+const RESERVED_FILES: u64 = 512;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Resolves an address to listen on, and refuses to expose it without TLS unless told to.
+pub(super) fn guarded(node: &NodeConfig, setting: &str, endpoint: &Endpoint) -> Result<SocketAddr> {
+    let unresolved = |problem: &dyn std::fmt::Display| {
+        Failure::refused("listen", format!("cannot resolve {setting} {endpoint}: {problem}"))
+    };
+    let mut addresses = (endpoint.host.as_str(), endpoint.port)
+        .to_socket_addrs()
+        .map_err(|error| unresolved(&error))?;
+    let address = addresses.next().ok_or_else(|| unresolved(&"it has no address"))?;
+    if address.ip().is_loopback() || node.tls.is_some() || node.allow_plaintext {
+        return Ok(address);
+    }
+    let message = format!(
+        "{setting} would listen on {endpoint}, beyond loopback, without TLS; set `tls` (`init --tls` makes certificates), \
+         or pass --allow-plaintext if everyone on that network is trusted"
+    );
+    Err(Failure::refused("plaintext", message))
+}
+
+/// A port that is taken but not yet listened on: while the member loads its state, clients are
+/// refused outright and go elsewhere.
+pub(super) struct Listener {
+    socket: TcpSocket,
+    tls: Option<TlsAcceptor>,
+    max_connections: usize,
+    timeout: Duration,
+}
+
+impl Listener {
+    pub fn bind(
+        node: &NodeConfig,
+        address: SocketAddr,
+        identity: Option<&Identity>,
+    ) -> Result<Self> {
+        let bind = || -> std::io::Result<TcpSocket> {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            Ok(socket)
+        };
+        let socket = bind().map_err(|error| {
+            Failure::refused(
+                "listen",
+                format!("cannot listen on {address}: {error}; free it or change client_address"),
+            )
+        })?;
+        Ok(Self {
+            socket,
+            tls: identity.map(|identity| identity.clients.clone().into()),
+            max_connections: node.max_connections().min(spare_files()) as usize,
+            timeout: node.client_timeout(),
+        })
+    }
+
+    pub fn serve(self, member: &Arc<Member>) -> Result<Clients> {
+        let (stop, stopping) = watch::channel(());
+        let door = |routes, places, timeout, keep_alive| Door {
+            routes,
+            places: Arc::new(Semaphore::new(places)),
+            timeout,
+            keep_alive,
+            tls: self.tls.clone(),
+            stopping: stopping.clone(),
+        };
+        let open = door(super::routes(member.clone()), self.max_connections, self.timeout, true);
+        let full = door(
+            refusal(member.clone(), self.max_connections),
+            MAX_REFUSING,
+            REFUSAL_TIMEOUT,
+            false,
+        );
+        tokio::spawn(accept(self.socket.listen(1024)?, [open, full], stopping));
+        Ok(Clients(stop))
+    }
+}
+
+fn spare_files() -> u64 {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    files.saturating_sub(RESERVED_FILES).max(files / 4)
+}
+
+fn refusal(member: Arc<Member>, limit: usize) -> Router {
+    Router::new().fallback(async move || {
+        let message = format!("this member has its limit of {limit} client connections; close some, or ask another member");
+        member.refuse(Rejection::unavailable("too_many_connections", message))
+    })
+}
+
+/// The listener and its connections.
+pub(super) struct Clients(watch::Sender<()>);
+
+impl Clients {
+    /// Stops accepting, and gives the requests in flight a moment to finish.
+    pub async fn drain(self) {
+        let _ = self.0.send(());
+        let _ = timeout(DRAIN_TIMEOUT, self.0.closed()).await;
+    }
+}
+
+/// Sends each connection through the first door that has room.
+async fn accept(listener: TcpListener, doors: [Door; 2], mut stopping: watch::Receiver<()>) {
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            _ = stopping.changed() => return,
+        };
+        let Ok((stream, _)) = accepted else {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let place = doors
+            .iter()
+            .find_map(|door| Some((door, door.places.clone().try_acquire_owned().ok()?)));
+        if let Some((door, place)) = place {
+            tokio::spawn(door.clone().admit(stream, place));
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Door {
+    routes: Router,
+    places: Arc<Semaphore>,
+    timeout: Duration,
+    keep_alive: bool,
+    tls: Option<TlsAcceptor>,
+    stopping: watch::Receiver<()>,
+}
+
+impl Door {
+    async fn admit(mut self, stream: TcpStream, _place: OwnedSemaphorePermit) {
+        let _ = stream.set_nodelay(true);
+        // Ends a connection whose client has stopped reading its answer.
+        #[cfg(target_os = "linux")]
+        let _ =
+            rustix::net::sockopt::set_tcp_user_timeout(&stream, self.timeout.as_millis() as u32);
+        match self.tls.take() {
+            None => self.converse(stream).await,
+            Some(tls) => {
+                if let Ok(Ok(stream)) = timeout(self.timeout, tls.accept(stream)).await {
+                    self.converse(stream).await;
+                }
+            }
+        }
+    }
+
+    async fn converse(mut self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.timeout)
+            .max_header_size(MAX_HEAD_BYTES)
+            .max_buf_size(2 * MAX_HEAD_BYTES)
+            .keep_alive(self.keep_alive)
+            .half_close(true)
+            .title_case_headers(true)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.routes));
+        tokio::pin!(connection);
+        tokio::select! {
+            biased;
+            _ = connection.as_mut() => return,
+            _ = self.stopping.changed() => connection.as_mut().graceful_shutdown(),
+        }
+        let _ = connection.await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn listening_beyond_loopback_needs_tls_or_consent() {
+        let check = |address: &str, more: &str| {
+            let text = format!(
+                "cluster = '00000000000000ab'\nid = 1\nzone = 'a'\ndata_dir = 'd'\noperators = 'o'\n\
+                 client_address = '{address}'\npeer_address = '127.0.0.1:2'\n{more}"
+            );
+            let node = NodeConfig::parse("node.toml".as_ref(), text.as_bytes()).unwrap();
+            guarded(&node, "client_address", &node.client_address.0).is_ok()
+        };
+        assert!(check("127.0.0.1:1", "") && check("[::1]:1", ""));
+        assert!(!check("0.0.0.0:1", "") && !check("[::]:1", ""));
+        assert!(check("0.0.0.0:1", "allow_plaintext = true"));
+        assert!(check("0.0.0.0:1", "tls = { ca = 'a', certificate = 'b', key = 'c' }"));
+    }
+}

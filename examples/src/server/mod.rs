@@ -1,0 +1,187 @@
+//! `zonekv serve`: one member, which is the library's driver with HTTP in front of it.
+
+mod admin;
+mod auth;
+mod body;
+mod data;
+mod export;
+mod listener;
+mod log;
+mod metrics;
+mod observe;
+mod peers;
+mod reject;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::{any, get, post};
+use raft_ext::driver::{self, Handle, StopReason};
+use raft_ext::store::RedbStore;
+use raft_ext::{Binary, Config, Operator};
+use slog::{Logger, info};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cli::ServeArgs;
+use crate::config::{NodeConfig, Operators};
+use crate::failure::{Failure, Result};
+use crate::kv::Machine;
+use listener::Listener;
+use peers::Identity;
+use reject::Rejection;
+
+/// What every request handler shares.
+struct Member {
+    driver: Handle<Machine>,
+    config: Config,
+    tick: Duration,
+    doorman: auth::Doorman,
+    bodies: body::Bodies,
+    position: data::LastPosition,
+    /// Requests turned away before they reached the driver, which counts its own.
+    refusals: Mutex<BTreeMap<&'static str, u64>>,
+    logger: Logger,
+}
+
+pub fn serve(args: &ServeArgs) -> Result<()> {
+    let mut node = NodeConfig::load(&args.file)?;
+    node.allow_plaintext |= args.allow_plaintext;
+    let binary = args
+        .follows
+        .into_iter()
+        .try_fold(args.binary_version.clone(), Binary::following)
+        .map_err(Failure::usage)?;
+    let logger = log::to_stderr(args.log_level.into());
+    // The driver's threads need the other cores more than HTTP does.
+    let workers =
+        std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let result = runtime.block_on(run(&node, binary, logger, args.exit_with_stdin));
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result
+}
+
+async fn run(
+    node: &NodeConfig,
+    binary: Binary,
+    logger: Logger,
+    exit_with_stdin: bool,
+) -> Result<()> {
+    let asked_to_stop = stop_request(exit_with_stdin)?;
+    let (member, listener) = start(node, binary, logger)?;
+    let member = Arc::new(member);
+    let clients = listener.serve(&member)?;
+    info!(member.logger, "serving"; "version" => %member.config.binary, "clients" => %node.client_address, "peers" => %node.peer_address);
+    let failure = tokio::select! {
+        reason = member.driver.stopped() => Some(reason),
+        () = asked_to_stop => None,
+    };
+    // Requests in flight get their answers before leadership moves.
+    clients.drain().await;
+    let reason = match failure {
+        Some(reason) => reason,
+        None => member.driver.shutdown().await,
+    };
+    report_stop(&member, reason)
+}
+
+fn report_stop(member: &Member, reason: StopReason) -> Result<()> {
+    if !reason.is_clean() {
+        return Err(Failure::refused(
+            "stopped",
+            format!("member {} stopped: {reason}", member.config.member.id.0),
+        ));
+    }
+    info!(member.logger, "stopped");
+    Ok(())
+}
+
+/// Checks all that can be checked before the data directory is opened, and then starts the driver.
+fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Listener)> {
+    let operators = Operators::load(&node.operators.0)?;
+    let config = core_config(node, binary, &operators)?;
+    let identity = node.tls.as_ref().map(Identity::load).transpose()?;
+    let client_socket = listener::guarded(node, "client_address", &node.client_address.0)?;
+    let peer_socket = listener::guarded(
+        node,
+        "peer_address",
+        &node.peer_listen.as_ref().unwrap_or(&node.peer_address).0,
+    )?;
+
+    let data_dir = &node.data_dir.0;
+    let store = RedbStore::open(data_dir).map_err(|error| Failure::file(data_dir, error))?;
+    let listener = Listener::bind(node, client_socket, identity.as_ref())?;
+    let transport = peers::transport(node, peer_socket, identity.as_ref(), &logger)?;
+    let machine = Machine::new(config.binary.line(), data_dir);
+    let mut options = node.driver_options();
+    options.logger = logger.clone();
+    let member = Member {
+        tick: options.tick,
+        driver: driver::start(&config, options, store, transport, machine)
+            .map_err(|error| Failure::refused("start", error))?,
+        doorman: auth::Doorman::new(&config, operators)?,
+        bodies: body::Bodies::new(node.client_timeout()),
+        position: data::LastPosition::default(),
+        refusals: Mutex::default(),
+        config,
+        logger,
+    };
+    Ok((member, listener))
+}
+
+fn core_config(node: &NodeConfig, binary: Binary, operators: &[Operator]) -> Result<Config> {
+    let mut config = Config::new(node.cluster.0, node.member()?, binary, driver::random_seed());
+    config.founders = node.founders()?;
+    if let Some(rule) = &node.commit_rule {
+        config.commit_rule = rule.0;
+    }
+    if node.enable_emergency {
+        config.operators = operators.to_vec();
+    }
+    Ok(config)
+}
+
+/// Resolves on SIGTERM or SIGINT. The handlers are in place as soon as this returns.
+fn stop_request(exit_with_stdin: bool) -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    if exit_with_stdin {
+        std::thread::spawn(|| {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            std::process::exit(1);
+        });
+    }
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+fn routes(member: Arc<Member>) -> Router {
+    let unknown = async || {
+        Rejection::new(
+            StatusCode::NOT_FOUND,
+            "no_such_route",
+            "the routes are /kv/KEY, /status, /health and /metrics",
+        )
+    };
+    Router::new()
+        .route("/kv/{*key}", any(data::handle))
+        .route("/kv/", any(data::handle))
+        .route("/status", get(observe::status))
+        .route("/health", get(observe::health))
+        .route("/metrics", get(metrics::scrape))
+        .route("/events", get(observe::events))
+        .route("/emergencies", get(observe::emergencies))
+        .route("/quarantines", get(observe::quarantines))
+        .route("/admin/challenge", get(admin::challenge))
+        .route("/admin", post(admin::handle))
+        .fallback(unknown)
+        .with_state(member)
+}

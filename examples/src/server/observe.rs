@@ -1,0 +1,64 @@
+//! The routes that change nothing, show no keys or values, and need no credential.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use serde_json::{Value, json};
+
+use super::Member;
+use super::reject::{Answer, Rejection, on_disk};
+use crate::api::{EmergencyView, EventView, QuarantineView, StatusView};
+
+/// How long a healthy member may take over a read or a sync.
+const HEALTH_DEADLINE: Duration = Duration::from_secs(2);
+
+pub(super) async fn status(State(member): State<Arc<Member>>) -> Answer<Json<StatusView>> {
+    let metrics = member.driver.metrics().await?;
+    Ok(Json(StatusView::new(&member.config, &metrics, member.tick)))
+}
+
+/// Proves that the member can serve a linearizable request by serving one.
+pub(super) async fn health(State(member): State<Arc<Member>>) -> Answer<Json<Value>> {
+    let stalled = |what: &str| {
+        Rejection::unavailable(
+            "stalled",
+            format!("{what} for over {HEALTH_DEADLINE:?}; see /status"),
+        )
+    };
+    let failed = |error: raft_ext::driver::Error| Rejection::unavailable(error.code(), error);
+    let check = async {
+        let metrics = member.driver.metrics().await.map_err(failed)?;
+        if let Some(refusal) = &metrics.status.unavailable {
+            return Err(Rejection::unavailable(refusal.code(), refusal));
+        }
+        if metrics.sync_stalled_for > HEALTH_DEADLINE {
+            return Err(stalled("a write has waited on the disk"));
+        }
+        member.driver.read(|_| ()).await.map_err(failed)
+    };
+    let read = tokio::time::timeout(HEALTH_DEADLINE, check)
+        .await
+        .map_err(|_| stalled("a read has gone unanswered"))??;
+    Ok(Json(json!({ "healthy": true, "epoch": read.epoch.number(), "index": read.index })))
+}
+
+pub(super) async fn events(State(member): State<Arc<Member>>) -> Json<Vec<EventView>> {
+    Json(member.driver.events().iter().map(EventView::from).collect())
+}
+
+pub(super) async fn emergencies(
+    State(member): State<Arc<Member>>,
+) -> Answer<Json<Vec<EmergencyView>>> {
+    let status = member.driver.status().await?;
+    let view = |emergency| EmergencyView::new(emergency, &member.doorman.operators);
+    Ok(Json(status.registry.emergencies().iter().map(view).collect()))
+}
+
+pub(super) async fn quarantines(
+    State(member): State<Arc<Member>>,
+) -> Answer<Json<Vec<QuarantineView>>> {
+    let quarantines = on_disk(move || member.driver.quarantines()).await?;
+    Ok(Json(quarantines.iter().map(QuarantineView::from).collect()))
+}

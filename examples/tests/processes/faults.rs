@@ -1,0 +1,276 @@
+//! A bounded run of seeded faults, whose client history must be linearizable.
+//!
+//! `ZONEKV_SEED` picks the faults and the requests, though not the timing of real processes, and
+//! `ZONEKV_ROUNDS` says how many times every kind of fault is played.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use porcupine_rs::{CheckResult, Model, Operation};
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const ALL: [u64; 5] = [1, 2, 3, 4, 5];
+const ZONES: [(&str, &[u64]); 2] = [("a", &[1, 2, 3]), ("b", &[4, 5])];
+const KEYS: u8 = 6;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    KillAny,
+    KillAll,
+    PauseLeader,
+    IsolateLeader,
+    ZoneDies,
+    ZoneCutOff,
+}
+
+impl Fault {
+    const ALL: [Self; 6] = [
+        Self::KillAny,
+        Self::KillAll,
+        Self::PauseLeader,
+        Self::IsolateLeader,
+        Self::ZoneDies,
+        Self::ZoneCutOff,
+    ];
+
+    fn play(self, cluster: &mut Cluster, clients: &Clients, rng: &mut Rng) {
+        let leader = cluster.leader(1);
+        let others: Vec<_> = ALL.into_iter().filter(|&id| id != leader).collect();
+        let await_successor = |cluster: &Cluster| {
+            cluster.http.await_status(others[0], |status| {
+                status["leader"].as_u64().is_some_and(|id| id != leader)
+            });
+            clients.await_progress();
+        };
+        match self {
+            Self::KillAny => {
+                let victim = [rng.choice(ALL).unwrap()];
+                cluster.kill(&victim);
+                clients.await_progress();
+                cluster.start(&victim);
+            }
+            Self::KillAll => {
+                cluster.kill(&ALL);
+                cluster.start(&ALL);
+            }
+            Self::PauseLeader => {
+                cluster.signal(leader, Signal::STOP);
+                await_successor(cluster);
+                cluster.signal(leader, Signal::CONT);
+            }
+            Self::IsolateLeader => {
+                cluster.network.partition(&[leader], &others);
+                await_successor(cluster);
+                cluster.network.heal();
+            }
+            Self::ZoneDies | Self::ZoneCutOff => self.lose_zone(cluster, clients, rng.usize(..2)),
+        }
+    }
+
+    fn lose_zone(self, cluster: &mut Cluster, clients: &Clients, zone: usize) {
+        let ((name, lost), (_, kept)) = (ZONES[zone], ZONES[1 - zone]);
+        match self {
+            Self::ZoneDies => cluster.kill(lost),
+            _ => cluster.network.partition(lost, kept),
+        }
+        cluster.recover(&format!("--lost-zone {name}"), "lossless");
+        clients.await_progress();
+        match self {
+            Self::ZoneDies => cluster.start(lost),
+            _ => cluster.network.heal(),
+        }
+        cluster.fail_back(kept[0], lost);
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Access {
+    Put(String),
+    Append(String),
+    /// What was read; empty for a key that is absent.
+    Get(String),
+}
+
+#[derive(Clone, Debug)]
+struct Store;
+
+impl Model for Store {
+    type State = String;
+    type Op = (u8, Access);
+    type Metadata = ();
+
+    fn partition_operations(history: &[Operation<Self>]) -> Vec<Vec<Operation<Self>>> {
+        let mut by_key = BTreeMap::<_, Vec<_>>::new();
+        history.iter().for_each(|operation| {
+            by_key.entry(operation.op.0).or_default().push(operation.clone())
+        });
+        by_key.into_values().collect()
+    }
+
+    fn init() -> String {
+        String::new()
+    }
+
+    fn step(state: &String, (_, access): &Self::Op) -> (bool, String) {
+        match access {
+            Access::Put(value) => (true, value.clone()),
+            Access::Append(value) => (true, format!("{state}{value}")),
+            Access::Get(value) => (value == state, state.clone()),
+        }
+    }
+}
+
+const NEVER: i64 = i64::MAX;
+
+struct Clients {
+    http: Http,
+    began: Instant,
+    stopped: AtomicBool,
+    history: Mutex<Vec<Operation<Store>>>,
+}
+
+impl Clients {
+    /// Sends random requests to one member, however unwell it is.
+    fn run(&self, id: u64, mut rng: Rng) {
+        for serial in (0..).take_while(|_| !self.stopped.load(Ordering::Relaxed)) {
+            let (key, token) = (rng.u8(..KEYS), format!("[{id}.{serial}]"));
+            let method = rng.choice(["GET", "GET", "PUT", "POST"]).unwrap();
+            let operation = self.request(id, method, key, token);
+            self.history.lock().unwrap().extend(operation);
+            std::thread::sleep(Duration::from_millis(rng.u64(..10)));
+        }
+    }
+
+    /// `None` if the member promised that nothing happened: should that write ever be read, the
+    /// history is not linearizable.
+    fn request(&self, id: u64, method: &str, key: u8, token: String) -> Option<Operation<Store>> {
+        let now = || self.began.elapsed().as_nanos() as i64;
+        let body = if method == "GET" { "" } else { &token };
+        let call_time = now();
+        let answer = self.http.send(id, &format!("{method} /kv/{key}"), &[], body.as_bytes());
+        let write = if method == "PUT" { Access::Put(token) } else { Access::Append(token) };
+        let (access, return_time) = match (method, answer) {
+            ("GET", Ok(answer)) if answer.status == 200 => (Access::Get(answer.text()), now()),
+            ("GET", Ok(answer)) if answer.status == 404 => (Access::Get(String::new()), now()),
+            ("GET", _) => return None,
+            (_, Ok(answer)) if answer.status == 200 => (write, now()),
+            (_, Ok(answer)) if answer.status != 504 => return None,
+            (_, Err(ureq::Error::Io(error))) if error.kind() == ErrorKind::ConnectionRefused => {
+                return None;
+            }
+            _ => (write, NEVER),
+        };
+        Some(Operation {
+            client_id: None,
+            call_time,
+            return_time,
+            op: (key, access),
+            metadata: None,
+        })
+    }
+
+    fn answered(&self) -> usize {
+        self.history
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|operation| operation.return_time != NEVER)
+            .count()
+    }
+
+    #[track_caller]
+    fn await_progress(&self) {
+        let goal = self.answered() + 40;
+        until("the clients get no answers", || self.answered() >= goal);
+    }
+}
+
+/// Stops the clients even if the test fails.
+struct StopOnDrop<'a>(&'a Clients);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.stopped.store(true, Ordering::Relaxed);
+    }
+}
+
+/// A write of unknown outcome that nobody read can be taken never to have happened. Leaving
+/// those out changes no verdict, and keeps the search small.
+fn check(mut history: Vec<Operation<Store>>) -> CheckResult {
+    let read = |operation: &Operation<Store>| match &operation.op.1 {
+        Access::Get(value) => value.clone(),
+        _ => String::new(),
+    };
+    let all_read: String = history.iter().map(read).collect();
+    history.retain(|operation| match &operation.op.1 {
+        Access::Put(token) | Access::Append(token) => {
+            operation.return_time != NEVER || all_read.contains(token)
+        }
+        Access::Get(_) => true,
+    });
+    porcupine_rs::check_operations_timeout(&history, Duration::from_secs(120))
+}
+
+/// Makes the last read of a key return what the first did.
+fn with_a_stale_read(mut history: Vec<Operation<Store>>) -> Vec<Operation<Store>> {
+    history.sort_by_key(|operation| operation.call_time);
+    let mut reads =
+        history.iter_mut().filter(|operation| matches!(operation.op, (0, Access::Get(_))));
+    let (first, last) = (reads.next().unwrap(), reads.next_back().unwrap());
+    last.op = first.op.clone();
+    history
+}
+
+fn setting(name: &str) -> u64 {
+    std::env::var(name).map_or(1, |text| text.parse().expect("a whole number"))
+}
+
+#[test]
+fn the_history_stays_linearizable_through_kills_pauses_partitions_and_emergencies() {
+    let mut rng = Rng::with_seed(setting("ZONEKV_SEED"));
+    let mut cluster = Cluster::init(THREE_PLUS_TWO, CROSS_ZONE)
+        .with("snapshot_entries = 200\nretain_entries = 20")
+        .proxied();
+    cluster.version = "1.3.0";
+    let mut cluster = cluster.running();
+    let clients = &Clients {
+        http: cluster.http.impatient(),
+        began: Instant::now(),
+        stopped: false.into(),
+        history: Mutex::default(),
+    };
+    std::thread::scope(|scope| {
+        let _stop = StopOnDrop(clients);
+        for (id, rng) in ALL.map(|id| (id, rng.fork())) {
+            scope.spawn(move || clients.run(id, rng));
+        }
+        for _ in 0..setting("ZONEKV_ROUNDS") {
+            let mut faults = Fault::ALL;
+            rng.shuffle(&mut faults);
+            for fault in faults {
+                println!("{:.1?}: {fault:?}", clients.began.elapsed());
+                fault.play(&mut cluster, clients, &mut rng);
+                ALL.into_iter().for_each(|id| cluster.await_healthy(id));
+                clients.await_progress();
+            }
+        }
+    });
+    let mut history = clients.history.lock().unwrap().clone();
+    for key in 0..KEYS {
+        history.extend(ALL.map(|id| {
+            eventually(|| {
+                clients.request(id, "GET", key, String::new()).ok_or("no final read".to_owned())
+            })
+        }));
+    }
+    let unknown = history.iter().filter(|operation| operation.return_time == NEVER).count();
+    println!("{} operations, {unknown} of unknown outcome", history.len());
+    assert_eq!(check(history.clone()), CheckResult::Ok, "{history:?}");
+    assert_eq!(check(with_a_stale_read(history)), CheckResult::Illegal, "the check cannot fail");
+}

@@ -1,0 +1,17 @@
+//! `zonekv` as its users meet it: real processes, sockets and disks, all on loopback.
+
+mod bounds;
+mod crashes;
+mod disks;
+mod drill;
+mod faults;
+mod input;
+mod interface;
+mod losses;
+mod membership;
+mod observability;
+mod partitions;
+mod plans;
+mod security;
+mod support;
+mod versions;
