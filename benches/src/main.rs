@@ -1,0 +1,101 @@
+//! Measures raft-ext beside its peers, and prints the table of `docs/benchmarks.md`.
+//!
+//! ```text
+//! cargo run --release -p raft-ext-benches --features peers [GROUP]...
+//! ```
+
+mod allocations;
+#[cfg(feature = "peers")]
+mod driver;
+mod machine;
+mod node;
+#[cfg(feature = "peers")]
+mod process;
+mod samples;
+mod table;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use raft_ext::{ClusterId, Config, MemberId, MemberInfo, Role};
+
+#[derive(Parser)]
+#[command(about = "Measures raft-ext beside its peers and prints a Markdown table")]
+struct Arguments {
+    /// What to measure [default: everything]. All but `node` and `idle` need `--features peers`.
+    groups: Vec<Group>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Group {
+    /// Three nodes in memory, beside bare RawNodes
+    Node,
+    /// Memory and messages of idle groups, beside bare RawNodes
+    Idle,
+    /// The driver in memory, beside openraft
+    #[cfg(feature = "peers")]
+    Driver,
+    /// Synced puts to zonekv, beside etcd
+    #[cfg(feature = "peers")]
+    Puts,
+    /// Synced puts under the cross-zone rule, beside the majority rule
+    #[cfg(feature = "peers")]
+    CrossZone,
+    /// An emergency, beside etcd's forced new cluster, and the failback after it
+    #[cfg(feature = "peers")]
+    Recovery,
+    /// A member catching up with 1 GiB of state
+    #[cfg(feature = "peers")]
+    CatchUp,
+}
+
+fn main() -> Result<()> {
+    let mut groups = Arguments::parse().groups;
+    ensure!(!cfg!(debug_assertions), "an unoptimised build measures nothing of use; add --release");
+    if groups.is_empty() {
+        groups = Group::value_variants().to_vec();
+    }
+    #[cfg(feature = "peers")]
+    prepare(&groups)?;
+    println!("{}\n", machine::describe());
+    table::print_header();
+    groups.into_iter().try_for_each(|group| match group {
+        Group::Node => node::throughput(),
+        Group::Idle => node::idle(),
+        #[cfg(feature = "peers")]
+        Group::Driver => driver::throughput(),
+        #[cfg(feature = "peers")]
+        Group::Puts => process::puts(),
+        #[cfg(feature = "peers")]
+        Group::CrossZone => process::cross_zone(),
+        #[cfg(feature = "peers")]
+        Group::Recovery => process::recovery(),
+        #[cfg(feature = "peers")]
+        Group::CatchUp => process::catch_up(),
+    })
+}
+
+/// Finds or builds the servers first, so that none is missed minutes into a run.
+#[cfg(feature = "peers")]
+fn prepare(groups: &[Group]) -> Result<()> {
+    use Group::{CatchUp, CrossZone, Puts, Recovery};
+    if groups.iter().any(|group| matches!(group, Puts | Recovery)) {
+        println!("{}", process::etcd_version()?);
+    }
+    if groups.iter().any(|group| matches!(group, Puts | CrossZone | Recovery | CatchUp)) {
+        process::build_zonekv()?;
+    }
+    Ok(())
+}
+
+/// The configuration of one of three founders: 1 and 2 in zone a, 3 in zone b.
+fn founder(id: u64) -> Result<Config> {
+    let member = |id: u64| -> Result<MemberInfo> {
+        let (zone, address) = (if id < 3 { "a" } else { "b" }, format!("localhost:700{id}"));
+        Ok(MemberInfo::new(MemberId(id), zone.parse()?, address.parse()?))
+    };
+    let mut config = Config::new(ClusterId(1), member(id)?, "1.0.0".parse()?, id);
+    for id in 1..=3 {
+        config.founders.push((member(id)?, Role::Voter));
+    }
+    Ok(config)
+}
