@@ -1,0 +1,18 @@
+//! The driver, its stores and the ways to embed them, through the public interface.
+
+mod adoption;
+mod conformance;
+mod crashes;
+mod disks;
+mod lifecycle;
+mod limits;
+mod quarantine;
+mod requests;
+mod snapshots;
+mod support;
+mod versions;
+
+#[path = "../../examples/ready_loop/member.rs"]
+mod member;
+#[path = "../../examples/ready_loop/storage.rs"]
+mod storage;
