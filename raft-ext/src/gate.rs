@@ -10,7 +10,7 @@ pub(crate) struct Gate {
     pub nonce: u64,
 }
 
-/// An answer from a member of this epoch that is neither sealed nor fenced.
+/// An answer from a member of this epoch that is not sealed, and knows of no later one.
 pub(crate) struct Witness {
     pub nonce: u64,
     pub in_other_zone: bool,

@@ -28,6 +28,11 @@ pub enum Refusal {
         /// The epoch that fenced it.
         epoch: Epoch,
     },
+    /// This member has restarted, and waits at the restart gate.
+    #[error(
+        "this member has restarted and waits to hear that its zone was not given up; restore a member of another zone, or plan an emergency"
+    )]
+    Gated,
     /// The cross-zone rule cannot be met.
     #[error(
         "the cross-zone commit rule needs a voter in another zone and none answers; restore the zone, or plan an emergency"
@@ -307,6 +312,7 @@ impl Refusal {
             Self::Busy => "busy",
             Self::Sealed { .. } => "sealed",
             Self::Fenced { .. } => "fenced",
+            Self::Gated => "gated",
             Self::ZoneUnreachable => "zone_unreachable",
             Self::Unconfirmed => "unconfirmed",
             Self::ReservedContext => "reserved_context",
@@ -362,6 +368,7 @@ impl Refusal {
                 | Self::Busy
                 | Self::Sealed { .. }
                 | Self::Fenced { .. }
+                | Self::Gated
                 | Self::ZoneUnreachable
                 | Self::Unconfirmed
         )

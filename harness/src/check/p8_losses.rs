@@ -4,7 +4,7 @@
 //! Holds when the lost members return with their disks. A write is owed if every member of the
 //! epoch that acknowledged it has reached the final epoch on its own disk.
 
-use raft_ext::{Epoch, Registry};
+use raft_ext::{Emergency, Epoch, Registry};
 
 use super::{Facts, require};
 
@@ -19,8 +19,10 @@ pub(super) fn check(facts: &Facts, registry: &Registry) -> Result<u64, String> {
         require!(found, "op {op}, acknowledged in {epoch}, is neither kept nor in a quarantine");
         owed += 1;
     }
-    let losses = registry.losses();
-    let covers = losses.potential.is_none_or(|potential| potential >= losses.confirmed.max(owed));
+    let losses: Vec<_> = registry.emergencies().iter().map(Emergency::losses).collect();
+    let confirmed: u64 = losses.iter().map(|losses| losses.confirmed).sum();
+    let potential: Option<u64> = losses.iter().map(|losses| losses.potential).sum();
+    let covers = potential.is_none_or(|potential| potential >= confirmed.max(owed));
     require!(covers, "{owed} acknowledged writes are lost, but the count is {losses:?}");
     Ok(owed)
 }

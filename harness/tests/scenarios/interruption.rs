@@ -129,8 +129,13 @@ fn a_repeated_apply_at_any_step_installs_one_epoch() {
         c.sign(&plan)
     };
     at_every_step(applying, |c| {
-        assert!(c.start_emergency(&signed).is_err());
+        let again = c.start_emergency(&signed);
         assert_ends_cleanly(c);
+        // It shares the outcome of the first while that is open, and is refused after.
+        match again {
+            Ok(request) => assert_eq!(c.emergency_result(request), Some(Ok(signed.plan().epoch()))),
+            Err(refusal) => assert!(["stale_plan", "busy"].contains(&refusal.code()), "{refusal}"),
+        }
         assert_eq!(c.status(4).epoch, signed.plan().epoch());
     });
 }

@@ -40,7 +40,7 @@ fn a_plan_changes_nothing_and_tells_the_operator_what_it_would_do() {
     assert!(plan.fenced().iter().map(|m| m.id).eq(ids(&[1, 2, 3])));
     assert_eq!((plan.coordinator().0, plan.source().0), (4, 5));
     assert_eq!((plan.epoch().number(), plan.operator()), (1, OPERATOR));
-    assert_eq!(plan.superseded(), [Epoch::FIRST]);
+    assert_eq!(plan.superseded(), []);
     assert_eq!(plan.highest_commit_heard(), last);
     assert!(plan.ticks_since_leader() >= Some(3 * ELECTION));
     assert_mentions(&plan, &[&plan.explanation(), plan.reason()]);

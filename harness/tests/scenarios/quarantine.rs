@@ -1,6 +1,6 @@
 //! What returning members keep, how losses are counted, and the audit trail.
 
-use raft_ext::{Change, Event, MemberId, Mode, Operator, Role, Verdict};
+use raft_ext::{Emergency, Change, Event, MemberId, Mode, Operator, Role, Verdict};
 use raft_ext_harness::{Cluster, OPERATOR, operator_key};
 
 use crate::support::*;
@@ -145,7 +145,8 @@ fn only_an_operator_ends_a_quarantine_and_the_counts_outlive_it() {
     c.restart(1).unwrap();
     c.finish();
     assert!(c.quarantined_keys(1).is_empty());
-    assert_eq!(losses(&c, 1), (2, Some(5)));
+    let counts = |emergency: &Emergency| (emergency.losses().confirmed, emergency.losses().potential);
+    assert!(c.registry(1).emergencies().iter().map(counts).eq([(2, Some(5)), (0, Some(0))]));
 }
 
 #[test]
@@ -170,7 +171,6 @@ fn degraded_mode_lasts_until_every_member_has_its_old_role() {
 #[test]
 fn the_audit_is_readable_on_any_member_after_compaction_and_restarts() {
     let mut c = diverged(false);
-    c.node_mut(3).set_wall_clock(1_800_000_000);
     c.fail_back("a", 3);
     c.finish();
     assert!(c.ids().into_iter().all(|id| c.compact(id)));
@@ -191,6 +191,6 @@ fn the_audit_is_readable_on_any_member_after_compaction_and_restarts() {
         assert_eq!((emergency.source.0, emergency.verdict), (3, Verdict::MayLose));
         assert_eq!(emergency.losses().potential, Some(5));
         let recovered = emergency.recovered.as_ref().unwrap();
-        assert!(recovered.index > emergency.index && recovered.at >= 1_800_000_000);
+        assert!(recovered.index > emergency.index && recovered.at > plan.planned_at());
     }
 }

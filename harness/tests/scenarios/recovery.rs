@@ -210,7 +210,8 @@ fn r9_a_used_plan_is_refused_for_ever() {
         assert!(c.images() == before);
         c.restart_all();
         c.finish();
-        assert_eq!(c.registry(3), registry);
+        assert_eq!(c.registry(3).members(), registry.members());
+        assert_eq!(c.registry(3).emergencies(), registry.emergencies());
     }
     c.crash_zone("a");
     c.tick(3 * ELECTION);

@@ -275,7 +275,10 @@ impl Script for Cluster {
                 return false;
             };
             let last = c.status(leader).last_index;
-            let agrees = |&id: &u64| c.applied(id) == last && c.registry(id) == c.registry(leader);
+            let agrees = |&id: &u64| {
+                let serves = c.node(id).availability().is_ok();
+                serves && c.applied(id) == last && c.registry(id) == c.registry(leader)
+            };
             c.running().iter().all(agrees)
         });
         self.verify();

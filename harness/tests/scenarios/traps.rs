@@ -41,8 +41,7 @@ fn a_read_that_reaches_a_leader_before_its_first_commit_is_answered() {
     c.write(1, "k");
     let appends = c.hold_where(|e| e.kind() == "MsgAppend" && e.from().0 == 2);
     c.node_mut(1).transfer_leader(MemberId(2)).unwrap();
-    c.tick(1);
-    assert!(c.node(2).is_leader());
+    c.run_until("3 follows 2", |c| c.node(3).leader() == Some(MemberId(2)));
     let reads = [2, 3].map(|id| c.start_get(id, "k"));
     c.settle();
     c.remove_filter(appends);

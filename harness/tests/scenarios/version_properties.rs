@@ -108,7 +108,7 @@ impl Run {
             Op::Heal => c.heal(),
             Op::Compact(id) if c.is_up(id) => drop(c.compact(id)),
             Op::LoseZoneA => self.lose_zone_a(),
-            Op::Steps(steps) => (0..steps).for_each(|_| drop(self.step())),
+            Op::Steps(steps) => (0..steps).for_each(|_| _ = self.step()),
             Op::Ticks(ticks) => self.tick(ticks),
             _ => {}
         }

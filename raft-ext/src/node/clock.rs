@@ -128,6 +128,9 @@ impl<S: Storage> Node<S> {
         if !self.raw.raft.promotable() {
             return Err(Refusal::NotVoter { member: self.id() });
         }
+        if self.gate.is_some() {
+            return Err(Refusal::Gated);
+        }
         let log = &self.raw.raft.raft_log;
         // raft-rs panics on winning with an entry that is not yet durable.
         let durable = self.durability.is_log_durable()
@@ -135,7 +138,7 @@ impl<S: Storage> Node<S> {
             && self.raw.snap().is_none();
         let current =
             self.is_established() && log.applied == log.committed || !Rule::CampaignBlock.holds();
-        if durable && current && self.gate.is_none() { Ok(()) } else { Err(Refusal::Busy) }
+        if durable && current { Ok(()) } else { Err(Refusal::Busy) }
     }
 
     /// Follows up a change of term or leader. Call it after anything that can bring one.
@@ -229,6 +232,10 @@ impl<S: Storage> Node<S> {
     }
 
     pub(super) fn on_hello(&mut self, from: MemberId, nonce: u64) {
+        // The plan that sealed this member may be giving up the zone that asks.
+        if self.local.seal().is_some() {
+            return;
+        }
         let (last_term, last_index) = self.log_position();
         self.send(
             from,
@@ -256,9 +263,7 @@ impl<S: Storage> Node<S> {
         };
         let witness =
             Witness { nonce, in_other_zone: peer.zone != self.settings.member.zone, gated, log };
-        if !matches!(header.standing, Standing::Sealed | Standing::Fenced)
-            && gate.opens_for(&witness, self.log_position())
-        {
+        if gate.opens_for(&witness, self.log_position()) {
             self.open_gate();
         }
     }

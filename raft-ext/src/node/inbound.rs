@@ -138,7 +138,9 @@ impl<S: Storage> Node<S> {
 
     /// Acts on the cluster's refusal of this member.
     pub(super) fn accept_refusal(&mut self, refusal: Refusal) {
-        if self.local.is_returning() {
+        // A removed member stays up only so that its quarantine can be exported.
+        let is_done = matches!(refusal, Refusal::Retired { .. }) && self.local.lost.is_empty();
+        if self.local.is_returning() && !is_done {
             if self.trouble().rejoin_refusal.replace(refusal.clone()).as_ref() != Some(&refusal) {
                 self.emit(Event::RejoinRefused { refusal });
             }

@@ -20,6 +20,7 @@ impl<S: Storage> Node<S> {
             }
             Some(_) => Ok(()),
             None if self.is_other_zone_silent() => Err(Refusal::ZoneUnreachable),
+            None if self.gate.is_some() => Err(Refusal::Gated),
             None => Err(Refusal::NoLeader),
         }
     }

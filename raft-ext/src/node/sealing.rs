@@ -73,10 +73,14 @@ impl<S: Storage> Node<S> {
             .filter(|contact| plan.fenced().iter().any(|member| member.id == contact.id));
         let alive = given_up
             .filter(|contact| self.is_fresh(contact.heard) && contact.standing != Standing::Fenced);
-        alive
-            .map(|contact| contact.id)
-            .min()
-            .map_or(Ok(()), |member| Err(Refusal::StillAnswers { member }))
+        match alive.map(|contact| contact.id).min() {
+            // A leader that was elected just now has yet to say that it commits.
+            Some(_) if self.availability().is_ok() && !self.is_leadership_old() => {
+                Err(Refusal::CanCommit)
+            }
+            Some(member) => Err(Refusal::StillAnswers { member }),
+            None => Ok(()),
+        }
     }
 
     fn ask_for_seals(&mut self) {

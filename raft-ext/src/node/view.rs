@@ -117,7 +117,9 @@ impl<S: Storage> Node<S> {
         let losses = self.registry().losses();
         // The registry has yet to hear of the latest emergency.
         let unapplied = self.local.head().filter(|head| head.epoch() != self.registry().epoch());
-        if unapplied.is_some_and(|head| head.verdict == Verdict::MayLose) {
+        // In a conflict, the writes of one side are yet to be given up.
+        let in_conflict = !self.local.rivals.is_empty();
+        if in_conflict || unapplied.is_some_and(|head| head.verdict == Verdict::MayLose) {
             Losses { potential: None, ..losses }
         } else {
             losses

@@ -47,6 +47,7 @@ oneof!(Refusal in refusal {
     Busy => Nothing,
     Sealed { epoch } => OfEpoch,
     Fenced { epoch } => OfEpoch,
+    Gated => Nothing,
     ZoneUnreachable => Nothing,
     Unconfirmed => Nothing,
     ReservedContext => Nothing,

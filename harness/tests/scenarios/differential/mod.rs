@@ -115,10 +115,14 @@ impl<R: Replica> Side<R> {
         true
     }
 
-    /// A snapshot's data holds the registry on one side only.
+    /// A snapshot's data holds the registry on one side only, and only the layer fills in a
+    /// heartbeat's index and term.
     fn messages(&self) -> Vec<Message> {
         let messages = self.in_flight.iter().filter_map(R::message).cloned();
         let comparable = |mut message: Message| {
+            if message.msg_type == MessageType::MsgHeartbeat {
+                (message.index, message.log_term) = (0, 0);
+            }
             let index = message.take_snapshot().get_metadata().index;
             Message { request_snapshot: index, ..message }
         };
