@@ -10,7 +10,7 @@ use raft::eraftpb::{Entry, EntryType};
 
 use crate::emergency::Record;
 use crate::ids::DiskId;
-use crate::loss::LostRun;
+use crate::loss::Account;
 use crate::mutants::Rule;
 use crate::{
     Binary, Change, CommitRule, DecodeError, MemberId, MemberInfo, ReleaseLine, RequestId, Role,
@@ -65,7 +65,7 @@ pub(crate) enum Op {
         member: MemberInfo,
         binary: Binary,
         disk: DiskId,
-        losses: Vec<LostRun>,
+        account: Account,
     },
     LeaveJoint,
     /// Appended by a leader that has applied the layout at this index. Once it commits, under that

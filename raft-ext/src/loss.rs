@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::PlanId;
+use crate::{MemberId, PlanId};
 
 /// How many application entries an emergency lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,16 @@ pub(crate) struct LostRun {
     /// It is known to be committed up to this one, if that is past `after`.
     pub committed: u64,
     pub last: u64,
+}
+
+/// What a returning member reports of the history that it left.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Account {
+    /// It had no log. That may be a wiped disk, so it proves nothing of what its id once held.
+    pub newcomer: bool,
+    pub losses: Vec<LostRun>,
+    /// Who else may hold some of that history. The new one may never have heard of them.
+    pub holders: Vec<MemberId>,
 }
 
 pub(crate) fn merge(into: &mut Vec<LostRun>, runs: impl IntoIterator<Item = LostRun>) {

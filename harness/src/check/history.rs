@@ -13,7 +13,7 @@ pub(crate) struct Link {
     pub index: u64,
     pub term: u64,
     pub op: Option<u64>,
-    /// The registry after the latest empty entry up to this one.
+    /// The registry after the latest empty entry up to this one, once it has a version.
     pub registry: Option<Arc<Registry>>,
 }
 
@@ -31,11 +31,8 @@ impl Histories {
             link.registry = self.registry_after(link.parent).cloned();
         } else if let Some(known) = self.links.get(&digest) {
             let (index, ours, theirs) = (link.index, &link.registry, &known.registry);
-            // Until the log has founded the cluster, a registry holds a member's own settings.
-            let founded =
-                ours.iter().chain(theirs).any(|registry| registry.cluster_version().is_some());
             require!(
-                !founded || ours == theirs,
+                ours == theirs,
                 "two registries at index {index}: {ours:?} and {theirs:?}"
             );
         }

@@ -61,7 +61,7 @@ impl Fence {
             Seen::Event(Event::Fenced { by, .. }) => {
                 let epoch = facts.members[&id].epoch;
                 let known = self.fenced.get(&id).is_some_and(|learnt| learnt.epoch == epoch);
-                if epoch != *by && !known {
+                if facts.supersedes(*by, epoch) && !known {
                     self.fenced.insert(id, Learnt { epoch, write: facts.members[&id].writes });
                 }
             }
@@ -84,8 +84,7 @@ impl Fence {
                 _ if epoch != before.epoch() => facts.survives(id, epoch),
                 Some(Role::Voter) => true,
                 Some(Role::Learner) => self.promotions.contains(&(epoch, id)),
-                Some(_) => false,
-                None => before.cluster_version().is_none(),
+                _ => false,
             };
             require!(allowed, "in {epoch}, m{id} went from {was:?} to voter unasked");
         }

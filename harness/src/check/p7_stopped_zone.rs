@@ -2,14 +2,15 @@
 //! comes back, even before it can reach the survivors.
 //!
 //! Holds when it was down from before the first seal until the decision, every member outside it
-//! was a survivor and at least one still a member, and there is no rival emergency.
+//! was a survivor and at least one still a member that the zone had not fenced, and there is no
+//! rival emergency.
 //!
 //! The zone may replay what it had committed before. But only a leader commits, and a restarted
 //! member leads only in a new term, so a new commit shows as an applied entry of a new term.
 
 use std::collections::BTreeMap;
 
-use raft_ext::{Epoch, Registry, Verdict, Zone};
+use raft_ext::{Epoch, Registry, Role, Verdict, Zone};
 
 use super::facts::Emergency;
 use super::{Checker, Facts, Finding, Seen, require};
@@ -93,7 +94,8 @@ impl Stopped {
     }
 
     fn all_others_survive(&self, registry: &Registry, emergency: &Emergency) -> bool {
-        let mut outside = registry.members().iter().filter(|m| m.info.zone != self.zone).peekable();
-        outside.peek().is_some() && outside.all(|m| emergency.keeps(m.info.id.0))
+        let mut outside = registry.members().iter().filter(|m| m.info.zone != self.zone);
+        outside.clone().any(|m| m.role != Role::Fenced)
+            && outside.all(|m| emergency.keeps(m.info.id.0))
     }
 }

@@ -4,7 +4,7 @@
 //! Holds when the lost members return with their disks. A write is owed if every member of the
 //! epoch that acknowledged it has reached the final epoch on its own disk.
 
-use raft_ext::{Emergency, Epoch, Registry};
+use raft_ext::{Emergency, Epoch, MemberId, Registry};
 
 use super::{Facts, require};
 
@@ -28,8 +28,9 @@ pub(super) fn check(facts: &Facts, registry: &Registry) -> Result<u64, String> {
 }
 
 fn all_returned(facts: &Facts, from: Epoch, to: Epoch) -> bool {
-    let members = facts.histories.registry(from).map_or(&[][..], |r| r.members());
+    let registry = facts.histories.registry(from);
+    let belongs = |id| registry.is_none_or(|registry| registry.member(MemberId(id)).is_some());
     // A member that was added and never started holds nothing.
-    let mut started = members.iter().filter_map(|m| facts.members.get(&m.info.id.0));
-    started.all(|member| member.durable_epoch == to && !member.lost_disk)
+    let mut started = facts.members.iter().filter(|(id, _)| belongs(**id));
+    started.all(|(_, member)| member.durable_epoch == to && !member.lost_disk)
 }

@@ -79,10 +79,8 @@ impl Process {
     pub fn hand_over(&mut self, entries: Vec<Entry>) {
         let epoch = self.node.epoch();
         for entry in entries {
-            let registry = entry.data.is_empty().then(|| {
-                let checkpoint = self.node.checkpoint(entry.index);
-                checkpoint.expect("a checkpoint for an entry handed out").registry().clone()
-            });
+            let checkpoint = entry.data.is_empty().then(|| self.node.checkpoint(entry.index));
+            let registry = checkpoint.flatten().map(|checkpoint| checkpoint.registry().clone());
             self.unapplied.push_back(Unapplied::Entry { epoch, entry, registry });
         }
     }

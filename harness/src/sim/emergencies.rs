@@ -82,6 +82,19 @@ impl World {
         Some(())
     }
 
+    /// A plan is signed in one outage and applied in the next, with a change of rule in between.
+    pub fn apply_in_a_later_outage(&mut self) -> Option<()> {
+        let id = self.any_contact()?;
+        let (lost, rest) = self.zone_and_rest(id);
+        let coordinator = self.dice.pick(&rest)?;
+        self.partition(lost.clone(), rest.clone(), 25);
+        self.hesitation = Some(65);
+        self.after(1, Later::Plan(coordinator, self.loss_of(id)));
+        self.after(55, Later::Move(Self::switch_rule));
+        self.after(65, Later::Cut(lost, rest));
+        Some(())
+    }
+
     pub fn plan_on_a_whim(&mut self) -> Option<()> {
         let (id, other) = (self.any_running()?, self.any_running()?);
         let scope = match self.dice.within(0..=2) {
@@ -130,8 +143,9 @@ impl World {
             let refused = self.cluster.start_forged_emergency(plan).is_err();
             self.marks.hit_if(refused, Mark::ForgedPlan);
         }
-        let hesitation = self.dice.of([1, 1, 8, 40]);
-        self.within(hesitation, Later::Apply(self.cluster.sign(plan)));
+        let longest = self.dice.of([1, 1, 8, 40]);
+        let hesitation = self.hesitation.take().unwrap_or_else(|| self.dice.within(0..=longest));
+        self.after(hesitation, Later::Apply(self.cluster.sign(plan)));
     }
 
     pub fn apply(&mut self, signed: SignedPlan) {

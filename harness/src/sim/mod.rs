@@ -57,9 +57,10 @@ impl World {
         let converged = self.converge();
         // A broken promise explains more than the stall that it leads to.
         self.cluster.check()?;
-        converged?;
-        let found = self.cluster.count_losses()?;
-        self.marks.add(Mark::LostWrite, found);
+        if converged? {
+            let found = self.cluster.count_losses()?;
+            self.marks.add(Mark::LostWrite, found);
+        }
         Ok(())
     }
 }

@@ -3,7 +3,9 @@
 //! The operator acts only on what status, events and errors say. No disk is wiped, and no member
 //! is removed unless it says that it has lost its disk.
 
-use raft_ext::{Change, Exclusion, MemberId, Refusal, Registry, Role, Scope};
+use std::collections::BTreeSet;
+
+use raft_ext::{Change, CommitRule, Exclusion, MemberId, Refusal, Registry, Role, Scope};
 
 use super::marks::Mark;
 use super::versions::release;
@@ -21,7 +23,8 @@ const NEVER: u64 = u64::MAX;
 type Progress<T = ()> = Result<T, String>;
 
 impl World {
-    pub fn converge(&mut self) -> Result<(), Violation> {
+    /// False if the cluster is rightly beyond repair.
+    pub fn converge(&mut self) -> Result<bool, Violation> {
         self.end_faults();
         let start = self.cluster.now();
         let mut stuck_since = start;
@@ -30,13 +33,36 @@ impl World {
             self.read_events(0);
             self.cluster.violation()?;
             let Err(detail) = self.follow_runbook(&mut stuck_since) else {
-                return Ok(());
+                return Ok(true);
             };
             if self.cluster.now() > start + DEADLINE {
+                if self.is_beyond_repair() {
+                    return Ok(false);
+                }
                 self.describe_members();
                 return Err(Violation { promise: Promise::Convergence, detail });
             }
         }
+    }
+
+    /// With emergencies off, nothing can replace a wiped voter that every quorum needs.
+    fn is_beyond_repair(&self) -> bool {
+        let Some(wiped) = self.wiped else { return false };
+        let needs_it = |&id: &u64| {
+            let registry = self.cluster.registry(id);
+            let (conf, rule) = (registry.conf_state(), registry.commit_rule());
+            let zones = |ids: &[u64]| {
+                ids.iter().map(|&id| self.cluster.zone_of(id)).collect::<BTreeSet<_>>().len()
+            };
+            [conf.voters, conf.voters_outgoing].into_iter().any(|half| {
+                let left: Vec<_> = half.iter().copied().filter(|&id| id != wiped).collect();
+                let lacks_zone = rule == CommitRule::CrossZone && zones(&left) < zones(&half).min(2);
+                left.len() < half.len() && (2 * left.len() <= half.len() || lacks_zone)
+            })
+        };
+        let running = self.cluster.running();
+        running.iter().all(|&id| !self.cluster.status(id).emergencies_enabled)
+            && running.iter().any(needs_it)
     }
 
     fn end_faults(&mut self) {
@@ -134,7 +160,7 @@ impl World {
                 // The history in which it was removed may be one that an emergency gave up.
                 self.start_on_one_of(id, registry.cluster_version().as_slice());
                 progress = Err(format!("m{id} is down: {:?}", self.cluster.exclusion(id)));
-            } else if member.role == Role::Fenced {
+            } else if member.role == Role::Fenced || self.cluster.status(id).fenced_by.is_some() {
                 self.heed_rejoin_refusal(id);
                 progress = Err(format!("m{id} is still fenced"));
             }

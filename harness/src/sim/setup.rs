@@ -64,6 +64,7 @@ const EMERGENCIES: &[(u32, Move)] = &[
     (1, World::recover_both_sides),
     (2, World::plan_on_a_whim),
     (1, World::apply_old_plan),
+    (1, World::apply_in_a_later_outage),
 ];
 
 /// How the surroundings behave. Every figure is a percentage.

@@ -15,6 +15,7 @@ const KEYS: [&str; 3] = ["x", "y", "z"];
 pub(super) enum Later {
     Start(u64),
     Swap(u64, &'static str),
+    Cut(Vec<u64>, Vec<u64>),
     Mend(Vec<u64>, Vec<u64>),
     Resume(u64, Stage),
     StartClock(u64),
@@ -33,6 +34,8 @@ pub(super) struct World {
     pub planning: Vec<(Request, u64, Scope)>,
     /// Every plan submitted so far.
     pub signed: Vec<SignedPlan>,
+    /// How long the operator will sit on the next plan, if that is decided.
+    pub hesitation: Option<u64>,
     pub wiped: Option<u64>,
     /// The highest member id handed out.
     pub last_id: u64,
@@ -61,6 +64,7 @@ impl World {
             stopped_clocks: Vec::new(),
             planning: Vec::new(),
             signed: Vec::new(),
+            hesitation: None,
             wiped: None,
             agenda: Vec::new(),
             delayed: Vec::new(),
@@ -212,6 +216,7 @@ impl World {
             match self.agenda.remove(position).1 {
                 Later::Start(id) => self.start(id),
                 Later::Swap(id, version) => self.swap(id, version),
+                Later::Cut(left, right) => self.partition(left, right, 60),
                 Later::Mend(left, right) => self.cluster.mend(&left, &right),
                 Later::Resume(id, stage) if self.cluster.is_up(id) => {
                     self.cluster.resume(id, stage)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Record, Report};
+use super::{Record, Report, distinct};
 use crate::mutants::Rule;
 use crate::names::list;
 use crate::{Epoch, MemberId, Refusal, SignedPlan, Verdict, loss};
@@ -121,11 +121,13 @@ pub(crate) fn decide(signed: &SignedPlan, survivors: &[Report]) -> Result<Record
         loss::merge(&mut losses, survivor.log.lost_to(&source.log, survivor.committed_writes));
         loss::merge(&mut losses, source.log.lacking(&survivor.lost));
     }
+    let holders = survivors.iter().flat_map(|survivor| survivor.holders_beyond(&source.log));
     Ok(Record {
         signed: signed.clone(),
         source: source.id(),
         verdict,
         log: source.log.clone(),
         losses,
+        holders: distinct(holders.chain(source.voters())),
     })
 }

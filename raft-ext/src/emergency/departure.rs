@@ -1,13 +1,14 @@
 //! What a member keeps and what it sets aside when it leaves its epoch for a new one.
 
-use super::{Record, Report};
+use super::{Record, Report, distinct};
 use crate::loss::{self, LostRun};
-use crate::{Quarantine, Rewind};
+use crate::{MemberId, Quarantine, Rewind};
 
 pub(crate) struct Departure {
     /// `None` if the whole log is part of the new history.
     pub rewind: Option<Rewind>,
     pub lost: Vec<LostRun>,
+    pub holders: Vec<MemberId>,
 }
 
 impl Departure {
@@ -27,7 +28,8 @@ impl Departure {
         // What is committed may have been applied, and a state machine cannot be wound back.
         let keep = (!quarantine.has_state()).then_some(fork);
         let quarantine = (potentially_lost > 0 || quarantine.has_state()).then_some(quarantine);
-        Self { rewind: (fork < own.log.last).then_some(Rewind { keep, quarantine }), lost }
+        let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });
+        Self { rewind, lost, holders: distinct(own.holders_beyond(&record.log)) }
     }
 
     pub fn starts_over(&self) -> bool {

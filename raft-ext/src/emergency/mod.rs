@@ -13,6 +13,8 @@ pub(crate) mod plan;
 pub(crate) mod planner;
 pub(crate) mod promises;
 
+use std::collections::BTreeSet;
+
 use crate::history::LogShape;
 use crate::ids::DiskId;
 use crate::layout::Layout;
@@ -29,6 +31,8 @@ pub(crate) struct Record {
     pub log: LogShape,
     /// What the other survivors give up.
     pub losses: Vec<LostRun>,
+    /// Who may hold writes that the new history lacks, whether or not it has them as members.
+    pub holders: Vec<MemberId>,
 }
 
 impl Record {
@@ -85,12 +89,30 @@ pub(crate) struct Report {
     pub lost: Vec<LostRun>,
     pub ticks_since_leader: Option<u64>,
     pub highest_commit_heard: u64,
+    /// The members of other histories that it knows of: rivals, open plans, and those it has left.
+    pub holders: Vec<MemberId>,
 }
 
 impl Report {
     pub fn id(&self) -> MemberId {
         self.member.id
     }
+
+    /// The voters of every layout that a leader may have used since this log's commit index.
+    pub fn voters(&self) -> impl Iterator<Item = MemberId> {
+        self.layouts.iter().flat_map(Layout::voters).map(|voter| voter.id)
+    }
+
+    /// Who may hold writes that `kept` lacks, as far as this member can tell.
+    pub fn holders_beyond(&self, kept: &LogShape) -> impl Iterator<Item = MemberId> {
+        let diverges = !self.log.is_held_by(kept, self.log.last);
+        self.voters().filter(move |_| diverges).chain(self.holders.iter().copied())
+    }
+}
+
+/// The ids in order, each once.
+pub(crate) fn distinct(ids: impl Iterator<Item = MemberId>) -> Vec<MemberId> {
+    ids.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// Keeps `report` in place of any earlier one from the same member, in order of id.

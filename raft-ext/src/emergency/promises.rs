@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Participation, Record};
+use super::{Participation, Record, distinct};
 use crate::limits::MAX_SPANS;
-use crate::loss::{self, LostRun};
+use crate::loss::{self, Account, LostRun};
 use crate::{Epoch, MemberId, Plan, SignedPlan};
 
 /// Rivals whose records are kept. One is enough to raise the alarm, and `past` names them all.
@@ -32,10 +32,12 @@ pub(crate) struct Promises {
     pub lost: Vec<LostRun>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Returning {
     /// It had no log, so it was not fenced off from anything.
     pub newcomer: bool,
+    /// Who else may hold some of the history that it left.
+    pub holders: Vec<MemberId>,
 }
 
 /// What a decided emergency means for this member.
@@ -93,7 +95,7 @@ impl Promises {
     /// Whether it was fenced with a log of its own, and waits to be taken back.
     #[inline]
     pub fn is_returning(&self) -> bool {
-        self.returning.is_some_and(|returning| !returning.newcomer)
+        self.returning.as_ref().is_some_and(|returning| !returning.newcomer)
     }
 
     /// The epoch that fenced this member, until it has been taken back.
@@ -113,6 +115,20 @@ impl Promises {
     /// rival that this member never met, and which the new plan would then end unawares.
     pub fn known_epochs(&self) -> impl DoubleEndedIterator<Item = Epoch> {
         self.past.iter().copied().chain(self.seals.iter().map(|seal| seal.plan().epoch()))
+    }
+
+    /// The members of other histories that this one knows of.
+    pub fn holders(&self) -> Vec<MemberId> {
+        let rivals = self.rivals.iter().flat_map(|rival| rival.plan().survivor_ids());
+        let planned = self.took_part.iter().flat_map(|part| &part.survivors);
+        let left = self.returning.iter().flat_map(|returning| &returning.holders);
+        distinct(rivals.chain(planned.chain(left).copied()))
+    }
+
+    /// What it has to report, while it waits to be taken back.
+    pub fn account(&self) -> Option<Account> {
+        let Returning { newcomer, holders } = self.returning.clone()?;
+        Some(Account { newcomer, losses: self.lost.clone(), holders })
     }
 
     /// Whether `epoch` was decided, or superseded by a plan that was.

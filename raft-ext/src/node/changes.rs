@@ -83,12 +83,12 @@ impl<S: Storage> Node<S> {
 
     fn notice(&self) -> Option<Op> {
         let (member, binary, disk) = (self.id(), &self.settings.binary, self.local.disk);
-        if self.local.returning.is_some() {
+        if let Some(account) = self.local.account() {
             return Some(Op::Rejoin {
                 member: self.settings.member.clone(),
                 binary: binary.clone(),
                 disk,
-                losses: self.local.lost.clone(),
+                account,
             });
         }
         let registry = self.registry();

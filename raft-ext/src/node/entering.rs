@@ -85,8 +85,9 @@ impl<S: Storage> Node<S> {
         let survives = record.plan().survivor(self.id()).is_some();
         let is_source = record.source == self.id();
         let events = self.entry_events(&record, &departure, survives);
-        let returning = (!survives).then(|| Returning { newcomer: self.is_newcomer() });
+        let newcomer = self.is_newcomer();
         let mut write = self.rewrite(&record, &departure);
+        let returning = (!survives).then_some(Returning { newcomer, holders: departure.holders });
         self.promise().enter(record.clone(), departure.lost, returning);
         write.local_record = Some(wire::encode(&self.local));
         (self.durability.record_due, self.durability.commit_due) = (false, false);

@@ -118,12 +118,16 @@ impl<S: Storage> Node<S> {
         self.spread_conflict();
     }
 
-    /// Everyone on both sides gets every side's record, so that all raise the alarm.
+    /// Everyone gets this side's record, and this side gets its rivals', so that all raise the alarm.
     fn spread_conflict(&mut self) {
-        for record in
-            self.local.head().into_iter().chain(&self.local.rivals).cloned().collect::<Vec<_>>()
-        {
-            self.broadcast(&self.record_signal(record));
+        if let Some(head) = self.local.head().cloned() {
+            self.broadcast(&self.record_signal(head));
+        }
+        let own_side = self.contacts.iter().filter(|contact| contact.heard != 0);
+        for id in own_side.map(|contact| contact.id).collect::<Vec<_>>() {
+            for rival in self.local.rivals.clone() {
+                self.send_record(id, rival);
+            }
         }
     }
 

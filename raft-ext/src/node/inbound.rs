@@ -4,7 +4,7 @@ use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType};
 
 use super::Node;
-use crate::envelope::{Body, Header, Signal};
+use crate::envelope::{Body, Header, Signal, Standing};
 use crate::ids::DiskId;
 use crate::mutants::Rule;
 use crate::{
@@ -85,9 +85,10 @@ impl<S: Storage> Node<S> {
             return Ok(());
         }
         let Err(refusal) = self.judge(header) else { return Ok(()) };
-        // Only a leader can tell a stale binary from one that has joined in a downgrade.
+        // Only a leader can tell a stale binary from one that has just joined in a downgrade.
         let is_sure = !matches!(refusal, Refusal::Skew { .. })
             || self.is_leader()
+            || same_disk
             || registry.layout.has_voter(header.from);
         if is_sure && header.epoch == self.epoch() && self.contacts.may_tell(header, self.clock.now)
         {
@@ -112,7 +113,9 @@ impl<S: Storage> Node<S> {
             return Ok(());
         }
         if registry.member(member).is_none() && registry.has_let_go(member) {
-            return Err(Refusal::Retired { member });
+            // It is heard until it has reported what it lost.
+            let reports = header.standing == Standing::Fenced && registry.awaits(member);
+            return if reports { Ok(()) } else { Err(Refusal::Retired { member }) };
         }
         // A member that is replaying the log has a cluster version of the past, and cannot judge.
         let is_current =

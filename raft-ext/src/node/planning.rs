@@ -131,6 +131,7 @@ impl<S: Storage> Node<S> {
                 .filter(|heard| *heard != 0)
                 .map(|heard| self.clock.now - heard),
             highest_commit_heard: self.leadership.highest_commit.max(commit),
+            holders: local.holders(),
         }
     }
 

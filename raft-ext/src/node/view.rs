@@ -40,12 +40,15 @@ impl<S: Storage> Node<S> {
     }
 
     /// The layer's part of a snapshot at `index`, which must be handed out, and not before the
-    /// last index reported as applied.
+    /// last index reported as applied. A new cluster has none until it has a version, which
+    /// takes its first leader one round.
     pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
         let registry =
             self.ledger.at(index).filter(|_| (1..=self.handed).contains(&index))?.clone();
-        let line =
-            registry.cluster_version().map_or(self.local.line, |line| line.min(self.local.line));
+        // This binary may yet be turned away, and must not leave data that only it can open. An
+        // adopted log cannot wait: the quorum that sets the version may need the snapshot.
+        let line = registry.cluster_version().or(self.settings.adopt.then_some(self.local.line))?;
+        let line = line.min(self.local.line);
         Some(Checkpoint { index, line, registry })
     }
 

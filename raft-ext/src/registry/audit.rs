@@ -1,10 +1,11 @@
 //! Applying an emergency, and the replicated history of them.
 
 use super::{Member, Registry, Role};
-use crate::emergency::Record;
+use crate::emergency::{self, Record};
+use crate::ids::DiskId;
 use crate::limits::MAX_AUDITED;
-use crate::loss::{self, LostRun};
-use crate::{Epoch, Losses, MemberId, SignedPlan, Verdict};
+use crate::loss::{self, Account, LostRun};
+use crate::{Binary, Epoch, Losses, MemberId, MemberInfo, Refusal, SignedPlan, Verdict};
 
 /// One emergency in the audit history.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,11 +19,14 @@ pub struct Emergency {
     pub source: MemberId,
     /// The verdict on the sealed logs, which is never worse than the plan's.
     pub verdict: Verdict,
-    /// The lost members that have not reported. Until they have, the loss is unknown.
+    /// The lost members that have not reported. Until they have, the loss is unknown. Some may be
+    /// removed since, or be members only in the history that was lost.
     pub awaited: Vec<MemberId>,
     /// When degraded mode ended.
     pub recovered: Option<Recovered>,
     pub(crate) lost: Vec<LostRun>,
+    /// Removed members that have reported.
+    pub(crate) reported: Vec<MemberId>,
 }
 
 /// The end of degraded mode.
@@ -125,35 +129,73 @@ impl Registry {
         for earlier in &mut self.emergencies {
             earlier.awaited.retain(|id| record.plan().survivor(*id).is_none());
         }
-        let lost_members = self
-            .members
-            .iter()
-            .filter(|member| member.role == Role::Fenced && record.verdict == Verdict::MayLose);
         let emergency = Emergency {
             plan: record.signed.clone(),
             index,
             source: record.source,
             verdict: record.verdict,
-            awaited: lost_members.map(|member| member.info.id).collect(),
+            awaited: Vec::new(),
             recovered: None,
             lost: Vec::new(),
+            reported: Vec::new(),
         };
         if self.emergencies.len() == MAX_AUDITED {
             self.emergencies.remove(0);
         }
         self.emergencies.push(emergency);
-        self.file_losses(self.emergencies.len() - 1, &record.losses);
+        let latest = self.emergencies.len() - 1;
+        let members: Vec<_> = self.members.iter().map(|member| member.info.id).collect();
+        self.await_reports(latest, members.iter().chain(&record.holders));
+        self.file_losses(latest, &record.losses);
     }
 
-    /// Files a returning member's report under the latest emergency that can have caused the loss.
-    pub(super) fn note_losses(&mut self, id: MemberId, losses: &[LostRun]) {
-        let start = self.spell_start();
-        let spell = &self.emergencies[start..];
-        let cause = spell.iter().rposition(|emergency| emergency.verdict == Verdict::MayLose);
-        if let Some(position) = cause.or(spell.len().checked_sub(1)) {
-            self.file_losses(start + position, losses);
+    /// Makes the count of the emergency at `cause` wait for those of `ids` that have not reported.
+    fn await_reports<'a>(&mut self, cause: usize, ids: impl Iterator<Item = &'a MemberId>) {
+        let is_away = |id: &&MemberId| self.admitted().all(|member| member.info.id != **id);
+        let away: Vec<_> = ids.filter(is_away).copied().collect();
+        let Emergency { verdict, awaited, reported, .. } = &mut self.emergencies[cause];
+        if *verdict == Verdict::MayLose {
+            let all = awaited.drain(..).chain(away);
+            *awaited = emergency::distinct(all.filter(|id| !reported.contains(id)));
         }
-        for emergency in &mut self.emergencies[start..] {
+    }
+
+    /// Whether some emergency's count is waiting for this member.
+    pub(crate) fn awaits(&self, id: MemberId) -> bool {
+        self.emergencies.iter().any(|emergency| emergency.awaited.contains(&id))
+    }
+
+    /// Takes a returning member back and counts what it lost. A removed one is only counted.
+    pub(super) fn rejoin(
+        &mut self,
+        info: &MemberInfo,
+        binary: &Binary,
+        disk: DiskId,
+        account: &Account,
+    ) -> Result<(), Refusal> {
+        let is_credible = !account.newcomer || self.member(info.id).is_some();
+        match self.readmit(info, binary, disk) {
+            Err(Refusal::Retired { .. }) if is_credible && self.awaits(info.id) => {}
+            result => result?,
+        }
+        if is_credible {
+            self.file_account(info.id, account);
+        }
+        Ok(())
+    }
+
+    /// Files a report under the latest emergency that can have caused the loss.
+    fn file_account(&mut self, id: MemberId, account: &Account) {
+        let (start, all) = (self.spell_start(), &self.emergencies);
+        let waiting = all.iter().rposition(|emergency| emergency.awaited.contains(&id));
+        let lossy = (start..all.len()).rfind(|&at| all[at].verdict == Verdict::MayLose);
+        let Some(cause) = waiting.or(lossy).or(all.len().checked_sub(1)) else { return };
+        if self.member(id).is_none() {
+            self.emergencies[cause].reported.push(id);
+        }
+        self.file_losses(cause, &account.losses);
+        self.await_reports(cause, account.holders.iter());
+        for emergency in &mut self.emergencies {
             emergency.awaited.retain(|awaited| *awaited != id);
         }
     }

@@ -248,9 +248,8 @@ impl Registry {
             Op::Publish { member, binary, disk } => self.publish(index, *member, binary, *disk)?,
             Op::Raise(line) => self.raise(index, *line)?,
             Op::DowngradeReady { member, lowered_at } => self.mark_ready(*member, *lowered_at)?,
-            Op::Rejoin { member, binary, disk, losses } => {
-                self.readmit(member, binary, *disk)?;
-                self.note_losses(member.id, losses);
+            Op::Rejoin { member, binary, disk, account } => {
+                self.rejoin(member, binary, *disk, account)?
             }
             Op::LeaveJoint => self.leave_joint(),
             Op::Settled(layout_at) if *layout_at == self.layout_at => self.unsettled.clear(),

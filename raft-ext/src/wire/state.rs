@@ -12,6 +12,7 @@ use crate::emergency::promises::{Promises, Returning};
 use crate::emergency::{Participation, Record};
 use crate::history::is_well_formed;
 use crate::local::Local;
+use crate::loss::Account;
 use crate::registry::versions::Versions;
 use crate::{
     Change, Checkpoint, Downgrade, Emergency, Member, Plan, Quarantine, Recovered, Registry,
@@ -44,7 +45,7 @@ convert!(
     }
 );
 required!(SignedPlan);
-message!(Record { signed, source, verdict, log, losses } if |record| record.plan().survivor(record.source).is_some());
+message!(Record { signed, source, verdict, log, losses, holders } if |record| record.plan().survivor(record.source).is_some());
 
 oneof!(Change in change {
     AddLearner { member, binary } => AddLearner,
@@ -59,6 +60,7 @@ oneof!(Change in change {
     EnableDowngrade { target, join } => EnableDowngrade,
     CancelDowngrade => Nothing,
 });
+message!(Account { newcomer, losses, holders });
 message!(Origin { member, request });
 message!(Founder { info, role });
 oneof!(Op in op {
@@ -67,7 +69,7 @@ oneof!(Op in op {
     Publish { member, binary, disk } => Publish,
     Raise(line) => OfLine,
     DowngradeReady { member, lowered_at } => DowngradeReady,
-    Rejoin { member, binary, disk, losses } => Rejoin,
+    Rejoin { member, binary, disk, account } => Rejoin,
     LeaveJoint => Nothing,
     Settled(index) => OfIndex,
     EmergencyReconfigure(record) => EmergencyReconfigure,
@@ -81,7 +83,7 @@ message!(Member { info, role, binary, downgrade_ready, owed, disk, rejoined, lea
 message!(Downgrade { target, from, join });
 message!(Versions { cluster, confirmed, held, downgrade, changed_at, lowered_at });
 message!(Recovered { index, at });
-message!(Emergency { plan, index, source, verdict, awaited, recovered, lost });
+message!(Emergency { plan, index, source, verdict, awaited, recovered, lost, reported });
 message!(Registry {
     founded, members, retired, layout, layout_at, unsettled, versions, emergencies, spans,
 } if Registry::is_consistent);
@@ -89,7 +91,7 @@ message!(Checkpoint { index, line, registry } if |checkpoint| is_well_formed(&ch
 message!(SnapshotData { checkpoint, state });
 
 message!(Participation { epoch, survivors });
-message!(Returning { newcomer });
+message!(Returning { newcomer, holders });
 message!(Promises {
     highest_number, record, seals, fence, rivals, past, took_part, returning, lost,
 } if |promises| promises.returning.is_none() || promises.record.is_some());
