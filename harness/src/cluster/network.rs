@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use raft_ext::raft::SnapshotStatus;
-use raft_ext::{Envelope, StepError};
+use raft_ext::{Envelope, Refusal, StepError};
 
 use super::Cluster;
 use crate::Detail;
@@ -189,7 +189,9 @@ impl Cluster {
         if let Err(error) = &result {
             self.timeline.note(Detail::Messages, self.now, format_args!("    dropped: {error}"));
         }
-        if from_epoch != self.node(to).epoch() && kind == "Record" {
+        // A node that is writing its way into an epoch reads nothing until that is durable.
+        let unread = matches!(result, Err(StepError::Refused(Refusal::Busy)));
+        if from_epoch != self.node(to).epoch() && kind == "Record" && !unread {
             let status = self.status(to);
             self.observe(to, Seen::ToldOf { epoch: from_epoch, status: &status });
         }

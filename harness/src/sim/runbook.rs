@@ -1,11 +1,11 @@
 //! The calm after the storm: an operator follows the runbook, and the cluster must come together.
 //!
 //! The operator acts only on what status, events and errors say. No disk is wiped, and no member
-//! is removed unless it says that it has lost its disk.
+//! is removed unless it has lost its disk, or is sealed for a coordinator that is gone.
 
 use std::collections::BTreeSet;
 
-use raft_ext::{Change, CommitRule, Exclusion, MemberId, Refusal, Registry, Role, Scope};
+use raft_ext::{Change, CommitRule, Exclusion, MemberId, Plan, Refusal, Registry, Role, Scope};
 
 use super::marks::Mark;
 use super::versions::release;
@@ -104,8 +104,9 @@ impl World {
         let leader = leader.ok_or("no leader serves")?;
         for id in self.cluster.running() {
             let status = self.cluster.status(id);
+            let is_member = self.cluster.registry(leader).member(status.id).is_some();
             if !status.rivals.is_empty()
-                || !status.seals.is_empty()
+                || !status.seals.is_empty() && is_member
                 || status.epoch > self.cluster.node(leader).epoch()
             {
                 return Err(format!("m{id} is {:?} in {}", status.mode, status.epoch));
@@ -140,8 +141,21 @@ impl World {
                     kept.retain(|&id| id != member.0);
                 }
                 Err(Refusal::DiskLost { member }) => self.cluster.stop(member.0),
+                Err(Refusal::CanCommit) => return self.remove_sealed(),
                 Err(Refusal::NoSource) => self.cluster.stop(kept.pop()?),
                 Err(_) => return None,
+            }
+        }
+        None
+    }
+
+    /// No plan can lift a seal whose coordinator is gone, if the others commit without its holder.
+    fn remove_sealed(&mut self) -> Option<()> {
+        let leader = self.cluster.leader()?;
+        for id in self.cluster.running() {
+            let is_orphan = |plan: &Plan| !self.cluster.is_up(plan.coordinator().0);
+            if self.cluster.is_up(id) && self.cluster.status(id).seals.iter().any(is_orphan) {
+                self.ask(leader, Change::Remove(MemberId(id)));
             }
         }
         None
@@ -158,7 +172,9 @@ impl World {
             }
             if !self.cluster.is_up(id) {
                 // The history in which it was removed may be one that an emergency gave up.
-                self.start_on_one_of(id, registry.cluster_version().as_slice());
+                if let Some(allowed) = self.start_on_one_of(id, registry.cluster_version().as_slice()) {
+                    self.start_on_one_of(id, &allowed);
+                }
                 progress = Err(format!("m{id} is down: {:?}", self.cluster.exclusion(id)));
             } else if member.role == Role::Fenced || self.cluster.status(id).fenced_by.is_some() {
                 self.heed_rejoin_refusal(id);

@@ -2,7 +2,7 @@
 
 use super::Node;
 use crate::control::{Op, Origin};
-use crate::envelope::Signal;
+use crate::envelope::{Header, Signal};
 use crate::{Change, MemberId, Refusal, RequestId, Role, Storage};
 
 /// Election time-outs after which a change's outcome is reported as unknown.
@@ -78,6 +78,17 @@ impl<S: Storage> Node<S> {
         if let Some(op) = self.notice() {
             self.clock.next_notice = self.clock.now + self.retry_ticks();
             self.ask_leader(op);
+        }
+    }
+
+    /// Asks the sender of `header` to take this member back, if it is waiting for that.
+    pub(super) fn ask_to_rejoin(&mut self, header: &Header) {
+        if self.local.returning.is_some()
+            && self.halt().is_ok()
+            && self.contacts.may_tell(header, self.clock.now)
+            && let Some(op) = self.notice()
+        {
+            self.send(header.from, Signal::Propose { term: self.term(), op });
         }
     }
 

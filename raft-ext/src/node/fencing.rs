@@ -64,6 +64,10 @@ impl<S: Storage> Node<S> {
             Bearing::Fence => self.fence(record),
             Bearing::Rival => self.meet_rival(header.from, record),
             Bearing::Old if self.local.is_rival(epoch) => {}
+            // All the members that it knows of may be gone, and the sender be the only way back.
+            Bearing::Old if header.epoch == self.epoch() && epoch == self.epoch() => {
+                self.ask_to_rejoin(header)
+            }
             Bearing::Old => self.correct(header, epoch),
         }
         // Until the new epoch is known to work, the old log may yet be all that the cluster has.
