@@ -68,7 +68,7 @@ pub enum StartError {
     Decode(#[from] DecodeError),
     /// The parts of the storage contradict each other.
     #[error(
-        "the stored data is damaged ({0}); remove this member and add a new one under a new id"
+        "the stored data is corrupt ({0}); remove this member and add a new one under a new id"
     )]
     Damaged(String),
     /// The storage is another member's or another cluster's.

@@ -143,11 +143,19 @@ impl Ready {
 #[derive(Debug)]
 pub struct LightReady {
     pub(crate) header: Header,
+    pub(crate) commit_index: Option<u64>,
     pub(crate) committed: Vec<Entry>,
     pub(crate) messages: Vec<Message>,
 }
 
 impl LightReady {
+    /// The commit index, if it has risen. Saving it is optional and needs no sync; it narrows the
+    /// range of writes that an emergency reports as lost.
+    #[inline]
+    pub fn commit_index(&self) -> Option<u64> {
+        self.commit_index
+    }
+
     /// Messages that may be sent at once.
     #[inline]
     pub fn take_messages(&mut self) -> Messages {

@@ -103,31 +103,30 @@ fn the_manual_and_the_alerts_name_the_metrics_that_exist() {
 
 #[test]
 fn health_fails_on_a_sealed_member_and_status_says_how_to_go_on() {
-    let mut cluster = Cluster::init("--member 1:a --member 2:b --member 3:b", CROSS_ZONE).running();
+    let layout = "--member 1:a --member 2:b --member 3:b";
+    let mut cluster = Cluster::init(layout, CROSS_ZONE).proxied().running();
     cluster.kill(&[1]);
-    // The coordinator is frozen while it waits for a survivor, and so leaves nothing decided.
+    // The coordinator dies while it waits for a survivor's report, and so leaves nothing decided.
     let sealed = eventually(|| {
         let coordinator = cluster.plan("--lost-zone a")["coordinator"].as_u64().unwrap();
         let other = 5 - coordinator;
-        cluster.signal(other, Signal::STOP);
+        cluster.network.cut(other, coordinator);
         let mut apply =
             cluster.sandbox.command(["-c", "client.toml", "emergency", "apply", "plan.json"]);
         let mut apply = apply.stderr(Stdio::null()).spawn().unwrap();
-        let mut health = String::new();
+        let is_sealed = |cluster: &Cluster| cluster.http.status(other)["mode"] == "sealed";
         until("the plan neither seals nor ends", || {
-            health = cluster.http.ask(coordinator, "GET /health", &[]).refusal();
-            health == "503 sealed" || apply.try_wait().unwrap().is_some()
+            is_sealed(&cluster) || apply.try_wait().unwrap().is_some()
         });
         cluster.kill(&[coordinator]);
-        cluster.signal(other, Signal::CONT);
         apply.wait().unwrap();
-        if health != "503 sealed" {
-            cluster.start(&[coordinator]);
-            return Err(health);
+        if is_sealed(&cluster) {
+            return Ok(other);
         }
-        Ok(other)
+        cluster.network.heal();
+        cluster.start(&[coordinator]);
+        Err("the plan was aborted first".into())
     });
-    cluster.http.await_status(sealed, |status| status["mode"] == "sealed");
     assert_eq!(cluster.http.ask(sealed, "GET /health", &[]).refusal(), "503 sealed");
     assert_mentions(
         &cluster.text("status"),

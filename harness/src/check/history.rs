@@ -31,10 +31,7 @@ impl Histories {
             link.registry = self.registry_after(link.parent).cloned();
         } else if let Some(known) = self.links.get(&digest) {
             let (index, ours, theirs) = (link.index, &link.registry, &known.registry);
-            require!(
-                ours == theirs,
-                "two registries at index {index}: {ours:?} and {theirs:?}"
-            );
+            require!(ours == theirs, "two registries at index {index}: {ours:?} and {theirs:?}");
         }
         self.links.entry(digest).or_insert(link);
         Ok(())

@@ -56,7 +56,8 @@ impl World {
             };
             [conf.voters, conf.voters_outgoing].into_iter().any(|half| {
                 let left: Vec<_> = half.iter().copied().filter(|&id| id != wiped).collect();
-                let lacks_zone = rule == CommitRule::CrossZone && zones(&left) < zones(&half).min(2);
+                let lacks_zone =
+                    rule == CommitRule::CrossZone && zones(&left) < zones(&half).min(2);
                 left.len() < half.len() && (2 * left.len() <= half.len() || lacks_zone)
             })
         };
@@ -172,7 +173,9 @@ impl World {
             }
             if !self.cluster.is_up(id) {
                 // The history in which it was removed may be one that an emergency gave up.
-                if let Some(allowed) = self.start_on_one_of(id, registry.cluster_version().as_slice()) {
+                if let Some(allowed) =
+                    self.start_on_one_of(id, registry.cluster_version().as_slice())
+                {
                     self.start_on_one_of(id, &allowed);
                 }
                 progress = Err(format!("m{id} is down: {:?}", self.cluster.exclusion(id)));

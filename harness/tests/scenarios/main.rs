@@ -11,6 +11,7 @@ mod membership;
 mod plans;
 mod quarantine;
 mod recovery;
+mod regressions;
 mod stories;
 mod support;
 mod traps;

@@ -1,6 +1,6 @@
 //! What returning members keep, how losses are counted, and the audit trail.
 
-use raft_ext::{Emergency, Change, Event, MemberId, Mode, Operator, Role, Verdict};
+use raft_ext::{Change, Emergency, Event, MemberId, Mode, Operator, Role, Verdict};
 use raft_ext_harness::{Cluster, OPERATOR, operator_key};
 
 use crate::support::*;
@@ -145,7 +145,8 @@ fn only_an_operator_ends_a_quarantine_and_the_counts_outlive_it() {
     c.restart(1).unwrap();
     c.finish();
     assert!(c.quarantined_keys(1).is_empty());
-    let counts = |emergency: &Emergency| (emergency.losses().confirmed, emergency.losses().potential);
+    let counts =
+        |emergency: &Emergency| (emergency.losses().confirmed, emergency.losses().potential);
     assert!(c.registry(1).emergencies().iter().map(counts).eq([(2, Some(5)), (0, Some(0))]));
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -174,8 +174,23 @@ fn invalid(why: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why)
 }
 
-/// The transport's way in. It does not keep a stopped member's store open.
-pub struct Entrance<M: StateMachine>(pub Weak<Mailbox<M>>);
+/// The transport's way in.
+pub struct Entrance<M: StateMachine>(RwLock<Option<Arc<Mailbox<M>>>>);
+
+impl<M: StateMachine> Entrance<M> {
+    pub fn new(mailbox: Arc<Mailbox<M>>) -> Self {
+        Self(RwLock::new(Some(mailbox)))
+    }
+
+    /// Waits for the calls under way. After that, no transport keeps the member's store open.
+    pub fn shut(&self) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    fn enter(&self) -> RwLockReadGuard<'_, Option<Arc<Mailbox<M>>>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 impl<M: StateMachine> Inbox for Entrance<M> {
     fn deliver(&self, mut envelopes: Vec<Envelope>) {
@@ -183,19 +198,20 @@ impl<M: StateMachine> Inbox for Entrance<M> {
         envelopes.retain(|envelope| envelope.snapshot().is_none());
         let messages = envelopes.iter().filter_map(Envelope::raft_message);
         let bytes: u64 = messages.flat_map(|m| m.entries.iter()).map(payload).sum();
-        if let Some(mailbox) = self.0.upgrade() {
+        if let Some(mailbox) = &*self.enter() {
             mailbox.submit(Input::Messages(envelopes, bytes as usize));
         }
     }
 
     fn unreachable(&self, peer: MemberId) {
-        if let Some(mailbox) = self.0.upgrade() {
+        if let Some(mailbox) = &*self.enter() {
             mailbox.submit(Input::Unreachable(peer));
         }
     }
 
     fn receive_snapshot(&self, envelope: Envelope, body: &mut dyn Read) -> io::Result<()> {
-        let mailbox = self.0.upgrade().filter(|m| !m.shared.is_closed());
+        let entered = self.enter();
+        let mailbox = entered.as_ref().filter(|m| !m.shared.is_closed());
         let mailbox = mailbox.ok_or_else(|| io::Error::other(Error::Stopped))?;
         let _only_one = (mailbox.receiving_snapshot.try_lock())
             .map_err(|_| io::Error::other("another snapshot is being received"))?;

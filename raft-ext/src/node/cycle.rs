@@ -105,6 +105,7 @@ impl<S: Storage> Node<S> {
             self.finish_entering();
             return LightReady {
                 header: self.header(),
+                commit_index: None,
                 committed: Vec::new(),
                 messages: Vec::new(),
             };
@@ -112,7 +113,8 @@ impl<S: Storage> Node<S> {
         let mut light = self.raw.advance_append(ready.raw);
         self.catch_up();
         let committed = self.hand_out(light.take_committed_entries());
-        LightReady { header: ready.header, committed, messages: light.take_messages() }
+        let (commit_index, messages) = (light.commit_index(), light.take_messages());
+        LightReady { header: ready.header, commit_index, committed, messages }
     }
 
     /// Ends a `Ready` whose write can be read back, but is not yet persisted.

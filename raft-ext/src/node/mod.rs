@@ -230,6 +230,10 @@ impl<S: Storage> Node<S> {
     fn header(&self) -> Header {
         let standing = match self.local.promises.as_deref() {
             Some(promises) if promises.fenced_by().is_some() => Standing::Fenced,
+            // As in its answer to a probe, by which a plan may have given it up.
+            Some(promises) if promises.returning.is_some() && !self.is_established() => {
+                Standing::Fenced
+            }
             Some(promises) if promises.seal().is_some() => Standing::Sealed,
             _ if self.is_leader() => self.leadership.standing,
             _ => Standing::Active,

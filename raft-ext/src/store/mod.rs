@@ -136,7 +136,7 @@ pub enum StoreError {
     Io(#[source] io::Error),
     /// Data is damaged or missing.
     #[error(
-        "the stored data is damaged: {0}; remove this member from the cluster and add a new one \
+        "the stored data is corrupt: {0}; remove this member from the cluster and add a new one \
          with a new id and an empty directory"
     )]
     Corrupt(String),

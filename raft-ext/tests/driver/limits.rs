@@ -56,7 +56,7 @@ fn a_follower_with_a_stalled_disk_holds_up_nobody_and_hoards_nothing() {
     until("member 3 drops appends", || cluster.metrics(3).dropped_messages > 0);
     assert!(cluster.metrics(3).log_bytes < 4 << 20);
     drop(disk);
-    assert!(cluster.read(3) == written);
+    until("member 3 catches up", || cluster.machine(3).commands() == written);
 }
 
 #[test]

@@ -48,6 +48,10 @@ impl Network {
         self.change(|rules| rules.cut.extend(links));
     }
 
+    pub fn cut(&self, from: u64, to: u64) {
+        self.change(|rules| rules.cut.extend([(from, to)]));
+    }
+
     /// Stalls bulk transfers after `bytes`, while heartbeats go on.
     pub fn ration(&self, bytes: usize) {
         self.change(|rules| rules.quota = Some(bytes));

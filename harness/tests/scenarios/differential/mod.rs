@@ -204,6 +204,13 @@ fn nodes_and_bare_raw_nodes_send_store_and_commit_the_same() {
         let (mut nodes, mut bare) = found(configs(&mut random));
         for step in 0..2000 {
             let action = draw(&mut random, bare.members.len() as u64, bare.in_flight.len());
+            // A `Node` refuses what a bare learner would forward to a leader that it no longer hears.
+            if let Action::Propose(id, _) = action
+                && nodes.member(id).replica.leader().is_none()
+                && !bare.member(id).replica.raft.promotable()
+            {
+                continue;
+            }
             nodes.perform(action);
             bare.perform(action);
             assert_eq!(nodes.messages(), bare.messages(), "seed {seed}, step {step}: {action:?}");

@@ -233,6 +233,9 @@ impl Replica for Node<Store> {
         packets.extend(ready.take_persisted_messages());
         let mut committed = ready.take_committed_entries();
         let mut light = self.advance(ready);
+        if let Some(commit) = light.commit_index() {
+            self.store().log.wl().mut_hard_state().commit = commit;
+        }
         packets.extend(light.take_messages());
         committed.extend(light.take_committed_entries());
         self.advance_apply();

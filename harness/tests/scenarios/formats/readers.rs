@@ -103,8 +103,13 @@ pub fn entry(context: &[u8]) -> bool {
 }
 
 pub fn local_record(bytes: &[u8]) -> bool {
-    let local_record = Some(Bytes::copy_from_slice(bytes));
-    starts_on(|fresh| Image { local_record, ..fresh })
+    // The first terms of epochs 0 and 1.
+    [0, 1_000_000_000_000].into_iter().any(|term| {
+        starts_on(|mut fresh| {
+            fresh.hard_state.term = term;
+            Image { local_record: Some(Bytes::copy_from_slice(bytes)), ..fresh }
+        })
+    })
 }
 
 /// Changes the disk of member 1 of a new cluster. It must refuse to start, or else run.

@@ -100,6 +100,7 @@ fn eventful_cluster() -> (Cluster, Plan) {
     c.run_until("4 stops", |c| !c.is_up(4));
     c.cut_zones("a", "b");
     c.write(1, "lost");
+    c.zone("a").into_iter().for_each(|id| c.stop(id));
     let plan = c.lose_zone("a", 3);
     c.heal();
     c.fail_back("a", 3);
@@ -157,7 +158,8 @@ fn write_samples() {
     for entry in &disk.entries {
         add("log", &entry.index.to_string(), &entry.write_to_bytes().unwrap());
     }
-    for entry in disk.entries.iter().filter(|entry| !entry.context.is_empty()) {
+    // The gated entry is left out: these are read by a binary of the line before.
+    for entry in disk.entries.iter().filter(|e| !e.context.is_empty() && e.data.is_empty()) {
         add("entry", &entry.index.to_string(), &entry.context);
     }
     let key = operator_key().public_key().to_string();

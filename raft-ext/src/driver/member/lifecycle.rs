@@ -39,16 +39,19 @@ pub fn start<M: StateMachine>(
     let next_file = files.iter().chain(&in_use).max().map_or(1, |id| id + 1);
     let mut member =
         Member::new(config, options, node, (store, next_file), transport, (machine, kept))?;
-    let entrance = Entrance(Arc::downgrade(&member.mailbox));
-    member.transport.start(Arc::new(entrance))?;
-    member.transport.set_peers(&member.node.peers());
     // Left by a crash: unfinished, or replaced but not yet removed.
     for orphan in files.iter().filter(|id| !in_use.contains(id)) {
         member.shared.store.remove_file(*orphan)?;
     }
     let mailbox = member.mailbox.clone();
-    let thread = thread::Builder::new().name(format!("raft-{}", config.member.id));
-    Ok((mailbox, thread.spawn(move || member.run())?))
+    let entrance = Arc::new(Entrance::new(mailbox.clone()));
+    let started = member.transport.start(entrance.clone()).and_then(|()| {
+        member.transport.set_peers(&member.node.peers());
+        let thread = thread::Builder::new().name(format!("raft-{}", config.member.id));
+        let entrance = entrance.clone();
+        thread.spawn(move || member.run(&entrance))
+    });
+    Ok((mailbox, started.inspect_err(|_| entrance.shut())?))
 }
 
 /// `kept` is how far the state machine has got by itself.
@@ -118,7 +121,7 @@ impl<M: StateMachine> Member<M> {
         })
     }
 
-    fn run(mut self) {
+    fn run(mut self, entrance: &Entrance<M>) {
         let ended = guarded(|| {
             loop {
                 self.turn()?;
@@ -135,6 +138,7 @@ impl<M: StateMachine> Member<M> {
         // This answers every request under way, and closes the transport.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(self)));
         workers.into_iter().for_each(|worker| drop(worker.join()));
+        entrance.shut();
         stopped.resolve(reason);
     }
 

@@ -99,10 +99,10 @@ impl Cluster {
             self[id].transfer_leader(MemberId(id)).wait_timeout(40 * self.options.tick).ok()?;
             others.iter().for_each(|other| drop(self.read(*other)));
             self.partition(&[id], &others);
-            let (last, reply) = (self.status(id).last_index, self[id].propose(command));
-            // The first is answered in the proposal's own turn at the latest.
-            self.status(id);
-            (self.status(id).last_index > last).then_some(reply)
+            let (last, mut reply) = (self.status(id).last_index, self[id].propose(command));
+            let is_appended = || self.status(id).last_index > last;
+            until("it is appended or refused", || is_appended() || poll(&mut reply).is_ready());
+            is_appended().then_some(reply)
         })
     }
 
