@@ -13,8 +13,8 @@ pub(crate) struct Durability {
     promise: u64,
     /// raft-rs starts counting again in each epoch; its numbers are this much lower.
     offset: u64,
-    /// The term, vote and commit index last handed out.
-    saved: (u64, u64, u64),
+    /// The term and vote last handed out.
+    saved: (u64, u64),
     /// The local record has changed since it was last handed out.
     pub record_due: bool,
     /// The registry has changed, and a restart should not take it back.
@@ -26,11 +26,6 @@ impl Durability {
         Self { record_due, ..Self::default() }
     }
 
-    #[inline]
-    pub fn saved_commit(&self) -> u64 {
-        self.saved.2
-    }
-
     /// Numbers the next `Ready`, given what it writes.
     #[inline]
     pub fn issue(
@@ -40,9 +35,9 @@ impl Durability {
         hard_state: Option<&HardState>,
     ) -> u64 {
         let mut writes_promise = writes_record;
-        if let Some(&HardState { term, vote, commit, .. }) = hard_state {
-            writes_promise |= (term, vote) != (self.saved.0, self.saved.1);
-            self.saved = (term, vote, commit);
+        if let Some(&HardState { term, vote, .. }) = hard_state {
+            writes_promise |= (term, vote) != self.saved;
+            self.saved = (term, vote);
         }
         self.issued += 1;
         if writes_log {

@@ -104,20 +104,14 @@ pub(crate) enum Signal {
     },
 }
 
-// raft-rs's messages are nearly all of the traffic, and boxing one would cost an allocation.
-#[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug)]
-pub(crate) enum Body {
-    Raft(Message),
-    Signal(Box<Signal>),
-}
-
 /// A message from one member to another. Deliver it to [`to`](Self::to), or lose it.
 #[derive(Clone, Debug)]
 pub struct Envelope {
+    // Not an enum: raft-rs's messages are nearly all of the traffic, and this way each moves in
+    // and out in one piece. Beside a signal, only `to` is set.
+    pub(crate) message: Message,
     pub(crate) header: Header,
-    pub(crate) to: MemberId,
-    pub(crate) body: Body,
+    pub(crate) signal: Option<Box<Signal>>,
 }
 
 impl Envelope {
@@ -130,7 +124,7 @@ impl Envelope {
     /// The recipient.
     #[inline]
     pub fn to(&self) -> MemberId {
-        self.to
+        MemberId(self.message.to)
     }
 
     /// The sender's epoch.
@@ -141,10 +135,7 @@ impl Envelope {
     /// The raft-rs message inside, unless it is one of the layer's own.
     #[inline]
     pub fn raft_message(&self) -> Option<&Message> {
-        match &self.body {
-            Body::Raft(message) => Some(message),
-            Body::Signal(_) => None,
-        }
+        self.signal.is_none().then_some(&self.message)
     }
 
     /// The snapshot inside. [Report](crate::Node::report_snapshot) whether it was delivered.
@@ -157,10 +148,7 @@ impl Envelope {
 
     /// What kind of message it is, for logs and tests.
     pub fn kind(&self) -> &'static str {
-        match &self.body {
-            Body::Raft(message) => raft_kind(message.msg_type),
-            Body::Signal(signal) => signal.kind(),
-        }
+        self.signal.as_deref().map_or_else(|| raft_kind(self.message.msg_type), Signal::kind)
     }
 
     /// Appends its encoding, with a format version, to `buffer`.

@@ -34,6 +34,8 @@ mod emergency;
 mod envelope;
 mod error;
 mod event;
+#[cfg(all(any(test, fuzzing), feature = "redb", feature = "tcp"))]
+pub mod fuzzing;
 mod gate;
 mod history;
 mod ids;
@@ -87,7 +89,7 @@ pub use layout::CommitRule;
 pub use loss::Losses;
 pub use names::{Address, MemberInfo, Zone};
 pub use node::Node;
-pub use ready::{LightReady, Messages, Ready};
+pub use ready::{LightReady, Ready};
 pub use refusal::Refusal;
 pub use registry::audit::{Emergency, Recovered};
 pub use registry::forecast::{Forecast, Outlook};

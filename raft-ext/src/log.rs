@@ -1,8 +1,9 @@
 //! The embedder's storage, as raft-rs is allowed to see it.
 
+use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use raft::eraftpb::{ConfState, Entry, Snapshot};
+use raft::eraftpb::{ConfState, Entry, Snapshot, SnapshotMetadata};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use crate::{Checkpoint, MemberId, ReleaseLine, Role, Storage};
@@ -17,6 +18,20 @@ pub(crate) struct Log<S> {
     current_from: u64,
     /// The index of the snapshot that a peer is waiting for, or 0.
     wanted: AtomicU64,
+    /// raft-rs asks about the end of the log many times for each entry. Only a `Ready` can change
+    /// that, so the storage is spared the questions.
+    tail: Option<Tail>,
+    /// The first index as of the last tick. raft-rs allows for a compaction that it has not seen,
+    /// since one may run on another thread.
+    first: Option<NonZeroU64>,
+}
+
+/// The last entries written, from `first` to `last`, all of which are of `term`.
+#[derive(Clone, Copy)]
+struct Tail {
+    first: u64,
+    last: NonZeroU64,
+    term: u64,
 }
 
 impl<S: Storage> Log<S> {
@@ -27,6 +42,8 @@ impl<S: Storage> Log<S> {
             cluster_version: None,
             current_from: 0,
             wanted: AtomicU64::new(0),
+            tail: None,
+            first: None,
         }
     }
 
@@ -46,6 +63,26 @@ impl<S: Storage> Log<S> {
 
     pub fn note_registry(&mut self, index: u64, cluster_version: Option<ReleaseLine>) {
         (self.current_from, self.cluster_version) = (index, cluster_version);
+    }
+
+    /// Notes a snapshot that is about to replace the log.
+    pub fn note_snapshot(&mut self, &SnapshotMetadata { index, term, .. }: &SnapshotMetadata) {
+        self.tail = NonZeroU64::new(index).map(|last| Tail { first: index, last, term });
+        self.first = NonZeroU64::new(index + 1);
+    }
+
+    pub fn note_compaction(&mut self) {
+        self.first = self.store().first_index().ok().and_then(NonZeroU64::new);
+    }
+
+    /// Notes the entries that the log is about to end with.
+    #[inline]
+    pub fn note_entries(&mut self, entries: &[Entry]) {
+        let Some(&Entry { index, term, .. }) = entries.last() else { return };
+        // One leader wrote the whole term, so no entry of it is ever replaced by another of it.
+        let continued = self.tail.filter(|tail| tail.term == term);
+        let first = continued.map_or(index, |tail| tail.first.min(index));
+        self.tail = NonZeroU64::new(index).map(|last| Tail { first, last, term });
     }
 
     /// The index at or after which a peer needs a snapshot, until one is stored.
@@ -94,21 +131,28 @@ impl<S: Storage> raft::Storage for Log<S> {
 
     #[inline]
     fn term(&self, index: u64) -> raft::Result<u64> {
-        self.store().term(index)
+        match self.tail {
+            Some(Tail { first, last, term }) if (first..=last.get()).contains(&index) => Ok(term),
+            _ => match self.store().term(index) {
+                // What raft-rs answers itself for an index that it knows to be compacted.
+                Err(raft::Error::Store(StorageError::Compacted)) => Ok(0),
+                term => term,
+            },
+        }
     }
 
     #[inline]
     fn first_index(&self) -> raft::Result<u64> {
-        self.store().first_index()
+        self.first.map_or_else(|| self.store().first_index(), |first| Ok(first.get()))
     }
 
     #[inline]
     fn last_index(&self) -> raft::Result<u64> {
-        self.store().last_index()
+        self.tail.map_or_else(|| self.store().last_index(), |tail| Ok(tail.last.get()))
     }
 
     fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
-        let compacted = self.first_index()? - 1;
+        let compacted = self.store().first_index()? - 1;
         match self.store().snapshot(request_index, to) {
             Ok(snapshot) if self.will_do(&snapshot, MemberId(to), compacted) => Ok(snapshot),
             _ => {

@@ -1,6 +1,7 @@
 //! What the layer itself has for the next `Ready`.
 
 use raft::ReadState;
+use raft::eraftpb::{Entry, Message, MessageType};
 
 use crate::envelope::Signal;
 use crate::limits::MAX_QUEUED;
@@ -11,9 +12,10 @@ pub(crate) struct Outbox {
     pub signals: Vec<(MemberId, Box<Signal>)>,
     pub events: Vec<Event>,
     pub read_states: Vec<ReadState>,
-    pub local_record: Option<bytes::Bytes>,
-    /// The write that enters a new epoch, in place of raft-rs's.
-    pub rewrite: Option<Box<Write>>,
+    /// What to store besides raft-rs's write or, on entering an epoch, in place of it.
+    pub write: Write,
+    /// Takes the place of raft-rs's committed entries when some of them are the layer's.
+    pub committed: Vec<Entry>,
 }
 
 impl Outbox {
@@ -24,9 +26,36 @@ impl Outbox {
         }
     }
 
+    /// Takes the signals, and adds a stand-in for each to `messages`.
+    #[cold]
+    pub fn take_signals(&mut self, messages: &mut Vec<Message>) -> Option<Box<Signals>> {
+        let stand_in = |(to, _): &(MemberId, _)| Message {
+            msg_type: STAND_IN,
+            to: to.0,
+            ..Message::default()
+        };
+        messages.extend(self.signals.iter().map(stand_in));
+        let signals = std::mem::take(&mut self.signals);
+        (!signals.is_empty()).then(|| Box::new(Signals(signals.into_iter())))
+    }
+
     pub fn emit(&mut self, event: Event) {
         if event != Event::PeersChanged || !self.events.contains(&event) {
             self.events.push(event);
         }
+    }
+}
+
+/// raft-rs never sends this kind.
+const STAND_IN: MessageType = MessageType::MsgHup;
+
+/// Signals that are leaving among raft-rs's messages.
+pub(crate) struct Signals(std::vec::IntoIter<(MemberId, Box<Signal>)>);
+
+impl Signals {
+    /// The next signal, if a message of this kind stands in for one.
+    #[cold]
+    pub fn in_place_of(&mut self, kind: MessageType) -> Option<Box<Signal>> {
+        if kind == STAND_IN { self.0.next().map(|(_, signal)| signal) } else { None }
     }
 }

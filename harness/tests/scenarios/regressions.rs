@@ -1,7 +1,7 @@
 //! The shortest script for each fault that the simulator or a scenario has found.
 
 use raft_ext::{Change, Exclusion, MemberId, Mode, Refusal, Role, Scope};
-use raft_ext_harness::{Cluster, Stage};
+use raft_ext_harness::{Cluster, Stage, binary, member_info};
 
 use crate::recovery::{await_conflict, rivals};
 use crate::support::*;
@@ -128,7 +128,7 @@ fn a_learner_on_a_refused_line_is_told_so_without_a_leader() {
 fn a_plan_may_give_up_a_newcomer_that_it_counts_as_fenced() {
     let mut c = start("a a b");
     c.lose_zone("a", 3);
-    c.drop_where(|e| e.raft_message().is_some() && e.to().0 == 4);
+    c.drop_where(|e| e.kind() == "MsgAppend" && e.epoch().number() == 1 && e.to().0 == 4);
     c.add_learner(3, 4, "b", "1.2.0");
     c.run_until("4 is in the epoch", |c| c.status(4).epoch == c.status(3).epoch);
     c.join(3, 5, "c", "1.2.0");
@@ -147,4 +147,35 @@ fn the_loss_is_unknown_while_rivals_are_in_conflict() {
     c.recover(1, Scope::ResolveConflict).unwrap();
     c.finish();
     assert_eq!(c.status(1).losses.potential, Some(1));
+}
+
+#[test]
+fn a_newcomer_on_a_refused_line_still_opens_the_gate() {
+    let mut c = start("a a");
+    let (member, binary) = (member_info(3, "b"), binary("1.2.0"));
+    c.must(1, Change::AddLearner { member, binary });
+    c.finish();
+    c.restart_all();
+    c.spawn(3, "b", "1.4.0").unwrap();
+    c.run_until("a leader turns 3 away", |c| !c.is_up(3));
+    assert!(matches!(c.exclusion(3), Some(Exclusion::Version(_))));
+}
+
+/// It cannot read the snapshot that holds the epoch's entry until its version has lowered the cluster's.
+#[test]
+fn a_founder_on_the_line_before_publishes_although_it_lacks_its_epochs_entry() {
+    let mut c = Cluster::builder("a b b b").build();
+    c.crash(4);
+    c.run_until("there is a version", |c| c.cluster_version(2) == "1.2");
+    c.finish();
+    c.crash(1);
+    c.restart_on(4, "1.1.0").unwrap();
+    c.drop_where(|e| e.to().0 == 4 && e.raft_message().is_some());
+    c.restart_all();
+    c.recover(2, lost("a")).unwrap();
+    c.tick(ELECTION);
+    assert!(c.compact(2) && c.compact(3));
+    c.clear_filters();
+    c.await_version("1.1");
+    c.finish();
 }

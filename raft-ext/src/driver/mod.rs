@@ -19,7 +19,7 @@ mod metrics;
 mod options;
 mod reply;
 mod shared;
-mod state_file;
+pub(crate) mod state_file;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -80,8 +80,19 @@ impl<S: Storage> Node<S> {
         self.raw.mut_store().note_registry(since, version);
     }
 
-    /// Turns committed entries into what the application proposed.
+    /// Hands out committed entries that need no change. False if they need [`Self::hand_out`].
     #[inline]
+    pub(super) fn hand_out_as_is(&mut self, entries: &[Entry]) -> bool {
+        let Some(last) = entries.last() else { return true };
+        let is_plain = self.local.fence.is_none() && entries.iter().all(control::is_plain_write);
+        if is_plain {
+            self.handed = last.index;
+        }
+        is_plain
+    }
+
+    /// Turns committed entries into what the application proposed.
+    #[cold]
     pub(super) fn hand_out(&mut self, mut entries: Vec<Entry>) -> Vec<Entry> {
         let Some(last) = entries.last() else { return entries };
         // Applying one would acknowledge a write in the old epoch. They are handed out after the

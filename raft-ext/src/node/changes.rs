@@ -105,11 +105,7 @@ impl<S: Storage> Node<S> {
         let registry = self.registry();
         let own = registry.member(member).filter(|_| self.leader().is_some())?;
         if own.disk != Some(disk) || own.binary.as_ref() != Some(binary) {
-            return self.is_established().then(|| Op::Publish {
-                member,
-                binary: binary.clone(),
-                disk,
-            });
+            return Some(Op::Publish { member, binary: binary.clone(), disk });
         }
         let lowered_at = registry.versions.lowered_at;
         let is_ready = registry.downgrade().is_some()

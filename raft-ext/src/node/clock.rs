@@ -17,11 +17,15 @@ pub(super) struct Clock {
     dice: u64,
     /// When this member may next ask for something for itself.
     pub next_notice: Tick,
+    /// The commit index up to an election time-out ago.
+    earlier_commit: u64,
+    /// The commit index at which it last fell idle.
+    idle_commit: u64,
 }
 
 impl Clock {
     pub fn new(seed: u64) -> Self {
-        Self { now: 1, wall: 0, dice: mix(mix(seed)), next_notice: 0 }
+        Self { now: 1, wall: 0, dice: mix(mix(seed)), next_notice: 0, earlier_commit: 0, idle_commit: 0 }
     }
 }
 
@@ -68,6 +72,7 @@ impl<S: Storage> Node<S> {
             return;
         }
         self.clock.now += 1;
+        self.raw.mut_store().note_compaction();
         self.catch_up();
         if self.is_leader() {
             self.tick_leader();
@@ -76,12 +81,31 @@ impl<S: Storage> Node<S> {
         }
         self.note_leadership();
         self.seek_contact();
+        if self.is_every(self.election_ticks()) {
+            self.free_idle_buffers();
+        }
         if self.trouble.is_some() || self.local.promises.is_some() {
             self.tick_probes();
             self.tick_seals();
             self.tick_records();
         }
         self.do_chores();
+    }
+
+    /// Gives back the memory kept for the next entry, once none has come for an election time-out.
+    fn free_idle_buffers(&mut self) {
+        let raft = &mut self.raw.raft;
+        let committed = raft.raft_log.committed;
+        if std::mem::replace(&mut self.clock.earlier_commit, committed) == committed {
+            raft.maybe_free_inflight_buffers();
+            raft.raft_log.unstable.entries.shrink_to_fit();
+            (self.spare, self.clock.idle_commit) = (None, committed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.raw.raft.raft_log.persisted == self.clock.idle_commit
     }
 
     fn tick_leader(&mut self) {

@@ -1,7 +1,10 @@
 //! `ready` and `advance`.
 
+use std::num::NonZeroU64;
+
 use super::Node;
-use crate::{LightReady, Ready, Storage, wire};
+use crate::ready::Work;
+use crate::{LightReady, Ready, Storage, Write, wire};
 
 impl<S: Storage> Node<S> {
     /// Whether [`ready`](Self::ready) has work.
@@ -18,57 +21,56 @@ impl<S: Storage> Node<S> {
     }
 
     /// Takes the work that is waiting. Give it back to one of the `advance` methods.
-    #[inline]
     pub fn ready(&mut self) -> Ready {
-        if self.trouble.is_some()
-            && let Some(ready) = self.entering_ready()
-        {
-            return ready;
+        let mut work = self.spare.take().unwrap_or_else(|| Work::new(self.header()));
+        match self.trouble.is_some().then(|| self.entering_ready()).flatten() {
+            Some(number) => (work.number, work.holds_messages) = (number, true),
+            None => self.take_from_raft(&mut work),
         }
+        work.header = self.header();
+        if self.outbox.is_some() {
+            work.outbox = self.outbox.take();
+        }
+        Ready(work)
+    }
+
+    #[inline]
+    fn take_from_raft(&mut self, work: &mut Work) {
         self.catch_up();
         if self.chores_due {
             self.do_chores();
         }
         self.ledger.observe(self.raw.raft.raft_log.unstable_entries());
         self.withhold_newer_entries();
-        let mut raw = self.raw.ready();
+        let raw = work.raw.get_or_insert_with(|| self.raw.ready());
         let has_snapshot = raw.snapshot().has_metadata();
         if has_snapshot {
-            self.handed = raw.snapshot().get_metadata().index;
+            let metadata = raw.snapshot().get_metadata();
+            self.handed = metadata.index;
+            self.raw.mut_store().note_snapshot(metadata);
         }
-        let committed = self.hand_out(raw.take_committed_entries());
-        let writes_record = std::mem::take(&mut self.durability.record_due);
-        if writes_record {
-            self.outbox().local_record = Some(wire::encode(&self.local));
+        self.raw.mut_store().note_entries(raw.entries());
+        if !self.hand_out_as_is(raw.committed_entries()) {
+            self.outbox().committed = self.hand_out(raw.take_committed_entries());
         }
-        let must_sync =
-            raw.must_sync() | writes_record | std::mem::take(&mut self.durability.commit_due);
-        let raft = &self.raw.raft;
-        // With every sync goes the commit index: a member that restarts must not find two changes
-        // of configuration in its log and believe neither committed.
-        let writes_state = raw.hs().is_some()
-            || must_sync && raft.raft_log.committed != self.durability.saved_commit();
-        let hard_state = writes_state.then(|| raft.hard_state());
-        let number = self.durability.issue(
-            has_snapshot || !raw.entries().is_empty(),
-            writes_record,
-            hard_state.as_ref(),
-        );
-        let leads = self.is_leader();
-        let messages = if leads { raw.take_messages() } else { raw.take_persisted_messages() };
+        let writes_record = self.durability.record_due;
+        if writes_record | self.durability.commit_due {
+            self.add_own_write();
+        }
+        let writes_log = has_snapshot || !raw.entries().is_empty();
+        work.number = self.durability.issue(writes_log, writes_record, raw.hs());
         // A sole voter leads before its term is durable. After a crash it would use the term again.
-        let holds_messages = !leads || !self.durability.are_promises_durable();
-        Ready {
-            number,
-            raw,
-            header: self.header(),
-            hard_state,
-            must_sync,
-            committed,
-            messages,
-            holds_messages,
-            outbox: self.outbox.take(),
-        }
+        work.holds_messages = !self.is_leader() || !self.durability.are_promises_durable();
+    }
+
+    /// The commit index goes with it: a member that restarts must not find two changes of
+    /// configuration in its log and believe neither committed.
+    #[cold]
+    fn add_own_write(&mut self) {
+        let local_record = self.durability.record_due.then(|| wire::encode(&self.local));
+        let hard_state = Some(self.raw.raft.hard_state());
+        self.outbox().write = Write { local_record, hard_state, must_sync: true, ..Write::default() };
+        (self.durability.record_due, self.durability.commit_due) = (false, false);
     }
 
     /// Follows up whatever has happened since the last time. It may append, so it runs only in
@@ -99,29 +101,38 @@ impl<S: Storage> Node<S> {
 
     /// Ends a `Ready` whose write, and all before it, is persisted.
     #[inline]
-    pub fn advance_append(&mut self, ready: Ready) -> LightReady {
-        self.durability.persist(ready.number);
-        if self.is_rewriting() {
-            self.finish_entering();
-            return LightReady {
-                header: self.header(),
-                commit_index: None,
-                committed: Vec::new(),
-                messages: Vec::new(),
-            };
-        }
-        let mut light = self.raw.advance_append(ready.raw);
+    pub fn advance_append(&mut self, Ready(mut work): Ready) -> LightReady {
+        self.durability.persist(work.number);
+        let mut light = match work.raw.take() {
+            Some(raw) => self.raw.advance_append(raw),
+            None => {
+                self.finish_entering();
+                return LightReady::empty(self.header());
+            }
+        };
         self.catch_up();
-        let committed = self.hand_out(light.take_committed_entries());
-        let (commit_index, messages) = (light.commit_index(), light.take_messages());
-        LightReady { header: ready.header, commit_index, committed, messages }
+        let mut committed = light.take_committed_entries();
+        if !self.hand_out_as_is(&committed) {
+            committed = self.hand_out(committed);
+        }
+        let (header, commit_index) = (work.header, light.commit_index().and_then(NonZeroU64::new));
+        self.keep_spare(work);
+        LightReady { header, commit_index, committed, messages: light.take_messages() }
     }
 
     /// Ends a `Ready` whose write can be read back, but is not yet persisted.
     #[inline]
-    pub fn advance_append_async(&mut self, ready: Ready) {
-        if !self.is_rewriting() {
-            self.raw.advance_append_async(ready.raw);
+    pub fn advance_append_async(&mut self, Ready(mut work): Ready) {
+        if let Some(raw) = work.raw.take() {
+            self.raw.advance_append_async(raw);
+        }
+        self.keep_spare(work);
+    }
+
+    #[inline]
+    fn keep_spare(&mut self, work: Box<Work>) {
+        if work.outbox.is_none() && !self.is_idle() {
+            self.spare.get_or_insert(work);
         }
     }
 

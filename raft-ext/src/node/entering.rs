@@ -17,7 +17,7 @@ use crate::emergency::promises::Returning;
 use crate::ledger::Ledger;
 use crate::log::Log;
 use crate::mutants::Rule;
-use crate::{Event, Ready, Storage, Write, wire};
+use crate::{Event, Storage, Write, wire};
 
 pub(super) enum Entering {
     /// It waits for raft-rs to finish with the log.
@@ -64,20 +64,17 @@ impl<S: Storage> Node<S> {
             && is_drained
     }
 
-    /// The `Ready` to hand out in place of raft-rs's, if any.
+    /// The number of the `Ready` to hand out in place of raft-rs's, if any.
     #[cold]
-    pub(super) fn entering_ready(&mut self) -> Option<Ready> {
-        let number = if self.is_rewriting() {
-            self.durability.issue(false, false, None)
-        } else if self.may_enter() {
-            let Some(Entering::Due { record, departure }) = self.trouble().entering.take() else {
-                return None;
-            };
-            self.enter(record, departure)
-        } else {
-            return None;
-        };
-        Some(Ready::without_raft(number, self.header(), self.outbox.take()))
+    pub(super) fn entering_ready(&mut self) -> Option<u64> {
+        if self.is_rewriting() {
+            return Some(self.durability.issue(false, false, None));
+        }
+        let may_enter = self.may_enter();
+        match self.trouble().entering.take_if(|_| may_enter)? {
+            Entering::Due { record, departure } => Some(self.enter(record, departure)),
+            Entering::Written { .. } => None,
+        }
     }
 
     fn enter(&mut self, record: Arc<Record>, departure: Departure) -> u64 {
@@ -96,7 +93,7 @@ impl<S: Storage> Node<S> {
         self.abandon_changes();
         // What is still queued was said in the old epoch.
         self.outbox().signals.clear();
-        self.outbox().rewrite = Some(Box::new(write));
+        self.outbox().write = write;
         self.emit(Event::PeersChanged);
         if survives {
             self.broadcast(&self.record_signal(record));

@@ -4,33 +4,53 @@ use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType};
 
 use super::Node;
-use crate::envelope::{Body, Header, Signal, Standing};
+use crate::envelope::{Header, Signal, Standing};
 use crate::ids::DiskId;
 use crate::mutants::Rule;
 use crate::{
     Binary, Envelope, Event, Exclusion, MemberId, Refusal, ReleaseLine, StepError, Storage, screen,
 };
 
+/// A raft-rs message has passed its checks.
+struct ForRaft {
+    /// The sender's commit index, if it speaks as the leader.
+    leaders_commit: Option<u64>,
+}
+
 impl<S: Storage> Node<S> {
     /// Takes in an envelope from a peer. An error only says why it was dropped.
     #[inline]
-    pub fn step(&mut self, envelope: Envelope) -> Result<(), StepError> {
-        let Envelope { header, to, body } = envelope;
+    pub fn step(&mut self, mut envelope: Envelope) -> Result<(), StepError> {
+        let Some(ForRaft { leaders_commit }) = self.open(&mut envelope)? else { return Ok(()) };
+        let standing = envelope.header.standing;
+        // raft-rs's only errors are for a dropped proposal and an answer from a former member.
+        self.raw.step(envelope.message).ok();
+        self.note_leadership();
+        if let Some(commit) = leaders_commit && !self.is_leader() {
+            let known = &mut self.leadership;
+            (known.heard, known.standing) = (self.clock.now, standing);
+            known.highest_commit = known.highest_commit.max(commit);
+        }
+        Ok(())
+    }
+
+    /// Checks an envelope where it lies, and deals with all but a message that raft-rs can step.
+    fn open(&mut self, envelope: &mut Envelope) -> Result<Option<ForRaft>, StepError> {
+        let (to, header) = (envelope.to(), &envelope.header);
         if header.cluster != self.local.cluster
             || to != self.id()
             || header.from == to
             || header.from.0 == 0
             || self.is_frozen()
         {
-            return Err(self.misdelivered(&header, to));
+            return Err(self.misdelivered(header, to));
         }
-        match body {
-            Body::Raft(message) => self.step_raft(&header, message),
-            Body::Signal(signal) if signal.crosses_epochs() => {
-                self.step_emergency(&header, *signal)
-            }
-            Body::Signal(signal) => self.step_signal(&header, *signal),
+        match envelope.signal.take() {
+            None => return self.open_raft(header, &mut envelope.message),
+            Some(signal) if signal.crosses_epochs() => self.step_emergency(header, *signal)?,
+            Some(signal) => self.step_signal(header, *signal)?,
         }
+        Ok(None)
     }
 
     /// Tells raft-rs that a message to `member` could not be delivered.
@@ -157,10 +177,20 @@ impl<S: Storage> Node<S> {
         }
     }
 
+    #[cold]
     fn step_signal(&mut self, header: &Header, signal: Signal) -> Result<(), StepError> {
         self.check_epoch(header)?;
-        self.admit(header)?;
-        self.contacts.hear(header, self.clock.now);
+        match (self.admit(header), &signal) {
+            // The gate asks only whether this zone was given up, which any binary can tell.
+            (
+                Err(StepError::Refused(Refusal::Skew { .. })),
+                Signal::Hello { .. } | Signal::Greeting { .. },
+            ) => {}
+            (admitted, _) => {
+                admitted?;
+                self.contacts.hear(header, self.clock.now);
+            }
+        }
         match signal {
             Signal::Hello { nonce } => self.on_hello(header.from, nonce),
             Signal::Greeting { nonce, gated, last_term, last_index } => {
@@ -176,6 +206,7 @@ impl<S: Storage> Node<S> {
         Ok(())
     }
 
+    #[cold]
     fn step_emergency(&mut self, header: &Header, signal: Signal) -> Result<(), StepError> {
         if let Signal::Record { record, live } = signal {
             return self.on_record(header, record, live);
@@ -210,7 +241,7 @@ impl<S: Storage> Node<S> {
     }
 
     #[inline]
-    fn step_raft(&mut self, header: &Header, mut message: Message) -> Result<(), StepError> {
+    fn open_raft(&mut self, header: &Header, message: &mut Message) -> Result<Option<ForRaft>, StepError> {
         use MessageType::*;
         if Rule::EpochFence.holds() {
             self.check_epoch(header)?;
@@ -225,8 +256,7 @@ impl<S: Storage> Node<S> {
             contact.answered = now;
         }
         self.halt()?;
-        screen::message(&message, header, self.local.line)?;
-        let heard_commit = if kind == MsgHeartbeat { message.index } else { message.commit };
+        screen::message(message, header, self.local.line)?;
         match kind {
             MsgAppendResponse
                 if answers
@@ -235,26 +265,20 @@ impl<S: Storage> Node<S> {
             {
                 return Err(StepError::Invalid("it acknowledges an entry that was never sent"));
             }
-            MsgHeartbeat if is_current => self.check_own_log(&message)?,
+            MsgHeartbeat if is_current => self.check_own_log(message)?,
             MsgHeartbeatResponse if answers => {
                 self.on_heartbeat_response(header.from, &message.context)
             }
-            MsgPropose if self.is_leader() => self.void_inactive(&mut message),
-            MsgRequestVote | MsgRequestPreVote if self.gate.is_some() => return Ok(()),
-            MsgTransferLeader if !self.is_leader() || message.term != self.term() => return Ok(()),
-            MsgTimeoutNow if !self.may_take_over() => return Ok(()),
-            MsgSnapshot => return self.step_snapshot(message),
+            MsgPropose if self.is_leader() => self.void_inactive(message),
+            MsgRequestVote | MsgRequestPreVote if self.gate.is_some() => return Ok(None),
+            MsgTransferLeader if !self.is_leader() || message.term != self.term() => return Ok(None),
+            MsgTimeoutNow if !self.may_take_over() => return Ok(None),
+            MsgSnapshot => return self.step_snapshot(std::mem::take(message)).map(|()| None),
             _ => {}
         }
-        // raft-rs's only errors are for a dropped proposal and an answer from a former member.
-        self.raw.step(message).ok();
-        self.note_leadership();
-        if is_current && matches!(kind, MsgAppend | MsgHeartbeat) && !self.is_leader() {
-            let known = &mut self.leadership;
-            (known.heard, known.standing, known.highest_commit) =
-                (now, header.standing, known.highest_commit.max(heard_commit));
-        }
-        Ok(())
+        let commit = if kind == MsgHeartbeat { message.index } else { message.commit };
+        let is_leaders = is_current && matches!(kind, MsgAppend | MsgHeartbeat);
+        Ok(Some(ForRaft { leaders_commit: is_leaders.then_some(commit) }))
     }
 
     fn may_take_over(&mut self) -> bool {

@@ -44,6 +44,7 @@ use crate::local::Local;
 use crate::log::Log;
 use crate::outbox::Outbox;
 use crate::reads::{Reads, Rounds};
+use crate::ready::Work;
 use crate::requests::Requests;
 use crate::{
     Binary, Epoch, Event, Exclusion, MemberId, MemberInfo, Operator, Refusal, Registry,
@@ -86,6 +87,7 @@ pub struct Node<S: Storage> {
     fenced_messages: u64,
     requests: Requests,
     // Boxed parts are absent while unused, because a process may hold thousands of idle nodes.
+    spare: Option<Box<Work>>,
     outbox: Option<Box<Outbox>>,
     reading: Option<Box<(Reads, Rounds)>>,
     backlog: Option<Box<Backlog>>,

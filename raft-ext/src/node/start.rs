@@ -47,6 +47,7 @@ impl<S: Storage> Node<S> {
             chores_due: true,
             fenced_messages: 0,
             requests: Default::default(),
+            spare: None,
             outbox: None,
             reading: None,
             backlog: None,

@@ -7,7 +7,7 @@
 
 mod memory;
 #[cfg(feature = "redb")]
-mod redb;
+pub(crate) mod redb;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -10,7 +10,7 @@
 mod memory;
 mod snapshot;
 #[cfg(feature = "tcp")]
-mod tcp;
+pub(crate) mod tcp;
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

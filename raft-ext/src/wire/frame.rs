@@ -8,9 +8,8 @@ use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 use raft_ext_proto as pb;
 
 use super::{FORMAT, Wire, append, check_limit, parse, strip_format};
-use crate::envelope::Body;
 use crate::limits::{MAX_FRAME_BYTES, MAX_FRAME_ENTRIES, MAX_SIGNAL_BYTES};
-use crate::{Checkpoint, DecodeError, Envelope, MemberId};
+use crate::{Checkpoint, DecodeError, Envelope};
 
 /// The field number of `RaftMessage.entries`.
 const ENTRIES: u32 = 6;
@@ -19,14 +18,14 @@ const ENTRY_FRAMING: usize = 48;
 const ENVELOPE_FRAMING: usize = 1024;
 
 pub(crate) fn encode(envelope: &Envelope, buffer: &mut Vec<u8>) {
-    let is_signal = matches!(envelope.body, Body::Signal(_));
-    let head = pb::Head { header: envelope.header.put(), to: envelope.to.0, is_signal };
+    let is_signal = envelope.signal.is_some();
+    let head = pb::Head { header: envelope.header.put(), to: envelope.message.to, is_signal };
     buffer.push(FORMAT);
     prost::encoding::encode_varint(head.encoded_len() as u64, buffer);
     append(&head, buffer);
-    match &envelope.body {
-        Body::Raft(message) => append(&put_message(message), buffer),
-        Body::Signal(signal) => append(&Wire::<pb::Signal>::put(signal.as_ref()), buffer),
+    match envelope.signal.as_deref() {
+        None => append(&put_message(&envelope.message), buffer),
+        Some(signal) => append(&Wire::<pb::Signal>::put(signal), buffer),
     }
 }
 
@@ -34,17 +33,15 @@ pub(crate) fn decode(bytes: Bytes) -> Result<Envelope, DecodeError> {
     check_limit(bytes.len(), MAX_FRAME_BYTES, "bytes")?;
     let mut rest = strip_format(bytes)?;
     let head = pb::Head::decode_length_delimited(&mut rest).map_err(DecodeError::malformed)?;
-    let body = if head.is_signal {
+    let (message, signal) = if head.is_signal {
         check_limit(rest.len(), MAX_SIGNAL_BYTES, "bytes")?;
-        Body::Signal(Box::new(parse(rest)?))
+        (Message { to: head.to, ..Message::default() }, Some(Box::new(parse(rest)?)))
     } else {
         check_entry_count(&rest)?;
-        Body::Raft(take_message(
-            pb::RaftMessage::decode(rest).map_err(DecodeError::malformed)?,
-            head.to,
-        )?)
+        let message = pb::RaftMessage::decode(rest).map_err(DecodeError::malformed)?;
+        (take_message(message, head.to)?, None)
     };
-    Ok(Envelope { header: Wire::take(head.header)?, to: MemberId(head.to), body })
+    Ok(Envelope { message, header: Wire::take(head.header)?, signal })
 }
 
 /// An empty entry is two bytes here and about a hundred in memory, so count before decoding.

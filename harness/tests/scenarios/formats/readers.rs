@@ -13,7 +13,7 @@ use raft_ext_harness::{Cluster, ELECTION_TICKS, Image, OPERATOR, operator_key};
 
 pub type Reader = fn(&[u8]) -> bool;
 
-/// By the name of the fuzz target, which is also that of the directory of samples.
+/// By the name of the fuzz target, which is also that of its samples.
 pub const READERS: [(&str, Reader); 9] = [
     ("checkpoint", checkpoint),
     ("entry", entry),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Sender, bounded};
 
 use super::{Member, Step};
-use crate::Messages;
+use crate::Envelope;
 use crate::driver::log::records::StoredSnapshot;
 use crate::driver::mailbox::Notice;
 use crate::driver::reply::Responder;
@@ -17,8 +17,8 @@ use crate::store::Batch;
 
 pub enum AfterSync {
     /// A `Ready`'s number, and the messages that depend on it.
-    Ready(u64, Messages),
-    Send(Messages),
+    Ready(u64, Vec<Envelope>),
+    Send(Vec<Envelope>),
     Restore(StoredSnapshot),
     RemoveFiles(Vec<u64>),
     Answer(Box<dyn FnOnce() + Send>),

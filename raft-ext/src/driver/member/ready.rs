@@ -3,7 +3,7 @@
 use super::disk::AfterSync;
 use super::{Member, Step};
 use crate::driver::{StateMachine, Uncertainty};
-use crate::{Event, Messages};
+use crate::{Envelope, Event};
 
 impl<M: StateMachine> Member<M> {
     pub(super) fn handle_ready(&mut self) -> Step {
@@ -35,20 +35,20 @@ impl<M: StateMachine> Member<M> {
             self.abandon_proposals(Uncertainty::SnapshotSkipped);
             self.after_sync(AfterSync::Restore(snapshot));
         }
-        self.after_sync(AfterSync::Ready(number, persisted));
+        self.after_sync(AfterSync::Ready(number, persisted.collect()));
         self.reads.confirm(reads);
         self.apply(committed)
     }
 
-    fn send_or_hold(&mut self, messages: Messages) -> Step {
+    fn send_or_hold(&mut self, messages: impl Iterator<Item = Envelope>) -> Step {
         if self.disk.holds_messages() {
-            self.after_sync(AfterSync::Send(messages));
+            self.after_sync(AfterSync::Send(messages.collect()));
             return Ok(());
         }
         self.send(messages)
     }
 
-    pub(super) fn send(&mut self, messages: Messages) -> Step {
+    pub(super) fn send(&mut self, messages: impl IntoIterator<Item = Envelope>) -> Step {
         for envelope in messages {
             match envelope.snapshot() {
                 Some(_) => self.send_snapshot(envelope)?,

@@ -154,7 +154,7 @@ fn encode(ops: &[Op], out: &mut CodedOutputStream) -> ProtobufResult<()> {
     out.flush()
 }
 
-fn decode(ops: &Bytes, apply: &mut impl FnMut(Op)) -> Option<()> {
+pub fn decode(ops: &Bytes, apply: &mut impl FnMut(Op)) -> Option<()> {
     let mut input = CodedInputStream::from_carllerche_bytes(ops);
     while !input.eof().ok()? {
         apply(match input.read_uint32().ok()? {

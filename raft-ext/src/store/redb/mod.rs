@@ -8,7 +8,7 @@
 mod database;
 mod deferred;
 mod directory;
-mod journal;
+pub(crate) mod journal;
 #[cfg(test)]
 mod tests;
 mod values;

@@ -10,7 +10,7 @@ const HEADER_LEN: usize = 9;
 const EAGER_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Hello = 1,
     Envelope = 2,
     /// Asks for a sign of life.
@@ -26,7 +26,7 @@ impl Kind {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum FrameError {
+pub(crate) enum FrameError {
     #[error("a frame of {length} bytes is over the limit of {limit}")]
     TooLong { length: usize, limit: usize },
     #[error("a frame failed its checksum; suspect the network, or memory at either end")]
@@ -44,7 +44,7 @@ impl From<FrameError> for io::Error {
 }
 
 /// Appends a frame whose payload `fill` appends. If that exceeds `limit`, appends nothing.
-pub(super) fn append(
+pub(crate) fn append(
     out: &mut Vec<u8>,
     kind: Kind,
     limit: usize,
@@ -67,7 +67,7 @@ pub(super) fn append(
 }
 
 /// Reads one frame. A payload longer than `limit` is refused before any of it is read.
-pub(super) fn read(input: &mut impl Read, limit: usize) -> io::Result<(Kind, Vec<u8>)> {
+pub(crate) fn read(input: &mut impl Read, limit: usize) -> io::Result<(Kind, Vec<u8>)> {
     let mut header = [0; HEADER_LEN];
     input.read_exact(&mut header)?;
     let length = payload_len(&header);
@@ -86,7 +86,7 @@ pub(super) fn read(input: &mut impl Read, limit: usize) -> io::Result<(Kind, Vec
 }
 
 /// Reads one frame, which must be of the kind expected.
-pub(super) fn expect(input: &mut impl Read, expected: Kind, limit: usize) -> io::Result<Vec<u8>> {
+pub(crate) fn expect(input: &mut impl Read, expected: Kind, limit: usize) -> io::Result<Vec<u8>> {
     match read(input, limit)? {
         (kind, payload) if kind == expected => Ok(payload),
         (kind, _) => Err(FrameError::OutOfTurn(kind).into()),
@@ -94,7 +94,7 @@ pub(super) fn expect(input: &mut impl Read, expected: Kind, limit: usize) -> io:
 }
 
 /// Whether `buffered` starts with a whole frame, which can then be read without waiting.
-pub(super) fn is_whole(buffered: &[u8]) -> bool {
+pub(crate) fn is_whole(buffered: &[u8]) -> bool {
     buffered.split_first_chunk().is_some_and(|(header, rest)| rest.len() >= payload_len(header))
 }
 

@@ -14,13 +14,13 @@ const MAX_HELLO_LEN: usize = 3 * 8 + 1 + MAX_ADDRESS_LEN;
 
 /// What a connection will carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Envelopes = 1,
     Snapshot = 2,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Hello {
+pub(crate) struct Hello {
     pub cluster: ClusterId,
     pub from: MemberId,
     pub to: MemberId,
@@ -29,7 +29,7 @@ pub(super) struct Hello {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum HandshakeError {
+pub(crate) enum HandshakeError {
     #[error("the other end is not a raft-ext member; check the address")]
     Stranger,
     #[error("the other end uses TLS and this member does not; set up TLS on all members or none")]
@@ -96,7 +96,7 @@ impl Hello {
         Ok(())
     }
 
-    fn parse(payload: &[u8]) -> Option<Self> {
+    pub fn parse(payload: &[u8]) -> Option<Self> {
         let (cluster, rest) = payload.split_first_chunk()?;
         let (from, rest) = rest.split_first_chunk()?;
         let (to, rest) = rest.split_first_chunk()?;

@@ -9,8 +9,8 @@
 mod addresses;
 mod config;
 mod connection;
-mod frame;
-mod handshake;
+pub(crate) mod frame;
+pub(crate) mod handshake;
 mod inbound;
 mod link;
 mod listener;
