@@ -113,7 +113,10 @@ impl Ready {
             Some(raw) => raw.take_messages(),
             None => Vec::new(),
         };
-        let signals = outbox.as_mut().filter(|_| wanted).and_then(|outbox| outbox.take_signals(&mut messages));
+        let signals = outbox
+            .as_mut()
+            .filter(|_| wanted)
+            .and_then(|outbox| outbox.take_signals(&mut messages));
         wrap(*header, messages, signals)
     }
 

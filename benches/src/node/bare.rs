@@ -33,6 +33,10 @@ impl Member for Bare {
         self.0.tick();
     }
 
+    fn free_buffers(&mut self) {
+        self.0.raft.maybe_free_inflight_buffers();
+    }
+
     fn propose(&mut self, data: Vec<u8>) -> Result<()> {
         Ok(self.0.propose(Vec::new(), data)?)
     }

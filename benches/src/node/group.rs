@@ -39,6 +39,8 @@ pub trait Member: Sized {
     fn log(&self) -> &MemStorage;
     fn campaign(&mut self) -> Result<()>;
     fn tick(&mut self);
+    /// Frees the buffers that an idle leader keeps, unless the member does so by itself.
+    fn free_buffers(&mut self) {}
     fn propose(&mut self, data: Vec<u8>) -> Result<()>;
     fn step(&mut self, message: Self::Message) -> Result<()>;
     fn has_ready(&self) -> bool;

@@ -116,6 +116,11 @@ pub fn idle() -> Result<()> {
         .beside(format!("`RawNode` {bare_bytes} B"))
         .target("≤ 1024 B more", bytes - bare_bytes <= 1024)
         .print();
+    let mut thrifty = Idle::<Bare>::new()?;
+    thrifty.groups.iter_mut().flat_map(|group| &mut group.members).for_each(Bare::free_buffers);
+    Row::new("The same, if the embedder frees `RawNode`'s idle buffers", format!("{bytes} B"))
+        .beside(format!("`RawNode` {} B", thrifty.bytes_per_node()))
+        .print();
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rustix::process::Signal;
 
 use super::client::Endpoint;
 use super::etcd::Etcd;
@@ -106,14 +107,19 @@ impl Site {
         Ok(((planned - start).as_secs_f64(), planned.elapsed().as_secs_f64()))
     }
 
-    /// Seconds for a lost member to load its own state, and from then until it has caught up.
+    /// Seconds for a lost member to load its own state and log, and from then until it has caught
+    /// up. The survivor is paused during the first, so that the two do not overlap.
     async fn fail_back(&mut self) -> Result<(f64, f64)> {
         let zonekv = &mut self.zonekv;
         let target = zonekv.number(SURVIVOR, "applied_index").await?;
+        zonekv.members[&SURVIVOR].signal(Signal::STOP)?;
         let start = Instant::now();
         zonekv.serve(RETURNER)?;
-        until("a restart", async || zonekv.number(RETURNER, "id").await).await?;
+        let own =
+            until("a restart", async || zonekv.number(RETURNER, "commit_index").await).await?;
+        zonekv.await_applied(RETURNER, own).await?;
         let serving = Instant::now();
+        zonekv.members[&SURVIVOR].signal(Signal::CONT)?;
         zonekv.await_applied(RETURNER, target).await?;
         let times = ((serving - start).as_secs_f64(), serving.elapsed().as_secs_f64());
         self.snapshots += zonekv.snapshots_installed(RETURNER).await?;

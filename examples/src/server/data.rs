@@ -1,11 +1,11 @@
 //! `/kv/KEY`: reads and writes.
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use raft_ext::driver::Applied;
@@ -51,15 +51,15 @@ impl LastPosition {
     }
 }
 
-pub(super) async fn handle(State(member): State<Arc<Member>>, request: Request) -> Response {
-    match answer(&member, request).await {
+pub(super) async fn handle(member: &Member, request: Request) -> Response {
+    match answer(member, request).await {
         Ok(Served { response, position }) => {
             member.position.reach(position);
             position.stamp(response)
         }
         Err(rejection) => {
             if rejection.code != "overloaded" {
-                refresh_position(&member).await;
+                refresh_position(member).await;
             }
             member.position.get().stamp(member.refuse(rejection))
         }

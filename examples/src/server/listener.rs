@@ -1,12 +1,18 @@
 //! Accepts clients. Each connection is a task of its own with deadlines of its own, so a slow or
 //! silent client holds up nobody else.
 
+use std::convert::Infallible;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -86,20 +92,25 @@ impl Listener {
 
     pub fn serve(self, member: &Arc<Member>) -> Result<Clients> {
         let (stop, stopping) = watch::channel(());
-        let door = |routes, places, timeout, keep_alive| Door {
-            routes,
+        let door = |store, routes, places, timeout| Door {
+            store,
+            routes: TowerToHyperService::new(routes),
             places: Arc::new(Semaphore::new(places)),
             timeout,
-            keep_alive,
             tls: self.tls.clone(),
             stopping: stopping.clone(),
         };
-        let open = door(super::routes(member.clone()), self.max_connections, self.timeout, true);
+        let open = door(
+            Some(member.clone()),
+            super::routes(member.clone()),
+            self.max_connections,
+            self.timeout,
+        );
         let full = door(
+            None,
             refusal(member.clone(), self.max_connections),
             MAX_REFUSING,
             REFUSAL_TIMEOUT,
-            false,
         );
         tokio::spawn(accept(self.socket.listen(1024)?, [open, full], stopping));
         Ok(Clients(stop))
@@ -153,10 +164,11 @@ async fn accept(listener: TcpListener, doors: [Door; 2], mut stopping: watch::Re
 
 #[derive(Clone)]
 struct Door {
-    routes: Router,
+    /// Absent from the door that only refuses, and that closes after one answer.
+    store: Option<Arc<Member>>,
+    routes: TowerToHyperService<Router>,
     places: Arc<Semaphore>,
     timeout: Duration,
-    keep_alive: bool,
     tls: Option<TlsAcceptor>,
     stopping: watch::Receiver<()>,
 }
@@ -178,21 +190,32 @@ impl Door {
         }
     }
 
-    async fn converse(mut self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    /// Reads and writes skip the router, which would cost as much as the rest of their handling.
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response, Infallible> {
+        match &self.store {
+            Some(member) if request.uri().path().starts_with("/kv/") => {
+                Ok(super::data::handle(member, request.map(Body::new)).await)
+            }
+            _ => self.routes.call(request).await,
+        }
+    }
+
+    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let mut stopping = self.stopping.clone();
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.timeout)
             .max_header_size(MAX_HEAD_BYTES)
             .max_buf_size(2 * MAX_HEAD_BYTES)
-            .keep_alive(self.keep_alive)
+            .keep_alive(self.store.is_some())
             .half_close(true)
             .title_case_headers(true)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.routes));
+            .serve_connection(TokioIo::new(stream), service_fn(|request| self.answer(request)));
         tokio::pin!(connection);
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,
-            _ = self.stopping.changed() => connection.as_mut().graceful_shutdown(),
+            _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
         }
         let _ = connection.await;
     }

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::StatusCode;
-use axum::routing::{any, get, post};
+use axum::routing::{get, post};
 use raft_ext::driver::{self, Handle, StopReason};
 use raft_ext::store::RedbStore;
 use raft_ext::{Binary, Config, Operator};
@@ -163,6 +163,7 @@ fn stop_request(exit_with_stdin: bool) -> Result<impl Future<Output = ()>> {
     })
 }
 
+/// Every route but `/kv/`, which the listener hands to [`data::handle`] itself.
 fn routes(member: Arc<Member>) -> Router {
     let unknown = async || {
         Rejection::new(
@@ -172,8 +173,6 @@ fn routes(member: Arc<Member>) -> Router {
         )
     };
     Router::new()
-        .route("/kv/{*key}", any(data::handle))
-        .route("/kv/", any(data::handle))
         .route("/status", get(observe::status))
         .route("/health", get(observe::health))
         .route("/metrics", get(metrics::scrape))

@@ -25,7 +25,14 @@ pub(super) struct Clock {
 
 impl Clock {
     pub fn new(seed: u64) -> Self {
-        Self { now: 1, wall: 0, dice: mix(mix(seed)), next_notice: 0, earlier_commit: 0, idle_commit: 0 }
+        Self {
+            now: 1,
+            wall: 0,
+            dice: mix(mix(seed)),
+            next_notice: 0,
+            earlier_commit: 0,
+            idle_commit: 0,
+        }
     }
 }
 

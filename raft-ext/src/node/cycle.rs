@@ -69,7 +69,8 @@ impl<S: Storage> Node<S> {
     fn add_own_write(&mut self) {
         let local_record = self.durability.record_due.then(|| wire::encode(&self.local));
         let hard_state = Some(self.raw.raft.hard_state());
-        self.outbox().write = Write { local_record, hard_state, must_sync: true, ..Write::default() };
+        self.outbox().write =
+            Write { local_record, hard_state, must_sync: true, ..Write::default() };
         (self.durability.record_due, self.durability.commit_due) = (false, false);
     }
 

@@ -26,7 +26,9 @@ impl<S: Storage> Node<S> {
         // raft-rs's only errors are for a dropped proposal and an answer from a former member.
         self.raw.step(envelope.message).ok();
         self.note_leadership();
-        if let Some(commit) = leaders_commit && !self.is_leader() {
+        if let Some(commit) = leaders_commit
+            && !self.is_leader()
+        {
             let known = &mut self.leadership;
             (known.heard, known.standing) = (self.clock.now, standing);
             known.highest_commit = known.highest_commit.max(commit);
@@ -241,7 +243,11 @@ impl<S: Storage> Node<S> {
     }
 
     #[inline]
-    fn open_raft(&mut self, header: &Header, message: &mut Message) -> Result<Option<ForRaft>, StepError> {
+    fn open_raft(
+        &mut self,
+        header: &Header,
+        message: &mut Message,
+    ) -> Result<Option<ForRaft>, StepError> {
         use MessageType::*;
         if Rule::EpochFence.holds() {
             self.check_epoch(header)?;
@@ -271,7 +277,9 @@ impl<S: Storage> Node<S> {
             }
             MsgPropose if self.is_leader() => self.void_inactive(message),
             MsgRequestVote | MsgRequestPreVote if self.gate.is_some() => return Ok(None),
-            MsgTransferLeader if !self.is_leader() || message.term != self.term() => return Ok(None),
+            MsgTransferLeader if !self.is_leader() || message.term != self.term() => {
+                return Ok(None);
+            }
             MsgTimeoutNow if !self.may_take_over() => return Ok(None),
             MsgSnapshot => return self.step_snapshot(std::mem::take(message)).map(|()| None),
             _ => {}

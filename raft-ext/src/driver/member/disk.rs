@@ -49,8 +49,8 @@ impl Disk {
         self.durable < self.silent_until
     }
 
-    pub fn busy_for(&self) -> Duration {
-        self.busy_since.map_or(Duration::ZERO, |at| at.elapsed())
+    pub fn busy_for(&self) -> Option<Duration> {
+        self.busy_since.map(|at| at.elapsed())
     }
 
     /// Lets the writer thread end.

@@ -63,7 +63,7 @@ impl<M: StateMachine> Member<M> {
             replication_lag: replication_lag(&status),
             commit_latency: figures.commit_latency.clone(),
             sync_latency: figures.sync_latency.clone(),
-            sync_stalled_for: self.disk.busy_for(),
+            sync_stalled_for: self.disk.busy_for().unwrap_or_default(),
             log_entries: outline.last() - outline.compacted(),
             log_bytes: outline.bytes_after(0),
             snapshots_taken: figures.snapshots_taken,

@@ -107,6 +107,13 @@ impl<T> Proposals<T> {
 
 impl<M: StateMachine> Member<M> {
     pub(super) fn submit_proposals(&mut self) {
+        // They cannot be answered before the next sync anyway. Meanwhile more arrive, and all
+        // cost the followers one message and one sync.
+        if self.node.is_leader()
+            && self.disk.busy_for().is_some_and(|busy| busy < self.options.tick)
+        {
+            return;
+        }
         while let Some(gate) = self.proposals.queued.front().map(|first| first.gate) {
             let (batch, entries) = self.next_batch();
             match self.propose(gate, entries) {
