@@ -133,11 +133,10 @@ impl<S: Storage> raft::Storage for Log<S> {
     fn term(&self, index: u64) -> raft::Result<u64> {
         match self.tail {
             Some(Tail { first, last, term }) if (first..=last.get()).contains(&index) => Ok(term),
-            _ => match self.store().term(index) {
-                // What raft-rs answers itself for an index that it knows to be compacted.
-                Err(raft::Error::Store(StorageError::Compacted)) => Ok(0),
-                term => term,
-            },
+            _ => self.store().term(index).or_else(|error| {
+                // What raft-rs answers itself for an index that it knows to be before the log.
+                if index + 1 < self.store().first_index()? { Ok(0) } else { Err(error) }
+            }),
         }
     }
 

@@ -12,6 +12,8 @@ pub type Applied = (u64, u64, Bytes);
 pub struct Store {
     log: MemStorage,
     snapshot: Option<Snapshot>,
+    /// The index and term before the log, which raft-rs asks a storage to keep.
+    before: (u64, u64),
     local_record: Option<Bytes>,
 }
 
@@ -33,9 +35,11 @@ impl Store {
         }
     }
 
-    /// Keeps the snapshot's own entry, since `MemStorage` forgets the term of one it drops.
+    /// Keeps the snapshot's own entry, since `MemStorage` cannot be left with none.
     fn compact(&mut self, snapshot: Snapshot) {
-        self.log.wl().compact(snapshot.get_metadata().index).unwrap();
+        let first = snapshot.get_metadata().index;
+        self.before = (first - 1, raft::Storage::term(self, first - 1).unwrap());
+        self.log.wl().compact(first).unwrap();
         self.snapshot = Some(snapshot);
     }
 
@@ -66,7 +70,7 @@ impl raft::Storage for Store {
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        self.log.term(index)
+        if index == self.before.0 { Ok(self.before.1) } else { self.log.term(index) }
     }
 
     fn first_index(&self) -> raft::Result<u64> {
