@@ -58,3 +58,10 @@ fn count_seeds(rule: Rule, runs: u64) {
         None => println!("    0 of {runs} seeds"),
     }
 }
+
+#[test]
+fn the_checkers_catch_every_removed_rule() {
+    for rule in Rule::ALL {
+        println!("{rule:?}: {}", judge(rule).unwrap_or_else(|why| panic!("{rule:?}: {why}")));
+    }
+}

@@ -64,3 +64,17 @@ impl World {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seed_gives_the_same_run_every_time_and_in_any_detail() {
+        for seed in 0..20 {
+            let first = run(seed, Detail::Messages);
+            assert!(first == run(seed, Detail::Messages), "seed {seed}");
+            assert_eq!(first.marks, run(seed, Detail::Silent).marks, "seed {seed}");
+        }
+    }
+}

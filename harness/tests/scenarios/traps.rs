@@ -125,7 +125,8 @@ fn a_seed_gives_the_same_elections_every_time() {
 
 #[test]
 fn settings_that_would_void_the_promises_are_refused_at_start() {
-    let cases: [(fn(&mut raft_ext::Config), &str); 3] = [
+    type Spoil = fn(&mut raft_ext::Config);
+    let cases: [(Spoil, &str); 3] = [
         (|c| c.raft.read_only_option = ReadOnlyOption::LeaseBased, "lease"),
         (|c| c.raft.pre_vote = false, "pre_vote"),
         (|c| c.raft.check_quorum = false, "check_quorum"),

@@ -133,7 +133,7 @@ fn hard_state(term: u64, vote: u64, commit: u64) -> Option<HardState> {
 }
 
 fn quarantine(number: u64, fork: u64, committed: u64, last: u64) -> Option<Quarantine> {
-    let plan = PlanId(number.into());
+    let plan = PlanId(number);
     Some(Quarantine {
         epoch: Epoch { number, plan },
         fork,

@@ -55,8 +55,7 @@ impl Bare {
     }
 
     fn snapshot(&mut self) {
-        let mut snapshot = Snapshot::default();
-        snapshot.data = self.state.clone().into();
+        let mut snapshot = Snapshot { data: self.state.clone().into(), ..Snapshot::default() };
         let metadata = snapshot.mut_metadata();
         (metadata.index, metadata.term) = (self.applied, self.node.raft.term);
         metadata.set_conf_state(self.node.store().conf_state.clone());

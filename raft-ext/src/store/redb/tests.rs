@@ -88,7 +88,7 @@ impl StorageBackend for Device {
 impl Drop for Device {
     fn drop(&mut self) {
         let seed = self.power.lock().unwrap().seed;
-        self.write_back(|sector| mix(seed ^ mix(sector)) % 4 > 0);
+        self.write_back(|sector| !mix(seed ^ mix(sector)).is_multiple_of(4));
     }
 }
 
