@@ -37,7 +37,13 @@ struct Source<'a> {
 
 impl<'a> Source<'a> {
     fn new(path: &'a Path, bytes: &[u8]) -> Result<Self> {
-        Ok(Self { path, text: files::decode_text(path, bytes)? })
+        // Text pasted from a web page has no-break spaces. Inside a string they may be meant.
+        let plain_spaces = |line: &str| {
+            let (bare, quoted) = line.split_at(line.find(['"', '\'']).unwrap_or(line.len()));
+            bare.replace('\u{a0}', " ") + quoted
+        };
+        let text = files::decode_text(path, bytes)?;
+        Ok(Self { path, text: text.split_inclusive('\n').map(plain_spaces).collect() })
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T> {

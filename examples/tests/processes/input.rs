@@ -17,7 +17,7 @@ fn files_saved_on_windows_or_with_stray_spaces_load() {
         "node-1.key",
     ] {
         let padded =
-            |line: &str| format!(" \t{}\u{a0} \r\n", line.replace("= \"a\"", "=  \" A \""));
+            |line: &str| format!(" \t{}\u{a0} \r\n", line.replace("= \"a\"", "=\u{a0} \" A \""));
         cluster.edit(name, |text| {
             format!("\u{feff}{}\r\n", text.lines().map(padded).collect::<String>())
         });
