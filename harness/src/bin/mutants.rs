@@ -43,7 +43,8 @@ fn judge(rule: Rule) -> Result<String, String> {
     mutants::remove(Some(rule));
     match case.play() {
         Err(violation) if violation.promise == case.breaks => Ok(violation.to_string()),
-        other => Err(format!("Its script should break {:?}, and gave {other:?}", case.breaks)),
+        Err(other) => Err(format!("Its script should break {:?}, and gave: {other}", case.breaks)),
+        Ok(()) => Err(format!("Its script breaks nothing:\n{}", case.timeline())),
     }
 }
 

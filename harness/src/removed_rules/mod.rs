@@ -39,6 +39,11 @@ impl Case {
     pub fn play(&self) -> Result<(), Violation> {
         sim::catch(|| (self.script)().check())
     }
+
+    /// Plays the script, and returns what happened.
+    pub fn timeline(&self) -> String {
+        (self.script)().timeline()
+    }
 }
 
 #[cfg(test)]

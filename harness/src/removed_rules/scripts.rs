@@ -1,9 +1,9 @@
 //! Each script is the shortest timeline known in which one rule matters.
 
 use raft_ext::raft::eraftpb::Entry;
-use raft_ext::{Change, CommitRule, Envelope, Scope};
+use raft_ext::{Change, CommitRule, Envelope, MemberId, Scope};
 
-use crate::{Cluster, ELECTION_TICKS, Fate, Filter, Stage};
+use crate::{Cluster, ELECTION_TICKS, Fate, Filter, Stage, binary, member_info};
 
 fn zone_a() -> Scope {
     Scope::LostZone("a".parse().expect("a valid zone"))
@@ -17,12 +17,6 @@ fn lose(cluster: &mut Cluster, lost: impl Fn(&Envelope) -> bool + 'static) -> Fi
     cluster.intercept(move |envelope| if lost(envelope) { Fate::Drop } else { Fate::Deliver })
 }
 
-fn carries_entry_after(envelope: &Envelope, index: u64) -> bool {
-    envelope
-        .raft_message()
-        .is_some_and(|message| message.entries.iter().any(|entry| entry.index > index))
-}
-
 fn give_up_zone_a(cluster: &mut Cluster, coordinator: u64) {
     cluster.recover(coordinator, zone_a()).expect("zone b recovers");
 }
@@ -32,21 +26,32 @@ fn give_up_zone_a(cluster: &mut Cluster, coordinator: u64) {
 pub(super) fn figure_8_among_survivors() -> Cluster {
     let mut c =
         Cluster::builder("a a a b b").configure(|config| config.raft.max_size_per_msg = 0).start();
-    let shared = c.status(1).last_index;
+    let index = c.status(1).last_index + 1;
     c.isolate(1);
     c.start_put(1, "k", "old term");
-    let doomed = lose(&mut c, move |e| carries_entry_after(e, shared));
+    lose(&mut c, |e| e.from().0 == 5 && e.kind() == "MsgAppend");
     c.elect(5);
-    c.crash(5);
-    c.remove_filter(doomed);
-
-    lose(&mut c, move |e| e.to().0 == 4 && carries_entry_after(e, shared + 1));
     c.heal();
+    c.partition(&[1, 2, 3], &[4, 5]);
+    c.isolate(5);
     c.elect(1);
-    c.run_until("m4 commits the write", |c| c.applied(4) > shared);
-    c.clear_filters();
+    c.run_until("m1 commits the write", |c| c.applied(1) > index);
+
+    // m4 gets the write, and nothing after it.
+    let mut has_write = false;
+    c.intercept(move |e| match e.raft_message() {
+        Some(append) if append.to == 4 && !append.entries.is_empty() => {
+            let fate = if has_write { Fate::Drop } else { Fate::Deliver };
+            has_write |= append.index < index;
+            fate
+        }
+        _ => Fate::Deliver,
+    });
+    c.reconnect(1, 4);
+    c.run_until("m4 commits the write", |c| c.applied(4) == index);
     c.crash_zone("a");
-    c.restart(5).expect("m5 starts");
+    c.clear_filters();
+    c.heal();
     give_up_zone_a(&mut c, 4);
     c
 }
@@ -117,11 +122,11 @@ pub(super) fn both_sides_of_a_fork_elect() -> Cluster {
     c
 }
 
-/// m4 learns the configuration from a snapshot, leads, and takes a write that only zone a holds.
+/// m4 learns the commit rule from a snapshot, leads, and takes a write that only zone a holds.
 pub(super) fn leader_caught_up_by_snapshot() -> Cluster {
-    let mut c = cross_zone("a b a a b");
+    let mut c = Cluster::builder("a b a a b").start();
     c.isolate(4);
-    c.put(1, "k", "missed");
+    c.change(1, Change::SetCommitRule(CommitRule::CrossZone));
     c.compact(1);
     c.heal();
     c.run_until("m4 catches up", |c| c.applied(4) == c.applied(1));
@@ -133,15 +138,20 @@ pub(super) fn leader_caught_up_by_snapshot() -> Cluster {
     c
 }
 
-/// m4 follows the old epoch's leader, and hears from the new one's before it hears of the emergency.
+/// Rivals use the same terms, so raft-rs takes the entries of one for a continuation of the other's.
 pub(super) fn both_sides_of_a_fork_add_one_member() -> Cluster {
-    let mut c = Cluster::builder("a a b").start();
+    let mut c = Cluster::builder("a b").start();
     c.cut_zones("a", "b");
-    give_up_zone_a(&mut c, 3);
-    lose(&mut c, |e| e.kind() == "Record");
-    c.add_learner(3, 4, "b", "1.2.0");
-    c.put(1, "k", "old epoch");
-    c.put(3, "k", "new epoch");
+    give_up_zone_a(&mut c, 2);
+    c.recover(1, Scope::Survivors(vec![MemberId(1)])).expect("zone a recovers too");
+    c.add_learner(1, 3, "a", "1.2.0");
+    c.tick(ELECTION_TICKS);
+    c.isolate(1);
+    c.change(2, Change::AddLearner { member: member_info(3, "a"), binary: binary("1.2.0") });
+    for _ in 0..5 {
+        c.put(1, "k", "zone a");
+        c.put(2, "k", "zone b");
+    }
     c.tick(ELECTION_TICKS);
     c
 }

@@ -249,9 +249,8 @@ impl<S: Storage> Node<S> {
         message: &mut Message,
     ) -> Result<Option<ForRaft>, StepError> {
         use MessageType::*;
-        if Rule::EpochFence.holds() {
-            self.check_epoch(header)?;
-        }
+        self.check_epoch(header)
+            .or_else(|error| if Rule::EpochFence.holds() { Err(error) } else { Ok(()) })?;
         self.admit(header)?;
         let (kind, is_current, now) =
             (message.msg_type, message.term >= self.term(), self.clock.now);
