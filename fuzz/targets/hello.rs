@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = raft_ext_fuzz::hello(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    raft_ext_fuzz::hello(bytes);
+});
