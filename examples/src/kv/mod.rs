@@ -98,6 +98,7 @@ impl StateMachine for Machine {
             None => self.set(index, op, key, value)?,
         }
         self.table.expire_tombstones();
+        self.values.write_back_soon();
         Ok(Ok(()))
     }
 
@@ -117,6 +118,7 @@ impl StateMachine for Machine {
         for record in SnapshotReader::new(state, self.binary)? {
             let record = record?;
             self.set(record.index, record.op, &record.key, &record.value)?;
+            self.values.write_back()?;
         }
         self.table.sort_tombstones();
         Ok(())

@@ -1,15 +1,15 @@
 //! Where values live: in memory at first, then in a scratch file, so that the state can be larger
 //! than memory.
 //!
-//! The file is never synced and has no name, since the state is rebuilt on every start. A value
-//! never changes, and gives its space back when the last table or view lets go of it.
+//! The file has no name and need not be durable, since the state is rebuilt on every start. A
+//! value never changes, and gives its space back when the last table or view lets go of it.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytes::Bytes;
@@ -18,6 +18,8 @@ use bytes::Bytes;
 const MIN_SPILLED_BYTES: usize = 1 << 10;
 /// The memory for larger values.
 const RESIDENT_BYTES: usize = 32 << 20;
+/// Left to the kernel, the file is written out in bursts that hold up the log's syncs.
+const WRITE_BACK_BYTES: usize = 2 << 20;
 
 /// A handle on one value.
 #[derive(Clone)]
@@ -117,6 +119,9 @@ pub(super) struct Values {
     directory: PathBuf,
     resident: AtomicUsize,
     file: OnceLock<File>,
+    /// Bytes written to the file since it was last written back.
+    dirty: AtomicUsize,
+    writing_back: AtomicBool,
     space: Mutex<Space>,
 }
 
@@ -126,6 +131,8 @@ impl Values {
             directory: directory.to_owned(),
             resident: AtomicUsize::new(0),
             file: OnceLock::new(),
+            dirty: AtomicUsize::new(0),
+            writing_back: AtomicBool::new(false),
             space: Mutex::default(),
         })
     }
@@ -145,7 +152,32 @@ impl Values {
         let offset = self.space().claim(len);
         let spilled = Spilled { offset, len, checksum: crc32fast::hash(bytes), home };
         self.file()?.write_all_at(bytes, offset)?;
+        self.dirty.fetch_add(len, Ordering::Relaxed);
         Ok(Value(Place::Spilled(Arc::new(spilled))))
+    }
+
+    fn is_dirty(&self) -> bool {
+        self.dirty.load(Ordering::Relaxed) >= WRITE_BACK_BYTES
+    }
+
+    /// Waits for the disk, if enough has gathered for it.
+    pub fn write_back(&self) -> io::Result<()> {
+        if self.is_dirty() {
+            self.dirty.store(0, Ordering::Relaxed);
+            self.file()?.sync_data()?;
+        }
+        Ok(())
+    }
+
+    /// The same, on another thread. If it fails, a value's checksum will tell.
+    pub fn write_back_soon(self: &Arc<Self>) {
+        if self.is_dirty() && !self.writing_back.swap(true, Ordering::Relaxed) {
+            let values = self.clone();
+            let _ = std::thread::Builder::new().spawn(move || {
+                let _ = values.write_back();
+                values.writing_back.store(false, Ordering::Relaxed);
+            });
+        }
     }
 
     fn file(&self) -> io::Result<&File> {

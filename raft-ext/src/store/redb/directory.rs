@@ -11,7 +11,7 @@ const DATABASE: &str = "raft.redb";
 const JOURNAL: &str = "journal";
 const WITNESS: &str = "batches";
 /// A large file is synced as it grows. One sync at its end would hold up those of the log.
-const SYNC_EVERY_BYTES: usize = 4 << 20;
+const SYNC_EVERY_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
 pub struct Directory {
