@@ -161,3 +161,32 @@ impl<S: Storage> raft::Storage for Log<S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use raft::Storage as _;
+    use raft::storage::MemStorage;
+
+    use super::*;
+
+    impl Storage for MemStorage {
+        fn local_record(&self) -> raft::Result<Option<bytes::Bytes>> {
+            Ok(None)
+        }
+
+        fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
+            Ok(None)
+        }
+    }
+
+    /// Term 0 for the entry just before the log would go out in an append, in place of a snapshot.
+    #[test]
+    fn a_compaction_since_the_last_tick_gives_the_answers_that_raft_rs_expects() {
+        let mut log = Log::new(MemStorage::new(), 0);
+        let entries = [1, 2, 3, 4].map(|index| Entry { index, term: 1, ..Entry::default() });
+        log.store().wl().append(&entries).unwrap();
+        log.note_compaction();
+        log.store().wl().compact(3).unwrap();
+        assert_eq!([1, 2, 3].map(|index| log.term(index).ok()), [Some(0), None, Some(1)]);
+    }
+}

@@ -179,3 +179,24 @@ fn a_founder_on_the_line_before_publishes_although_it_lacks_its_epochs_entry() {
     c.await_version("1.1");
     c.finish();
 }
+
+/// A side that echoed the other's own record back at it could be heard without raising the alarm.
+#[test]
+fn every_record_that_a_rival_sends_raises_the_alarm() {
+    let mut c = rivals();
+    c.hold_where(|e| e.from().0 <= 2 && e.to().0 > 2);
+    c.heal();
+    c.run_until("zone a is in conflict", |c| c.mode(1) == Mode::Conflict);
+    c.tick(2 * ELECTION);
+    let unaware = c.backup(3);
+    let records = c.take_held().into_iter().filter(|e| e.kind() == "Record" && e.to().0 == 3);
+    let records: Vec<_> = records.collect();
+    assert!(!records.is_empty());
+    for record in records {
+        c.roll_back(3, unaware.clone());
+        c.restart(3).unwrap();
+        assert_ne!(c.mode(3), Mode::Conflict);
+        c.deliver(record).unwrap();
+        assert_eq!(c.mode(3), Mode::Conflict);
+    }
+}
