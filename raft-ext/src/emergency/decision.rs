@@ -94,11 +94,8 @@ pub(crate) fn grounds(survivors: &[Report], source: &Report, plan: Option<Epoch>
     }
     match source.layouts.iter().find(|layout| layout.can_commit(|voter| !survives(voter.id))) {
         Some(layout) => {
-            let mut lost: Vec<_> =
-                layout.voters().map(|voter| voter.id).filter(|id| !survives(*id)).collect();
-            lost.sort();
-            lost.dedup();
-            Grounds::QuorumOutside(lost)
+            let lost = layout.voters().map(|voter| voter.id).filter(|id| !survives(*id));
+            Grounds::QuorumOutside(distinct(lost))
         }
         None => Grounds::NoQuorumOutside,
     }

@@ -110,9 +110,9 @@ impl Report {
     }
 }
 
-/// The ids in order, each once.
-pub(crate) fn distinct(ids: impl Iterator<Item = MemberId>) -> Vec<MemberId> {
-    ids.collect::<BTreeSet<_>>().into_iter().collect()
+/// The items in order, each once.
+pub(crate) fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// Keeps `report` in place of any earlier one from the same member, in order of id.

@@ -1,8 +1,8 @@
 //! Turning the answers to a probe into a plan, or a refusal.
 
-use super::Report;
 use super::decision::{Grounds, choose_source, grounds};
 use super::plan::Terms;
+use super::{Report, distinct};
 use crate::limits::{MAX_REASON_LEN, MAX_ZONE_LEN};
 use crate::names::is_plain_text;
 use crate::{ClusterId, Epoch, MemberId, MemberInfo, ParseError, Plan, Refusal, Survivor, Zone};
@@ -101,9 +101,7 @@ impl Draft<'_> {
 
     fn check_need(&self) -> Result<(), Refusal> {
         if let Scope::LostZone(zone) = &self.request.scope {
-            let mut known: Vec<_> = self.members().map(|member| member.zone.clone()).collect();
-            known.sort();
-            known.dedup();
+            let known = distinct(self.members().map(|member| member.zone.clone()));
             if !known.contains(zone) {
                 return Err(Refusal::UnknownZone { zone: zone.clone(), known });
             }
@@ -176,11 +174,7 @@ impl Draft<'_> {
     }
 
     fn known_epochs(&self) -> Vec<Epoch> {
-        let mut epochs: Vec<_> =
-            self.answers.iter().flat_map(|answer| answer.known_epochs.iter().copied()).collect();
-        epochs.sort();
-        epochs.dedup();
-        epochs
+        distinct(self.answers.iter().flat_map(|answer| answer.known_epochs.iter().copied()))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Registry;
+use crate::emergency::distinct;
 use crate::{CommitRule, Zone};
 
 /// What would follow if one zone were lost now, with every other member alive.
@@ -45,9 +46,7 @@ impl fmt::Display for Outlook {
 impl Registry {
     /// For each zone with members that are not fenced, what its loss would mean.
     pub fn forecast(&self) -> Vec<Forecast> {
-        let mut zones: Vec<_> = self.admitted().map(|member| &member.info.zone).collect();
-        zones.sort();
-        zones.dedup();
+        let zones = distinct(self.admitted().map(|member| &member.info.zone));
         let forecast = |zone: &Zone| {
             let outlook = self.outlook(zone);
             Forecast { zone: zone.clone(), outlook, advice: self.advice(zone, outlook) }
