@@ -200,3 +200,13 @@ fn every_record_that_a_rival_sends_raises_the_alarm() {
         assert_eq!(c.mode(3), Mode::Conflict);
     }
 }
+
+#[test]
+fn a_fenced_member_says_so_while_it_writes_its_way_into_the_new_epoch() {
+    let mut c = start("a a b");
+    c.lose_zone("a", 3);
+    c.restart(1).unwrap();
+    c.step_until("1 has begun the write", |c| c.status(1).epoch.number() == 1);
+    assert!(c.queued_writes(1) > 0);
+    refused(c.node(1).availability(), "fenced");
+}

@@ -190,7 +190,9 @@ impl<S: Storage> Node<S> {
             (Some(Exclusion::Version(refusal)), ..) => Err(refusal.clone()),
             (_, Some(plan), _) => Err(Refusal::Sealed { epoch: plan.epoch() }),
             (.., Some(record)) => Err(Refusal::Fenced { epoch: record.epoch() }),
-            _ if self.is_rewriting() => Err(Refusal::Busy),
+            _ if self.is_rewriting() => {
+                Err(self.local.fenced_by().map_or(Refusal::Busy, |epoch| Refusal::Fenced { epoch }))
+            }
             _ => Ok(()),
         }
     }
