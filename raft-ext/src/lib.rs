@@ -81,6 +81,7 @@ pub use control::application_entry;
 pub use emergency::keys::{Operator, PublicKey, SecretKey, SignedPlan};
 pub use emergency::plan::{Plan, Survivor, Verdict};
 pub use emergency::planner::{PlanRequest, Scope};
+pub use emergency::record::EmergencyRecord;
 pub use envelope::Envelope;
 pub use error::{DecodeError, ParseError, StartError, StepError};
 pub use event::{Event, Exclusion};

@@ -12,6 +12,7 @@ pub(crate) mod keys;
 pub(crate) mod plan;
 pub(crate) mod planner;
 pub(crate) mod promises;
+pub(crate) mod record;
 
 use std::collections::BTreeSet;
 
@@ -19,31 +20,8 @@ use crate::history::LogShape;
 use crate::ids::DiskId;
 use crate::layout::Layout;
 use crate::loss::LostRun;
-use crate::{Epoch, MemberId, MemberInfo, Plan, SignedPlan, Verdict};
-
-/// A decided emergency. The signature covers the plan; the rest is the coordinator's word.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Record {
-    pub signed: SignedPlan,
-    pub source: MemberId,
-    pub verdict: Verdict,
-    /// The source's sealed log, which the new history begins with.
-    pub log: LogShape,
-    /// What the other survivors give up.
-    pub losses: Vec<LostRun>,
-    /// Who may hold writes that the new history lacks, whether or not it has them as members.
-    pub holders: Vec<MemberId>,
-}
-
-impl Record {
-    pub fn plan(&self) -> &Plan {
-        self.signed.plan()
-    }
-
-    pub fn epoch(&self) -> Epoch {
-        self.plan().epoch()
-    }
-}
+use crate::{Epoch, MemberId, MemberInfo};
+pub(crate) use record::Record;
 
 /// A plan that a member was sealed for, and that was not aborted as far as it knows.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,9 @@ use super::Node;
 use crate::emergency::Record;
 use crate::emergency::promises::Bearing;
 use crate::envelope::{Header, Signal};
-use crate::{Epoch, Event, Exclusion, MemberId, Refusal, Role, StepError, Storage};
+use crate::{
+    EmergencyRecord, Epoch, Event, Exclusion, MemberId, Refusal, Role, StepError, Storage,
+};
 
 impl<S: Storage> Node<S> {
     /// Answers a member of another epoch, so that whichever of the two is behind finds out.
@@ -41,34 +43,63 @@ impl<S: Storage> Node<S> {
         }
     }
 
+    /// The record of the newest emergency that this member took part in or was fenced by.
+    pub fn latest_record(&self) -> Option<EmergencyRecord> {
+        self.local.head().cloned().map(EmergencyRecord)
+    }
+
+    /// Acts on a record that was carried here by hand, as it would on one from a peer.
+    pub fn accept_record(
+        &mut self,
+        EmergencyRecord(record): EmergencyRecord,
+    ) -> Result<(), Refusal> {
+        if self.is_frozen() {
+            self.halt()?;
+        }
+        self.act_on_record(record).map(drop)
+    }
+
+    fn act_on_record(&mut self, record: Arc<Record>) -> Result<Bearing, Refusal> {
+        let bearing = self.local.bearing(record.plan(), self.id());
+        if record.plan().cluster() != self.local.cluster {
+            return Err(Refusal::WrongCluster);
+        }
+        if !matches!(bearing, Bearing::Old | Bearing::Wait) {
+            record.signed.verify(&self.settings.operators)?;
+        }
+        match bearing {
+            // A coordinator decides its own plan.
+            Bearing::Install if record.plan().coordinator() == self.id() => {}
+            Bearing::Install => self.begin_entering(record),
+            Bearing::Wait | Bearing::Old => {}
+            Bearing::Forgotten => self.exclude(Exclusion::DiskLost),
+            Bearing::Fence => self.fence(record),
+            Bearing::Rival => self.meet_rival(record),
+        }
+        Ok(bearing)
+    }
+
     pub(super) fn on_record(
         &mut self,
         header: &Header,
         record: Arc<Record>,
         live: bool,
     ) -> Result<(), StepError> {
-        let bearing = self.local.bearing(record.plan(), self.id());
-        if record.plan().cluster() != self.local.cluster {
-            return Err(Refusal::WrongCluster.into());
-        }
-        if !matches!(bearing, Bearing::Old | Bearing::Wait) {
-            record.signed.verify(&self.settings.operators)?;
-        }
         let epoch = record.epoch();
-        match bearing {
-            // A coordinator decides its own plan.
-            Bearing::Install if record.plan().coordinator() == self.id() => {}
-            Bearing::Install => self.begin_entering(record),
-            Bearing::Wait => {}
-            Bearing::Forgotten => self.exclude(Exclusion::DiskLost),
-            Bearing::Fence => self.fence(record),
-            Bearing::Rival => self.meet_rival(header.from, record),
+        match self.act_on_record(record)? {
+            // The sender may be a member that this side has never heard of.
+            Bearing::Rival => {
+                if let Some(head) = self.local.head().cloned() {
+                    self.send_record(header.from, head);
+                }
+            }
             Bearing::Old if self.local.is_rival(epoch) => {}
             // All the members that it knows of may be gone, and the sender be the only way back.
             Bearing::Old if header.epoch == self.epoch() && epoch == self.epoch() => {
                 self.ask_to_rejoin(header)
             }
             Bearing::Old => self.correct(header, epoch),
+            Bearing::Install | Bearing::Wait | Bearing::Forgotten | Bearing::Fence => {}
         }
         // Until the new epoch is known to work, the old log may yet be all that the cluster has.
         if let Some(fence) = self.local.fence.clone().filter(|fence| live && fence.epoch() == epoch)
@@ -112,13 +143,10 @@ impl<S: Storage> Node<S> {
         }
     }
 
-    fn meet_rival(&mut self, from: MemberId, rival: Arc<Record>) {
+    fn meet_rival(&mut self, rival: Arc<Record>) {
         self.abort_sealing(Refusal::Conflict);
         self.promise().add_rival(rival.clone());
         self.emit_all([Event::Conflict { rival: rival.epoch() }, Event::PeersChanged]);
-        if let Some(head) = self.local.head().cloned() {
-            self.send_record(from, head);
-        }
         self.spread_conflict();
     }
 

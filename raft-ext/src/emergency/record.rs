@@ -1,0 +1,58 @@
+//! The record of a decided emergency.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::history::LogShape;
+use crate::loss::LostRun;
+use crate::{DecodeError, Epoch, MemberId, Plan, SignedPlan, Verdict, wire};
+
+/// A decided emergency. The signature covers the plan; the rest is the coordinator's word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub signed: SignedPlan,
+    pub source: MemberId,
+    pub verdict: Verdict,
+    /// The source's sealed log, which the new history begins with.
+    pub log: LogShape,
+    /// What the other survivors give up.
+    pub losses: Vec<LostRun>,
+    /// Who may hold writes that the new history lacks, whether or not it has them as members.
+    pub holders: Vec<MemberId>,
+}
+
+impl Record {
+    pub fn plan(&self) -> &Plan {
+        self.signed.plan()
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.plan().epoch()
+    }
+}
+
+/// Proof that an emergency was decided.
+///
+/// Members pass it to each other. Where they cannot, an operator's tool can take it from
+/// [`Node::latest_record`](crate::Node::latest_record) on a survivor and give it to
+/// [`Node::accept_record`](crate::Node::accept_record) on a member that was given up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EmergencyRecord(pub(crate) Arc<Record>);
+
+impl EmergencyRecord {
+    /// The plan that was decided.
+    pub fn plan(&self) -> &Plan {
+        self.0.plan()
+    }
+
+    /// Encodes it, with a format version.
+    pub fn encode(&self) -> Bytes {
+        wire::encode(&*self.0)
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote, without checking the signature.
+    pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
+        wire::decode_small(bytes).map(Arc::new).map(Self)
+    }
+}
