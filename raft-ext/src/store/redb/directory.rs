@@ -4,6 +4,8 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use redb::backends::FileBackend;
+
 use super::witness::Witness;
 use crate::store::{NewFile, StoreError};
 
@@ -45,7 +47,8 @@ impl Directory {
         if !path.try_exists().map_err(at(&path))? {
             open_private(&self.root.join(JOURNAL), false)?;
             let witness = open_private(&self.root.join(WITNESS), false)?;
-            if !self.files()?.is_empty() || Witness::count(&witness)? > 0 {
+            let witness = Witness::open(FileBackend::new(witness))?;
+            if !self.files()?.is_empty() || witness.count() > 0 {
                 return Err(missing(&path));
             }
             // Made last and under another name, so a directory that has one was once complete.

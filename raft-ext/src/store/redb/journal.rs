@@ -1,7 +1,8 @@
 //! The batches written since the database's last commit.
 //!
 //! The file is written over from its start after each commit. Once it has grown, a sync thus
-//! touches no metadata. Each batch is one frame, which begins on a sector:
+//! touches no metadata. Each batch is one frame. A frame has its blocks to itself, so a power cut
+//! that ruins the blocks being written cannot touch a frame that was synced before.
 //!
 //! | Bytes | Field |
 //! |---|---|
@@ -17,13 +18,15 @@ use bytes::{Buf, Bytes};
 use protobuf::{CodedInputStream, CodedOutputStream, ProtobufResult};
 use redb::StorageBackend;
 
-use super::to_io;
+use super::{BLOCK, to_io};
 use crate::store::{Op, StoreError, payload};
 
-const CAPACITY: usize = if cfg!(test) { 16 << 10 } else { 4 << 20 };
+const CAPACITY: usize = if cfg!(test) { 32 << 10 } else { 4 << 20 };
 /// The file grows by this much at a time.
-const GROWTH: usize = CAPACITY / 16;
+const GROWTH: usize = if cfg!(test) { 2 * BLOCK } else { 64 * BLOCK };
+/// The format lets a frame begin on any sector, and the first release packed them that closely.
 const SECTOR: usize = 512;
+const MAX_FRAMES: u64 = (CAPACITY / SECTOR) as u64;
 const HEADER: usize = 24;
 
 const APPEND: u32 = 1;
@@ -37,6 +40,12 @@ pub struct Journal {
     /// Where the next frame goes.
     end: usize,
     frame: Vec<u8>,
+}
+
+struct Frame {
+    number: u64,
+    /// `None` if the frame fails its checksum.
+    ops: Option<Bytes>,
 }
 
 impl Journal {
@@ -55,31 +64,34 @@ impl Journal {
     /// Hands over the batches after number `last`, and gives the number of the last of them.
     ///
     /// A frame is begun only once the one before is durable. So a broken frame may be an
-    /// unfinished write if it is the last, but is damage if a sound one follows it.
+    /// unfinished write if it is the last, but is damage if another follows it, sound or not.
     pub fn replay(&mut self, mut last: u64, mut apply: impl FnMut(Op)) -> Result<u64, StoreError> {
         let mut file = vec![0; self.len];
         self.device.read(0, &mut file).map_err(to_io)?;
         let (file, committed) = (Bytes::from(file), last);
+        let missing = |n| StoreError::Corrupt(format!("batch {n} is missing from the journal"));
         let sectors = (0..file.len()).step_by(SECTOR);
         let frames = sectors.filter_map(|at| self.parse(file.slice(at..)));
-        for (number, ops) in frames.filter(|frame| frame.0 > committed) {
-            last += 1;
-            if number != last || decode(&ops, &mut apply).is_none() {
-                let message = format!("batch {last} is missing from the journal");
-                return Err(StoreError::Corrupt(message));
+        for Frame { number, ops } in frames.filter(|frame| frame.number > committed) {
+            match ops {
+                Some(ops) if number == last + 1 && decode(&ops, &mut apply).is_some() => last += 1,
+                // A broken frame's number may itself be noise, so only one within reach counts.
+                None if number <= last + 1 || number - committed > MAX_FRAMES => {}
+                _ => return Err(missing(last + 1)),
             }
         }
         Ok(last)
     }
 
-    fn parse(&self, mut frame: Bytes) -> Option<(u64, Bytes)> {
+    fn parse(&self, mut frame: Bytes) -> Option<Frame> {
         if frame.len() < HEADER || frame.get_u64_le() != self.salt {
             return None;
         }
         let (checksum, covered) = (frame.get_u32_le(), frame.clone());
         let (number, len) = (frame.get_u64_le(), frame.get_u32_le() as usize);
-        let covered = covered.get(..len.checked_add(12)?)?;
-        (crc32fast::hash(covered) == checksum).then(|| (number, frame.slice(..len)))
+        let covered = covered.get(..len.saturating_add(12));
+        let sound = covered.is_some_and(|covered| crc32fast::hash(covered) == checksum);
+        Some(Frame { number, ops: sound.then(|| frame.slice(..len)) })
     }
 
     /// Makes a batch durable, or says that it must go to the database instead.
@@ -115,7 +127,7 @@ impl Journal {
         frame[20..HEADER].copy_from_slice(&len.to_le_bytes());
         let checksum = crc32fast::hash(&frame[12..]);
         frame[8..12].copy_from_slice(&checksum.to_le_bytes());
-        frame.resize(frame.len().next_multiple_of(SECTOR), 0);
+        frame.resize(frame.len().next_multiple_of(BLOCK), 0);
         Ok(())
     }
 

@@ -32,6 +32,10 @@ use directory::Directory;
 use journal::Journal;
 use witness::Witness;
 
+/// What a file system writes as one. A power cut may leave anything in a block that was being
+/// written, even in those of its bytes that were not changing.
+const BLOCK: usize = 4096;
+
 /// A store in a directory, which it locks and keeps private to its owner.
 ///
 /// Every page is verified on opening and every value on reading. Nothing in an existing
@@ -78,7 +82,7 @@ impl RedbStore {
         let mut journal = Journal::new(device(directory.journal()?), about.salt)?;
         let batches = journal.replay(about.batches, |op| view.add(op))?;
         let writer = Writer {
-            witness: Witness::check(directory.witness()?, batches)?,
+            witness: Witness::open(device(directory.witness()?))?.check(batches)?,
             database,
             journal,
             batches,

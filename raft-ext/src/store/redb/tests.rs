@@ -1,5 +1,6 @@
 //! The store on a device that fills up, fails to sync and loses power.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::sync::Arc;
 
@@ -13,8 +14,9 @@ use crate::store::MemoryStore;
 #[derive(Debug)]
 struct Power {
     calls_left: u64,
-    /// Decides which unsynced sectors reached the disk.
+    /// Decides what becomes of each block that was written and not synced.
     seed: u64,
+    syncs: u64,
 }
 
 /// A file with a volatile cache. Only what is synced is sure to reach the file.
@@ -22,6 +24,8 @@ struct Power {
 struct Device {
     file: FileBackend,
     cache: Mutex<Vec<u8>>,
+    /// The blocks written since the last sync.
+    dirty: Mutex<BTreeSet<usize>>,
     power: Arc<Mutex<Power>>,
 }
 
@@ -29,7 +33,8 @@ impl Device {
     fn new(mut file: File, power: &Arc<Mutex<Power>>) -> Self {
         let mut cache = Vec::new();
         file.read_to_end(&mut cache).unwrap();
-        Self { file: FileBackend::new(file), cache: Mutex::new(cache), power: power.clone() }
+        let (cache, dirty) = (Mutex::new(cache), Mutex::default());
+        Self { file: FileBackend::new(file), cache, dirty, power: power.clone() }
     }
 
     fn draw_power(&self) -> io::Result<()> {
@@ -38,14 +43,15 @@ impl Device {
         Ok(())
     }
 
-    fn write_back(&self, lands: impl Fn(u64) -> bool) {
+    fn write_back(&self, land: impl Fn(usize, &mut [u8], &[u8])) {
         let cache = self.cache.lock().unwrap();
         let mut disk = vec![0; self.file.len().unwrap() as usize];
         self.file.read(0, &mut disk).unwrap();
         disk.resize(cache.len(), 0);
-        for ((old, new), sector) in disk.chunks_mut(512).zip(cache.chunks(512)).zip(0..) {
-            if lands(sector) {
-                old.copy_from_slice(new);
+        let dirty = std::mem::take(&mut *self.dirty.lock().unwrap());
+        for (block, (old, new)) in disk.chunks_mut(4096).zip(cache.chunks(4096)).enumerate() {
+            if dirty.contains(&block) {
+                land(block, old, new);
             }
         }
         self.file.set_len(disk.len() as u64).unwrap();
@@ -71,7 +77,8 @@ impl StorageBackend for Device {
 
     fn sync_data(&self) -> Result<(), BackendError> {
         self.draw_power()?;
-        self.write_back(|_| true);
+        self.power.lock().unwrap().syncs += 1;
+        self.write_back(|_, old, new| old.copy_from_slice(new));
         Ok(())
     }
 
@@ -81,6 +88,7 @@ impl StorageBackend for Device {
         let len = cache.len().max(end);
         cache.resize(len, 0);
         cache[offset as usize..end].copy_from_slice(data);
+        self.dirty.lock().unwrap().extend(offset as usize / 4096..end.div_ceil(4096));
         Ok(())
     }
 }
@@ -88,13 +96,30 @@ impl StorageBackend for Device {
 impl Drop for Device {
     fn drop(&mut self) {
         let seed = self.power.lock().unwrap().seed;
-        self.write_back(|sector| !mix(seed ^ mix(sector)).is_multiple_of(4));
+        self.write_back(|block, old, new| {
+            // redb keeps one header and rewrites it in place. Its loss has a test of its own.
+            let is_header = block == 0 && new.starts_with(b"redb");
+            let fate = mix(seed ^ mix((block + new.len()) as u64));
+            match fate % 4 {
+                0 if !is_header => old.fill(0),
+                1 if !is_header => fill_with_noise(old, fate),
+                _ => {
+                    let sectors = old.chunks_mut(512).zip(new.chunks(512)).zip(0..);
+                    let landed = sectors.filter(|(_, n)| !mix(fate ^ n).is_multiple_of(4));
+                    landed.for_each(|((old, new), _)| old.copy_from_slice(new));
+                }
+            }
+        });
     }
+}
+
+fn fill_with_noise(bytes: &mut [u8], seed: u64) {
+    bytes.iter_mut().zip(0..).for_each(|(byte, n)| *byte = mix(seed ^ n) as u8);
 }
 
 const BATCHES: u64 = 16;
 
-/// Most go to the journal and fill it; the fourth must go to the database.
+/// Most go to the journal and fill it; the fourth must go to the database. Every third is critical.
 fn batch(number: u64) -> Batch {
     let entry =
         Entry { index: number, term: 1, data: vec![number as u8; 1500].into(), ..Entry::default() };
@@ -105,7 +130,7 @@ fn batch(number: u64) -> Batch {
         let (from, to, range) = (0, 1, 2..4);
         ops.extend([Op::Copy { from, to, range }, Op::Remove { log, range: 0..3 }]);
     }
-    Batch::new(ops)
+    Batch { ops, critical: number.is_multiple_of(3) }
 }
 
 type Contents = (BTreeMap<String, Bytes>, Vec<Entry>, Vec<Entry>);
@@ -123,13 +148,13 @@ fn contents_after(batches: u64) -> Contents {
 
 fn open_with(dir: &Path, calls_left: u64) -> (RedbStore, Arc<Mutex<Power>>) {
     let seed = calls_left;
-    let power = Arc::new(Mutex::new(Power { calls_left, seed }));
+    let power = Arc::new(Mutex::new(Power { calls_left, seed, syncs: 0 }));
     let store = RedbStore::open_on(dir, |file| Device::new(file, &power));
     (store.unwrap(), power)
 }
 
 #[test]
-fn a_power_cut_at_any_write_keeps_every_acknowledged_batch_and_no_part_of_another() {
+fn a_power_cut_that_tears_blocks_keeps_every_acknowledged_batch_and_no_part_of_another() {
     for calls in 0.. {
         let dir = tempfile::tempdir().unwrap();
         let (store, _) = open_with(dir.path(), calls);
@@ -137,6 +162,9 @@ fn a_power_cut_at_any_write_keeps_every_acknowledged_batch_and_no_part_of_anothe
         let acknowledged = acknowledged.count() as u64;
         drop(store);
 
+        let witness = FileBackend::new(File::open(dir.path().join("batches")).unwrap());
+        let count = Witness::open(witness).unwrap().count();
+        assert!(count >= acknowledged / 3 * 3, "call {calls}: the synced count fell to {count}");
         let store = RedbStore::open(dir.path()).unwrap_or_else(|e| panic!("call {calls}: {e}"));
         let found = contents(&store).unwrap();
         let held = (acknowledged..=acknowledged + 1).find(|n| found == contents_after(*n));
@@ -147,6 +175,19 @@ fn a_power_cut_at_any_write_keeps_every_acknowledged_batch_and_no_part_of_anothe
             return assert!(calls > 2 * BATCHES, "the device saw only {calls} calls");
         }
     }
+}
+
+#[test]
+fn a_journalled_batch_costs_one_sync_and_a_critical_one_two() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, power) = open_with(dir.path(), u64::MAX);
+    let syncs_for = |number| {
+        power.lock().unwrap().syncs = 0;
+        store.write(batch(number)).unwrap();
+        power.lock().unwrap().syncs
+    };
+    syncs_for(1);
+    assert_eq!([syncs_for(2), syncs_for(3)], [1, 2]);
 }
 
 #[test]
@@ -205,6 +246,44 @@ fn damage_inside_the_journal_is_noticed_without_the_count() {
     fs::write(dir.path().join("batches"), []).unwrap();
     let error = reopened(dir.path()).unwrap_err().to_string();
     assert!(error.contains("batch 5 is missing"), "{error}");
+}
+
+fn damage(dir: &Path, name: &str, change: impl FnOnce(&mut [u8])) {
+    let mut bytes = fs::read(dir.join(name)).unwrap();
+    change(&mut bytes);
+    fs::write(dir.join(name), bytes).unwrap();
+}
+
+#[test]
+fn two_broken_frames_are_not_taken_for_an_unfinished_write() {
+    let dir = filled(8);
+    damage(dir.path(), "journal", |bytes| [2, 3].iter().for_each(|n| bytes[n * BLOCK + 100] ^= 1));
+    fs::write(dir.path().join("batches"), []).unwrap();
+    let error = reopened(dir.path()).unwrap_err().to_string();
+    assert!(error.contains("batch 7 is missing"), "{error}");
+}
+
+#[test]
+fn a_critical_batch_is_missed_even_when_the_latest_count_is_torn() {
+    let dir = filled(6);
+    damage(dir.path(), "journal", |bytes| bytes[BLOCK..].fill(0));
+    damage(dir.path(), "batches", |bytes| fill_with_noise(&mut bytes[..BLOCK], 1));
+    let error = reopened(dir.path()).unwrap_err().to_string();
+    assert!(error.contains("5 of the 6 batches"), "{error}");
+}
+
+#[test]
+fn a_torn_database_header_is_an_error() {
+    for (from, noise) in [0, 64, 192].into_iter().flat_map(|at| [(at, false), (at, true)]) {
+        let dir = filled(4);
+        fs::write(dir.path().join("batches"), []).unwrap();
+        damage(dir.path(), "raft.redb", |bytes| match noise {
+            true => fill_with_noise(&mut bytes[from..BLOCK], 1),
+            false => bytes[from..BLOCK].fill(0),
+        });
+        let result = reopened(dir.path()).map(drop);
+        assert!(matches!(result, Err(StoreError::Corrupt(_))), "from byte {from}: {result:?}");
+    }
 }
 
 #[test]

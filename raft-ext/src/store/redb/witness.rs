@@ -3,40 +3,72 @@
 //! Damage to the journal's last frame looks like an unfinished write, and a file that was cut
 //! short or put back from a copy looks sound. The count shows both. It is written after a batch is
 //! durable, so it may lag, but it never runs ahead of a sound store.
+//!
+//! The file has three slots, each in a block of its own. The first takes every count. The other
+//! two take turns with the counts that are synced, so a power cut that ruins the blocks being
+//! written leaves the last synced count whole. The first release knows only the first slot.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io;
 
+use redb::StorageBackend;
+
+use super::{BLOCK, to_io};
 use crate::store::StoreError;
 
-pub struct Witness(File);
+pub struct Witness {
+    device: Box<dyn StorageBackend>,
+    /// The count in each slot, or 0 where there is none.
+    slots: [u64; 3],
+}
 
 impl Witness {
-    /// Checks the number of batches found against the count in `file`.
-    pub fn check(file: File, found: u64) -> Result<Self, StoreError> {
-        let seen = Self::count(&file)?;
+    pub fn open(device: impl StorageBackend) -> io::Result<Self> {
+        let (len, mut slots) = (device.len().map_err(to_io)?, [0; 3]);
+        for (slot, count) in slots.iter_mut().enumerate() {
+            let (mut bytes, at) = (encode(0), (slot * BLOCK) as u64);
+            if at + bytes.len() as u64 <= len {
+                device.read(at, &mut bytes).map_err(to_io)?;
+            }
+            *count = decode(bytes).unwrap_or(0);
+        }
+        Ok(Self { device: Box::new(device), slots })
+    }
+
+    /// How many batches are known to have been durable.
+    pub fn count(&self) -> u64 {
+        self.slots.into_iter().fold(0, u64::max)
+    }
+
+    /// Checks the number of batches found against the count.
+    pub fn check(self, found: u64) -> Result<Self, StoreError> {
+        let seen = self.count();
         if seen > found {
             let message = format!("it holds {found} of the {seen} batches that were written");
             return Err(StoreError::Corrupt(message));
         }
-        Ok(Self(file))
-    }
-
-    /// The count in `file`, or 0 if it holds none.
-    pub fn count(mut file: &File) -> io::Result<u64> {
-        let mut bytes = Vec::new();
-        file.rewind()?;
-        file.take(12).read_to_end(&mut bytes)?;
-        let count = bytes.first_chunk().map(|count| u64::from_le_bytes(*count));
-        Ok(count.filter(|count| encode(*count) == *bytes).unwrap_or(0))
+        Ok(self)
     }
 
     /// Notes that this many batches are durable. Unless synced, a power cut may lose the note.
     pub fn record(&mut self, batches: u64, sync: bool) -> io::Result<()> {
-        self.0.rewind()?;
-        self.0.write_all(&encode(batches))?;
-        if sync { self.0.sync_data() } else { Ok(()) }
+        self.fill(0, batches)?;
+        if sync {
+            let older = if self.slots[1] <= self.slots[2] { 1 } else { 2 };
+            self.fill(older, batches)?;
+            self.device.sync_data().map_err(to_io)?;
+        }
+        Ok(())
     }
+
+    fn fill(&mut self, slot: usize, batches: u64) -> io::Result<()> {
+        self.slots[slot] = batches;
+        self.device.write((slot * BLOCK) as u64, &encode(batches)).map_err(to_io)
+    }
+}
+
+fn decode(bytes: [u8; 12]) -> Option<u64> {
+    let count = u64::from_le_bytes(*bytes.first_chunk()?);
+    (encode(count) == bytes).then_some(count)
 }
 
 fn encode(batches: u64) -> [u8; 12] {
