@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use raft_ext::{Binary, CommitRule, JoinPolicy, PublicKey, ReleaseLine, Zone};
 
+use crate::client::GRACE;
 use crate::commands::{self, Console, FounderSpec, HostSpec};
 use crate::config::{Endpoint, Host, MAX_ID, OperatorName};
 use crate::text::plain;
@@ -287,13 +288,21 @@ pub enum EmergencyCommand {
     /// Probe the members and write a plan; changes nothing
     Plan(PlanArgs),
     /// Sign a plan with the operator's key and carry it out
-    Apply {
-        /// The file that `emergency plan` wrote
-        file: PathBuf,
-        /// Go ahead although acknowledged writes may be lost
-        #[arg(long)]
-        accept_data_loss: bool,
-    },
+    Apply(ApplyArgs),
+    /// Carry the latest emergency's record to every member that it gave up and that answers
+    Fence,
+}
+
+#[derive(Args)]
+pub struct ApplyArgs {
+    /// The file that `emergency plan` wrote
+    pub file: PathBuf,
+    /// Go ahead although acknowledged writes may be lost
+    #[arg(long)]
+    pub accept_data_loss: bool,
+    /// How much longer than the coordinator the other members have to say where they stand
+    #[arg(long, value_name = "MS", default_value_t = GRACE.as_millis() as u16)]
+    pub wait_ms: u16,
 }
 
 #[derive(Args)]

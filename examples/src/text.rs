@@ -1,6 +1,7 @@
 //! Text for terminals and logs.
 
 use std::fmt::{Display, Write};
+use std::io::{self, Write as _};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Spells out every character that a terminal would obey or hide, line breaks included.
@@ -20,6 +21,11 @@ pub fn plain_line(text: &str) -> String {
 /// As [`plain_line`], but keeps the line breaks.
 pub fn plain(text: &str) -> String {
     joined(text.split('\n').map(plain_line), "\n")
+}
+
+/// Tells the operator of a snag that does not alter the command's outcome.
+pub fn warn(message: impl Display) {
+    let _ = writeln!(io::stderr(), "zonekv: {}", plain(&message.to_string()));
 }
 
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {

@@ -30,6 +30,11 @@ pub(crate) enum AdminRequest {
     ApplyEmergency {
         signed_plan: String,
     },
+    LatestRecord,
+    /// Carries an `EmergencyRecord`, in base64.
+    AcceptRecord {
+        record: String,
+    },
     /// With no epoch, every quarantine on the member.
     ExportQuarantine {
         epoch: Option<u64>,
@@ -136,6 +141,18 @@ pub struct Applied {
 pub struct Planned {
     /// A `Plan`, in base64.
     pub plan: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LatestRecord {
+    /// An `EmergencyRecord`, in base64, unless the member knows of no emergency.
+    pub record: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RecordAccepted {
+    /// The member's mode now.
+    pub mode: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use base64::prelude::*;
 use raft_ext::driver::TimedEvent;
-use raft_ext::{Emergency, Operator, Quarantine};
+use raft_ext::{Emergency, Operator, Plan, Quarantine, SignedPlan};
 use serde::{Deserialize, Serialize};
 
 use crate::kv::Command;
@@ -70,6 +70,11 @@ impl EmergencyView {
             signature_valid: emergency.plan.verify(operators).is_ok(),
             signed_plan: BASE64_STANDARD.encode(emergency.plan.encode()),
         }
+    }
+
+    pub fn plan(&self) -> Option<Plan> {
+        let bytes = BASE64_STANDARD.decode(&self.signed_plan).ok()?;
+        Some(SignedPlan::decode(bytes.into()).ok()?.plan().clone())
     }
 }
 

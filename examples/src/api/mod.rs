@@ -1,18 +1,22 @@
 //! The JSON that members and the command line exchange.
 
 mod admin;
+mod epoch;
 mod history;
 mod status;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use admin::{
-    AdminRequest, Applied, Challenge, ChangeRequest, Installed, Planned, ScopeRequest,
+    AdminRequest, Applied, Challenge, ChangeRequest, Installed, LatestRecord, Planned,
+    RecordAccepted, ScopeRequest,
 };
+pub use epoch::EpochView;
 pub use history::{Content, EmergencyView, EventView, ExportLine, QuarantineView};
 pub use status::{MemberView, StatusView, TransferView};
 
 pub const RAFT_EPOCH: &str = "raft-epoch";
+pub const RAFT_PLAN: &str = "raft-plan";
 pub const RAFT_INDEX: &str = "raft-index";
 
 /// The body of every answer but a success.

@@ -6,15 +6,21 @@ use raft_ext::driver::{Metrics, Transfer, TransferPhase};
 use raft_ext::{Forecast, Member, Outlook, Plan, Status};
 use serde::{Deserialize, Serialize};
 
-use super::Problem;
+use super::{EpochView, Problem};
 
 /// The answer to `GET /status`. `docs/zonekv.md` describes each field.
+///
+/// The fields with a default are those that the first release does not send.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StatusView {
     pub cluster: String,
     pub id: u64,
     pub zone: String,
     pub epoch: u64,
+    #[serde(default)]
+    pub plan_id: Option<String>,
+    #[serde(default)]
+    pub fenced_by: Option<EpochView>,
     pub mode: String,
     pub explanation: String,
     pub unavailable: Option<Problem>,
@@ -50,6 +56,8 @@ impl StatusView {
             id: status.id.0,
             zone: config.member.zone.to_string(),
             epoch: status.epoch.number(),
+            plan_id: EpochView::from(status.epoch).plan_id,
+            fenced_by: status.fenced_by.map(EpochView::from),
             mode: status.mode.to_string(),
             explanation: status.explanation(),
             unavailable: status
@@ -89,6 +97,20 @@ impl StatusView {
 
     pub fn is_serving(&self) -> bool {
         self.unavailable.is_none()
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.mode == "fenced"
+    }
+
+    pub fn epoch_view(&self) -> EpochView {
+        EpochView { epoch: self.epoch, plan_id: self.plan_id.clone() }
+    }
+
+    /// The epoch that the member is in, or the later one that has fenced it.
+    pub fn latest_epoch(&self) -> EpochView {
+        let later = self.fenced_by.clone().filter(|fence| fence.epoch > self.epoch);
+        later.unwrap_or_else(|| self.epoch_view())
     }
 
     pub fn member(&self, id: u64) -> Option<&MemberView> {
@@ -137,13 +159,14 @@ impl MemberView {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SealView {
-    pub epoch: u64,
+    #[serde(flatten)]
+    pub epoch: EpochView,
     pub coordinator: u64,
 }
 
 impl From<&Plan> for SealView {
     fn from(plan: &Plan) -> Self {
-        Self { epoch: plan.epoch().number(), coordinator: plan.coordinator().0 }
+        Self { epoch: plan.epoch().into(), coordinator: plan.coordinator().0 }
     }
 }
 

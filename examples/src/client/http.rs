@@ -49,11 +49,18 @@ pub struct Remote {
     pub id: u64,
     pub url: String,
     agent: Agent,
+    /// A limit on the whole of each request that is sent.
+    timeout: Option<Duration>,
 }
 
 impl Remote {
     pub fn new(id: u64, endpoint: &Endpoint, tls: bool, agent: Agent) -> Self {
-        Self { id, url: format!("{}://{endpoint}", if tls { "https" } else { "http" }), agent }
+        let url = format!("{}://{endpoint}", if tls { "https" } else { "http" });
+        Self { id, url, agent, timeout: None }
+    }
+
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self.clone() }
     }
 
     pub fn request(&self, method: Method, path: &str) -> request::Builder {
@@ -74,6 +81,7 @@ impl Remote {
     /// Sends a request once, and returns the answer if it is a success.
     pub fn send(&self, request: request::Builder, body: &[u8]) -> Result<Response<Body>> {
         let request = request.body(body).map_err(Failure::usage)?;
+        let request = self.agent.configure_request(request).timeout_global(self.timeout).build();
         match self.agent.run(request) {
             Ok(response) => self.successful(response),
             Err(error) if was_never_sent(&error) => Err(self.unreachable(&error)),

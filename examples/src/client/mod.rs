@@ -1,75 +1,35 @@
 //! Finds the right member to talk to.
 //!
-//! All members are asked for their status at once, so a dead one delays nothing, and the one in
-//! the latest epoch wins: a zone that was given up may be alive, and believe that it still leads.
+//! All members are asked for their status, and the one in the latest epoch wins: a zone that was
+//! given up may be alive, and believe that it still leads.
 
 mod http;
+mod split;
+mod survey;
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use ureq::Body;
 use ureq::http::{Method, Response, header};
 
-pub use http::{Remote, agent};
+pub use http::{PROBE_TIMEOUT, Remote, agent};
+pub use split::Dissent;
+pub use survey::{Contact, Survey};
 
 use crate::api::{AdminRequest, Challenge, StatusView};
 use crate::cli::Options;
 use crate::config::ClientConfig;
 use crate::credential::{OperatorKey, Signed};
 use crate::failure::{Failure, Kind, Result};
-use crate::text::{joined, shell_word};
+use crate::text::{joined, shell_word, warn};
 
 /// How long slower members have to answer, once one has that could serve.
-const GRACE: Duration = Duration::from_millis(150);
+pub const GRACE: Duration = Duration::from_millis(150);
 /// How long a request that was certainly not applied is retried: enough for an election or two.
 const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-
-/// A member that answered.
-pub struct Contact {
-    pub remote: Remote,
-    pub status: StatusView,
-}
-
-impl Contact {
-    /// Higher is better.
-    fn rank(&self) -> impl Ord {
-        let status = &self.status;
-        (
-            status.epoch,
-            status.mode != "fenced",
-            status.is_serving(),
-            status.leader == Some(status.id),
-            status.applied_index,
-        )
-    }
-}
-
-/// What came of asking members for their status.
-#[derive(Default)]
-pub struct Survey {
-    /// The best first.
-    pub answered: Vec<Contact>,
-    pub silent: Vec<(u64, Failure)>,
-}
-
-impl Survey {
-    pub fn status_of(&self, id: u64) -> Option<&StatusView> {
-        self.answered.iter().map(|contact| &contact.status).find(|status| status.id == id)
-    }
-
-    pub fn nobody_answered(&self) -> Failure {
-        let causes = joined(self.silent.iter().map(|(_, failure)| failure), "; ");
-        Failure::refused(
-            "unreachable",
-            format!(
-                "{causes}. Nothing was sent; start a member, or check the addresses in client.toml"
-            ),
-        )
-    }
-}
 
 pub struct Cluster {
     pub config: ClientConfig,
@@ -77,6 +37,7 @@ pub struct Cluster {
     pub node: Option<u64>,
     key_override: Option<PathBuf>,
     remotes: Vec<Remote>,
+    warning: Once,
 }
 
 impl Cluster {
@@ -98,6 +59,7 @@ impl Cluster {
             node: options.node,
             key_override: options.operator_key.clone(),
             remotes,
+            warning: Once::new(),
         };
         cluster.node.map(|id| cluster.remote(id)).transpose()?;
         Ok(cluster)
@@ -131,7 +93,7 @@ impl Cluster {
 
     pub fn remote(&self, id: u64) -> Result<&Remote> {
         self.remotes.iter().find(|remote| remote.id == id).ok_or_else(|| {
-            let known = joined(self.remotes.iter().map(|remote| remote.id), ", ");
+            let known = joined(self.ids(), ", ");
             Failure::refused(
                 "unknown_member",
                 format!("{} has no address for member {id}; it lists {known}", self.path.display()),
@@ -139,69 +101,74 @@ impl Cluster {
         })
     }
 
-    /// Asks every member. Stragglers get `grace` after an answer that is `good`, and longer after
-    /// one that is not.
-    pub fn survey(&self, grace: Duration, good: impl Fn(&StatusView) -> bool) -> Survey {
-        let (sender, answers) = mpsc::channel();
-        for remote in self.remotes.iter().cloned() {
-            let (sender, cluster) = (sender.clone(), self.config.cluster.to_string());
-            std::thread::spawn(move || sender.send((remote.id, contact(remote, &cluster))).ok());
-        }
-        drop(sender);
-        let mut survey = Survey::default();
-        let mut deadline = Instant::now() + 2 * http::PROBE_TIMEOUT;
-        while let Ok((id, answer)) =
-            answers.recv_timeout(deadline.saturating_duration_since(Instant::now()))
-        {
-            match answer {
-                Ok(contact) => {
-                    let wait = if good(&contact.status) { grace } else { grace.max(4 * GRACE) };
-                    deadline = deadline.min(Instant::now() + wait);
-                    survey.answered.push(contact);
-                }
-                Err(failure) => survey.silent.push((id, failure)),
-            }
-        }
-        survey.answered.sort_by(|one, other| other.rank().cmp(&one.rank()));
-        survey.silent.sort_by_key(|(id, _)| *id);
-        survey
+    pub fn ids(&self) -> impl Iterator<Item = u64> {
+        self.remotes.iter().map(|remote| remote.id)
+    }
+
+    /// Asks every member, whatever `--node` says, and waits for none.
+    pub fn begin_survey(&self) -> Survey {
+        Survey::begin(self.remotes.iter(), &self.config.cluster.to_string())
     }
 
     /// The member named by `--node`, or else the best that answers, with `wanted` ones first.
     pub fn choose(&self, wanted: impl Fn(&StatusView) -> bool) -> Result<Contact> {
         let mut survey = self.candidates(&wanted)?;
-        let position = survey.answered.iter().position(|contact| wanted(&contact.status));
+        let position = survey.statuses().position(wanted);
         Ok(survey.answered.swap_remove(position.unwrap_or(0)))
     }
 
-    /// The member named by `--node`, or else the best that answers. One in an earlier epoch is
-    /// never preferred, even if only it can serve.
+    /// The member named by `--node`, or else the best that answers, with those that disagree with
+    /// it on the epoch. One in an earlier epoch is never preferred, even if only it can serve.
+    pub fn best_and_dissent(&self) -> Result<(Contact, Vec<Dissent>)> {
+        let mut survey = self.candidates(StatusView::is_serving)?;
+        let dissent = survey.dissent(&survey.answered[0]);
+        Ok((survey.answered.swap_remove(0), dissent))
+    }
+
+    /// The best member. If others disagree with it on the epoch, the operator is told.
     pub fn best(&self) -> Result<Contact> {
-        Ok(self.candidates(StatusView::is_serving)?.answered.swap_remove(0))
+        let (contact, dissent) = self.best_and_dissent()?;
+        self.warn_of(&contact, &dissent);
+        Ok(contact)
     }
 
     /// As [`best`](Self::best), but between rival histories only the operator can choose.
     fn unambiguous(&self) -> Result<Contact> {
-        let contact = self.best()?;
-        if self.node.is_none() && contact.status.mode == "conflict" {
+        let (contact, dissent) = self.best_and_dissent()?;
+        let rivals = contact.status.mode == "conflict" || dissent.iter().any(|other| other.rival);
+        if self.node.is_none() && rivals {
             let message = format!(
                 "rival emergencies are in conflict, and each side has its own history; name a member with --node, or see:\n  {}",
                 self.command("status")
             );
             return Err(Failure::refused("conflict", message));
         }
+        self.warn_of(&contact, &dissent);
         Ok(contact)
     }
 
-    /// A survey that at least one member answered.
+    /// Says, once in a command's run, that it has chosen between epochs.
+    pub fn warn_of(&self, chosen: &Contact, dissent: &[Dissent]) {
+        if dissent.is_empty() {
+            return;
+        }
+        self.warning.call_once(|| {
+            warn(format!(
+                "using member {} in epoch {}, but {}; see:\n  {}",
+                chosen.status.id,
+                chosen.status.epoch_view(),
+                joined(dissent, ", and "),
+                self.command("status")
+            ));
+        });
+    }
+
+    /// A survey that at least one member answered. Stragglers get less time after an answer that
+    /// is `good` than after one that is not.
     fn candidates(&self, good: impl Fn(&StatusView) -> bool) -> Result<Survey> {
-        let survey = match self.node {
-            None => self.survey(GRACE, good),
-            Some(id) => match contact(self.remote(id)?.clone(), &self.config.cluster.to_string()) {
-                Ok(contact) => Survey { answered: vec![contact], silent: Vec::new() },
-                Err(failure) => Survey { answered: Vec::new(), silent: vec![(id, failure)] },
-            },
-        };
+        let asked = self.remotes.iter().filter(|remote| self.node.is_none_or(|id| id == remote.id));
+        let mut survey = Survey::begin(asked, &self.config.cluster.to_string());
+        survey.wait(|status| if good(status) { GRACE } else { 4 * GRACE });
         if survey.answered.is_empty() { Err(survey.nobody_answered()) } else { Ok(survey) }
     }
 
@@ -247,16 +214,4 @@ impl Cluster {
 fn may_pass(failure: &Failure) -> bool {
     failure.kind == Kind::Transient
         && !["zone_unreachable", "fenced"].contains(&failure.code.as_str())
-}
-
-fn contact(remote: Remote, cluster: &str) -> Result<Contact> {
-    let status: StatusView = remote.get("/status")?;
-    if status.cluster != cluster || status.id != remote.id {
-        let message = format!(
-            "{} should be member {} of cluster {cluster}, but is member {} of cluster {}",
-            remote.url, remote.id, status.id, status.cluster
-        );
-        return Err(Failure::refused("wrong_member", message));
-    }
-    Ok(Contact { remote, status })
 }

@@ -11,7 +11,7 @@ use ureq::Body;
 use ureq::http::{Method, Response};
 
 use super::Console;
-use crate::api::{RAFT_EPOCH, RAFT_INDEX};
+use crate::api::{RAFT_EPOCH, RAFT_INDEX, RAFT_PLAN};
 use crate::client::{Cluster, Contact};
 use crate::failure::{Failure, Result};
 use crate::kv::Op;
@@ -74,6 +74,7 @@ fn send(contact: &Contact, method: Method, path: &str, body: &[u8]) -> Result<Re
 }
 
 fn position_of(response: &Response<Body>) -> Value {
-    let number = |name: &str| response.headers().get(name)?.to_str().ok()?.parse::<u64>().ok();
-    json!({ "epoch": number(RAFT_EPOCH), "index": number(RAFT_INDEX) })
+    let text = |name: &str| response.headers().get(name)?.to_str().ok();
+    let number = |name: &str| text(name)?.parse::<u64>().ok();
+    json!({ "epoch": number(RAFT_EPOCH), "plan_id": text(RAFT_PLAN), "index": number(RAFT_INDEX) })
 }

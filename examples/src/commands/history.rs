@@ -2,12 +2,12 @@
 
 use std::io::Write;
 
-use super::{Console, warn};
+use super::Console;
 use crate::api::{AdminRequest, EmergencyView, EventView, QuarantineView};
 use crate::cli::QuarantineCommand;
 use crate::client::{Cluster, Remote};
 use crate::failure::{Failure, Result};
-use crate::text::{joined, plain_line, table};
+use crate::text::{joined, plain_line, table, warn};
 
 pub fn events(cluster: &Cluster, console: Console) -> Result<()> {
     let remote = cluster.best()?.remote;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use raft_ext::{MemberId, MemberInfo};
 
+use super::Console;
 use super::change::{announce, make, submit};
-use super::{Console, warn};
 use crate::api::{AdminRequest, ChangeRequest, StatusView};
 use crate::cli::{AddArgs, MemberCommand};
 use crate::client::Cluster;
@@ -13,7 +13,7 @@ use crate::config::{ClientConfig, Endpoint, NodeTemplate, Typed};
 use crate::failure::{Failure, Kind, Result};
 use crate::files::NewFile;
 use crate::pki::Authority;
-use crate::text::{joined, shell_word};
+use crate::text::{joined, shell_word, warn};
 
 pub fn run(cluster: &Cluster, console: Console, command: MemberCommand) -> Result<()> {
     let make = |change, text: String| make(cluster, console, change, text);

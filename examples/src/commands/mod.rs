@@ -63,9 +63,10 @@ fn operate(cluster: &Cluster, console: Console, operation: Operation) -> Result<
         Operation::Emergency(EmergencyCommand::Plan(args)) => {
             emergency::plan(cluster, console, args)
         }
-        Operation::Emergency(EmergencyCommand::Apply { file, accept_data_loss }) => {
-            emergency::apply(cluster, console, &file, accept_data_loss)
+        Operation::Emergency(EmergencyCommand::Apply(args)) => {
+            emergency::apply(cluster, console, &args)
         }
+        Operation::Emergency(EmergencyCommand::Fence) => emergency::fence(cluster, console),
         Operation::Quarantine(command) => history::quarantine(cluster, console, command),
         Operation::Operator(command) => keys::operator(cluster, console, command),
         Operation::Certificate { id, hosts } => keys::certificate(cluster, console, id, hosts),
@@ -97,9 +98,4 @@ impl Console {
     pub fn announce(self, json: &impl Serialize, text: impl Display) {
         let _ = self.show(json, text);
     }
-}
-
-/// Tells the operator of a snag that does not alter the command's outcome.
-fn warn(message: impl Display) {
-    let _ = writeln!(io::stderr(), "zonekv: {}", plain(&message.to_string()));
 }

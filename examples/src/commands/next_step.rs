@@ -6,24 +6,35 @@
 use std::collections::BTreeSet;
 
 use crate::api::{MemberView, StatusView};
-use crate::client::{Cluster, Survey};
+use crate::client::{Cluster, Dissent, Survey};
 use crate::text::{joined, shell_word};
 
 const PLAN_TAIL: &str = "--reason 'WHY' --out plan.json";
 
 /// Lines of advice, the most urgent first; none if all is well.
-pub fn next_steps(cluster: &Cluster, status: &StatusView, survey: &Survey) -> Vec<String> {
+pub fn next_steps(
+    cluster: &Cluster,
+    status: &StatusView,
+    survey: &Survey,
+    dissent: &[Dissent],
+) -> Vec<String> {
     let mut advice = Advice { cluster, status, survey, lines: Vec::new() };
     let later =
         survey.answered.first().map(|best| &best.status).filter(|best| best.epoch > status.epoch);
     if status.mode == "conflict" {
         advice.conflict();
+    } else if dissent.iter().any(|other| other.rival) {
+        advice.say(
+            "Rival emergencies have made two histories, and the sides have not met. Tell each of the other, and then choose one:",
+            "emergency fence",
+        );
     } else if let Some(later) = later {
         advice.say(
             format!("This view is out of date: member {} is in epoch {}.", later.id, later.epoch),
             format!("--node {} status", later.id),
         );
     } else if status.is_serving() {
+        advice.unfenced(dissent);
         advice.silent_members();
         advice.failback();
         advice.downgrade();
@@ -62,6 +73,18 @@ impl Advice<'_> {
             why,
             format!("--node {} emergency plan --resolve-conflict {PLAN_TAIL}", self.status.id),
         );
+    }
+
+    fn unfenced(&mut self, dissent: &[Dissent]) {
+        let given_up = self
+            .ids(|member| member.is_fenced() && dissent.iter().any(|other| other.id == member.id));
+        if !given_up.is_empty() {
+            let why = format!(
+                "Members that were given up ({}) are running, and do not know it. Tell them:",
+                joined(&given_up, ", ")
+            );
+            self.say(why, "emergency fence");
+        }
     }
 
     fn silent(&self) -> Vec<u64> {

@@ -3,13 +3,14 @@
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::json;
 
 use super::Console;
 use super::history::describe_losses;
 use super::next_step::next_steps;
 use crate::api::{MemberView, StatusView, TransferView};
-use crate::client::{Cluster, Survey};
+use crate::client::{Cluster, Dissent, Survey};
 use crate::failure::Result;
 use crate::text::{self, joined, table};
 
@@ -40,26 +41,38 @@ pub fn watch(cluster: &Cluster, console: Console) -> Result<()> {
     }
 }
 
-fn fetch(cluster: &Cluster, console: Console) -> Result<(StatusView, String)> {
-    if console.json {
-        return Ok((cluster.best()?.status, String::new()));
-    }
-    let survey = cluster.survey(STRAGGLERS, |_| true);
-    let status = match (
-        cluster
-            .node
-            .map_or(survey.answered.first().map(|best| &best.status), |id| survey.status_of(id)),
-        cluster.node,
-    ) {
-        (Some(status), _) => status.clone(),
-        (None, Some(_)) => cluster.best()?.status,
-        (None, None) => return Err(survey.nobody_answered()),
-    };
-    let text = render(cluster, &status, &survey);
-    Ok((status, text))
+/// One member's status, with the members that this command found in other epochs.
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    status: StatusView,
+    other_epochs: Vec<Dissent>,
 }
 
-fn render(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
+fn fetch(cluster: &Cluster, console: Console) -> Result<(Report, String)> {
+    if console.json {
+        let (contact, other_epochs) = cluster.best_and_dissent()?;
+        cluster.warn_of(&contact, &other_epochs);
+        return Ok((Report { status: contact.status, other_epochs }, String::new()));
+    }
+    let mut survey = cluster.begin_survey();
+    survey.wait(|_| STRAGGLERS);
+    let named;
+    let contact = match cluster.node.map_or(survey.answered.first(), |id| survey.contact(id)) {
+        Some(contact) => contact,
+        None if cluster.node.is_none() => return Err(survey.nobody_answered()),
+        None => {
+            named = cluster.best()?;
+            &named
+        }
+    };
+    let report = Report { status: contact.status.clone(), other_epochs: survey.dissent(contact) };
+    let text = render(cluster, &report, &survey);
+    Ok((report, text))
+}
+
+fn render(cluster: &Cluster, report: &Report, survey: &Survey) -> String {
+    let Report { status, other_epochs } = report;
     let transfers = survey.answered.iter().flat_map(|contact| {
         contact
             .status
@@ -67,12 +80,17 @@ fn render(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
             .iter()
             .map(|transfer| describe_transfer(contact.status.id, transfer))
     });
-    let steps = next_steps(cluster, status, survey);
+    let steps = next_steps(cluster, status, survey, other_epochs);
     let sections = [
         format!(
             "Cluster {}, as member {} sees it: {}, epoch {}.\n{}",
-            status.cluster, status.id, status.mode, status.epoch, status.explanation
+            status.cluster,
+            status.id,
+            status.mode,
+            status.epoch_view(),
+            status.explanation
         ),
+        describe_dissent(other_epochs),
         summary(status),
         members(cluster, status, survey),
         joined(transfers, "\n"),
@@ -80,6 +98,13 @@ fn render(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
         if steps.is_empty() { String::new() } else { format!("Next:\n{}", steps.join("\n")) },
     ];
     joined(sections.iter().filter(|section| !section.is_empty()), "\n\n")
+}
+
+fn describe_dissent(dissent: &[Dissent]) -> String {
+    if dissent.is_empty() {
+        return String::new();
+    }
+    format!("MEMBERS DISAGREE on the epoch: {}.", joined(dissent, ", and "))
 }
 
 fn summary(status: &StatusView) -> String {
@@ -159,12 +184,13 @@ fn describe_state(
         return format!("{silence}{}", heard.unwrap_or_default());
     };
     let behind = member.lag.unwrap_or(0).max(own.lag);
+    let elsewhere = own.epoch_view().differs_from(&status.epoch_view());
     let parts = [
         Some(format!("up, at index {}", own.applied_index)),
-        (own.epoch != status.epoch).then(|| format!("IN EPOCH {}", own.epoch)),
+        elsewhere.then(|| format!("IN EPOCH {}", own.epoch_view())),
         (own.mode != status.mode).then(|| own.mode.clone()),
         own.gated.then(|| "behind the restart gate".to_owned()),
-        (behind > 0 && own.epoch == status.epoch).then(|| format!("{behind} behind")),
+        (behind > 0 && !elsewhere).then(|| format!("{behind} behind")),
     ];
     joined(parts.into_iter().flatten(), ", ")
 }

@@ -8,14 +8,14 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::*;
-use raft_ext::{Change, MemberId, Plan, PlanRequest, Quarantine, SignedPlan};
+use raft_ext::{Change, EmergencyRecord, MemberId, Plan, PlanRequest, Quarantine, SignedPlan};
 use slog::{info, warn};
 
 use super::reject::{Answer, Rejection, on_disk};
 use super::{Member, auth, export};
 use crate::api::{
-    AdminRequest, Applied, Challenge, ChangeRequest, Installed, Planned, QuarantineView,
-    ScopeRequest,
+    AdminRequest, Applied, Challenge, ChangeRequest, Installed, LatestRecord, Planned,
+    QuarantineView, RecordAccepted, ScopeRequest,
 };
 use crate::config::OperatorName;
 use crate::limits::MAX_ADMIN_BYTES;
@@ -54,6 +54,8 @@ async fn perform(member: &Member, operator: &OperatorName, request: AdminRequest
             return plan(member, operator, scope, &reason).await;
         }
         AdminRequest::ApplyEmergency { signed_plan } => return apply(member, &signed_plan).await,
+        AdminRequest::LatestRecord => return latest_record(member).await,
+        AdminRequest::AcceptRecord { record } => return accept_record(member, &record).await,
         AdminRequest::ExportQuarantine { epoch } => {
             return Ok(export::respond(member, select(member, epoch).await?));
         }
@@ -111,6 +113,20 @@ async fn serves_soon(member: &Member) -> bool {
         }
     };
     tokio::time::timeout(Duration::from_secs(5), serving).await.is_ok()
+}
+
+async fn latest_record(member: &Member) -> Answer {
+    let record = member.driver.latest_record().await?;
+    let record = record.map(|record| BASE64_STANDARD.encode(record.encode()));
+    Ok(Json(LatestRecord { record }).into_response())
+}
+
+async fn accept_record(member: &Member, record: &str) -> Answer {
+    let bytes = BASE64_STANDARD.decode(record).map_err(Rejection::bad_request)?;
+    let record = EmergencyRecord::decode(bytes.into()).map_err(Rejection::bad_request)?;
+    member.driver.accept_record(record).await?;
+    let mode = member.driver.status().await?.mode.to_string();
+    Ok(Json(RecordAccepted { mode }).into_response())
 }
 
 /// The quarantines of `epoch`, or all of them.

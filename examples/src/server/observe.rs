@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Member;
 use super::reject::{Answer, Rejection, on_disk};
-use crate::api::{EmergencyView, EventView, QuarantineView, StatusView};
+use crate::api::{EmergencyView, EpochView, EventView, QuarantineView, StatusView};
 
 /// How long a healthy member may take over a read or a sync.
 const HEALTH_DEADLINE: Duration = Duration::from_secs(2);
@@ -41,7 +41,8 @@ pub(super) async fn health(State(member): State<Arc<Member>>) -> Answer<Json<Val
     let read = tokio::time::timeout(HEALTH_DEADLINE, check)
         .await
         .map_err(|_| stalled("a read has gone unanswered"))??;
-    Ok(Json(json!({ "healthy": true, "epoch": read.epoch.number(), "index": read.index })))
+    let EpochView { epoch, plan_id } = read.epoch.into();
+    Ok(Json(json!({ "healthy": true, "epoch": epoch, "plan_id": plan_id, "index": read.index })))
 }
 
 pub(super) async fn events(State(member): State<Arc<Member>>) -> Json<Vec<EventView>> {

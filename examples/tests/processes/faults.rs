@@ -79,7 +79,7 @@ impl Fault {
             Self::ZoneDies => cluster.kill(lost),
             _ => cluster.network.partition(lost, kept),
         }
-        cluster.recover(&format!("--lost-zone {name}"), "lossless");
+        cluster.out_of_reach(lost, || cluster.recover(&format!("--lost-zone {name}"), "lossless"));
         clients.await_progress();
         match self {
             Self::ZoneDies => cluster.start(lost),

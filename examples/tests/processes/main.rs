@@ -14,4 +14,5 @@ mod partitions;
 mod plans;
 mod security;
 mod support;
+mod two_sides;
 mod versions;

@@ -61,7 +61,7 @@ fn metrics_follow_an_emergency_from_start_to_end() {
         cluster.http.ask(3, "GET /kv/key", &[]).refusal() == "503 no_leader"
     });
     assert!(metric("refusals_total{reason=\"no_leader\"}") >= 1.0 && metric("available") == 0.0);
-    cluster.recover("--lost-zone a", "may-lose");
+    cluster.out_of_reach(&[1, 2], || cluster.recover("--lost-zone a", "may-lose"));
     cluster.await_healthy(3);
     assert_eq!(degraded(), [1.0, 1.0, 0.0]);
     assert_eq!([metric("epoch"), metric("entries_potentially_lost")], [1.0, f64::INFINITY]);
@@ -105,27 +105,7 @@ fn health_fails_on_a_sealed_member_and_status_says_how_to_go_on() {
     let layout = "--member 1:a --member 2:b --member 3:b";
     let mut cluster = Cluster::init(layout, CROSS_ZONE).proxied().running();
     cluster.kill(&[1]);
-    // The coordinator dies while it waits for a survivor's report, and so leaves nothing decided.
-    let sealed = eventually(|| {
-        let coordinator = cluster.plan("--lost-zone a")["coordinator"].as_u64().unwrap();
-        let other = 5 - coordinator;
-        cluster.network.cut(other, coordinator);
-        let mut apply =
-            cluster.sandbox.command(["-c", "client.toml", "emergency", "apply", "plan.json"]);
-        let mut apply = apply.stderr(Stdio::null()).spawn().unwrap();
-        let is_sealed = |cluster: &Cluster| cluster.http.status(other)["mode"] == "sealed";
-        until("the plan neither seals nor ends", || {
-            is_sealed(&cluster) || apply.try_wait().unwrap().is_some()
-        });
-        cluster.kill(&[coordinator]);
-        apply.wait().unwrap();
-        if is_sealed(&cluster) {
-            return Ok(other);
-        }
-        cluster.network.heal();
-        cluster.start(&[coordinator]);
-        Err("the plan was aborted first".into())
-    });
+    let sealed = cluster.strand_a_seal("--lost-zone a", [2, 3]);
     assert_eq!(cluster.http.ask(sealed, "GET /health", &[]).refusal(), "503 sealed");
     assert_mentions(
         &cluster.text("status"),

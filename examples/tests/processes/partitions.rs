@@ -21,7 +21,8 @@ fn under_the_cross_zone_rule_a_live_majority_zone_loses_no_write_and_serves_noth
     until("zone a does not say why it refuses", || {
         http.ask(cluster.leader(1), "PUT /kv/refused", b"x").refusal() == "503 zone_unreachable"
     });
-    assert_eq!(cluster.recover("--lost-zone a", "lossless")["survivors"], json!(zone_b));
+    let plan = cluster.out_of_reach(&zone_a, || cluster.recover("--lost-zone a", "lossless"));
+    assert_eq!(plan["survivors"], json!(zone_b));
     http.put(4, "register", "new");
     in_b.await_progress();
     for id in zone_a {
@@ -49,7 +50,7 @@ fn under_majority_what_a_live_zone_acknowledges_after_the_emergency_is_exported(
     let cluster = Cluster::init(TWO_PLUS_ONE, MAJORITY).proxied().running();
     let http = &cluster.http;
     cluster.network.partition(&[1, 2], &[3]);
-    cluster.recover("--lost-zone a", "may-lose");
+    cluster.out_of_reach(&[1, 2], || cluster.recover("--lost-zone a", "may-lose"));
     assert_eq!(http.put(3, "key", "kept").epoch, Some(1));
     assert_eq!(http.put(1, "key", "lost").epoch, Some(0));
 
@@ -72,8 +73,8 @@ fn rival_emergencies_raise_an_alarm_and_the_operator_picks_a_side() {
     let http = &cluster.http;
     http.put(1, "shared", "before");
     cluster.network.partition(&[1, 2], &[3]);
-    cluster.recover("--lost-zone a", "lossless");
-    cluster.recover("--lost-zone b", "lossless");
+    cluster.out_of_reach(&[1, 2], || cluster.recover("--lost-zone a", "lossless"));
+    cluster.out_of_reach(&[3], || cluster.recover("--lost-zone b", "lossless"));
     http.put(1, "side", "a");
     http.put(3, "side", "b");
 

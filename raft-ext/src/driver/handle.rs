@@ -12,8 +12,8 @@ use super::{
 };
 use crate::store::StoreError;
 use crate::{
-    Change, Epoch, MemberId, Plan, PlanRequest, Quarantine, Refusal, ReleaseLine, SignedPlan,
-    Status,
+    Change, EmergencyRecord, Epoch, MemberId, Plan, PlanRequest, Quarantine, Refusal, ReleaseLine,
+    SignedPlan, Status,
 };
 
 /// A running member. Clone it freely; any member takes any request.
@@ -100,6 +100,17 @@ impl<M: StateMachine> Handle<M> {
     /// Carries out a plan that this member drafted, and gives the new epoch.
     pub fn apply_emergency(&self, plan: SignedPlan) -> Reply<Epoch> {
         self.admin(move |member, responder| member.apply_emergency(plan, responder))
+    }
+
+    /// The record of the newest emergency that this member took part in or was fenced by.
+    pub fn latest_record(&self) -> Reply<Option<EmergencyRecord>> {
+        self.admin(Member::latest_record)
+    }
+
+    /// Acts on a record that was carried here by hand, as on one from a peer, and answers once
+    /// what that changed is durable.
+    pub fn accept_record(&self, record: EmergencyRecord) -> Reply<()> {
+        self.admin(move |member, responder| member.accept_record(record, responder))
     }
 
     /// Takes a snapshot and compacts the log, and gives the snapshot's index once it is durable.

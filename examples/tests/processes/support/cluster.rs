@@ -1,7 +1,8 @@
 //! A cluster's files and processes.
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use zonekv::sandbox::Sandbox;
@@ -13,6 +14,8 @@ pub struct Cluster {
     pub sandbox: Sandbox,
     pub http: Http,
     pub founders: Vec<u64>,
+    /// The binary that commands are run with, and members started with.
+    pub program: PathBuf,
     /// The release that members are started as.
     pub version: &'static str,
     pub network: Network,
@@ -21,7 +24,11 @@ pub struct Cluster {
 impl Cluster {
     /// Runs `zonekv init`, and starts nothing.
     pub fn init(members: &str, options: &str) -> Self {
-        let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_zonekv").as_ref()).unwrap();
+        Self::init_by(env!("CARGO_BIN_EXE_zonekv").into(), members, options)
+    }
+
+    pub fn init_by(program: PathBuf, members: &str, options: &str) -> Self {
+        let sandbox = Sandbox::new(&program).unwrap();
         let args = format!("init . {members} {options} --base-port {}", sandbox.base_port());
         let output = sandbox.command(args.split_whitespace()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -33,6 +40,7 @@ impl Cluster {
             founders: ids.collect(),
             version: "1.2.0",
             network: Network::default(),
+            program,
             sandbox,
         }
     }
@@ -91,7 +99,16 @@ impl Cluster {
     }
 
     pub fn start_as(&mut self, id: u64, version: &str) {
-        self.sandbox.start(id, &["--binary-version", version]).unwrap();
+        let file = format!("node-{id}.toml");
+        let serve = ["serve", &file, "--exit-with-stdin", "--binary-version", version];
+        self.sandbox.spawn(id, self.command(&serve)).unwrap();
+    }
+
+    /// `zonekv ARGS` in the cluster's directory, out of reach of the terminal's Ctrl-C.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(args).current_dir(self.path("")).stdin(Stdio::null()).process_group(0);
+        command
     }
 
     /// `kill -9`, to all of them before any is waited for.

@@ -1,10 +1,12 @@
 //! Typing `zonekv` commands at a cluster.
 
+use std::process::Stdio;
+
 use base64::prelude::*;
 use serde_json::Value;
 use zonekv::credential::{OperatorKey, Signed};
 
-use super::{Answer, Cluster, eventually};
+use super::{Answer, Cluster, eventually, until};
 
 /// Refusals that end with an election, or once a member has caught up.
 const PASSING: [&str; 9] = [
@@ -50,7 +52,7 @@ impl Ran {
 impl Cluster {
     /// `zonekv ARGS`, once.
     pub fn run_bare(&self, args: &[&str]) -> Ran {
-        let output = self.sandbox.command(args).output().unwrap();
+        let output = self.command(args).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr]
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ran { status: output.status.code().unwrap(), stdout, stderr }
@@ -114,6 +116,54 @@ impl Cluster {
                 ran if ran.status == 0 => Ok(ran.json()),
                 ran => Err(format!("no plan for {scope}: {ran:?}")),
             }
+        })
+    }
+
+    /// Plans until the refusal is `code`, and returns the explanation.
+    #[track_caller]
+    pub fn await_refusal_to_plan(&self, scope: &str, code: &str) -> String {
+        let command = format!("--json emergency plan {scope} --reason drill --out refused.json");
+        eventually(|| match self.run(&command) {
+            ran if ran.failed_with(&[code]) => Ok(ran.stderr),
+            ran if ran.status == 0 => panic!("there should be no plan for {scope}: {ran:?}"),
+            ran => Err(format!("{ran:?}")),
+        })
+    }
+
+    /// Runs `commands` from a shell that cannot reach the members `ids`.
+    pub fn out_of_reach<T>(&self, ids: &[u64], commands: impl FnOnce() -> T) -> T {
+        let whole = self.read("client.toml");
+        let is_within_reach =
+            |table: &&str| !ids.iter().any(|id| table.starts_with(&format!("\nid = {id}\n")));
+        let tables: Vec<_> = whole.split("[[members]]").filter(is_within_reach).collect();
+        self.edit("client.toml", |_| tables.join("[[members]]"));
+        let result = commands();
+        self.edit("client.toml", |_| whole);
+        result
+    }
+
+    /// Begins an emergency on two survivors, and kills the coordinator while it waits for the
+    /// other's report. Returns that other, which is left sealed with nothing decided.
+    #[track_caller]
+    pub fn strand_a_seal(&mut self, scope: &str, survivors: [u64; 2]) -> u64 {
+        eventually(|| {
+            let coordinator = self.plan(scope)["coordinator"].as_u64().unwrap();
+            let other = survivors.into_iter().find(|id| *id != coordinator).unwrap();
+            self.network.cut(other, coordinator);
+            let mut apply = self.command(&["-c", "client.toml", "emergency", "apply", "plan.json"]);
+            let mut apply = apply.stderr(Stdio::null()).spawn().unwrap();
+            let is_sealed = |cluster: &Self| cluster.http.status(other)["mode"] == "sealed";
+            until("the plan neither seals nor ends", || {
+                is_sealed(self) || apply.try_wait().unwrap().is_some()
+            });
+            self.kill(&[coordinator]);
+            apply.wait().unwrap();
+            if is_sealed(self) {
+                return Ok(other);
+            }
+            self.network.heal();
+            self.start(&[coordinator]);
+            Err("the plan was aborted first".into())
         })
     }
 

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::Member;
+use super::disk::AfterSync;
 use crate::driver::reply::Responder;
 use crate::driver::{Error, StateMachine, Uncertainty};
 use crate::{
-    Change, Epoch, Event, MemberId, Outcome, Plan, PlanRequest, Refusal, RequestId, SignedPlan,
+    Change, EmergencyRecord, Epoch, Event, MemberId, Outcome, Plan, PlanRequest, Refusal,
+    RequestId, SignedPlan,
 };
 
 enum Asker {
@@ -30,6 +32,8 @@ impl Asker {
 pub struct Admin {
     requests: BTreeMap<RequestId, (Instant, Asker)>,
     handovers: Vec<(Instant, MemberId, Responder<()>)>,
+    /// Answers that speak of what the node has yet to hand over in a `Ready`.
+    unwritten: Vec<AfterSync>,
     /// The last leader known.
     leader: Option<MemberId>,
 }
@@ -48,6 +52,29 @@ impl<M: StateMachine> Member<M> {
     pub fn apply_emergency(&mut self, plan: SignedPlan, responder: Responder<Epoch>) {
         let request = self.node.apply_emergency(plan);
         self.await_event(request, Asker::Emergency(responder));
+    }
+
+    /// Nobody may hear of a decision that a crash could still undo, so this waits for the disk.
+    pub fn latest_record(&mut self, responder: Responder<Option<EmergencyRecord>>) {
+        self.answer_after_ready(responder, self.node.latest_record());
+    }
+
+    pub fn accept_record(&mut self, record: EmergencyRecord, responder: Responder<()>) {
+        match self.node.accept_record(record) {
+            Ok(()) => self.answer_after_ready(responder, ()),
+            Err(refusal) => responder.send(Err(self.shared.counted(refusal))),
+        }
+    }
+
+    fn answer_after_ready<T: Send + 'static>(&mut self, responder: Responder<T>, answer: T) {
+        self.admin.unwritten.push(AfterSync::Answer(Box::new(|| responder.send(Ok(answer)))));
+    }
+
+    /// Call it once the node's `Ready` is staged, so that the next sync covers these answers.
+    pub(super) fn queue_admin_answers(&mut self) {
+        for answer in std::mem::take(&mut self.admin.unwritten) {
+            self.after_sync(answer);
+        }
     }
 
     pub fn check_change(&mut self, change: &Change) -> Result<(), Error> {

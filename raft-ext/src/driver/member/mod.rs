@@ -77,6 +77,7 @@ impl<M: StateMachine> Member<M> {
         self.submit_proposals();
         self.submit_reads();
         self.handle_ready()?;
+        self.queue_admin_answers();
         self.persist()?;
         self.transport.flush();
         self.serve_reads();

@@ -1,20 +1,27 @@
-//! `zonekv emergency plan` and `zonekv emergency apply`.
+//! `zonekv emergency plan`, `apply` and `fence`.
+
+mod cross_check;
+mod fence;
 
 use std::path::Path;
+use std::time::Duration;
 
 use base64::prelude::*;
 use raft_ext::{Plan, PlanRequest, Verdict};
 use serde_json::json;
 
+pub use fence::run as fence;
+
 use super::Console;
 use crate::api::{AdminRequest, Installed, Planned, ScopeRequest, StatusView};
-use crate::cli::PlanArgs;
-use crate::client::{Cluster, Contact};
+use crate::cli::{ApplyArgs, PlanArgs};
+use crate::client::{Cluster, Contact, GRACE, PROBE_TIMEOUT, Survey};
 use crate::config::Typed;
 use crate::failure::{Failure, Kind, Result};
 use crate::files::{self, NewFile};
 use crate::plan_file;
-use crate::text::{duration, joined, shell_word};
+use crate::text::{duration, joined, shell_word, warn};
+use fence::{Courier, Delivery};
 
 pub fn plan(cluster: &Cluster, console: Console, args: PlanArgs) -> Result<()> {
     let scope = scope_of(cluster, &args)?;
@@ -23,6 +30,8 @@ pub fn plan(cluster: &Cluster, console: Console, args: PlanArgs) -> Result<()> {
         .map_err(Failure::usage)?;
     check_destination(cluster, &args.out)?;
     let Contact { remote, status } = cluster.choose(|status| survives(&scope, status))?;
+    // The others answer while the coordinator probes, so a dead one costs no time.
+    let mut survey = cluster.begin_survey();
     let request = AdminRequest::PlanEmergency { scope, reason: args.reason };
     let planned: Planned = cluster
         .admin(&remote, &key, &request)
@@ -34,8 +43,11 @@ pub fn plan(cluster: &Cluster, console: Console, args: PlanArgs) -> Result<()> {
     };
     let bytes = BASE64_STANDARD.decode(planned.plan).map_err(|error| unreadable(&error))?;
     let plan = Plan::decode(bytes.into()).map_err(|error| unreadable(&error))?;
-    let description = plan_file::describe(&plan);
+    survey.wait_at_most(GRACE);
+    cross_check::refuse_rivals(cluster, &plan, &survey)?;
+    let mut description = plan_file::describe(&plan);
     NewFile::public(args.out.clone(), format!("{description:#}\n")).write()?;
+    description["still_serving"] = warn_of_serving(&plan, &survey).into();
     let text = format!(
         "{}\n\nNothing has changed yet. The plan is in {}.\nNext:\n  {}",
         in_seconds(&plan, status.tick_ms),
@@ -43,6 +55,17 @@ pub fn plan(cluster: &Cluster, console: Console, args: PlanArgs) -> Result<()> {
         apply_command(cluster, &args.out, &plan)
     );
     console.show(&description, text)
+}
+
+/// Says which of the members to be given up are serving, and returns their ids.
+fn warn_of_serving(plan: &Plan, survey: &Survey) -> Vec<u64> {
+    let serving = cross_check::still_serving(plan, survey);
+    cross_check::serving_warning(plan, &serving).into_iter().for_each(warn);
+    serving
+}
+
+fn is_survivor(plan: &Plan, id: u64) -> bool {
+    plan.survivors().iter().any(|survivor| survivor.member.id.0 == id)
 }
 
 /// The plan's own text. The library counts time in ticks, and only a member knows their length.
@@ -95,16 +118,12 @@ fn apply_command(cluster: &Cluster, file: &Path, plan: &Plan) -> String {
     cluster.command(format!("emergency apply {}{consent}", shell_word(file.display())))
 }
 
-pub fn apply(
-    cluster: &Cluster,
-    console: Console,
-    file: &Path,
-    accept_data_loss: bool,
-) -> Result<()> {
+pub fn apply(cluster: &Cluster, console: Console, args: &ApplyArgs) -> Result<()> {
+    let file = &args.file;
     let plan = plan_file::parse(file, &files::read(file)?)?;
     let key = cluster.key()?;
     check_plan(cluster, &plan, key.name().as_str())?;
-    let signed = key.secret_key().sign_plan(&plan, accept_data_loss).map_err(|refusal| {
+    let signed = key.secret_key().sign_plan(&plan, args.accept_data_loss).map_err(|refusal| {
         let next = apply_command(cluster, file, &plan);
         Failure::refused(
             refusal.code(),
@@ -114,17 +133,41 @@ pub fn apply(
             ),
         )
     })?;
-    // Straight to the coordinator: no time goes on the members that are lost.
     let remote = cluster.remote(plan.coordinator().0)?;
+    let mut survey =
+        look_before_applying(cluster, &plan, Duration::from_millis(args.wait_ms.into()))?;
     let request =
         AdminRequest::ApplyEmergency { signed_plan: BASE64_STANDARD.encode(signed.encode()) };
     let answer = cluster
         .admin(remote, &key, &request)
         .and_then(|response| remote.json::<Installed>(response));
     let installed = answer.map_err(|failure| with_next_step(cluster, failure))?;
-    let json = json!({ "outcome": "done", "epoch": installed.epoch, "verdict": plan.verdict().to_string(), "serving": installed.serving });
-    console.announce(&json, aftermath(cluster, &plan, &installed));
+    // Members that were too slow for the check may have answered since.
+    survey.wait_at_most(Duration::ZERO);
+    let carried = Courier { cluster, key: &key, contacts: &survey.answered }.carry(&plan);
+    let json = json!({
+        "outcome": "done",
+        "epoch": installed.epoch,
+        "plan_id": plan.epoch().plan().to_string(),
+        "verdict": plan.verdict().to_string(),
+        "serving": installed.serving,
+        "carried": carried,
+    });
+    console.announce(&json, aftermath(cluster, &plan, &installed, &carried));
     Ok(())
+}
+
+/// Asks every member again, since another emergency may have begun while the plan was being read.
+fn look_before_applying(cluster: &Cluster, plan: &Plan, grace: Duration) -> Result<Survey> {
+    let (mut survey, coordinator) = (cluster.begin_survey(), plan.coordinator().0);
+    survey.wait(|status| if status.id == coordinator { grace } else { PROBE_TIMEOUT + grace });
+    // A coordinator that has moved on refuses the plan itself, and knows better why.
+    let is_spent = |status: &StatusView| status.latest_epoch().epoch >= plan.epoch().number();
+    if !survey.status_of(coordinator).is_some_and(is_spent) {
+        cross_check::refuse_rivals(cluster, plan, &survey)?;
+        warn_of_serving(plan, &survey);
+    }
+    Ok(survey)
 }
 
 /// Members check all this too, but can say less about what went wrong.
@@ -159,7 +202,12 @@ fn with_next_step(cluster: &Cluster, mut failure: Failure) -> Failure {
     failure
 }
 
-fn aftermath(cluster: &Cluster, plan: &Plan, installed: &Installed) -> String {
+fn aftermath(
+    cluster: &Cluster,
+    plan: &Plan,
+    installed: &Installed,
+    carried: &[Delivery],
+) -> String {
     let survivors = joined(plan.survivors().iter().map(|survivor| survivor.member.id.0), ", ");
     let state =
         if installed.serving { "The cluster is serving again" } else { "They have no leader yet" };
@@ -173,6 +221,7 @@ fn aftermath(cluster: &Cluster, plan: &Plan, installed: &Installed) -> String {
         let fenced = joined(plan.fenced().iter().map(|member| member.id.0), ", ");
         lines.push(format!("Fenced: {fenced}. Start them as they are, wiping nothing: they rejoin as learners, for you to promote."));
     }
+    lines.extend(carried.iter().map(Delivery::describe));
     lines.push(format!("Next:\n  {}", cluster.command("status")));
     lines.join("\n")
 }
