@@ -4,14 +4,18 @@ use raft::ReadOnlyOption;
 
 use crate::limits::{MAX_MEMBERS, MAX_ZONE_LEN};
 use crate::names::is_plain_text;
-use crate::{Binary, ClusterId, CommitRule, MemberInfo, Operator, Role, StartError};
+use crate::{Binary, ClusterId, CommitRule, MemberInfo, Operator, ProtocolLevel, Role, StartError};
+
+/// raft-rs multiplies its tick counts, and allocates a slot for each message in flight.
+const MAX_RAFT_COUNT: usize = 1 << 28;
 
 /// Settings for [`Node::new`](crate::Node::new).
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
     /// raft-rs's own settings. Its `id` is taken from `member`. Lease reads are refused, because
-    /// a lease knows nothing of zones or seals.
+    /// a lease knows nothing of zones or seals. A `priority` decides between members with equal
+    /// logs, in an election and when a leader [hands over](crate::Node::hand_over).
     pub raft: raft::Config,
     /// The cluster that this member belongs to.
     pub cluster: ClusterId,
@@ -34,6 +38,13 @@ pub struct Config {
     pub adopt: bool,
     /// How many committed entries a learner may lack and still be promoted.
     pub promotion_lag: u64,
+    /// Promises that `raft.applied` is exactly where the state machine stands, so 0 means that it is
+    /// empty. Without it the node allows for a machine on disk that has applied more, and after an
+    /// emergency it [starts over](crate::Rewind::keep) where dropping a few entries would have done.
+    pub applied_is_exact: bool,
+    /// The highest protocol level that this member offers and reads. One member with a lower one
+    /// keeps the whole cluster from rising past it.
+    pub max_level: ProtocolLevel,
 }
 
 impl Config {
@@ -59,6 +70,8 @@ impl Config {
             operators: Vec::new(),
             adopt: false,
             promotion_lag: 1024,
+            applied_is_exact: false,
+            max_level: ProtocolLevel::LATEST,
         }
     }
 
@@ -67,6 +80,12 @@ impl Config {
     }
 
     pub(crate) fn validate(&self) -> Result<(), StartError> {
+        let raft = &self.raft;
+        let ticks = [raft.election_tick, raft.min_election_tick, raft.max_election_tick];
+        if ticks.into_iter().chain([raft.max_inflight_msgs]).any(|count| count > MAX_RAFT_COUNT) {
+            let fault = "election ticks and max_inflight_msgs must each be at most 2^28";
+            return Err(StartError::Config(fault.into()));
+        }
         let valid = self.raft_config().validate();
         valid.map_err(|error| StartError::Config(error.to_string()))?;
         match self.fault().or_else(|| self.founding_fault()) {

@@ -2,7 +2,7 @@
 
 use crate::envelope::{Header, Standing};
 use crate::limits::MAX_MEMBERS;
-use crate::{MemberId, ReleaseLine};
+use crate::{Epoch, MemberId, ProtocolLevel, ReleaseLine};
 
 /// A count of this run's ticks. It starts at 1, so that 0 means "never".
 pub(crate) type Tick = u64;
@@ -18,6 +18,11 @@ pub(crate) struct Contact {
     pub id: MemberId,
     pub standing: Standing,
     pub line: ReleaseLine,
+    pub max_level: ProtocolLevel,
+    /// raft-rs's election priority, as of its last answer to a heartbeat.
+    pub priority: i64,
+    /// The plan that it was sealed for when it last said hello.
+    pub sealed_for: Option<Epoch>,
     /// Its last envelope in this member's epoch.
     pub heard: Tick,
     /// Its last answer to this member as leader. Unlike `heard`, that proves both directions.
@@ -28,6 +33,8 @@ pub(crate) struct Contact {
     pub read_round: u64,
     /// When it was last told that it is out of step.
     told: Tick,
+    /// When it was last told to raise an alarm.
+    alarmed: Tick,
 }
 
 #[derive(Debug, Default)]
@@ -37,6 +44,10 @@ impl Contacts {
     #[inline]
     pub fn get(&self, id: MemberId) -> Option<&Contact> {
         self.0.iter().find(|contact| contact.id == id)
+    }
+
+    pub fn get_mut(&mut self, id: MemberId) -> Option<&mut Contact> {
+        self.0.iter_mut().find(|contact| contact.id == id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Contact> {
@@ -52,12 +63,18 @@ impl Contacts {
     pub fn hear(&mut self, header: &Header, now: Tick) -> &mut Contact {
         let contact = self.entry(header);
         (contact.heard, contact.standing, contact.line) = (now, header.standing, header.line);
+        contact.max_level = header.max_level;
         contact
     }
 
     /// Allows one reply a tick to a sender whose envelopes are being dropped.
     pub fn may_tell(&mut self, header: &Header, now: Tick) -> bool {
         std::mem::replace(&mut self.entry(header).told, now) != now
+    }
+
+    /// The same for alarms, which other replies must not crowd out.
+    pub fn may_alarm(&mut self, header: &Header, now: Tick) -> bool {
+        std::mem::replace(&mut self.entry(header).alarmed, now) != now
     }
 
     #[inline]
@@ -73,17 +90,21 @@ impl Contacts {
             self.0.sort_by_key(|contact| std::cmp::Reverse(contact.heard));
             self.0.pop();
         }
-        let Header { from: id, standing, line, .. } = *header;
+        let Header { from: id, standing, line, max_level, .. } = *header;
         self.0.reserve_exact(1);
         self.0.push(Contact {
             id,
             standing,
             line,
+            max_level,
+            priority: 0,
+            sealed_for: None,
             heard: 0,
             answered: 0,
             caught_up: 0,
             read_round: 0,
             told: 0,
+            alarmed: 0,
         });
         self.0.len() - 1
     }

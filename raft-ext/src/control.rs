@@ -10,11 +10,12 @@ use raft::eraftpb::{Entry, EntryType};
 
 use crate::emergency::Record;
 use crate::ids::DiskId;
+use crate::limits::MAX_SIGNAL_BYTES;
 use crate::loss::Account;
 use crate::mutants::Rule;
 use crate::{
-    Binary, Change, CommitRule, DecodeError, MemberId, MemberInfo, ReleaseLine, RequestId, Role,
-    wire,
+    Binary, Change, CommitRule, DecodeError, Epoch, MemberId, MemberInfo, ProtocolLevel,
+    PublishedKey, Refusal, ReleaseLine, RequestId, Role, wire,
 };
 
 /// Not UTF-8, and too long to be a counter or a hash by accident.
@@ -72,9 +73,47 @@ pub(crate) enum Op {
     /// layout, no leader can use an earlier one.
     Settled(u64),
     EmergencyReconfigure(Arc<Record>),
+    RaiseLevel(ProtocolLevel),
+    /// The operators that the member is configured with. None means that emergencies are off.
+    PublishKeys {
+        member: MemberId,
+        keys: Vec<PublishedKey>,
+    },
+    /// An operator is removing a member that is sealed for this plan, and so has chosen this history
+    /// over the plan's. If the plan turns out to be decided, it is a rival and fences nobody.
+    Disown(Epoch),
 }
 
 impl Op {
+    /// The level that a member must support to read this.
+    pub fn level(&self) -> ProtocolLevel {
+        match self {
+            Self::RaiseLevel(level) => *level,
+            Self::PublishKeys { .. } | Self::Disown(_) => ProtocolLevel::TWO,
+            Self::Requested { .. }
+            | Self::Genesis { .. }
+            | Self::Publish { .. }
+            | Self::Raise(_)
+            | Self::DowngradeReady { .. }
+            | Self::Rejoin { .. }
+            | Self::LeaveJoint
+            | Self::Settled(_)
+            | Self::EmergencyReconfigure(_) => ProtocolLevel::ONE,
+        }
+    }
+
+    /// An entry that is too large to decode would stop every member, and keep the leader that
+    /// stored it from starting again.
+    pub fn check_size(&self) -> Result<(), Refusal> {
+        /// More than an entry or a signal adds around its op.
+        const FRAMING: usize = 64;
+        let (size, limit) = (wire::encode(self).len(), MAX_SIGNAL_BYTES - FRAMING);
+        if size > limit && Rule::ControlSize.holds() {
+            return Err(Refusal::TooLarge { size: size as u64, limit: limit as u64 });
+        }
+        Ok(())
+    }
+
     pub fn origin(&self) -> Option<Origin> {
         match self {
             Self::Requested { origin, .. } => Some(*origin),
@@ -85,7 +124,9 @@ impl Op {
     /// The member that asks this for itself.
     pub fn subject(&self) -> Option<MemberId> {
         match self {
-            Self::Publish { member, .. } | Self::DowngradeReady { member, .. } => Some(*member),
+            Self::Publish { member, .. }
+            | Self::PublishKeys { member, .. }
+            | Self::DowngradeReady { member, .. } => Some(*member),
             Self::Rejoin { member, .. } => Some(member.id),
             _ => None,
         }
@@ -167,12 +208,20 @@ pub(crate) fn classify(entry: &Entry) -> Result<Kind, DecodeError> {
     }
 }
 
-/// The line that a binary must have reached to hold `entry`.
-pub(crate) fn line_needed(entry: &Entry) -> Result<Option<ReleaseLine>, DecodeError> {
-    match classify(entry)? {
-        Kind::Gated { line, .. } => Ok(Some(line)),
-        _ => Ok(None),
-    }
+/// What a binary must have reached to hold an entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Needs {
+    pub line: Option<ReleaseLine>,
+    pub level: ProtocolLevel,
+}
+
+pub(crate) fn needs(entry: &Entry) -> Result<Needs, DecodeError> {
+    let nothing = Needs { line: None, level: ProtocolLevel::ONE };
+    Ok(match classify(entry)? {
+        Kind::Gated { line, .. } => Needs { line: Some(line), ..nothing },
+        Kind::Control(control) => Needs { level: control.op.level(), ..nothing },
+        Kind::Write | Kind::Blank | Kind::Void { .. } => nothing,
+    })
 }
 
 fn tagged(tag: u8, line: ReleaseLine, context: &[u8]) -> Bytes {

@@ -8,8 +8,11 @@ use raft::eraftpb::{Message, MessageType, Snapshot};
 use crate::control::Op;
 use crate::emergency::{Record, Report};
 use crate::ids::DiskId;
+use crate::lineage::Lineage;
+use crate::tickets::Ticket;
 use crate::{
-    ClusterId, DecodeError, Epoch, MemberId, Refusal, ReleaseLine, RequestId, SignedPlan, wire,
+    Alarm, ClusterId, DecodeError, Epoch, MemberId, ProtocolLevel, Refusal, ReleaseLine, RequestId,
+    SignedPlan, wire,
 };
 
 /// What the sender is able to do.
@@ -38,6 +41,17 @@ pub(crate) struct Header {
     /// change as late as that cannot judge the sender's binary.
     pub version_at: u64,
     pub standing: Standing,
+    /// The highest protocol level that the sender supports.
+    pub max_level: ProtocolLevel,
+    pub lineage: Lineage,
+}
+
+impl Header {
+    /// Tells the sender from another process with its id, and from itself in another epoch.
+    #[inline]
+    pub fn sender(&self) -> (MemberId, DiskId, Epoch) {
+        (self.from, self.disk, self.epoch)
+    }
 }
 
 /// A message of the layer's own. Any of them may be lost, repeated or delayed.
@@ -46,10 +60,13 @@ pub(crate) enum Signal {
     /// Asks for a `Greeting`, or for whatever else the sender ought to know.
     Hello {
         nonce: u64,
+        sealed_for: Option<Epoch>,
     },
     Greeting {
         nonce: u64,
+        /// The sender has not passed the gate. If it has, `voucher` says on whose word.
         gated: bool,
+        voucher: Option<MemberId>,
         last_term: u64,
         last_index: u64,
     },
@@ -102,6 +119,15 @@ pub(crate) enum Signal {
         record: Arc<Record>,
         live: bool,
     },
+    /// Tells a peer to raise this alarm, which names the sender.
+    Alarm {
+        alarm: Alarm,
+    },
+    /// The proposal with this ticket will never be appended.
+    Dropped {
+        ticket: Ticket,
+        refusal: Refusal,
+    },
 }
 
 /// A message from one member to another. Deliver it to [`to`](Self::to), or lose it.
@@ -153,7 +179,7 @@ impl Envelope {
 
     /// Appends its encoding, with a format version, to `buffer`.
     ///
-    /// Entries past the [limits](crate::limits) of a frame are left out; Raft sends them again.
+    /// An append is cut short at the [limits](crate::limits) of a frame; Raft sends the rest again.
     pub fn encode(&self, buffer: &mut Vec<u8>) {
         wire::frame::encode(self, buffer);
     }
@@ -177,6 +203,7 @@ impl Signal {
                 | SealRefused { .. }
                 | Abort { .. }
                 | Record { .. }
+                | Alarm { .. }
         )
     }
 
@@ -196,6 +223,8 @@ impl Signal {
             Self::SealRefused { .. } => "SealRefused",
             Self::Abort { .. } => "Abort",
             Self::Record { .. } => "Record",
+            Self::Alarm { .. } => "Alarm",
+            Self::Dropped { .. } => "Dropped",
         }
     }
 }

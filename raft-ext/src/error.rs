@@ -131,6 +131,9 @@ pub enum StepError {
         "a message of epoch {0} was fenced off; the members will sort out which epoch is current"
     )]
     Fenced(Epoch),
+    /// The sender has other founders, or has committed another history.
+    #[error("{0}")]
+    OtherHistory(crate::Alarm),
     /// The sender, or what it sent, is not acceptable.
     #[error(transparent)]
     Refused(#[from] crate::Refusal),

@@ -5,8 +5,8 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::{
-    ClusterId, CommitRule, Epoch, MemberId, Outcome, Plan, Quarantine, Refusal, ReleaseLine,
-    RequestId, Role, Verdict,
+    Alarm, ClusterId, CommitRule, DecodeError, Epoch, MemberId, Outcome, Plan, ProtocolLevel,
+    Quarantine, Refusal, ReleaseLine, RequestId, Role, Verdict, Zone,
 };
 
 /// Something that happened, from [`Ready::take_events`](crate::Ready::take_events).
@@ -37,6 +37,14 @@ pub enum Event {
         /// Why.
         refusal: Refusal,
     },
+    /// The leader turned down a proposal that this member had forwarded. None of its entries will
+    /// take effect.
+    ProposalRefused {
+        /// The contexts of its entries, less the empty ones.
+        contexts: Vec<Bytes>,
+        /// Why.
+        refusal: Refusal,
+    },
     /// A gated entry found its line inactive, and is empty on every member.
     EntryVoided {
         /// The index of the entry.
@@ -59,6 +67,11 @@ pub enum Event {
     ClusterVersionChanged {
         /// The cluster version now.
         line: ReleaseLine,
+    },
+    /// The cluster's protocol level rose or fell.
+    LevelChanged {
+        /// The level now.
+        level: ProtocolLevel,
     },
     /// A downgrade began or ended.
     DowngradeChanged {
@@ -124,6 +137,8 @@ pub enum Event {
         /// The other side's epoch.
         rival: Epoch,
     },
+    /// This member met a peer that it cannot share a history with. Tell an operator.
+    Alarm(Alarm),
     /// An emergency has fenced members.
     DegradedEntered,
     /// Every fenced member has its old role back, or was removed.
@@ -149,6 +164,9 @@ impl Event {
             Self::ChangeRejected { .. } => "change_rejected",
             Self::ReadFailed { .. } => "read_failed",
             Self::EntryVoided { .. } => "entry_voided",
+            Self::ProposalRefused { .. } => "proposal_refused",
+            Self::LevelChanged { .. } => "level_changed",
+            Self::Alarm(_) => "alarm",
             Self::PeersChanged => "peers_changed",
             Self::MemberChanged { .. } => "member_changed",
             Self::ClusterVersionChanged { .. } => "cluster_version_changed",
@@ -175,10 +193,16 @@ impl Event {
     pub(crate) fn log(&self, logger: &slog::Logger) {
         let kind = self.kind();
         match self {
-            Self::PeersChanged | Self::ReadFailed { .. } | Self::EntryVoided { .. } => {
+            Self::PeersChanged
+            | Self::ProposalRefused { .. }
+            | Self::ReadFailed { .. }
+            | Self::EntryVoided { .. } => {
                 slog::debug!(logger, "{}", self; "event" => kind);
             }
-            Self::Conflict { .. } | Self::Excluded(_) | Self::RejoinRefused { .. } => {
+            Self::Conflict { .. }
+            | Self::Alarm(_)
+            | Self::Excluded(_)
+            | Self::RejoinRefused { .. } => {
                 slog::error!(logger, "{}", self; "event" => kind);
             }
             Self::Sealed { .. }
@@ -205,6 +229,9 @@ impl fmt::Display for Event {
             Self::EntryVoided { index, line, .. } => {
                 write!(f, "entry {index} is void: it needs {line}")
             }
+            Self::ProposalRefused { refusal, .. } => write!(f, "proposal refused: {refusal}"),
+            Self::LevelChanged { level } => write!(f, "protocol level is {level}"),
+            Self::Alarm(alarm) => alarm.fmt(f),
             Self::PeersChanged => f.write_str("peers changed"),
             Self::MemberChanged { id, role: Some(role) } => write!(f, "member {id} is now: {role}"),
             Self::MemberChanged { id, role: None } => write!(f, "member {id} was removed"),
@@ -247,7 +274,16 @@ pub enum Exclusion {
         "this member's disk was wiped or rolled back; to rejoin, remove it and add a new member under a new id"
     )]
     DiskLost,
-    /// The skew rule does not admit its binary.
+    /// The skew rule or the protocol level does not admit its binary.
     #[error("{0}")]
     Version(Refusal),
+    /// It runs in another zone than it is registered in.
+    #[error("{}", Refusal::WrongZone { registered: registered.clone() })]
+    WrongZone {
+        /// The zone in the registry.
+        registered: Zone,
+    },
+    /// Its leader sent an entry or a snapshot that it cannot read.
+    #[error("this member cannot read what its leader sent: {0}")]
+    Unreadable(DecodeError),
 }

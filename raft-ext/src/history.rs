@@ -1,6 +1,7 @@
 //! The shape of a log: enough to find where two logs part, even after compaction.
 
 use crate::PlanId;
+use crate::lineage::Evidence;
 use crate::loss::LostRun;
 
 /// The entries of one term. Rivals can use the same terms, so the plan is part of its name.
@@ -12,6 +13,13 @@ pub(crate) struct Span {
     /// Entries that are not the application's, from the start of the log to the end of this span.
     /// An index less this is a count of writes, which needs no entry to be read.
     pub overhead: u64,
+    pub stamp: Evidence,
+}
+
+impl Span {
+    fn is_same_term(&self, other: &Span) -> bool {
+        (self.plan, self.term) == (other.plan, other.term) && !self.stamp.contradicts(other.stamp)
+    }
 }
 
 /// A log's most recent terms, oldest first, and its last index.
@@ -25,7 +33,8 @@ pub(crate) struct LogShape {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Fork {
     pub index: u64,
-    writes: u64,
+    /// How many of the entries up to there are the application's.
+    pub writes: u64,
 }
 
 impl LogShape {
@@ -51,23 +60,16 @@ impl LogShape {
     /// One leader wrote each term, so two logs that hold some of it agree up to the shorter's end of it.
     pub fn fork(&self, other: &LogShape) -> Option<Fork> {
         let shared = self.ends().rev().find_map(|(span, end)| {
-            let same =
-                |(theirs, _): &(&Span, Fork)| (theirs.plan, theirs.term) == (span.plan, span.term);
-            let (_, their_end) = other.ends().rev().find(same)?;
+            let (_, their_end) =
+                other.ends().rev().find(|(theirs, _)| theirs.is_same_term(span))?;
             Some(if their_end.index < end.index { their_end } else { end })
         });
         let whole = |log: &LogShape| log.spans.first().is_none_or(|span| span.first == 1);
         shared.or((self.last == 0 || whole(self) && whole(other)).then(Fork::default))
     }
 
-    /// Whether `other` holds this log's entry at `index`, and so all before it.
-    pub fn is_held_by(&self, other: &LogShape, index: u64) -> bool {
-        self.fork(other).unwrap_or_default().index >= index
-    }
-
-    /// The writes in this log that `other` lacks. The first `committed_writes` of all are committed.
-    pub fn lost_to(&self, other: &LogShape, committed_writes: u64) -> Vec<LostRun> {
-        let fork = self.fork(other);
+    /// The writes in this log that come after `fork`. The first `committed_writes` of all are committed.
+    pub fn lost_after(&self, fork: Option<Fork>, committed_writes: u64) -> Vec<LostRun> {
         // With no fork to be found, any write may be lost but none is known to be.
         let committed = fork.map_or(0, |_| committed_writes);
         let mut after = fork.unwrap_or_default().writes;
@@ -126,6 +128,7 @@ mod tests {
             term,
             first,
             overhead,
+            stamp: Evidence(None),
         };
         LogShape { spans: spans.iter().zip(1..).map(span).collect(), last }
     }
@@ -137,7 +140,7 @@ mod tests {
         assert_eq!(ours.fork(&theirs).unwrap().index, 7);
         assert_eq!(theirs.fork(&ours).unwrap().index, 7);
         // 8 to 15 are lost. 11 is a no-op, and the commit index, 12, is the tenth write.
-        assert_eq!(count(&ours.lost_to(&theirs, 10)), (4, 7));
+        assert_eq!(count(&ours.lost_after(ours.fork(&theirs), 10)), (4, 7));
     }
 
     #[test]
@@ -152,7 +155,6 @@ mod tests {
         let ours = log(&[(0, 1, 1)], 5);
         let theirs = log(&[(0, 900, 4000)], 5000);
         assert_eq!(ours.fork(&theirs), None);
-        assert_eq!(count(&ours.lost_to(&theirs, 4)), (0, 4));
-        assert!(!ours.is_held_by(&theirs, 5));
+        assert_eq!(count(&ours.lost_after(None, 4)), (0, 4));
     }
 }

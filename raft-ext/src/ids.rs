@@ -59,7 +59,7 @@ impl fmt::Display for PlanId {
 pub struct RequestId(pub(crate) u64);
 
 /// Drawn when a member first starts on an empty disk, so that a wiped disk is a different one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DiskId(pub u64);
 
 /// A stretch of history between emergencies: a number, and the plan that began it.

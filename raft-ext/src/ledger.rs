@@ -10,6 +10,7 @@ use std::sync::Arc;
 use raft::eraftpb::Entry;
 
 use crate::control::{self, Control, Kind, Op, Origin};
+use crate::lineage::Stamp;
 use crate::{Change, Refusal, Registry};
 
 /// An entry that alters the registry: it starts a term, or is not the application's.
@@ -18,6 +19,7 @@ struct Mark {
     index: u64,
     term: u64,
     is_write: bool,
+    stamp: Option<Stamp>,
     control: Option<Box<Control>>,
 }
 
@@ -29,12 +31,12 @@ impl Mark {
             Ok(Kind::Control(control)) => (false, Some(control)),
             _ => (false, None),
         };
-        Self { index: entry.index, term: entry.term, is_write, control }
+        Self { index: entry.index, term: entry.term, is_write, stamp: Stamp::read(entry), control }
     }
 
     fn apply(&self, before: &Registry) -> (Registry, Result<(), Refusal>) {
         let mut noted = before.clone();
-        noted.note_entry(self.index, self.term, self.is_write);
+        noted.note_entry(self.index, self.term, self.is_write, self.stamp);
         let Some(control) = &self.control else { return (noted, Ok(())) };
         match noted.judge_at_apply(|registry| registry.after(self.index, control)) {
             Ok(after) => (after, Ok(())),
@@ -187,10 +189,14 @@ impl Ledger {
         reached.map_or_else(|| self.registry.clone(), |(_, registry)| registry)
     }
 
+    /// The control entries that are in the log and not yet applied.
+    pub fn pending_ops(&self) -> impl Iterator<Item = &Op> {
+        self.marks.iter().filter_map(|mark| mark.control.as_ref()).map(|control| &control.op)
+    }
+
     pub fn has_pending_downgrade(&self) -> bool {
-        let mut ops =
-            self.marks.iter().filter_map(|mark| mark.control.as_ref()).map(|control| &control.op);
-        ops.any(|op| matches!(op, Op::Requested { change: Change::EnableDowngrade { .. }, .. }))
+        self.pending_ops()
+            .any(|op| matches!(op, Op::Requested { change: Change::EnableDowngrade { .. }, .. }))
     }
 }
 

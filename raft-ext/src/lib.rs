@@ -20,6 +20,7 @@
 
 #![forbid(unsafe_code)]
 
+mod alarm;
 mod backlog;
 mod change;
 mod checkpoint;
@@ -41,7 +42,9 @@ mod history;
 mod ids;
 mod layout;
 mod ledger;
+mod level;
 pub mod limits;
+mod lineage;
 mod local;
 mod log;
 mod loss;
@@ -59,6 +62,7 @@ mod storage;
 #[cfg(feature = "driver")]
 pub mod store;
 mod stored;
+mod tickets;
 mod tracker;
 #[cfg(feature = "driver")]
 pub mod transport;
@@ -71,22 +75,29 @@ pub mod mutants;
 #[cfg(not(feature = "mutants"))]
 mod mutants;
 
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
+
 pub use bytes::Bytes;
 pub use raft;
 
+pub use alarm::Alarm;
 pub use change::{Change, JoinPolicy, Outcome};
 pub use checkpoint::Checkpoint;
 pub use config::Config;
 pub use control::application_entry;
 pub use emergency::keys::{Operator, PublicKey, SecretKey, SignedPlan};
-pub use emergency::plan::{Plan, Survivor, Verdict};
+pub use emergency::plan::{GivenUp, Plan, Survivor, Verdict};
 pub use emergency::planner::{PlanRequest, Scope};
+pub use emergency::readiness::{Fingerprint, PublishedKey, Unready};
 pub use emergency::record::EmergencyRecord;
 pub use envelope::Envelope;
 pub use error::{DecodeError, ParseError, StartError, StepError};
 pub use event::{Event, Exclusion};
 pub use ids::{ClusterId, Epoch, MemberId, PlanId, RequestId};
 pub use layout::CommitRule;
+pub use level::ProtocolLevel;
 pub use loss::Losses;
 pub use names::{Address, MemberInfo, Zone};
 pub use node::Node;

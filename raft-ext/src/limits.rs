@@ -19,6 +19,8 @@ pub const MAX_PENDING_READS: usize = 65_536;
 /// Changes that one member has waiting for an outcome.
 pub const MAX_PENDING_CHANGES: usize = 64;
 
+/// Operators' keys that one member publishes.
+pub(crate) const MAX_PUBLISHED_KEYS: usize = 32;
 /// Bytes in a plan, a control entry, or a message of the layer's own.
 pub(crate) const MAX_SIGNAL_BYTES: usize = 512 << 10;
 /// Messages of the layer's own waiting for the next `Ready`.
@@ -31,3 +33,22 @@ pub(crate) const MAX_AUDITED: usize = 128;
 pub(crate) const MAX_SUPERSEDED: usize = 4096;
 /// No real index or term comes near this, and below it no sum of two overflows.
 pub(crate) const MAX_INDEX: u64 = 1 << 62;
+
+/// How much history the registry keeps.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Windows {
+    pub spans: usize,
+    pub audited: usize,
+}
+
+impl Windows {
+    pub const FULL: Self = Self { spans: MAX_SPANS, audited: MAX_AUDITED };
+
+    /// Only a simulation has smaller ones, so that a short run reaches their edges.
+    pub fn get() -> Self {
+        #[cfg(feature = "simulation")]
+        return crate::simulation::WINDOWS.get();
+        #[cfg(not(feature = "simulation"))]
+        Self::FULL
+    }
+}

@@ -15,6 +15,8 @@ pub(crate) struct Local {
     /// The line of the binary that last ran here.
     pub line: ReleaseLine,
     pub disk_lost: bool,
+    /// The last write told the state machine to start over, and it may not have done so yet.
+    pub starting_over: bool,
     /// Absent until the first emergency, which most members never see.
     pub promises: Option<Box<Promises>>,
 }
@@ -31,7 +33,7 @@ impl Deref for Local {
 
 impl Local {
     pub fn new(cluster: ClusterId, member: MemberId, disk: DiskId, line: ReleaseLine) -> Self {
-        Self { cluster, member, disk, line, disk_lost: false, promises: None }
+        Self { cluster, member, disk, line, disk_lost: false, starting_over: false, promises: None }
     }
 
     pub fn promises_mut(&mut self) -> &mut Promises {

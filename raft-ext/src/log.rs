@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use raft::eraftpb::{ConfState, Entry, Snapshot, SnapshotMetadata};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use crate::{Checkpoint, MemberId, ReleaseLine, Role, Storage};
+use crate::{Checkpoint, MemberId, ProtocolLevel, Registry, ReleaseLine, Role, Storage};
 
 pub(crate) struct Log<S> {
     /// Taken only to move it to the `RawNode` of a new epoch.
@@ -14,6 +14,7 @@ pub(crate) struct Log<S> {
     /// What is applied is committed, whether or not that was saved.
     committed: u64,
     cluster_version: Option<ReleaseLine>,
+    level: ProtocolLevel,
     /// A snapshot at or after this index has the present members and version.
     current_from: u64,
     /// The index of the snapshot that a peer is waiting for, or 0.
@@ -40,6 +41,7 @@ impl<S: Storage> Log<S> {
             store: Some(store),
             committed,
             cluster_version: None,
+            level: ProtocolLevel::ONE,
             current_from: 0,
             wanted: AtomicU64::new(0),
             tail: None,
@@ -61,8 +63,10 @@ impl<S: Storage> Log<S> {
         self.store.take().expect("a node has its storage")
     }
 
-    pub fn note_registry(&mut self, index: u64, cluster_version: Option<ReleaseLine>) {
-        (self.current_from, self.cluster_version) = (index, cluster_version);
+    pub fn note_registry(&mut self, index: u64, registry: &Registry) {
+        self.current_from = index;
+        self.cluster_version = registry.cluster_version();
+        self.level = registry.level();
     }
 
     /// Notes a snapshot that is about to replace the log.
@@ -97,7 +101,7 @@ impl<S: Storage> Log<S> {
     }
 
     /// raft-rs discards a snapshot whose configuration lacks the receiver, and a member that has
-    /// been downgraded cannot read one of the line it left.
+    /// been downgraded cannot read one of the line or level that it left.
     fn will_do(&self, snapshot: &Snapshot, to: MemberId, compacted: u64) -> bool {
         Checkpoint::from_snapshot(snapshot).is_ok_and(|(checkpoint, _)| {
             checkpoint.index() >= compacted
@@ -106,6 +110,7 @@ impl<S: Storage> Log<S> {
                     .member(to)
                     .is_some_and(|member| member.role != Role::Fenced)
                 && self.cluster_version.is_none_or(|line| checkpoint.line() <= line)
+                && checkpoint.registry().level() <= self.level
         })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::ids::DiskId;
+use crate::mutants::Rule;
 use crate::{MemberId, PlanId};
 
 /// How many application entries an emergency lost.
@@ -39,6 +41,25 @@ pub(crate) struct LostRun {
     pub last: u64,
 }
 
+/// A member that may hold lost writes. Two histories can give one id to different members, so the
+/// disk is part of its name, where that is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Holder {
+    pub id: MemberId,
+    pub disk: Option<DiskId>,
+}
+
+impl Holder {
+    pub fn on(id: MemberId, disk: DiskId) -> Self {
+        Self { id, disk: Some(disk) }
+    }
+
+    pub fn may_be(self, other: Holder) -> bool {
+        let disks_differ = self.disk.zip(other.disk).is_some_and(|(ours, theirs)| ours != theirs);
+        self.id == other.id && !(disks_differ && Rule::HolderDisks.holds())
+    }
+}
+
 /// What a returning member reports of the history that it left.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Account {
@@ -46,7 +67,7 @@ pub(crate) struct Account {
     pub newcomer: bool,
     pub losses: Vec<LostRun>,
     /// Who else may hold some of that history. The new one may never have heard of them.
-    pub holders: Vec<MemberId>,
+    pub holders: Vec<Holder>,
 }
 
 pub(crate) fn merge(into: &mut Vec<LostRun>, runs: impl IntoIterator<Item = LostRun>) {

@@ -1,9 +1,23 @@
 //! Switches that remove one safety rule at a time, to show that the simulator notices.
 //! Without the `mutants` feature every rule holds, as a constant.
 
-/// A rule that a promise depends on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
+macro_rules! rules {
+    ($($(#[$doc:meta])* $rule:ident,)+) => {
+        /// A rule that a promise depends on.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Rule {
+            $($(#[$doc])* $rule,)+
+        }
+
+        #[cfg(feature = "mutants")]
+        impl Rule {
+            /// Every rule that can be removed.
+            pub const ALL: [Rule; [$(Rule::$rule),+].len()] = [$(Rule::$rule),+];
+        }
+    };
+}
+
+rules! {
     /// The source holds every survivor's last committed entry.
     SourceChoice,
     /// Earlier layouts count in a verdict until `Settled` commits.
@@ -22,6 +36,54 @@ pub enum Rule {
     EpochFence,
     /// The skew rule is checked again when a change is applied.
     ApplySkew,
+    /// A plan that supersedes an epoch which no survivor knows of may lose writes.
+    UnseenEpoch,
+    /// Logs that share no remembered term are compared by their commit indexes.
+    ForgottenTerms,
+    /// Only a seal from this run opens the gate.
+    FreshSeal,
+    /// Only a neighbour that has passed the gate vouches for another.
+    ProvenNeighbour,
+    /// With emergencies on, one zone alone founds nothing.
+    FoundingGate,
+    /// A record that cannot be verified raises an alarm, and stops whom it claims to fence.
+    UnverifiedRecord,
+    /// Those who may hold lost writes are known by id and disk.
+    HolderDisks,
+    /// The count of lost writes remembers who has reported.
+    KeptReports,
+    /// A member stops when it is sent an entry that it cannot read.
+    Unreadable,
+    /// No control entry is appended that is too large to decode.
+    ControlSize,
+    /// A member stops when it is registered in another zone than its own.
+    OwnZone,
+    /// Removing a sealed member disowns the plan that it is sealed for.
+    Disowning,
+    /// Members with other founders are refused.
+    SameFounders,
+    /// Members that have committed another history are refused.
+    SameHistory,
+    /// A plan is void once the cluster has committed past it.
+    OneOutage,
+    /// A priority decides only between equal logs, and never for long.
+    SafePriority,
+    /// A batch that would not fit in one frame is not forwarded.
+    WholeBatch,
+    /// A forwarded proposal is appended at most once.
+    TicketOnce,
+    /// A forwarded proposal that the leader drops is refused.
+    TicketRefused,
+    /// A restarted state machine may have applied all of the log.
+    MaybeApplied,
+    /// An order to start over is repeated after a crash.
+    RepeatStartOver,
+    /// The level rises only when every member supports it.
+    LevelWaits,
+    /// The level does not rise while the cluster version is held.
+    LevelHold,
+    /// A downgrade takes the level back.
+    LevelFalls,
 }
 
 #[cfg(feature = "mutants")]
@@ -35,19 +97,6 @@ pub fn remove(rule: Option<Rule>) {
 
 #[cfg(feature = "mutants")]
 impl Rule {
-    /// Every rule that can be removed.
-    pub const ALL: [Rule; 9] = [
-        Rule::SourceChoice,
-        Rule::Settled,
-        Rule::CrossZoneReads,
-        Rule::CampaignBlock,
-        Rule::RestartGate,
-        Rule::EpochTerms,
-        Rule::GroupReassignment,
-        Rule::EpochFence,
-        Rule::ApplySkew,
-    ];
-
     pub(crate) fn holds(self) -> bool {
         REMOVED.get() != Some(self)
     }

@@ -1,8 +1,8 @@
 //! Why a request was turned down.
 
-use crate::limits::MAX_MEMBERS;
+use crate::limits::{MAX_FRAME_BYTES, MAX_FRAME_ENTRIES, MAX_MEMBERS};
 use crate::names::list;
-use crate::{Binary, Epoch, MemberId, ReleaseLine, Zone};
+use crate::{Binary, Epoch, MemberId, ProtocolLevel, ReleaseLine, Zone};
 
 /// A request that was turned down and certainly changed nothing. The text names the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,9 +28,9 @@ pub enum Refusal {
         /// The epoch that fenced it.
         epoch: Epoch,
     },
-    /// This member has restarted, and waits at the restart gate.
+    /// This member has started, and waits at the restart gate.
     #[error(
-        "this member has restarted and waits to hear that its zone was not given up; restore a member of another zone, or plan an emergency"
+        "this member has started and waits to hear that its zone was not given up; start a member of another zone, or plan an emergency"
     )]
     Gated,
     /// The cross-zone rule cannot be met.
@@ -294,6 +294,57 @@ pub enum Refusal {
     /// The cluster has used up its epochs.
     #[error("this cluster has used up its emergencies; copy its data to a new cluster")]
     TooManyEmergencies,
+    /// The cluster has committed since the plan was made.
+    #[error(
+        "the plan is from an earlier outage: the cluster has committed since it was made; make a new plan"
+    )]
+    PlanExpired,
+    /// This member was told of an emergency that left it out, and lacks the key that proves it.
+    #[error(
+        "this member was told that emergency epoch {epoch} left it out, and cannot verify that; turn emergencies on here with the key that signed it, and restart"
+    )]
+    CannotVerify {
+        /// The epoch that the emergency began.
+        epoch: Epoch,
+    },
+    /// The member's library is older than the protocol level in use.
+    #[error(
+        "member {member} does not support protocol level {level}, which the cluster uses; start it on a build with a newer raft-ext"
+    )]
+    LevelTooLow {
+        /// The member.
+        member: MemberId,
+        /// The cluster's level.
+        level: ProtocolLevel,
+    },
+    /// Two histories gave the id to different members.
+    #[error(
+        "id {member} belongs to another member in the history that was kept; export this one's quarantine, and add it anew under a new id"
+    )]
+    IdTaken {
+        /// The id.
+        member: MemberId,
+    },
+    /// The member runs in another zone than it is registered in.
+    #[error(
+        "this member is registered in zone {registered}; configure that zone, or add a new member in the other"
+    )]
+    WrongZone {
+        /// The zone in the registry.
+        registered: Zone,
+    },
+    /// This member has stopped, because its leader sent what it cannot read.
+    #[error(
+        "this member cannot read what its leader sent; start it on a build with a newer raft-ext"
+    )]
+    Unreadable,
+    /// The batch is too large to be forwarded to the leader in one piece.
+    #[error(
+        "a follower forwards at most {} entries or {} bytes at once; split the batch, or propose it on the leader",
+        MAX_FRAME_ENTRIES,
+        MAX_FRAME_BYTES
+    )]
+    BatchTooLarge,
     /// A survivor refused the seal, so the plan was aborted.
     #[error("survivor {member} refused the plan: {cause}")]
     SealRefused {
@@ -356,6 +407,13 @@ impl Refusal {
             Self::Conflict => "conflict",
             Self::NoConflict => "no_conflict",
             Self::TooManyEmergencies => "too_many_emergencies",
+            Self::PlanExpired => "plan_expired",
+            Self::CannotVerify { .. } => "cannot_verify",
+            Self::LevelTooLow { .. } => "level_too_low",
+            Self::IdTaken { .. } => "id_taken",
+            Self::WrongZone { .. } => "wrong_zone",
+            Self::Unreadable => "unreadable",
+            Self::BatchTooLarge => "batch_too_large",
             Self::SealRefused { .. } => "seal_refused",
         }
     }
@@ -371,6 +429,22 @@ impl Refusal {
                 | Self::Gated
                 | Self::ZoneUnreachable
                 | Self::Unconfirmed
+                | Self::CannotVerify { .. }
         )
+    }
+
+    /// The nearest refusal that a peer on `level` can decode. It would lose any other unread.
+    pub(crate) fn readable_on(self, level: ProtocolLevel, version: &Binary) -> Self {
+        match self {
+            refusal if level > ProtocolLevel::ONE => refusal,
+            Self::PlanExpired => Self::CanCommit,
+            Self::CannotVerify { epoch } => Self::Fenced { epoch },
+            Self::LevelTooLow { member, .. } => {
+                Self::Skew { member, version: version.clone(), allowed: Vec::new() }
+            }
+            Self::IdTaken { member } => Self::MemberExists { member },
+            Self::WrongZone { .. } | Self::Unreadable | Self::BatchTooLarge => Self::Busy,
+            refusal => refusal,
+        }
     }
 }

@@ -7,23 +7,38 @@ use crate::control::{self, Kind};
 use crate::envelope::Header;
 use crate::limits::{MAX_ENTRY_BYTES, MAX_INDEX};
 use crate::mutants::Rule;
-use crate::{Checkpoint, Refusal, ReleaseLine, StepError};
+use crate::{Checkpoint, DecodeError, ProtocolLevel, Refusal, ReleaseLine, StepError};
 
 #[inline]
 fn require(holds: bool, fault: &'static str) -> Result<(), StepError> {
     if holds { Ok(()) } else { Err(StepError::Invalid(fault)) }
 }
 
-/// `line` is this binary's: it must never hold an entry that it could not apply.
+/// What this member can hold. It must never store an entry that it could not apply.
+#[derive(Clone, Copy)]
+pub(crate) struct Abilities {
+    pub line: ReleaseLine,
+    pub level: ProtocolLevel,
+}
+
+/// Why a message does not reach raft-rs.
+pub(crate) enum Fault {
+    Dropped(StepError),
+    /// The entry or snapshot at this index cannot be read here. The leader would send it for ever.
+    Unreadable(u64, DecodeError),
+}
+
+impl<T: Into<StepError>> From<T> for Fault {
+    fn from(error: T) -> Self {
+        Self::Dropped(error.into())
+    }
+}
+
 #[inline]
-pub(crate) fn message(
-    message: &Message,
-    header: &Header,
-    line: ReleaseLine,
-) -> Result<(), StepError> {
+pub(crate) fn message(message: &Message, header: &Header, own: Abilities) -> Result<(), Fault> {
     use MessageType::*;
     if message.msg_type == MsgPropose {
-        return proposal(message);
+        return Ok(proposal(message)?);
     }
     let in_epoch = header.epoch.has_term(message.term) || !Rule::EpochTerms.holds();
     require(message.term != 0 && in_epoch, "its term is not one of its epoch's")?;
@@ -37,13 +52,13 @@ pub(crate) fn message(
         "it names another sender",
     )?;
     match message.msg_type {
-        MsgAppend => append(message, line),
+        MsgAppend => append(message, own),
         MsgAppendResponse | MsgHeartbeat | MsgHeartbeatResponse | MsgSnapshot
         | MsgTransferLeader | MsgTimeoutNow => Ok(()),
         MsgRequestVote | MsgRequestVoteResponse | MsgRequestPreVote | MsgRequestPreVoteResponse => {
             Ok(())
         }
-        _ => Err(StepError::Invalid("members do not send that kind")),
+        _ => Err(StepError::Invalid("members do not send that kind").into()),
     }
 }
 
@@ -67,7 +82,7 @@ fn proposal(message: &Message) -> Result<(), StepError> {
 }
 
 #[inline]
-fn append(message: &Message, line: ReleaseLine) -> Result<(), StepError> {
+fn append(message: &Message, own: Abilities) -> Result<(), Fault> {
     // raft-rs takes term 0 to match any index that it does not have.
     require((message.index == 0) == (message.log_term == 0), "an append follows no entry")?;
     let (mut index, mut term) = (message.index, message.log_term.max(1));
@@ -75,26 +90,30 @@ fn append(message: &Message, line: ReleaseLine) -> Result<(), StepError> {
         require(entry.index == index + 1 && entry.term >= term, "its entries are out of order")?;
         (index, term) = (entry.index, entry.term);
         if control::is_reserved(&entry.context) {
-            reserved(entry, line)?;
+            reserved(entry, own)?;
         }
     }
-    require(term <= message.term, "an entry is of a later term than its message")
+    Ok(require(term <= message.term, "an entry is of a later term than its message")?)
 }
 
 #[cold]
-fn reserved(entry: &Entry, own: ReleaseLine) -> Result<(), StepError> {
-    match control::line_needed(entry) {
-        Ok(Some(line)) if line > own => Err(Refusal::LineInactive { line }.into()),
-        Ok(_) => Ok(()),
-        Err(_) => Err(StepError::Invalid("one of the layer's entries cannot be decoded")),
+fn reserved(entry: &Entry, own: Abilities) -> Result<(), Fault> {
+    let unreadable = |error| Fault::Unreadable(entry.index, error);
+    let needs = control::needs(entry).map_err(unreadable)?;
+    own.level.check_reads(needs.level).map_err(unreadable)?;
+    match needs.line {
+        Some(line) if line > own.line => Err(Refusal::LineInactive { line }.into()),
+        _ => Ok(()),
     }
 }
 
 /// The checkpoint of the snapshot in `message`.
-pub(crate) fn snapshot(message: &Message, own: ReleaseLine) -> Result<Checkpoint, StepError> {
+pub(crate) fn snapshot(message: &Message, own: Abilities) -> Result<Checkpoint, Fault> {
     let snapshot = message.get_snapshot();
-    let (checkpoint, _) = Checkpoint::from_snapshot(snapshot)
-        .map_err(|_| StepError::Invalid("its snapshot has no checkpoint"))?;
+    let (checkpoint, _) =
+        Checkpoint::from_snapshot(snapshot).map_err(|error| Fault::Unreadable(u64::MAX, error))?;
+    let is_readable = own.level.check_reads(checkpoint.registry().level());
+    is_readable.map_err(|error| Fault::Unreadable(checkpoint.index(), error))?;
     let implied = checkpoint.snapshot_with(snapshot.data.clone());
     require(implied.metadata == snapshot.metadata, "its snapshot and checkpoint disagree")?;
     require(
@@ -102,7 +121,7 @@ pub(crate) fn snapshot(message: &Message, own: ReleaseLine) -> Result<Checkpoint
         "its snapshot is empty, or of a later term",
     )?;
     match checkpoint.line() {
-        line if line > own => Err(Refusal::LineInactive { line }.into()),
+        line if line > own.line => Err(Refusal::LineInactive { line }.into()),
         _ => Ok(checkpoint),
     }
 }

@@ -4,7 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::names::list;
-use crate::{Epoch, Exclusion, Losses, MemberId, Plan, Refusal, Registry, Role, VersionWait};
+use crate::{
+    Alarm, Epoch, Exclusion, Losses, MemberId, Plan, ProtocolLevel, Refusal, Registry, Role,
+    Unready, VersionWait,
+};
 
 /// Where a member stands with regard to emergencies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +47,8 @@ pub struct PeerStatus {
     pub matched: Option<u64>,
     /// Ticks since it was heard from. Followers seldom hear from each other.
     pub ticks_since_heard: Option<u64>,
+    /// The highest protocol level that it supported when it was last heard from.
+    pub max_level: Option<ProtocolLevel>,
 }
 
 /// One member's view, from [`Node::status`](crate::Node::status). It needs no quorum, and may be stale.
@@ -80,6 +85,12 @@ pub struct Status {
     pub seals: Vec<Plan>,
     /// The rival emergencies it knows of.
     pub rivals: Vec<Epoch>,
+    /// The peers that it cannot share a history with.
+    pub alarms: Vec<Alarm>,
+    /// The members that could not take part in an emergency, or be fenced by one.
+    pub unready: Vec<Unready>,
+    /// The highest protocol level that it supports. The registry has the one in use.
+    pub max_level: ProtocolLevel,
     /// The epoch that fenced it, until it has rejoined.
     pub fenced_by: Option<Epoch>,
     /// Why the cluster will not take it back, if it has said.
@@ -104,18 +115,32 @@ impl Status {
         if let Some(exclusion) = &self.exclusion {
             return format!("Stopped: {exclusion}.");
         }
+        match self.alarms.first() {
+            Some(alarm) if !matches!(self.unavailable, Some(Refusal::CannotVerify { .. })) => {
+                format!("Alarm: {alarm}. {}", self.explain_mode())
+            }
+            _ => self.explain_mode(),
+        }
+    }
+
+    fn explain_mode(&self) -> String {
+        if let Some(refusal @ Refusal::CannotVerify { .. }) = &self.unavailable {
+            return format!("Not serving: {refusal}.");
+        }
         match (self.seals.last(), self.fenced_by, self.mode) {
             (Some(plan), ..) => format!(
                 "This member is sealed for epoch {} and waits for member {} to decide or abort the plan. If that member is lost, \
-                 make a new plan; if the others can commit without this member, replace it.",
+                 make a new plan; if the others can commit without this member, replace it. Never start the lost member \
+                 again after that: it may have decided the plan.",
                 plan.epoch(),
                 plan.coordinator()
             ),
             (_, Some(epoch), _) => self.explain_fence(epoch),
-            (.., Mode::Conflict) => format!(
+            (.., Mode::Conflict) if !self.rivals.is_empty() => format!(
                 "Two histories are taking writes: this one, and that of rival epoch {}. Pick the side to keep, and resolve the conflict with a plan there.",
                 list(&self.rivals)
             ),
+            _ if self.gated && self.last_index == 0 => "This member has no data, and founds nothing until it hears from a founder in another zone. Start one.".into(),
             _ if self.gated => "This member restarted, and will not vote until it hears from another zone. If that zone is lost, plan an emergency.".into(),
             _ if self.registry.epoch() != self.epoch => {
                 format!("This member waits for the first entry of epoch {}. If no member that holds it is left, make a new plan.", self.epoch)

@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::limits::MAX_INDEX;
 use crate::local::Local;
 use crate::mutants::Rule;
-use crate::{Checkpoint, Config, Epoch, Registry, ReleaseLine, StartError, Storage};
+use crate::{Checkpoint, Config, Epoch, ProtocolLevel, Registry, ReleaseLine, StartError, Storage};
 
 /// How much of the log is in memory at once.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -23,6 +23,8 @@ pub(crate) struct Stored {
     first: u64,
     /// The newest line that the snapshot or an entry after it is written in.
     line: Option<ReleaseLine>,
+    /// The same for protocol levels.
+    level: ProtocolLevel,
 }
 
 fn require(holds: bool, damage: &str) -> Result<(), StartError> {
@@ -52,13 +54,17 @@ impl Stored {
             check_adoption(config, &hard_state, conf_state, first)?;
         }
         let ledger = base(config, store, checkpoint.as_ref(), first)?;
-        let applied = ledger.index().max(config.raft.applied);
+        // A state machine that has yet to start over stands in a history that is gone.
+        let is_stale =
+            local.is_some_and(|local| local.starting_over) && Rule::RepeatStartOver.holds();
+        let applied = ledger.index().max(if is_stale { 0 } else { config.raft.applied });
         let commit = hard_state.commit.max(applied);
         require(commit <= last, "the log ends before entries that were committed")?;
 
-        let mut stored =
-            Self { ledger, applied, first, line: checkpoint.map(|checkpoint| checkpoint.line()) };
+        let line = checkpoint.map(|checkpoint| checkpoint.line());
+        let mut stored = Self { level: ledger.registry().level(), ledger, applied, first, line };
         let last_term = stored.replay(store, commit, last, adopting)?;
+        config.max_level.check_reads(stored.level)?;
         let epoch = local.map_or(Epoch::FIRST, |local| local.epoch());
         require(last_term <= hard_state.term, "the log is of a later term than the hard state")?;
         require(
@@ -109,7 +115,9 @@ impl Stored {
                 "the log holds a conf change that is not applied; let the old binary apply it before adopting",
             ));
         }
-        self.line = self.line.max(control::line_needed(entry)?);
+        let needs = control::needs(entry)?;
+        self.line = self.line.max(needs.line);
+        self.level = self.level.max(needs.level);
         Ok(())
     }
 
@@ -122,9 +130,11 @@ impl Stored {
             return Err(StartError::WrongZone { registered: member.info.zone.clone() });
         }
         // Only the current cluster version judges a binary. A member that is fenced, or that
-        // crashed while replaying the log, does not know it; its peers will tell it.
-        let judged =
-            local.is_some_and(|local| local.line != binary.line() && local.fenced_by().is_none());
+        // stopped while replaying the log from before it was added, does not know it; its peers
+        // will tell it.
+        let judged = registry.member(id).is_some()
+            && local
+                .is_some_and(|local| local.line != binary.line() && local.fenced_by().is_none());
         let is_ready = self.first > registry.versions.lowered_at;
         let left_behind =
             registry.downgrade().filter(|_| judged && !is_ready).map(|downgrade| downgrade.from);

@@ -147,6 +147,7 @@ impl Builder {
         config.commit_rule = self.commit_rule;
         config.operators = self.operators.clone();
         config.raft.applied = applied;
+        config.applied_is_exact = true;
         self.adjustments.iter().for_each(|adjust| adjust(&mut config));
         config
     }

@@ -1,5 +1,7 @@
 //! What a coordinator holds in memory while it probes and seals. A restart forgets all of it.
 
+use std::sync::Arc;
+
 use super::{Record, Report};
 use crate::contacts::Tick;
 use crate::{Epoch, Event, MemberId, MemberInfo, PlanRequest, Refusal, RequestId, SignedPlan};
@@ -56,7 +58,7 @@ impl Sealing {
     }
 
     /// Takes in a report. The last one brings the decision.
-    pub fn file(&mut self, report: Report) -> Option<Result<Record, Refusal>> {
+    pub fn file(&mut self, report: Report) -> Option<Result<Arc<Record>, Refusal>> {
         let survivor = self.signed.plan().survivor(report.id())?;
         if survivor.disk != report.disk || !self.missing().any(|id| id == report.id()) {
             return None;

@@ -1,8 +1,10 @@
 //! Choosing the source and the verdict. Planning and deciding both use this one rule.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::{Record, Report, distinct};
+use crate::control::Op;
 use crate::mutants::Rule;
 use crate::names::list;
 use crate::{Epoch, MemberId, Refusal, SignedPlan, Verdict, loss};
@@ -42,8 +44,9 @@ impl fmt::Display for Grounds {
 /// committed an entry of an old term while another holds a doomed entry of a newer term there.
 pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
     let holds_all_commits = |candidate: &&Report| {
-        !Rule::SourceChoice.holds()
-            || survivors.iter().all(|other| other.log.is_held_by(&candidate.log, other.commit))
+        let holds =
+            |other: &Report| other.fork_from(candidate).unwrap_or_default().index >= other.commit;
+        survivors.iter().all(holds) || !Rule::SourceChoice.holds()
     };
     let candidates = survivors.iter().filter(holds_all_commits);
     // Of equal logs, one whose holder votes already and knows most about what is committed.
@@ -56,18 +59,34 @@ pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
         )
     };
     let source = candidates.max_by_key(rank).ok_or(Refusal::NoSource)?;
+    // A better log may be passed over only if it is known to lack a committed entry. One that
+    // cannot be compared may be the only log with the latest acknowledged writes.
+    let is_known_to_lack = |log: &Report| {
+        survivors
+            .iter()
+            .any(|other| other.fork_from(log).is_some_and(|fork| fork.index < other.commit))
+    };
+    let mut better = survivors.iter().filter(|other| other.log.position() > source.log.position());
+    if !better.all(is_known_to_lack) && Rule::ForgottenTerms.holds() {
+        return Err(Refusal::NoSource);
+    }
     if !source.founded {
         return Err(Refusal::NoData);
     }
-    // A wiped survivor would stand in for acknowledgements that it no longer holds.
-    let wiped = |survivor: &&Report| {
-        source.members.iter().any(|known| {
-            known.info.id == survivor.id() && known.disk.is_some_and(|disk| disk != survivor.disk)
-        })
-    };
-    match survivors.iter().find(wiped) {
-        Some(survivor) => Err(Refusal::DiskLost { member: survivor.id() }),
-        None => Ok(source),
+    survivors.iter().try_for_each(|survivor| check_identity(survivor, source))?;
+    Ok(source)
+}
+
+/// A wiped survivor would stand in for acknowledgements that it no longer holds, and one from
+/// another history for a member of another zone.
+fn check_identity(survivor: &Report, source: &Report) -> Result<(), Refusal> {
+    let member = survivor.id();
+    match source.members.iter().find(|known| known.info.id == member) {
+        Some(known) if known.disk.is_some_and(|disk| disk != survivor.disk) => {
+            Err(Refusal::DiskLost { member })
+        }
+        Some(known) if known.info.zone != survivor.member.zone => Err(Refusal::IdTaken { member }),
+        _ => Ok(()),
     }
 }
 
@@ -102,29 +121,35 @@ pub(crate) fn grounds(survivors: &[Report], source: &Report, plan: Option<Epoch>
 }
 
 /// Decides a plan from the reports of all its sealed survivors, or says why it must be aborted.
-pub(crate) fn decide(signed: &SignedPlan, survivors: &[Report]) -> Result<Record, Refusal> {
+pub(crate) fn decide(signed: &SignedPlan, survivors: &[Report]) -> Result<Arc<Record>, Refusal> {
     let plan = signed.plan();
     let source = choose_source(survivors)?;
-    let verdict = if plan.resolves_conflict() {
-        Verdict::MayLose
-    } else {
-        grounds(survivors, source, Some(plan.epoch())).verdict()
+    // The plan may rest on what a member that is not a survivor said, which these reports lack.
+    let verdict = match plan.grounds() {
+        Grounds::Conflict | Grounds::EarlierPlan(_) => Verdict::MayLose,
+        _ => grounds(survivors, source, Some(plan.epoch())).verdict(),
     };
     if verdict == Verdict::MayLose && plan.verdict() == Verdict::Lossless {
         return Err(Refusal::VerdictWorsened);
     }
     let mut losses = Vec::new();
+    let mut holders: Vec<_> = source.voters().chain(plan.holders()).collect();
     for survivor in survivors {
-        loss::merge(&mut losses, survivor.log.lost_to(&source.log, survivor.committed_writes));
+        let fork = survivor.fork_from(source);
+        loss::merge(&mut losses, survivor.log.lost_after(fork, survivor.committed_writes));
         loss::merge(&mut losses, source.log.lacking(&survivor.lost));
+        holders.extend(survivor.holders_beyond(fork));
     }
-    let holders = survivors.iter().flat_map(|survivor| survivor.holders_beyond(&source.log));
-    Ok(Record {
+    let record = Arc::new(Record {
         signed: signed.clone(),
         source: source.id(),
+        source_epoch: Some(source.epoch),
+        source_commit: source.commit,
         verdict,
         log: source.log.clone(),
         losses,
-        holders: distinct(holders.chain(source.voters())),
-    })
+        holders: distinct(holders.into_iter()),
+    });
+    Op::EmergencyReconfigure(record.clone()).check_size()?;
+    Ok(record)
 }

@@ -1,20 +1,25 @@
 //! What a member keeps and what it sets aside when it leaves its epoch for a new one.
 
 use super::{Record, Report, distinct};
-use crate::loss::{self, LostRun};
-use crate::{MemberId, Quarantine, Rewind};
+use crate::loss::{self, Holder, LostRun};
+use crate::{Quarantine, Rewind, Verdict};
 
 pub(crate) struct Departure {
     /// `None` if the whole log is part of the new history.
     pub rewind: Option<Rewind>,
     pub lost: Vec<LostRun>,
-    pub holders: Vec<MemberId>,
+    pub holders: Vec<Holder>,
 }
 
 impl Departure {
-    pub fn new(own: &Report, record: &Record) -> Self {
-        let fork = own.log.fork(&record.log).unwrap_or_default().index;
-        let lost = own.log.lost_to(&record.log, own.committed_writes);
+    /// The state machine may have applied through `maybe_applied` in an earlier run.
+    pub fn new(own: &Report, record: &Record, maybe_applied: u64) -> Self {
+        let shared = match record.source_epoch {
+            Some(epoch) => own.fork(&record.log, epoch, record.source_commit),
+            None => own.log.fork(&record.log),
+        };
+        let fork = shared.unwrap_or_default().index;
+        let lost = own.log.lost_after(shared, own.committed_writes);
         let (confirmed_lost, potentially_lost) = loss::count(&lost);
         let quarantine = Quarantine {
             epoch: record.epoch(),
@@ -25,11 +30,16 @@ impl Departure {
             confirmed_lost,
             potentially_lost,
         };
-        // What is committed may have been applied, and a state machine cannot be wound back.
-        let keep = (!quarantine.has_state()).then_some(fork);
-        let quarantine = (potentially_lost > 0 || quarantine.has_state()).then_some(quarantine);
+        // What is committed may have been applied, and a state machine cannot be wound back. A
+        // crash can lose the commit index and leave the state machine, so the entries from before a
+        // restart count too, unless the verdict shows that none of the lost ones was committed.
+        let none_committed =
+            record.verdict == Verdict::Lossless && record.source_epoch == Some(own.epoch);
+        let starts_over = quarantine.has_state() || maybe_applied > fork && !none_committed;
+        let keep = (!starts_over).then_some(fork);
+        let quarantine = (potentially_lost > 0 || starts_over).then_some(quarantine);
         let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });
-        Self { rewind, lost, holders: distinct(own.holders_beyond(&record.log)) }
+        Self { rewind, lost, holders: distinct(own.holders_beyond(shared)) }
     }
 
     pub fn starts_over(&self) -> bool {

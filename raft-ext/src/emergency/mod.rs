@@ -12,15 +12,17 @@ pub(crate) mod keys;
 pub(crate) mod plan;
 pub(crate) mod planner;
 pub(crate) mod promises;
+pub(crate) mod readiness;
 pub(crate) mod record;
 
 use std::collections::BTreeSet;
 
-use crate::history::LogShape;
+use crate::history::{Fork, LogShape};
 use crate::ids::DiskId;
 use crate::layout::Layout;
-use crate::loss::LostRun;
-use crate::{Epoch, MemberId, MemberInfo};
+use crate::loss::{Holder, LostRun};
+use crate::mutants::Rule;
+use crate::{Epoch, GivenUp, MemberId, MemberInfo, PublishedKey};
 pub(crate) use record::Record;
 
 /// A plan that a member was sealed for, and that was not aborted as far as it knows.
@@ -35,6 +37,7 @@ pub(crate) struct Participation {
 pub(crate) struct Known {
     pub info: MemberInfo,
     pub disk: Option<DiskId>,
+    pub keys: Option<Vec<PublishedKey>>,
 }
 
 /// A member's account of itself, in answer to a probe or a seal.
@@ -67,8 +70,13 @@ pub(crate) struct Report {
     pub lost: Vec<LostRun>,
     pub ticks_since_leader: Option<u64>,
     pub highest_commit_heard: u64,
-    /// The members of other histories that it knows of: rivals, open plans, and those it has left.
-    pub holders: Vec<MemberId>,
+    /// The members of other histories that it knows of: rivals, its fence, open plans, and those
+    /// it has left.
+    pub holders: Vec<Holder>,
+    /// The decided emergencies whose records it holds.
+    pub decided: Vec<GivenUp>,
+    /// Its operators' keys. A member on level 1 does not say.
+    pub keys: Option<Vec<PublishedKey>>,
 }
 
 impl Report {
@@ -77,13 +85,32 @@ impl Report {
     }
 
     /// The voters of every layout that a leader may have used since this log's commit index.
-    pub fn voters(&self) -> impl Iterator<Item = MemberId> {
-        self.layouts.iter().flat_map(Layout::voters).map(|voter| voter.id)
+    pub fn voters(&self) -> impl Iterator<Item = Holder> {
+        self.layouts.iter().flat_map(Layout::voters).map(|voter| {
+            let known = self.members.iter().find(|known| known.info.id == voter.id);
+            Holder { id: voter.id, disk: known.and_then(|known| known.disk) }
+        })
     }
 
-    /// Who may hold writes that `kept` lacks, as far as this member can tell.
-    pub fn holders_beyond(&self, kept: &LogShape) -> impl Iterator<Item = MemberId> {
-        let diverges = !self.log.is_held_by(kept, self.log.last);
+    /// The last entry that this log is known to share with `other`, the log of a member that is in
+    /// `epoch` and has committed through `commit`.
+    ///
+    /// Logs remember only their latest terms. If these two have none in common, one epoch still
+    /// commits one history, so the member that has committed more holds all that this one has.
+    pub fn fork(&self, other: &LogShape, epoch: Epoch, commit: u64) -> Option<Fork> {
+        let is_behind =
+            self.epoch == epoch && self.commit <= commit && Rule::ForgottenTerms.holds();
+        let committed = Fork { index: self.commit, writes: self.committed_writes };
+        self.log.fork(other).or(is_behind.then_some(committed))
+    }
+
+    pub fn fork_from(&self, other: &Report) -> Option<Fork> {
+        self.fork(&other.log, other.epoch, other.commit)
+    }
+
+    /// Who may hold writes that come after `fork`, as far as this member can tell.
+    pub fn holders_beyond(&self, fork: Option<Fork>) -> impl Iterator<Item = Holder> {
+        let diverges = fork.unwrap_or_default().index < self.log.last;
         self.voters().filter(move |_| diverges).chain(self.holders.iter().copied())
     }
 }

@@ -9,8 +9,9 @@ use sha2::{Digest, Sha256};
 use super::decision::Grounds;
 use crate::ids::DiskId;
 use crate::limits::{MAX_MEMBERS, MAX_REASON_LEN, MAX_SUPERSEDED, MAX_ZONE_LEN};
+use crate::loss::Holder;
 use crate::names::{is_plain_text, list};
-use crate::{ClusterId, DecodeError, Epoch, MemberId, MemberInfo, PlanId, wire};
+use crate::{ClusterId, DecodeError, Epoch, MemberId, MemberInfo, PlanId, Unready, wire};
 
 /// Whether an emergency can lose acknowledged writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +49,45 @@ pub struct Survivor {
     pub(crate) disk: DiskId,
 }
 
+/// An earlier emergency whose history a plan leaves behind, such as the rival in a conflict.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct GivenUp {
+    /// The epoch that it began.
+    pub epoch: Epoch,
+    /// Who signed it.
+    pub operator: String,
+    /// Their reason.
+    pub reason: String,
+    /// When it was planned, as in [`Plan::planned_at`].
+    pub planned_at: u64,
+    /// Its survivors.
+    pub survivors: Vec<MemberId>,
+}
+
+impl GivenUp {
+    pub(crate) fn of(plan: &Plan) -> Self {
+        Self {
+            epoch: plan.epoch(),
+            operator: plan.operator().into(),
+            reason: plan.reason().into(),
+            planned_at: plan.planned_at(),
+            survivors: plan.survivor_ids().collect(),
+        }
+    }
+
+    pub(crate) fn is_well_formed(&self) -> bool {
+        is_plain_text(&self.operator, MAX_ZONE_LEN) && is_plain_text(&self.reason, MAX_REASON_LEN)
+    }
+}
+
+impl fmt::Display for GivenUp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { epoch, operator, reason, survivors, .. } = self;
+        write!(f, "epoch {epoch} of members {}, signed by {operator}: {reason}", list(survivors))
+    }
+}
+
 /// All that a signature covers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Terms {
@@ -65,6 +105,10 @@ pub(crate) struct Terms {
     pub planned_at: u64,
     pub ticks_since_leader: Option<u64>,
     pub highest_commit_heard: u64,
+    pub given_up: Vec<GivenUp>,
+    pub unready: Vec<Unready>,
+    /// Who may hold lost writes, according to the members that answered and are not survivors.
+    pub holders: Vec<Holder>,
 }
 
 impl Terms {
@@ -192,6 +236,30 @@ impl Plan {
         self.terms.grounds == Grounds::Conflict
     }
 
+    /// The earlier emergencies whose histories it gives up, as far as those who answered knew them.
+    pub fn given_up(&self) -> &[GivenUp] {
+        &self.terms.given_up
+    }
+
+    /// The survivors that could not take part in it and the members that it could not fence, as
+    /// far as they have published their keys.
+    pub fn unready(&self) -> &[Unready] {
+        &self.terms.unready
+    }
+
+    pub(crate) fn grounds(&self) -> &Grounds {
+        &self.terms.grounds
+    }
+
+    /// The members outside the new history that the plan knows to hold another.
+    pub(crate) fn holders(&self) -> impl Iterator<Item = Holder> {
+        self.terms.holders.iter().copied()
+    }
+
+    pub(crate) fn survivor_disks(&self) -> impl Iterator<Item = Holder> {
+        self.survivors().iter().map(|survivor| Holder::on(survivor.member.id, survivor.disk))
+    }
+
     pub(crate) fn supersedes(&self, epoch: Epoch) -> bool {
         epoch == Epoch::FIRST || self.terms.superseded.contains(&epoch)
     }
@@ -252,6 +320,8 @@ impl fmt::Display for Plan {
             .iter()
             .map(|member| format!("member {} in zone {}", member.id, member.zone));
         writeln!(f, "Fenced: {}", list(fenced))?;
+        self.given_up().iter().try_for_each(|earlier| writeln!(f, "Given up: {earlier}"))?;
+        self.unready().iter().try_for_each(|why| writeln!(f, "Warning: {why}."))?;
         writeln!(f, "Verdict: {}. {}", self.verdict(), self.explanation())?;
         self.write_stakes(f)?;
         write!(

@@ -4,8 +4,15 @@ use super::decision::{Grounds, choose_source, grounds};
 use super::plan::Terms;
 use super::{Report, distinct};
 use crate::limits::{MAX_REASON_LEN, MAX_ZONE_LEN};
+use crate::mutants::Rule;
 use crate::names::is_plain_text;
-use crate::{ClusterId, Epoch, MemberId, MemberInfo, ParseError, Plan, Refusal, Survivor, Zone};
+use crate::{
+    ClusterId, Epoch, GivenUp, MemberId, MemberInfo, ParseError, Plan, Refusal, Survivor, Unready,
+    Zone,
+};
+
+/// Earlier emergencies that one plan describes. It supersedes any others all the same.
+const MAX_GIVEN_UP: usize = 32;
 
 /// Who is to survive an emergency.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +71,7 @@ impl Draft<'_> {
         let source = choose_source(&survivors)?;
         let survives = |id| survivors.iter().any(|survivor| survivor.id() == id);
         let members = source.members.iter().map(|known| &known.info);
+        let others = self.answers.iter().filter(|answer| !survives(answer.id()));
         let highest = self.answers.iter().map(|answer| answer.highest_number).max().unwrap_or(0);
         let terms = Terms {
             cluster: self.cluster,
@@ -74,11 +82,10 @@ impl Draft<'_> {
             fenced: members.filter(|info| !survives(info.id)).cloned().collect(),
             superseded: self.known_epochs(),
             source: source.id(),
-            grounds: if self.resolves() {
-                Grounds::Conflict
-            } else {
-                grounds(&survivors, source, None)
-            },
+            grounds: self.grounds(&survivors, source),
+            given_up: self.given_up(source),
+            unready: self.unready(&survivors, source),
+            holders: distinct(others.flat_map(|answer| answer.holders.iter().copied())),
             operator: self.request.operator.clone(),
             reason: self.request.reason.clone(),
             planned_at: self.now,
@@ -93,6 +100,54 @@ impl Draft<'_> {
                 .unwrap_or(0),
         };
         if terms.is_well_formed() { Ok(Plan::new(terms)) } else { Err(Refusal::TooManyEmergencies) }
+    }
+
+    /// The plan supersedes what anyone who answered knows of, so that it can fence them all. An
+    /// epoch that only a fenced member knows of may be serving somewhere, and no survivor holds it.
+    fn grounds(&self, survivors: &[Report], source: &Report) -> Grounds {
+        if self.resolves() {
+            return Grounds::Conflict;
+        }
+        let is_unseen = |epoch: &Epoch| {
+            *epoch != Epoch::FIRST
+                && survivors.iter().all(|survivor| !survivor.known_epochs.contains(epoch))
+        };
+        let unseen = self.known_epochs().into_iter().rfind(is_unseen);
+        match unseen.filter(|_| Rule::UnseenEpoch.holds()) {
+            Some(epoch) => Grounds::EarlierPlan(epoch),
+            None => grounds(survivors, source, None),
+        }
+    }
+
+    fn given_up(&self, source: &Report) -> Vec<GivenUp> {
+        let is_kept = |epoch: Epoch| source.log.spans.iter().any(|span| span.plan == epoch.plan());
+        let decided = self.answers.iter().flat_map(|answer| &answer.decided);
+        let mut given_up = distinct(decided.filter(|earlier| !is_kept(earlier.epoch)).cloned());
+        given_up.drain(..given_up.len().saturating_sub(MAX_GIVEN_UP));
+        given_up
+    }
+
+    /// Judges each member by the keys with which the plan's operator can sign on the coordinator.
+    fn unready(&self, survivors: &[Report], source: &Report) -> Vec<Unready> {
+        let own = self.own.keys.iter().flatten();
+        let signing: Vec<_> = own
+            .filter(|key| !key.retired && key.operator == self.request.operator)
+            .cloned()
+            .collect();
+        let ids = source.members.iter().map(|known| known.info.id);
+        let judge = |id| {
+            let answered = self.answers.iter().find(|answer| answer.id() == id);
+            let known = source.members.iter().find(|known| known.info.id == id);
+            let held = answered
+                .and_then(|answer| answer.keys.as_ref())
+                .or(known.and_then(|known| known.keys.as_ref()));
+            let survives = survivors.iter().any(|survivor| survivor.id() == id);
+            Unready::of(id, held?, &signing).filter(|why| survives || why.prevents_fence())
+        };
+        distinct(ids.chain(survivors.iter().map(Report::id)))
+            .into_iter()
+            .filter_map(judge)
+            .collect()
     }
 
     fn resolves(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Participation, Record, distinct};
 use crate::limits::MAX_SPANS;
-use crate::loss::{self, Account, LostRun};
+use crate::loss::{self, Account, Holder, LostRun};
 use crate::{Epoch, MemberId, Plan, SignedPlan};
 
 /// Rivals whose records are kept. One is enough to raise the alarm, and `past` names them all.
@@ -37,7 +37,7 @@ pub(crate) struct Returning {
     /// It had no log, so it was not fenced off from anything.
     pub newcomer: bool,
     /// Who else may hold some of the history that it left.
-    pub holders: Vec<MemberId>,
+    pub holders: Vec<Holder>,
 }
 
 /// What a decided emergency means for this member.
@@ -107,8 +107,12 @@ impl Promises {
 
     /// Every plan on record, newest first as far as that is known.
     pub fn plans(&self) -> impl Iterator<Item = &Plan> {
-        let decided = self.fence.iter().chain(&self.record).chain(&self.rivals);
-        self.seals.iter().rev().map(SignedPlan::plan).chain(decided.map(|record| record.plan()))
+        self.seals.iter().rev().map(SignedPlan::plan).chain(self.decided())
+    }
+
+    /// The plans whose records it holds.
+    pub fn decided(&self) -> impl Iterator<Item = &Plan> {
+        self.fence.iter().chain(&self.record).chain(&self.rivals).map(|record| record.plan())
     }
 
     /// What a new plan must supersede. That leaves out what an open seal supersedes: it may name a
@@ -118,11 +122,12 @@ impl Promises {
     }
 
     /// The members of other histories that this one knows of.
-    pub fn holders(&self) -> Vec<MemberId> {
-        let rivals = self.rivals.iter().flat_map(|rival| rival.plan().survivor_ids());
+    pub fn holders(&self) -> Vec<Holder> {
+        let apart = self.rivals.iter().chain(&self.fence).map(|record| record.plan());
         let planned = self.took_part.iter().flat_map(|part| &part.survivors);
-        let left = self.returning.iter().flat_map(|returning| &returning.holders);
-        distinct(rivals.chain(planned.chain(left).copied()))
+        let planned = planned.map(|&id| Holder { id, disk: None });
+        let left = self.returning.iter().flat_map(|returning| &returning.holders).copied();
+        distinct(apart.flat_map(Plan::survivor_disks).chain(planned).chain(left))
     }
 
     /// What it has to report, while it waits to be taken back.

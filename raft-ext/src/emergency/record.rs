@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::history::LogShape;
-use crate::loss::LostRun;
+use crate::loss::{Holder, LostRun};
 use crate::{DecodeError, Epoch, MemberId, Plan, SignedPlan, Verdict, wire};
 
 /// A decided emergency. The signature covers the plan; the rest is the coordinator's word.
@@ -13,13 +13,16 @@ use crate::{DecodeError, Epoch, MemberId, Plan, SignedPlan, Verdict, wire};
 pub(crate) struct Record {
     pub signed: SignedPlan,
     pub source: MemberId,
+    /// Where the source stood when it was sealed. A coordinator on level 1 does not say.
+    pub source_epoch: Option<Epoch>,
+    pub source_commit: u64,
     pub verdict: Verdict,
     /// The source's sealed log, which the new history begins with.
     pub log: LogShape,
     /// What the other survivors give up.
     pub losses: Vec<LostRun>,
     /// Who may hold writes that the new history lacks, whether or not it has them as members.
-    pub holders: Vec<MemberId>,
+    pub holders: Vec<Holder>,
 }
 
 impl Record {
@@ -38,21 +41,25 @@ impl Record {
 /// [`Node::latest_record`](crate::Node::latest_record) on a survivor and give it to
 /// [`Node::accept_record`](crate::Node::accept_record) on a member that was given up.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EmergencyRecord(pub(crate) Arc<Record>);
+pub struct EmergencyRecord {
+    pub(crate) record: Arc<Record>,
+    /// Whether it comes from a member that is in its epoch and knows a leader there.
+    pub(crate) live: bool,
+}
 
 impl EmergencyRecord {
     /// The plan that was decided.
     pub fn plan(&self) -> &Plan {
-        self.0.plan()
+        self.record.plan()
     }
 
     /// Encodes it, with a format version.
     pub fn encode(&self) -> Bytes {
-        wire::encode(&*self.0)
+        wire::encode(self)
     }
 
     /// Reads what [`encode`](Self::encode) wrote, without checking the signature.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
-        wire::decode_small(bytes).map(Arc::new).map(Self)
+        wire::decode_small(bytes)
     }
 }

@@ -73,18 +73,26 @@ impl<S: Storage> Node<S> {
         if after.has_let_go(me) && self.is_established() && self.check_in_service().is_ok() {
             self.exclude(Exclusion::Removed);
         }
+        // The commit rule and every verdict would count this member in a zone where it is not.
+        let registered = after.member(me).map(|member| member.info.zone.clone());
+        if let Some(registered) = registered.filter(|zone| *zone != self.settings.member.zone)
+            && self.is_established()
+            && Rule::OwnZone.holds()
+        {
+            self.exclude(Exclusion::WrongZone { registered });
+        }
+        self.review_voucher();
     }
 
     pub(super) fn note_registry(&mut self) {
-        let (since, version) = (self.ledger.since(), self.registry().cluster_version());
-        self.raw.mut_store().note_registry(since, version);
+        self.raw.mut_store().note_registry(self.ledger.since(), self.ledger.registry());
     }
 
     /// Hands out committed entries that need no change. False if they need [`Self::hand_out`].
     #[inline]
     pub(super) fn hand_out_as_is(&mut self, entries: &[Entry]) -> bool {
         let Some(last) = entries.last() else { return true };
-        let is_plain = self.local.fence.is_none() && entries.iter().all(control::is_plain_write);
+        let is_plain = !self.has_left_epoch() && entries.iter().all(control::is_plain_write);
         if is_plain {
             self.handed = last.index;
         }
@@ -97,7 +105,7 @@ impl<S: Storage> Node<S> {
         let Some(last) = entries.last() else { return entries };
         // Applying one would acknowledge a write in the old epoch. They are handed out after the
         // rejoin, if the new history has them.
-        if self.local.fence.is_some() {
+        if self.has_left_epoch() {
             return Vec::new();
         }
         self.handed = last.index;
@@ -122,8 +130,8 @@ impl<S: Storage> Node<S> {
         *entry = Entry { index, term: entry.term, ..Default::default() };
     }
 
-    /// Drops appends that would carry entries of the newer line to a downgraded member. It gets a
-    /// snapshot instead, once this member has compacted its log.
+    /// Drops appends that would carry entries of the newer line or level to a downgraded member. It
+    /// gets a snapshot instead, once this member has compacted its log.
     #[inline]
     pub(super) fn withhold_newer_entries(&mut self) {
         let registry = self.ledger.registry();
@@ -135,7 +143,10 @@ impl<S: Storage> Node<S> {
             let line = || {
                 registry.member(MemberId(message.to))?.binary.as_ref().map(|binary| binary.line())
             };
-            let is_newer = |entry| control::line_needed(entry).is_ok_and(|needed| needed > line());
+            let is_newer = |entry| {
+                control::needs(entry)
+                    .is_ok_and(|needs| needs.line > line() || needs.level > registry.level())
+            };
             message.msg_type != MessageType::MsgAppend
                 || message.index >= lowered_at
                 || !message.entries.iter().any(is_newer)

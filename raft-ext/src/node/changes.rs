@@ -3,7 +3,7 @@
 use super::Node;
 use crate::control::{Op, Origin};
 use crate::envelope::{Header, Signal};
-use crate::{Change, MemberId, Refusal, RequestId, Role, Storage};
+use crate::{Change, ProtocolLevel, Refusal, RequestId, Storage};
 
 /// Election time-outs after which a change's outcome is reported as unknown.
 const PATIENCE: u64 = 8;
@@ -25,21 +25,9 @@ impl<S: Storage> Node<S> {
     /// caught up is for the leader to check.
     pub fn check_change(&self, change: &Change) -> Result<(), Refusal> {
         let origin = Origin { member: self.id(), request: RequestId(0) };
-        self.registry().trial(&Op::Requested { origin, change: change.clone() }).map(drop)
-    }
-
-    /// Asks the leader to hand over to a voter. Watch [`leader`](Self::leader) for the result.
-    pub fn transfer_leader(&mut self, to: MemberId) -> Result<(), Refusal> {
-        self.availability()?;
-        if self.registry().find(to)?.role != Role::Voter {
-            return Err(Refusal::NotVoter { member: to });
-        }
-        // Writes stop during a hand-over, so it is not tried in vain.
-        if self.is_leader() && self.is_leadership_old() && !self.answers(to) {
-            return Err(Refusal::NoAnswer { member: to });
-        }
-        self.raw.transfer_leader(to.0);
-        Ok(())
+        let op = Op::Requested { origin, change: change.clone() };
+        op.check_size()?;
+        self.registry().trial(&op).map(drop)
     }
 
     pub(super) fn follow_changes(&mut self) {
@@ -111,7 +99,12 @@ impl<S: Storage> Node<S> {
         let is_ready = registry.downgrade().is_some()
             && self.durability.is_log_durable()
             && !self.holds_log_through(lowered_at);
-        (is_ready && !own.downgrade_ready).then_some(Op::DowngradeReady { member, lowered_at })
+        if is_ready && !own.downgrade_ready {
+            return Some(Op::DowngradeReady { member, lowered_at });
+        }
+        let keys = &self.settings.published_keys;
+        let is_due = registry.level() >= ProtocolLevel::TWO && own.keys.as_deref() != Some(keys);
+        is_due.then(|| Op::PublishKeys { member, keys: keys.to_vec() })
     }
 
     /// Whether the stored log still has an entry at or before `index`.

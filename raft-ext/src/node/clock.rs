@@ -1,14 +1,13 @@
-//! Time: ticks, campaigns, changes of leader, and the restart gate.
+//! Time: ticks, campaigns, and changes of leader.
 
-use raft::{INVALID_ID, StateRole};
+use raft::INVALID_ID;
 
 use super::Node;
 use crate::contacts::{Tick, is_recent};
-use crate::envelope::{Header, Signal, Standing};
-use crate::gate::Witness;
+use crate::envelope::Standing;
 use crate::ids::mix;
 use crate::mutants::Rule;
-use crate::{CommitRule, Event, MemberId, Refusal, Storage};
+use crate::{CommitRule, MemberId, Refusal, Storage};
 
 pub(super) struct Clock {
     pub now: Tick,
@@ -49,6 +48,8 @@ pub(super) struct Leadership {
     pub highest_commit: u64,
     /// The term that this run began in. What an earlier run did in it is forgotten.
     pub first_term: u64,
+    /// A peer has shown that the founding has committed.
+    pub is_founded: bool,
 }
 
 impl Leadership {
@@ -61,6 +62,7 @@ impl Leadership {
             heard: 0,
             highest_commit: 0,
             first_term: term,
+            is_founded: false,
         }
     }
 }
@@ -90,8 +92,10 @@ impl<S: Storage> Node<S> {
         self.seek_contact();
         if self.is_every(self.election_ticks()) {
             self.free_idle_buffers();
+            self.expire_tickets();
         }
         if self.trouble.is_some() || self.local.promises.is_some() {
+            self.tick_alarms();
             self.tick_probes();
             self.tick_seals();
             self.tick_records();
@@ -159,7 +163,7 @@ impl<S: Storage> Node<S> {
         if !self.raw.raft.promotable() {
             return Err(Refusal::NotVoter { member: self.id() });
         }
-        if self.gate.is_some() {
+        if self.gate.is_closed() {
             return Err(Refusal::Gated);
         }
         let log = &self.raw.raft.raft_log;
@@ -169,7 +173,9 @@ impl<S: Storage> Node<S> {
             && self.raw.snap().is_none();
         let current =
             self.is_established() && log.applied == log.committed || !Rule::CampaignBlock.holds();
-        if durable && current { Ok(()) } else { Err(Refusal::Busy) }
+        // Founders whose disks were emptied could elect one of their own, and found it again.
+        let is_left_out = self.leadership.is_founded && log.last_index() == 0;
+        if durable && current && !is_left_out { Ok(()) } else { Err(Refusal::Busy) }
     }
 
     /// Follows up a change of term or leader. Call it after anything that can bring one.
@@ -186,8 +192,7 @@ impl<S: Storage> Node<S> {
     fn change_leadership(&mut self) {
         let (term, leader, now) = (self.term(), self.raw.raft.leader_id, self.clock.now);
         if self.leadership.leader == self.id().0 {
-            self.leadership.highest_commit =
-                self.leadership.highest_commit.max(self.raw.raft.raft_log.committed);
+            self.leadership.highest_commit = self.highest_commit_heard();
             self.abandon_backlog();
             self.abandon_rounds();
         }
@@ -198,6 +203,8 @@ impl<S: Storage> Node<S> {
         if self.is_leader() {
             self.leadership.heard = now;
             self.contacts.iter_mut().for_each(|contact| contact.caught_up = 0);
+            self.pass_gate();
+            self.stamp_term();
             self.found_cluster();
         }
     }
@@ -216,6 +223,11 @@ impl<S: Storage> Node<S> {
     /// Whether the present leader, or lack of one, has lasted long enough to judge who is silent.
     pub(super) fn is_leadership_old(&self) -> bool {
         self.clock.now - self.leadership.since > self.election_ticks()
+    }
+
+    /// The highest index that this member knows to be committed in its epoch.
+    pub(super) fn highest_commit_heard(&self) -> u64 {
+        self.leadership.highest_commit.max(self.raw.raft.raft_log.committed)
     }
 
     /// Whether a member has answered this leader within an election time-out.
@@ -245,67 +257,7 @@ impl<S: Storage> Node<S> {
         self.clock.now.is_multiple_of(ticks)
     }
 
-    /// A member that nobody leads asks around. That is how it learns that it was removed, fenced
-    /// or turned away, and how it passes the gate.
-    fn seek_contact(&mut self) {
-        let gated = self.gate.is_some() && self.is_every(self.heartbeat_ticks());
-        if gated || self.leader().is_none() && self.is_every(self.retry_ticks()) {
-            self.say_hello();
-        }
-    }
-
-    pub(super) fn hello(&self) -> Signal {
-        Signal::Hello { nonce: self.gate.map_or(0, |gate| gate.nonce) }
-    }
-
-    pub(super) fn say_hello(&mut self) {
-        self.broadcast(&self.hello());
-    }
-
-    pub(super) fn on_hello(&mut self, from: MemberId, nonce: u64) {
-        // The plan that sealed this member may be giving up the zone that asks.
-        if self.local.seal().is_some() {
-            return;
-        }
-        let (last_term, last_index) = self.log_position();
-        self.send(
-            from,
-            Signal::Greeting { nonce, gated: self.gate.is_some(), last_term, last_index },
-        );
-        // A survivor says hello on installing, and its vote may be the one that the source lacked.
-        if self.epoch().number() > 0
-            && self.term() == self.epoch().first_term()
-            && self.raw.raft.state != StateRole::Leader
-        {
-            self.campaign().ok();
-        }
-    }
-
-    pub(super) fn on_greeting(
-        &mut self,
-        header: &Header,
-        nonce: u64,
-        gated: bool,
-        log: (u64, u64),
-    ) {
-        let Some(gate) = self.gate else { return };
-        let Some(peer) = self.peers().into_iter().find(|peer| peer.id == header.from) else {
-            return;
-        };
-        let witness =
-            Witness { nonce, in_other_zone: peer.zone != self.settings.member.zone, gated, log };
-        if gate.opens_for(&witness, self.log_position()) {
-            self.open_gate();
-        }
-    }
-
-    pub(super) fn open_gate(&mut self) {
-        if self.gate.take().is_some() {
-            self.emit(Event::GatePassed);
-        }
-    }
-
-    fn log_position(&self) -> (u64, u64) {
+    pub(super) fn log_position(&self) -> (u64, u64) {
         let log = &self.raw.raft.raft_log;
         (log.last_term(), log.last_index())
     }

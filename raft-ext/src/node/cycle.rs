@@ -11,7 +11,7 @@ impl<S: Storage> Node<S> {
     #[inline]
     pub fn has_ready(&self) -> bool {
         if self.is_rewriting() {
-            return false;
+            return self.may_enter();
         }
         let own_work = self.chores_due
             | self.durability.record_due
@@ -42,6 +42,9 @@ impl<S: Storage> Node<S> {
         }
         self.ledger.observe(self.raw.raft.raft_log.unstable_entries());
         self.withhold_newer_entries();
+        if self.raw.raft.priority != 0 {
+            self.stamp_priority();
+        }
         let raw = work.raw.get_or_insert_with(|| self.raw.ready());
         let has_snapshot = raw.snapshot().has_metadata();
         if has_snapshot {

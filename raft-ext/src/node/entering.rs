@@ -14,25 +14,43 @@ use crate::control::{Control, Op};
 use crate::emergency::Record;
 use crate::emergency::departure::Departure;
 use crate::emergency::promises::Returning;
+use crate::gate::Gate;
 use crate::ledger::Ledger;
 use crate::log::Log;
 use crate::mutants::Rule;
-use crate::{Event, Storage, Write, wire};
+use crate::{Event, Rewind, Storage, Write, wire};
 
 pub(super) enum Entering {
     /// It waits for raft-rs to finish with the log.
     Due { record: Arc<Record>, departure: Departure },
     /// The `Ready` of this number holds the write. The events follow when that is durable.
     Written { number: u64, events: Vec<Event>, is_source: bool },
+    /// A crash came between that write and the end of a start-over, which is to be ordered again.
+    Interrupted,
 }
 
 impl<S: Storage> Node<S> {
     /// The member is sealed or fenced, so its log and commit index stay as they are now.
     pub(super) fn begin_entering(&mut self, record: Arc<Record>) {
         if self.is_bound_for(&record) {
-            let departure = Departure::new(&self.report(), &record);
+            let departure = Departure::new(&self.report(), &record, self.maybe_applied);
             self.trouble().entering = Some(Entering::Due { record, departure });
         }
+    }
+
+    /// The state machine may still hold the history that this member has left. Nothing has been
+    /// stored since the write that dropped the log, so dropping it again loses nothing.
+    pub(super) fn start_over_again(&mut self) {
+        if Rule::RepeatStartOver.holds() {
+            self.trouble().entering = Some(Entering::Interrupted);
+        } else {
+            self.end_start_over();
+        }
+    }
+
+    /// The record says so in the next write, and so before any entry of the new history is stored.
+    fn end_start_over(&mut self) {
+        self.durability.record_due |= std::mem::take(&mut self.local.starting_over);
     }
 
     /// A fenced member keeps its log while any open plan counts on it.
@@ -44,17 +62,20 @@ impl<S: Storage> Node<S> {
     /// Whether the storage is being rewritten, so that raft-rs must not look at it.
     #[inline]
     pub(super) fn is_rewriting(&self) -> bool {
-        self.trouble
-            .as_ref()
-            .is_some_and(|trouble| matches!(trouble.entering, Some(Entering::Written { .. })))
+        matches!(self.entering(), Some(Entering::Written { .. } | Entering::Interrupted))
+    }
+
+    #[inline]
+    fn entering(&self) -> Option<&Entering> {
+        self.trouble.as_ref()?.entering.as_ref()
     }
 
     #[inline]
     pub(super) fn may_enter(&self) -> bool {
-        let Some(Entering::Due { record, departure }) =
-            self.trouble.as_ref().and_then(|trouble| trouble.entering.as_ref())
-        else {
-            return false;
+        let (record, departure) = match self.entering() {
+            Some(Entering::Due { record, departure }) => (record, departure),
+            Some(Entering::Interrupted) => return true,
+            Some(Entering::Written { .. }) | None => return false,
         };
         // A state machine that starts over must not be left holding entries of the old history.
         let is_drained = !departure.starts_over() || self.applied == self.handed;
@@ -67,14 +88,25 @@ impl<S: Storage> Node<S> {
     /// The number of the `Ready` to hand out in place of raft-rs's, if any.
     #[cold]
     pub(super) fn entering_ready(&mut self) -> Option<u64> {
-        if self.is_rewriting() {
+        let may_enter = self.may_enter();
+        if self.is_rewriting() && !may_enter {
             return Some(self.durability.issue(false, false, None));
         }
-        let may_enter = self.may_enter();
         match self.trouble().entering.take_if(|_| may_enter)? {
             Entering::Due { record, departure } => Some(self.enter(record, departure)),
+            Entering::Interrupted => Some(self.repeat_start_over()),
             Entering::Written { .. } => None,
         }
+    }
+
+    fn repeat_start_over(&mut self) -> u64 {
+        let rewind = Some(Rewind { keep: None, quarantine: None });
+        let hard_state = Some(self.raw.raft.hard_state());
+        let number = self.durability.issue(true, false, hard_state.as_ref());
+        self.outbox().write = Write { rewind, hard_state, must_sync: true, ..Write::default() };
+        self.trouble().entering =
+            Some(Entering::Written { number, events: Vec::new(), is_source: false });
+        number
     }
 
     fn enter(&mut self, record: Arc<Record>, departure: Departure) -> u64 {
@@ -84,6 +116,7 @@ impl<S: Storage> Node<S> {
         let events = self.entry_events(&record, &departure, survives);
         let newcomer = self.is_newcomer();
         let mut write = self.rewrite(&record, &departure);
+        self.local.starting_over = departure.starts_over();
         let returning = (!survives).then_some(Returning { newcomer, holders: departure.holders });
         self.promise().enter(record.clone(), departure.lost, returning);
         write.local_record = Some(wire::encode(&self.local));
@@ -99,6 +132,21 @@ impl<S: Storage> Node<S> {
             self.broadcast(&self.record_signal(record));
         }
         number
+    }
+
+    /// A survivor that was sealed in this run cannot be in a zone that was given up since. A seal
+    /// from before a restart shows nothing, and neither does what was learnt in the old epoch.
+    fn review_gate(&mut self) {
+        let survives = self.local.returning.is_none();
+        let number = self.epoch().number();
+        let is_fresh = self.trouble().first_seal.is_some_and(|first| first.number() <= number);
+        if survives && (is_fresh || !Rule::FreshSeal.holds()) {
+            self.pass_gate();
+        } else if survives || self.gate.is_closed() {
+            self.reset_gate();
+        } else {
+            self.gate = Gate::Unproven { nonce: self.nonces.draw() };
+        }
     }
 
     fn entry_events(
@@ -133,8 +181,12 @@ impl<S: Storage> Node<S> {
         };
         let mut commit = self.raw.raft.raft_log.committed;
         match departure.rewind.as_ref().map(|rewind| rewind.keep) {
-            Some(Some(index)) => self.ledger.truncate(index),
+            Some(Some(index)) => {
+                self.ledger.truncate(index);
+                self.maybe_applied = self.maybe_applied.min(index);
+            }
             Some(None) => {
+                self.maybe_applied = 0;
                 (self.ledger, self.handed, self.applied, commit) =
                     (Ledger::new(0, Arc::default()), 0, 0, 0)
             }
@@ -176,11 +228,11 @@ impl<S: Storage> Node<S> {
         (self.leadership, self.contacts) = (Leadership::new(self.term()), Default::default());
         (self.trouble().rejoin_refusal, self.clock.next_notice, self.chores_due) = (None, 0, true);
         self.emit_all(events);
-        // A survivor was sealed just now, so it cannot be in a zone that was given up.
-        if self.local.returning.is_none() {
-            self.open_gate();
-        }
+        // What it held against others was about the history that it has left.
+        (self.trouble().unverified, self.trouble().alarms) = Default::default();
+        self.end_start_over();
         self.attach_raft();
+        self.review_gate();
         self.say_hello();
         if is_source {
             self.campaign().ok();

@@ -7,7 +7,7 @@ use crate::emergency::Record;
 use crate::emergency::promises::Bearing;
 use crate::envelope::{Header, Signal};
 use crate::{
-    EmergencyRecord, Epoch, Event, Exclusion, MemberId, Refusal, Role, StepError, Storage,
+    Alarm, EmergencyRecord, Epoch, Event, Exclusion, MemberId, Refusal, Role, StepError, Storage,
 };
 
 impl<S: Storage> Node<S> {
@@ -24,8 +24,11 @@ impl<S: Storage> Node<S> {
     }
 
     pub(super) fn record_signal(&self, record: Arc<Record>) -> Signal {
-        let live = record.epoch() == self.epoch() && self.leader().is_some();
-        Signal::Record { record, live }
+        Signal::Record { live: self.is_live(&record), record }
+    }
+
+    fn is_live(&self, record: &Record) -> bool {
+        record.epoch() == self.epoch() && self.leader().is_some()
     }
 
     fn send_record(&mut self, to: MemberId, record: Arc<Record>) {
@@ -45,28 +48,53 @@ impl<S: Storage> Node<S> {
 
     /// The record of the newest emergency that this member took part in or was fenced by.
     pub fn latest_record(&self) -> Option<EmergencyRecord> {
-        self.local.head().cloned().map(EmergencyRecord)
+        let record = self.local.head()?.clone();
+        Some(EmergencyRecord { live: self.is_live(&record), record })
     }
 
     /// Acts on a record that was carried here by hand, as it would on one from a peer.
-    pub fn accept_record(
-        &mut self,
-        EmergencyRecord(record): EmergencyRecord,
-    ) -> Result<(), Refusal> {
+    pub fn accept_record(&mut self, carried: EmergencyRecord) -> Result<(), Refusal> {
         if self.is_frozen() {
             self.halt()?;
         }
-        self.act_on_record(record).map(drop)
+        let EmergencyRecord { record, live } = carried;
+        let bearing = self.bearing(&record)?;
+        self.verify(&record, bearing)?;
+        self.act_on_record(record, bearing, live);
+        Ok(())
     }
 
-    fn act_on_record(&mut self, record: Arc<Record>) -> Result<Bearing, Refusal> {
-        let bearing = self.local.bearing(record.plan(), self.id());
+    fn bearing(&self, record: &Record) -> Result<Bearing, Refusal> {
         if record.plan().cluster() != self.local.cluster {
             return Err(Refusal::WrongCluster);
         }
-        if !matches!(bearing, Bearing::Old | Bearing::Wait) {
-            record.signed.verify(&self.settings.operators)?;
+        Ok(match self.local.bearing(record.plan(), self.id()) {
+            Bearing::Fence if self.has_disowned(record.epoch()) => Bearing::Rival,
+            bearing => bearing,
+        })
+    }
+
+    fn has_disowned(&self, epoch: Epoch) -> bool {
+        self.registry().disowned.contains(&epoch)
+    }
+
+    /// A plan that this member is sealed for was checked then, and its key may have gone since.
+    fn verify(&self, record: &Record, bearing: Bearing) -> Result<(), Refusal> {
+        let changes_nothing = matches!(bearing, Bearing::Old | Bearing::Wait);
+        if changes_nothing || self.local.seals.contains(&record.signed) {
+            return Ok(());
         }
+        record.signed.verify(&self.settings.operators)
+    }
+
+    /// Whether it knows of another history that is taking writes, and that no plan has settled.
+    pub(super) fn is_in_conflict(&self) -> bool {
+        !self.local.rivals.is_empty()
+            || self.alarms().any(|alarm| matches!(alarm, Alarm::Disowned { .. }))
+    }
+
+    fn act_on_record(&mut self, record: Arc<Record>, bearing: Bearing, live: bool) {
+        let epoch = record.epoch();
         match bearing {
             // A coordinator decides its own plan.
             Bearing::Install if record.plan().coordinator() == self.id() => {}
@@ -76,7 +104,11 @@ impl<S: Storage> Node<S> {
             Bearing::Fence => self.fence(record),
             Bearing::Rival => self.meet_rival(record),
         }
-        Ok(bearing)
+        // Until the new epoch is known to work, the old log may yet be all that the cluster has.
+        if let Some(fence) = self.local.fence.clone().filter(|fence| live && fence.epoch() == epoch)
+        {
+            self.begin_entering(fence);
+        }
     }
 
     pub(super) fn on_record(
@@ -85,8 +117,19 @@ impl<S: Storage> Node<S> {
         record: Arc<Record>,
         live: bool,
     ) -> Result<(), StepError> {
-        let epoch = record.epoch();
-        match self.act_on_record(record)? {
+        let (epoch, bearing) = (record.epoch(), self.bearing(&record)?);
+        if let Err(refusal) = self.verify(&record, bearing) {
+            // A member that was removed can raise the alarm, but not stop the cluster.
+            let is_stranger = self.registry().retired().contains(&header.from);
+            self.on_unverified(header, record, if is_stranger { Bearing::Rival } else { bearing });
+            return Err(refusal.into());
+        }
+        self.act_on_record(record, bearing, live);
+        // This side has no record to show for its history, so it says so instead.
+        if self.has_disowned(epoch) && self.local.is_rival(epoch) && header.epoch == epoch {
+            self.tell_alarm(header, Alarm::Disowned { member: self.id() });
+        }
+        match bearing {
             // The sender may be a member that this side has never heard of.
             Bearing::Rival => {
                 if let Some(head) = self.local.head().cloned() {
@@ -100,11 +143,6 @@ impl<S: Storage> Node<S> {
             }
             Bearing::Old => self.correct(header, epoch),
             Bearing::Install | Bearing::Wait | Bearing::Forgotten | Bearing::Fence => {}
-        }
-        // Until the new epoch is known to work, the old log may yet be all that the cluster has.
-        if let Some(fence) = self.local.fence.clone().filter(|fence| live && fence.epoch() == epoch)
-        {
-            self.begin_entering(fence);
         }
         Ok(())
     }
@@ -129,10 +167,7 @@ impl<S: Storage> Node<S> {
         let (by, newcomer) = (record.epoch(), self.is_newcomer());
         self.abort_sealing(Refusal::PlanOutdated { epoch: by });
         self.promise().add_fence(record.clone());
-        self.withdraw();
-        self.raw.raft.msgs.clear();
-        self.outbox().signals.retain(|(_, signal)| signal.crosses_epochs());
-        self.abandon_changes();
+        self.leave_epoch();
         self.emit(Event::PeersChanged);
         if newcomer {
             self.begin_entering(record);
@@ -141,6 +176,14 @@ impl<S: Storage> Node<S> {
             self.broadcast(&self.record_signal(record));
             self.say_hello();
         }
+    }
+
+    /// Takes no further part in an epoch that is over, and takes back what it was about to say there.
+    pub(super) fn leave_epoch(&mut self) {
+        self.withdraw();
+        self.raw.raft.msgs.clear();
+        self.outbox().signals.retain(|(_, signal)| signal.crosses_epochs());
+        self.abandon_changes();
     }
 
     fn meet_rival(&mut self, rival: Arc<Record>) {

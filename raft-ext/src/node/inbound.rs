@@ -4,12 +4,11 @@ use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType};
 
 use super::Node;
+use crate::control::Op;
 use crate::envelope::{Header, Signal, Standing};
-use crate::ids::DiskId;
 use crate::mutants::Rule;
-use crate::{
-    Binary, Envelope, Event, Exclusion, MemberId, Refusal, ReleaseLine, StepError, Storage, screen,
-};
+use crate::screen::{self, Abilities, Fault};
+use crate::{Envelope, Event, Exclusion, MemberId, Refusal, StepError, Storage};
 
 /// A raft-rs message has passed its checks.
 struct ForRaft {
@@ -47,6 +46,11 @@ impl<S: Storage> Node<S> {
         {
             return Err(self.misdelivered(header, to));
         }
+        // Whoever sends an alarm has another history, so it comes before that check.
+        if let Some(&Signal::Alarm { alarm }) = envelope.signal.as_deref() {
+            return self.on_alarm(header.from, alarm).map(|()| None);
+        }
+        self.check_lineage(header)?;
         match envelope.signal.take() {
             None => return self.open_raft(header, &mut envelope.message),
             Some(signal) if signal.crosses_epochs() => self.step_emergency(header, *signal)?,
@@ -89,94 +93,13 @@ impl<S: Storage> Node<S> {
 
     #[inline]
     fn check_epoch(&mut self, header: &Header) -> Result<(), StepError> {
-        if header.epoch == self.epoch() && self.local.fence.is_none() {
+        if header.epoch == self.epoch() && !self.has_left_epoch() {
             return Ok(());
         }
         self.fenced_messages += 1;
+        self.watch_superseded(header);
         self.tell_epoch(header);
         Err(StepError::Fenced(header.epoch))
-    }
-
-    /// Checks the sender's disk, membership and version.
-    #[inline]
-    fn admit(&mut self, header: &Header) -> Result<(), StepError> {
-        let registry = self.registry();
-        let same_disk =
-            registry.member(header.from).is_some_and(|member| member.disk == Some(header.disk));
-        if same_disk && registry.cluster_version() == Some(header.line) {
-            return Ok(());
-        }
-        let Err(refusal) = self.judge(header) else { return Ok(()) };
-        // Only a leader can tell a stale binary from one that has just joined in a downgrade.
-        let is_sure = !matches!(refusal, Refusal::Skew { .. })
-            || self.is_leader()
-            || same_disk
-            || registry.layout.has_voter(header.from);
-        if is_sure && header.epoch == self.epoch() && self.contacts.may_tell(header, self.clock.now)
-        {
-            self.send(
-                header.from,
-                Signal::TurnedAway {
-                    disk: header.disk,
-                    line: header.line,
-                    refusal: refusal.clone(),
-                },
-            );
-        }
-        Err(refusal.into())
-    }
-
-    fn judge(&self, header: &Header) -> Result<(), Refusal> {
-        let (registry, member) = (self.registry(), header.from);
-        if registry.is_other_disk(member, header.disk) {
-            return Err(Refusal::DiskLost { member });
-        }
-        if !self.is_established() {
-            return Ok(());
-        }
-        if registry.member(member).is_none() && registry.has_let_go(member) {
-            // It is heard until it has reported what it lost.
-            let reports = header.standing == Standing::Fenced && registry.awaits(member);
-            return if reports { Ok(()) } else { Err(Refusal::Retired { member }) };
-        }
-        // A member that is replaying the log has a cluster version of the past, and cannot judge.
-        let is_current =
-            registry.versions.confirmed && header.version_at <= registry.versions.changed_at;
-        if is_current && !registry.admits(member, header.line, header.follows) {
-            return Err(registry.skew(member, &Binary::of_lines(header.line, header.follows)));
-        }
-        Ok(())
-    }
-
-    fn on_turned_away(&mut self, disk: DiskId, line: ReleaseLine, refusal: Refusal) {
-        if (disk, line) != (self.local.disk, self.local.line) || self.local.seal().is_some() {
-            return;
-        }
-        let refusal = match refusal {
-            Refusal::Skew { member, allowed, .. } => {
-                Refusal::Skew { member, version: self.settings.binary.clone(), allowed }
-            }
-            refusal => refusal,
-        };
-        self.accept_refusal(refusal);
-    }
-
-    /// Acts on the cluster's refusal of this member.
-    pub(super) fn accept_refusal(&mut self, refusal: Refusal) {
-        // A removed member stays up only so that its quarantine can be exported.
-        let is_done = matches!(refusal, Refusal::Retired { .. }) && self.local.lost.is_empty();
-        if self.local.is_returning() && !is_done {
-            if self.trouble().rejoin_refusal.replace(refusal.clone()).as_ref() != Some(&refusal) {
-                self.emit(Event::RejoinRefused { refusal });
-            }
-            return;
-        }
-        match refusal {
-            Refusal::DiskLost { .. } => self.exclude(Exclusion::DiskLost),
-            Refusal::Retired { .. } => self.exclude(Exclusion::Removed),
-            Refusal::Skew { .. } => self.exclude(Exclusion::Version(refusal)),
-            _ => {}
-        }
     }
 
     #[cold]
@@ -185,19 +108,23 @@ impl<S: Storage> Node<S> {
         match (self.admit(header), &signal) {
             // The gate asks only whether this zone was given up, which any binary can tell.
             (
-                Err(StepError::Refused(Refusal::Skew { .. })),
+                Err(StepError::Refused(Refusal::Skew { .. } | Refusal::LevelTooLow { .. })),
                 Signal::Hello { .. } | Signal::Greeting { .. },
             ) => {}
+            // What it lost is counted even if its id is another member's now.
+            (Err(StepError::Refused(Refusal::DiskLost { .. })), Signal::Propose { op, .. })
+                if matches!(op, Op::Rejoin { .. }) && self.awaits_report(header) => {}
             (admitted, _) => {
                 admitted?;
                 self.contacts.hear(header, self.clock.now);
             }
         }
         match signal {
-            Signal::Hello { nonce } => self.on_hello(header.from, nonce),
-            Signal::Greeting { nonce, gated, last_term, last_index } => {
-                self.on_greeting(header, nonce, gated, (last_term, last_index))
+            Signal::Hello { nonce, sealed_for } => self.on_hello(header.from, nonce, sealed_for),
+            Signal::Greeting { nonce, gated, voucher, last_term, last_index } => {
+                self.on_greeting(header, nonce, (gated, voucher), (last_term, last_index))
             }
+            Signal::Dropped { ticket, refusal } => self.on_dropped(ticket, refusal),
             Signal::Read { nonce } => self.on_read(header.from, nonce),
             Signal::ReadAt { nonce, index } => self.on_read_at(nonce, index),
             Signal::Propose { term, op } => return self.on_propose(header.from, term, op),
@@ -231,7 +158,7 @@ impl<S: Storage> Node<S> {
             }
             Signal::Probe { nonce } => self.on_probe(header.from, nonce),
             Signal::State { nonce, report } => self.on_state(nonce, *report),
-            Signal::Seal { signed } => self.on_seal(header.from, signed),
+            Signal::Seal { signed } => self.on_seal(header, signed),
             Signal::Report { epoch, report } => self.on_report(epoch, *report),
             Signal::SealRefused { epoch, refusal } => {
                 self.on_seal_refused(header.from, epoch, refusal)
@@ -252,6 +179,9 @@ impl<S: Storage> Node<S> {
         self.check_epoch(header)
             .or_else(|error| if Rule::EpochFence.holds() { Err(error) } else { Ok(()) })?;
         self.admit(header)?;
+        if header.standing == Standing::Fenced && self.may_be_namesake(header) {
+            return Ok(None);
+        }
         let (kind, is_current, now) =
             (message.msg_type, message.term >= self.term(), self.clock.now);
         let answers = message.term == self.term()
@@ -260,22 +190,39 @@ impl<S: Storage> Node<S> {
         if answers {
             contact.answered = now;
         }
-        self.halt()?;
-        screen::message(message, header, self.local.line)?;
+        if kind != MsgPropose {
+            self.halt()?;
+        }
+        if let Err(fault) = screen::message(message, header, self.abilities()) {
+            return Err(self.on_fault(fault, is_current));
+        }
         match kind {
             MsgAppendResponse
                 if answers
                     && message.index > self.raw.raft.raft_log.last_index()
                     && self.is_leader() =>
             {
+                // It has committed more than this leader holds, so the leader's disk went back.
+                self.shun(header)?;
                 return Err(StepError::Invalid("it acknowledges an entry that was never sent"));
             }
-            MsgHeartbeat if is_current => self.check_own_log(message)?,
-            MsgHeartbeatResponse if answers => {
-                self.on_heartbeat_response(header.from, &message.context)
+            MsgAppend if is_current && message.index <= self.ledger.index() => {
+                self.check_against_committed(header, message)?
             }
-            MsgPropose if self.is_leader() => self.void_inactive(message),
-            MsgRequestVote | MsgRequestPreVote if self.gate.is_some() => return Ok(None),
+            MsgHeartbeat if is_current => {
+                self.check_against_committed(header, message)?;
+                self.check_own_log(message)?
+            }
+            MsgHeartbeatResponse if answers => self.on_heartbeat_response(header.from, message),
+            MsgPropose => {
+                self.on_forwarded(header, std::mem::take(message));
+                return Ok(None);
+            }
+            MsgRequestVote | MsgRequestPreVote
+                if self.gate.is_closed() || !self.weigh_priority(message) =>
+            {
+                return Ok(None);
+            }
             MsgTransferLeader if !self.is_leader() || message.term != self.term() => {
                 return Ok(None);
             }
@@ -286,6 +233,37 @@ impl<S: Storage> Node<S> {
         let commit = if kind == MsgHeartbeat { message.index } else { message.commit };
         let is_leaders = is_current && matches!(kind, MsgAppend | MsgHeartbeat);
         Ok(Some(ForRaft { leaders_commit: is_leaders.then_some(commit) }))
+    }
+
+    /// Whether the sender is returning under an id whose disk is not on record. It may be from
+    /// another history, and its acknowledgements must not be booked to the id's new owner.
+    #[cold]
+    fn may_be_namesake(&self, header: &Header) -> bool {
+        self.is_leader()
+            && self.registry().member(header.from).is_some_and(|member| member.disk.is_none())
+    }
+
+    #[inline]
+    fn abilities(&self) -> Abilities {
+        Abilities { line: self.local.line, level: self.settings.max_level }
+    }
+
+    /// A member that went on answering heartbeats would pass for healthy, and could hold up every
+    /// commit. A delayed message, from an earlier leader or with entries that it has, stops nobody.
+    #[cold]
+    fn on_fault(&mut self, fault: Fault, is_current: bool) -> StepError {
+        match fault {
+            Fault::Dropped(error) => error,
+            Fault::Unreadable(index, error) => {
+                if is_current
+                    && index > self.raw.raft.raft_log.committed
+                    && Rule::Unreadable.holds()
+                {
+                    self.exclude(Exclusion::Unreadable(error));
+                }
+                Refusal::Unreadable.into()
+            }
+        }
     }
 
     fn may_take_over(&mut self) -> bool {
@@ -307,7 +285,8 @@ impl<S: Storage> Node<S> {
 
     #[cold]
     fn step_snapshot(&mut self, message: Message) -> Result<(), StepError> {
-        let checkpoint = screen::snapshot(&message, self.local.line)?;
+        let checkpoint = screen::snapshot(&message, self.abilities())
+            .map_err(|fault| self.on_fault(fault, message.term >= self.term()))?;
         let committed = self.raw.raft.raft_log.committed;
         if checkpoint.index() == committed
             && !self.raw.raft.raft_log.match_term(committed, checkpoint.term())

@@ -7,9 +7,13 @@ use super::Node;
 use crate::backlog::Queued;
 use crate::contacts::{Tick, is_recent};
 use crate::control::{Control, Founder, Op, Origin};
-use crate::envelope::Signal;
+use crate::envelope::{Signal, Standing};
 use crate::layout::Layout;
-use crate::{Change, MemberId, Refusal, ReleaseLine, Role, StepError, Storage};
+use crate::lineage::Stamp;
+use crate::mutants::Rule;
+use crate::{
+    Change, Epoch, Member, MemberId, ProtocolLevel, Refusal, ReleaseLine, Role, StepError, Storage,
+};
 
 /// Election time-outs that a change waits for members to answer or catch up.
 const PATIENCE: u64 = 2;
@@ -50,7 +54,7 @@ impl<S: Storage> Node<S> {
         let leads = self.is_leader() && term == self.term();
         self.chores_due |= leads;
         let Op::Requested { origin, change } = op else {
-            if leads {
+            if leads && op.check_size().is_ok() {
                 self.backlog.get_or_insert_default().add_notice(op);
             }
             return;
@@ -83,6 +87,18 @@ impl<S: Storage> Node<S> {
         for origin in self.backlog.as_mut().map(|backlog| backlog.abandon()).unwrap_or_default() {
             self.reject(origin, Refusal::NoLeader);
         }
+    }
+
+    /// Stamps the entry that raft-rs has just opened this term with, and its copies that wait to be
+    /// sent. No `Ready` has handed either out yet.
+    pub(super) fn stamp_term(&mut self) {
+        let (stamp, raft) = (Stamp::from_nonce(self.nonces.draw()), &mut self.raw.raft);
+        let opening = (raft.term, raft.raft_log.last_index());
+        let copies = raft.msgs.iter_mut().flat_map(|message| message.entries.iter_mut());
+        let entries = raft.r.raft_log.unstable.entries.iter_mut().chain(copies);
+        entries
+            .filter(|entry| (entry.term, entry.index) == opening)
+            .for_each(|entry| stamp.put_on(entry));
     }
 
     /// Puts the founders in the log before any write, so that a log with a write has members too.
@@ -136,7 +152,7 @@ impl<S: Storage> Node<S> {
         if registry.layout.incoming.iter().any(|voter| voter.id == self.id()) {
             return Some(Op::LeaveJoint);
         }
-        self.hand_over(&registry.layout);
+        self.hand_over_within(&registry.layout);
         None
     }
 
@@ -147,7 +163,23 @@ impl<S: Storage> Node<S> {
                 .filter(|line| node.silent_on(*line).is_empty())
                 .map(Op::Raise)
         };
-        self.next_notice().or_else(|| raise(self)).or_else(|| self.next_change())
+        let raised = self.next_notice().or_else(|| raise(self)).or_else(|| self.level_to_raise());
+        raised.or_else(|| self.next_change())
+    }
+
+    /// The next level, once every member has just answered on a build that supports it.
+    fn level_to_raise(&self) -> Option<Op> {
+        let (registry, level) = (self.registry(), self.registry().level().next());
+        if level > self.settings.max_level || !registry.may_raise_level() {
+            return None;
+        }
+        let supports = |member: &Member| {
+            let contact = self.contacts.get(member.info.id);
+            member.info.id == self.id() || contact.is_some_and(|contact| contact.max_level >= level)
+        };
+        let all_support = self.silent_on(registry.cluster_version()?).is_empty()
+            && registry.members().iter().all(supports);
+        (all_support || !Rule::LevelWaits.holds()).then_some(Op::RaiseLevel(level))
     }
 
     /// The members that have not just answered on `line`. One of them may be restarting on the old one.
@@ -165,18 +197,19 @@ impl<S: Storage> Node<S> {
     fn next_notice(&mut self) -> Option<Op> {
         while let Some(op) = self.backlog.as_mut()?.next_notice() {
             let registry = self.registry();
-            let is_repeat =
-                matches!(&op, Op::Rejoin { member, .. } if registry.has_rejoined(member.id));
+            let is_repeat = matches!(&op, Op::Rejoin { member, disk, .. }
+                if registry.has_rejoined(member.id) && !registry.is_other_disk(member.id, *disk));
             match (registry.trial(&op), &op) {
                 (Ok(next), _) if next != **registry && !is_repeat => return Some(op),
                 (
                     Err(refusal),
                     Op::Publish { binary, disk, .. } | Op::Rejoin { binary, disk, .. },
                 ) => match op.subject() {
-                    Some(member) if member != self.id() => self.send(
-                        member,
-                        Signal::TurnedAway { disk: *disk, line: binary.line(), refusal },
-                    ),
+                    Some(member) if member != self.id() => {
+                        let (disk, line) = (*disk, binary.line());
+                        let refusal = self.readable_by(member, refusal);
+                        self.send(member, Signal::TurnedAway { disk, line, refusal })
+                    }
                     _ => self.accept_refusal(refusal),
                 },
                 _ => {}
@@ -195,6 +228,9 @@ impl<S: Storage> Node<S> {
             {
                 return None;
             }
+            if let Some(epoch) = self.seal_to_disown(&change).filter(|_| verdict.is_ok()) {
+                return Some(Op::Disown(epoch));
+            }
             self.backlog.as_mut()?.take_change();
             match verdict {
                 Ok(()) => return Some(Op::Requested { origin, change }),
@@ -206,13 +242,26 @@ impl<S: Storage> Node<S> {
         None
     }
 
+    /// The plan that a member which `change` removes is sealed for. Its coordinator may have decided
+    /// it, and come back long after with a record that would undo all that is committed from here on.
+    fn seal_to_disown(&self, change: &Change) -> Option<Epoch> {
+        let (Change::Remove(id) | Change::Replace { old: id, .. }) = change else { return None };
+        let contact =
+            self.contacts.get(*id).filter(|contact| contact.standing == Standing::Sealed)?;
+        let registry = self.registry();
+        let may_disown = registry.level() >= ProtocolLevel::TWO && Rule::Disowning.holds();
+        contact.sealed_for.filter(|epoch| may_disown && !registry.disowned.contains(epoch))
+    }
+
     fn check_queued(
         &mut self,
         origin: Origin,
         change: &Change,
         arrived: Tick,
     ) -> Result<(), Obstacle> {
-        let next = match self.registry().trial(&Op::Requested { origin, change: change.clone() }) {
+        let op = Op::Requested { origin, change: change.clone() };
+        op.check_size().map_err(Obstacle::Final)?;
+        let next = match self.registry().trial(&op) {
             // The founders have yet to publish their versions.
             Err(Refusal::Busy) => return Err(Obstacle::ForNow(Refusal::Busy)),
             next => next.map_err(Obstacle::Final)?,
@@ -227,7 +276,7 @@ impl<S: Storage> Node<S> {
             .map_err(Obstacle::ForNow)?;
         self.check_live_quorum(&next.layout, arrived).map_err(Obstacle::ForNow)?;
         if !next.layout.has_voter(self.id()) {
-            self.hand_over(&next.layout);
+            self.hand_over_within(&next.layout);
             return Err(Obstacle::ForNow(Refusal::Busy));
         }
         Ok(())
@@ -290,16 +339,7 @@ impl<S: Storage> Node<S> {
         }
     }
 
-    fn matched(&self, id: MemberId) -> u64 {
+    pub(super) fn matched(&self, id: MemberId) -> u64 {
         self.raw.raft.prs().get(id.0).map_or(0, |progress| progress.matched)
-    }
-
-    /// Passes the lead to the best placed voter that stays in `layout`.
-    fn hand_over(&mut self, layout: &Layout) {
-        let staying = layout.incoming.iter().map(|voter| voter.id).filter(|id| self.answers(*id));
-        let answered = |id| self.contacts.get(id).map(|contact| contact.answered);
-        if let Some(successor) = staying.max_by_key(|id| (answered(*id), self.matched(*id))) {
-            self.raw.transfer_leader(successor.0);
-        }
     }
 }

@@ -3,34 +3,43 @@
 //! | Module | Job |
 //! |---|---|
 //! | `start` | checks the storage and builds the node |
-//! | `inbound` | admits or drops each envelope |
-//! | `clock` | ticks, campaigns and the restart gate |
-//! | `propose`, `reading`, `changes` | what the application and the operator ask for |
+//! | `inbound` | checks and routes each envelope |
+//! | `admission`, `alarms` | whom it listens to: disks, versions and levels; other histories |
+//! | `clock`, `gating`, `succession` | ticks and campaigns; the restart gate; hand-overs |
+//! | `propose`, `forwarding`, `reading`, `changes` | what the application and the operator ask for |
 //! | `leading` | which control entry a leader appends next |
 //! | `applying` | carries the registry's steps over to raft-rs |
 //! | `cycle` | `ready` and `advance` |
 //! | `planning`, `sealing`, `fencing`, `entering` | an emergency, in that order |
 //! | `view` | status, peers and checkpoints |
 
+mod admission;
+mod alarms;
 mod applying;
 mod changes;
 mod clock;
 mod cycle;
 mod entering;
 mod fencing;
+mod forwarding;
+mod gating;
 mod inbound;
+#[cfg(feature = "simulation")]
+mod invariants;
 mod leading;
 mod planning;
 mod propose;
 mod reading;
 mod sealing;
 mod start;
+mod succession;
 mod view;
 
 use std::sync::Arc;
 
 use raft::{INVALID_ID, RawNode, StateRole};
 
+use crate::alarm::Alarms;
 use crate::backlog::Backlog;
 use crate::contacts::{Contacts, Tick};
 use crate::durability::Durability;
@@ -46,9 +55,10 @@ use crate::outbox::Outbox;
 use crate::reads::{Reads, Rounds};
 use crate::ready::Work;
 use crate::requests::Requests;
+use crate::tickets::{Arrived, Issued};
 use crate::{
-    Binary, Epoch, Event, Exclusion, MemberId, MemberInfo, Operator, Refusal, Registry,
-    ReleaseLine, Storage,
+    Binary, Epoch, Event, Exclusion, MemberId, MemberInfo, Operator, ProtocolLevel, PublishedKey,
+    Refusal, Registry, ReleaseLine, Storage,
 };
 use clock::{Clock, Leadership};
 use entering::Entering;
@@ -60,7 +70,8 @@ use entering::Entering;
 ///
 /// 1. Send [`take_messages`](crate::Ready::take_messages).
 /// 2. Store [`take_write`](crate::Ready::take_write) atomically, so that the storage reads it back.
-/// 3. Apply the write's snapshot or rewind, then the committed entries; serve the read states.
+/// 3. Apply the write's snapshot or [rewind](crate::Rewind::keep), then the committed entries;
+///    serve the read states.
 /// 4. Once the write is persisted, send the persisted messages and act on the events.
 /// 5. Call [`advance`](Self::advance), and carry out the [`LightReady`](crate::LightReady).
 ///
@@ -77,11 +88,13 @@ pub struct Node<S: Storage> {
     /// The last index handed to the state machine, and the last that it has applied.
     handed: u64,
     applied: u64,
+    /// How far a state machine on disk may have got in an earlier run.
+    maybe_applied: u64,
     clock: Clock,
     leadership: Leadership,
     contacts: Contacts,
     nonces: Nonces,
-    gate: Option<Gate>,
+    gate: Gate,
     /// Something has happened that the next `ready` must follow up.
     chores_due: bool,
     fenced_messages: u64,
@@ -91,6 +104,8 @@ pub struct Node<S: Storage> {
     outbox: Option<Box<Outbox>>,
     reading: Option<Box<(Reads, Rounds)>>,
     backlog: Option<Box<Backlog>>,
+    issued: Option<Box<Issued>>,
+    arrived: Option<Box<Arrived>>,
     trouble: Option<Box<Trouble>>,
 }
 
@@ -100,19 +115,25 @@ struct Settings {
     member: MemberInfo,
     binary: Binary,
     operators: Box<[Operator]>,
+    published_keys: Box<[PublishedKey]>,
+    max_level: ProtocolLevel,
     adopt: bool,
     promotion_lag: u64,
     logger: slog::Logger,
 }
 
-/// What an emergency or an exclusion needs in memory.
+/// What an emergency, an alarm or an exclusion needs in memory.
 #[derive(Default)]
 struct Trouble {
     probes: Vec<Probe>,
     sealing: Option<Sealing>,
+    /// The first plan that this run was sealed for. Every later seal has a higher number.
+    first_seal: Option<Epoch>,
     entering: Option<Entering>,
     rejoin_refusal: Option<Refusal>,
     exclusion: Option<Exclusion>,
+    alarms: Alarms,
+    unverified: Option<Epoch>,
     /// When a member of another cluster was last reported.
     warned: Tick,
 }
@@ -188,6 +209,11 @@ impl<S: Storage> Node<S> {
             (Some(Exclusion::Removed), ..) => Err(Refusal::Retired { member: self.id() }),
             (Some(Exclusion::DiskLost), ..) => Err(Refusal::DiskLost { member: self.id() }),
             (Some(Exclusion::Version(refusal)), ..) => Err(refusal.clone()),
+            (Some(Exclusion::WrongZone { registered }), ..) => {
+                Err(Refusal::WrongZone { registered: registered.clone() })
+            }
+            (Some(Exclusion::Unreadable(_)), ..) => Err(Refusal::Unreadable),
+            _ if let Some(epoch) = self.unverified() => Err(Refusal::CannotVerify { epoch }),
             (_, Some(plan), _) => Err(Refusal::Sealed { epoch: plan.epoch() }),
             (.., Some(record)) => Err(Refusal::Fenced { epoch: record.epoch() }),
             _ if self.is_rewriting() => {
@@ -195,6 +221,12 @@ impl<S: Storage> Node<S> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Whether it has been told that an emergency left it out, and has yet to enter another epoch.
+    #[inline]
+    fn has_left_epoch(&self) -> bool {
+        self.local.fence.is_some() || self.unverified().is_some()
     }
 
     #[inline]
@@ -233,6 +265,7 @@ impl<S: Storage> Node<S> {
     #[inline]
     fn header(&self) -> Header {
         let standing = match self.local.promises.as_deref() {
+            _ if self.unverified().is_some() => Standing::Fenced,
             Some(promises) if promises.fenced_by().is_some() => Standing::Fenced,
             // As in its answer to a probe, by which a plan may have given it up.
             Some(promises) if promises.returning.is_some() && !self.is_established() => {
@@ -251,6 +284,8 @@ impl<S: Storage> Node<S> {
             follows: self.settings.binary.follows(),
             version_at: self.registry().versions.changed_at,
             standing,
+            max_level: self.settings.max_level,
+            lineage: self.registry().lineage(),
         }
     }
 

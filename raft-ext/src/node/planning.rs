@@ -9,7 +9,7 @@ use crate::emergency::{self, Known, Report};
 use crate::envelope::Signal;
 use crate::layout::Layout;
 use crate::mutants::Rule;
-use crate::{Event, MemberId, PlanRequest, Refusal, Registry, RequestId, Storage};
+use crate::{Epoch, Event, GivenUp, MemberId, PlanRequest, Refusal, Registry, RequestId, Storage};
 
 /// Plans being made at once on one member.
 const MAX_PROBES: usize = 8;
@@ -26,7 +26,7 @@ impl<S: Storage> Node<S> {
         {
             return Err(Refusal::UnknownOperator);
         }
-        if self.is_frozen() {
+        if self.is_frozen() || self.unverified().is_some() {
             self.halt()?;
         }
         if self.trouble().probes.len() == MAX_PROBES {
@@ -103,7 +103,13 @@ impl<S: Storage> Node<S> {
         let (commit, last, local) = (log.committed, log.last_index(), &self.local);
         let (committed, end) = (self.ledger.projected(commit), self.ledger.projected(last));
         let established = committed.epoch() == self.epoch();
-        let known = |member: &crate::Member| Known { info: member.info.clone(), disk: member.disk };
+        let known = |member: &crate::Member| Known {
+            info: member.info.clone(),
+            disk: member.disk,
+            keys: member.keys.clone(),
+        };
+        let is_refused = self.trouble.as_ref().is_some_and(|own| own.rejoin_refusal.is_some());
+        let unverified = self.unverified();
         Report {
             member: committed
                 .member(self.id())
@@ -112,26 +118,28 @@ impl<S: Storage> Node<S> {
             disk: local.disk,
             epoch: self.epoch(),
             // A returning member that lacks its epoch's entry holds none of what was written there.
-            fenced: local.fence.is_some() || local.returning.is_some() && !established,
-            can_vote: self.halt().is_ok() && self.gate.is_none(),
+            fenced: self.has_left_epoch() || local.returning.is_some() && !established,
+            can_vote: self.halt().is_ok() && !self.gate.is_closed() && !is_refused,
             established,
             founded: end.founded,
-            in_conflict: !local.rivals.is_empty(),
+            in_conflict: self.is_in_conflict(),
             log: end.shape(last),
             commit,
             committed_writes: committed.writes_through(commit),
             layout: committed.layout.clone(),
             layouts: self.possible_layouts(&committed, commit),
             members: end.members().iter().map(known).collect(),
-            known_epochs: local.known_epochs().collect(),
-            highest_number: local.highest_number,
+            known_epochs: local.known_epochs().chain(unverified).collect(),
+            highest_number: local.highest_number.max(unverified.map_or(0, Epoch::number)),
             took_part: local.took_part.clone(),
             lost: local.lost.clone(),
             ticks_since_leader: Some(self.leadership.heard)
                 .filter(|heard| *heard != 0)
                 .map(|heard| self.clock.now - heard),
-            highest_commit_heard: self.leadership.highest_commit.max(commit),
+            highest_commit_heard: self.highest_commit_heard(),
             holders: local.holders(),
+            decided: local.decided().map(GivenUp::of).collect(),
+            keys: Some(self.settings.published_keys.to_vec()),
         }
     }
 

@@ -20,7 +20,7 @@ impl<S: Storage> Node<S> {
             }
             Some(_) => Ok(()),
             None if self.is_other_zone_silent() => Err(Refusal::ZoneUnreachable),
-            None if self.gate.is_some() => Err(Refusal::Gated),
+            None if self.gate.is_closed() => Err(Refusal::Gated),
             None => Err(Refusal::NoLeader),
         }
     }
@@ -46,7 +46,8 @@ impl<S: Storage> Node<S> {
     }
 
     /// Proposes an entry. As in raft-rs, `Ok` does not mean that it will commit: look for
-    /// `context` among the committed entries.
+    /// `context` among the committed entries. It takes effect at most once. If the leader turns it
+    /// down, it ends with [`Event::ProposalRefused`](crate::Event::ProposalRefused).
     #[inline]
     pub fn propose(
         &mut self,
@@ -57,6 +58,9 @@ impl<S: Storage> Node<S> {
     }
 
     /// Proposes several entries, each a context and its data, at the cost of one. A refusal is of all.
+    ///
+    /// The leader appends all of them, in order and side by side. As always in Raft, a change of
+    /// leader can leave only the first few committed.
     pub fn propose_batch(
         &mut self,
         entries: impl IntoIterator<Item = (Bytes, Bytes)>,
@@ -91,12 +95,15 @@ impl<S: Storage> Node<S> {
     #[inline]
     fn submit(&mut self, entries: Vec<Entry>) -> Result<(), Refusal> {
         self.availability()?;
-        let message = Message {
+        let mut message = Message {
             msg_type: MessageType::MsgPropose,
             from: self.id().0,
             entries: entries.into(),
             ..Default::default()
         };
+        if !self.is_leader() {
+            self.issue_ticket(&mut message)?;
+        }
         self.raw.raft.step(message).map_err(|_| Refusal::Busy)
     }
 

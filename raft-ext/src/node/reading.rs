@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use raft::ReadState;
-use raft::eraftpb::MessageType;
+use raft::eraftpb::{Message, MessageType};
 
 use super::Node;
 use crate::contacts::Tick;
@@ -85,11 +85,11 @@ impl<S: Storage> Node<S> {
 
     /// Takes an answer, in this term, to a heartbeat.
     #[inline]
-    pub(super) fn on_heartbeat_response(&mut self, from: MemberId, context: &[u8]) {
-        let Ok(round) = context.try_into().map(u64::from_be_bytes) else { return };
-        let open = self.reading.as_ref().and_then(|reading| reading.1.open());
-        let contact = self.contacts.iter_mut().find(|contact| contact.id == from);
-        if let Some(contact) = contact.filter(|_| Some(round) <= open) {
+    pub(super) fn on_heartbeat_response(&mut self, from: MemberId, response: &Message) {
+        let Some(contact) = self.contacts.get_mut(from) else { return };
+        contact.priority = response.priority;
+        let Ok(round) = response.context[..].try_into().map(u64::from_be_bytes) else { return };
+        if Some(round) <= self.reading.as_ref().and_then(|reading| reading.1.open()) {
             contact.read_round = contact.read_round.max(round);
             self.confirm_reads();
         }

@@ -1,12 +1,11 @@
 //! Sealing the survivors, and deciding or aborting the plan.
 
-use std::sync::Arc;
-
 use super::Node;
 use crate::emergency::Report;
 use crate::emergency::coordinator::Sealing;
 use crate::envelope::{Header, Signal, Standing};
 use crate::limits::MAX_PENDING_CHANGES;
+use crate::mutants::Rule;
 use crate::{Epoch, Event, MemberId, Plan, Refusal, RequestId, SignedPlan, Storage};
 
 /// Election time-outs that a coordinator waits for the survivors' reports.
@@ -50,9 +49,13 @@ impl<S: Storage> Node<S> {
     fn seal(&mut self, signed: SignedPlan) -> Result<(), Refusal> {
         let epoch = signed.plan().epoch();
         self.local.check_seal(signed.plan())?;
+        if let Some(epoch) = self.unverified() {
+            return Err(Refusal::CannotVerify { epoch });
+        }
         self.check_still_needed(signed.plan())?;
         self.abort_sealing(Refusal::PlanOutdated { epoch });
         self.promise().add_seal(signed);
+        self.trouble().first_seal.get_or_insert(epoch);
         self.withdraw();
         self.emit_all([Event::Sealed { epoch }, Event::PeersChanged]);
         Ok(())
@@ -79,8 +82,15 @@ impl<S: Storage> Node<S> {
                 Err(Refusal::CanCommit)
             }
             Some(member) => Err(Refusal::StillAnswers { member }),
+            None if self.has_committed_past(plan) => Err(Refusal::PlanExpired),
             None => Ok(()),
         }
+    }
+
+    /// The operator read the plan's logs and gave its reason for one outage. A commit since then
+    /// shows that the outage ended, however soon the next one began.
+    fn has_committed_past(&self, plan: &Plan) -> bool {
+        self.highest_commit_heard() > plan.highest_commit_heard() && Rule::OneOutage.holds()
     }
 
     fn ask_for_seals(&mut self) {
@@ -105,8 +115,8 @@ impl<S: Storage> Node<S> {
         }
     }
 
-    pub(super) fn on_seal(&mut self, from: MemberId, signed: SignedPlan) {
-        let epoch = signed.plan().epoch();
+    pub(super) fn on_seal(&mut self, header: &Header, signed: SignedPlan) {
+        let (from, epoch) = (header.from, signed.plan().epoch());
         if signed.plan().coordinator() != from {
             return;
         }
@@ -118,7 +128,10 @@ impl<S: Storage> Node<S> {
         };
         match sealed {
             Ok(()) => self.send_report(),
-            Err(refusal) => self.send(from, Signal::SealRefused { epoch, refusal }),
+            Err(refusal) => {
+                let refusal = self.readable_on(header.max_level, refusal);
+                self.send(from, Signal::SealRefused { epoch, refusal })
+            }
         }
     }
 
@@ -135,7 +148,7 @@ impl<S: Storage> Node<S> {
     pub(super) fn on_report(&mut self, epoch: Epoch, report: Report) {
         let from = report.id();
         match self.sealing(epoch).map(|sealing| sealing.file(report)) {
-            Some(Some(Ok(record))) => self.begin_entering(Arc::new(record)),
+            Some(Some(Ok(record))) => self.begin_entering(record),
             Some(Some(Err(refusal))) => self.abort_sealing(refusal),
             Some(None) => {}
             // A decision is recorded before anyone hears of it, so a plan that this member took up,

@@ -4,6 +4,7 @@ use raft::RawNode;
 
 use super::{Clock, Leadership, Node, Settings};
 use crate::durability::Durability;
+use crate::emergency::readiness;
 use crate::gate::Gate;
 use crate::ids::{DiskId, Nonces, mix};
 use crate::local::Local;
@@ -30,6 +31,8 @@ impl<S: Storage> Node<S> {
             ..recorded.unwrap_or(Local::new(config.cluster, config.member.id, disk, line))
         };
         let raft = raft::Config { applied: stored.applied, ..config.raft_config() };
+        let last = store.last_index()?;
+        let is_exact = config.applied_is_exact || !Rule::MaybeApplied.holds();
         let raw = RawNode::new(&raft, Log::new(store, stored.ledger.index()), logger)?;
         let mut node = Self {
             leadership: Leadership::new(raw.raft.term),
@@ -40,10 +43,11 @@ impl<S: Storage> Node<S> {
             durability: Durability::new(record_due),
             handed: stored.applied,
             applied: stored.applied,
+            maybe_applied: if is_exact { 0 } else { last },
             clock: Clock::new(config.seed),
             contacts: Default::default(),
             nonces: Nonces::new(config.seed),
-            gate: None,
+            gate: Gate::Unproven { nonce: mix(config.seed ^ disk.0) },
             chores_due: true,
             fenced_messages: 0,
             requests: Default::default(),
@@ -51,12 +55,22 @@ impl<S: Storage> Node<S> {
             outbox: None,
             reading: None,
             backlog: None,
+            issued: None,
+            arrived: None,
             trouble: None,
         };
         node.attach_raft();
         node.emit(Event::PeersChanged);
         if restarted {
             node.resume();
+        }
+        // An adopted log was not lost, and a member that joins founds nothing.
+        let may_found = last == 0 && !config.founders.is_empty() && Rule::FoundingGate.holds();
+        if restarted || may_found {
+            node.reset_gate();
+        }
+        if node.gate.is_closed() {
+            node.say_hello();
         }
         Ok(node)
     }
@@ -79,11 +93,8 @@ impl<S: Storage> Node<S> {
         for plan in own.cloned().collect::<Vec<_>>() {
             self.abort_plan(&plan);
         }
-        let several_zones = self.registry().spans_zones()
-            || self.ledger.future().any(|(_, registry)| registry.spans_zones());
-        if several_zones && !self.settings.operators.is_empty() && Rule::RestartGate.holds() {
-            self.gate = Some(Gate { nonce: self.nonces.draw() });
-            self.say_hello();
+        if self.local.starting_over {
+            self.start_over_again();
         }
     }
 
@@ -104,6 +115,8 @@ impl Settings {
             member: config.member.clone(),
             binary: config.binary.clone(),
             operators: config.operators.as_slice().into(),
+            published_keys: readiness::published(&config.operators).into(),
+            max_level: config.max_level,
             adopt: config.adopt,
             promotion_lag: config.promotion_lag,
             logger: logger.clone(),
@@ -119,6 +132,8 @@ fn recorded(config: &Config, store: &impl Storage) -> Result<Option<Local>, Star
             Err(StartError::Foreign { cluster, member })
         }
         Some(local) if local.disk_lost => Err(StartError::DiskLost),
+        // A release on level 1 may have run since, and stored entries without clearing the mark.
+        Some(local) if store.last_index()? > 0 => Ok(Some(Local { starting_over: false, ..local })),
         recorded => Ok(recorded),
     }
 }

@@ -55,7 +55,7 @@ impl<S: Storage> Node<S> {
     /// The snapshot that a peer's catch-up or a downgrade is waiting for, if any.
     #[inline]
     pub fn snapshot_wanted(&self) -> Option<SnapshotWanted> {
-        if self.local.fence.is_some() || self.is_frozen() {
+        if self.has_left_epoch() || self.is_frozen() {
             return None;
         }
         let lowered_at = self.registry().versions.lowered_at;
@@ -79,15 +79,18 @@ impl<S: Storage> Node<S> {
             commit_index: log.committed,
             applied_index: self.applied,
             last_index: log.last_index(),
-            highest_commit_heard: self.leadership.highest_commit.max(log.committed),
+            highest_commit_heard: self.highest_commit_heard(),
             registry: registry.clone(),
             protected: self.is_established()
                 && local.fenced_by().is_none()
                 && registry.is_protected(),
             emergencies_enabled: !self.settings.operators.is_empty(),
-            gated: self.gate.is_some(),
+            gated: self.gate.is_closed(),
             seals: local.seals.iter().map(|seal| seal.plan().clone()).collect(),
             rivals: local.rivals.iter().map(|rival| rival.epoch()).collect(),
+            alarms: self.alarms().collect(),
+            unready: registry.unready(),
+            max_level: self.settings.max_level,
             fenced_by: local.fenced_by(),
             rejoin_refusal: self
                 .trouble
@@ -105,9 +108,9 @@ impl<S: Storage> Node<S> {
     fn mode(&self) -> Mode {
         if self.local.seal().is_some() {
             Mode::Sealed
-        } else if self.local.fenced_by().is_some() {
+        } else if self.local.fenced_by().is_some() || self.unverified().is_some() {
             Mode::Fenced
-        } else if !self.local.rivals.is_empty() {
+        } else if self.is_in_conflict() {
             Mode::Conflict
         } else if self.registry().is_degraded() || !self.is_established() {
             Mode::Degraded
@@ -121,8 +124,7 @@ impl<S: Storage> Node<S> {
         // The registry has yet to hear of the latest emergency.
         let unapplied = self.local.head().filter(|head| head.epoch() != self.registry().epoch());
         // In a conflict, the writes of one side are yet to be given up.
-        let in_conflict = !self.local.rivals.is_empty();
-        if in_conflict || unapplied.is_some_and(|head| head.verdict == Verdict::MayLose) {
+        if self.is_in_conflict() || unapplied.is_some_and(|head| head.verdict == Verdict::MayLose) {
             Losses { potential: None, ..losses }
         } else {
             losses
@@ -141,11 +143,12 @@ impl<S: Storage> Node<S> {
 
     fn peer_status(&self, id: MemberId) -> PeerStatus {
         let progress = self.raw.raft.prs().get(id.0).filter(|_| self.is_leader());
-        let heard = self.contacts.get(id).map(|contact| contact.heard).filter(|heard| *heard != 0);
+        let contact = self.contacts.get(id).filter(|contact| contact.heard != 0);
         PeerStatus {
             id,
             matched: progress.map(|progress| progress.matched),
-            ticks_since_heard: heard.map(|heard| self.clock.now - heard),
+            ticks_since_heard: contact.map(|contact| self.clock.now - contact.heard),
+            max_level: contact.map(|contact| contact.max_level),
         }
     }
 }

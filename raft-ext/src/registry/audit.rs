@@ -1,11 +1,10 @@
 //! Applying an emergency, and the replicated history of them.
 
 use super::{Member, Registry, Role};
-use crate::emergency::{self, Record};
-use crate::ids::DiskId;
-use crate::limits::MAX_AUDITED;
-use crate::loss::{self, Account, LostRun};
-use crate::{Binary, Epoch, Losses, MemberId, MemberInfo, Refusal, SignedPlan, Verdict};
+use crate::emergency::Record;
+use crate::limits::Windows;
+use crate::loss::{self, Holder, LostRun};
+use crate::{Epoch, Losses, MemberId, ProtocolLevel, SignedPlan, Verdict};
 
 /// One emergency in the audit history.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +14,9 @@ pub struct Emergency {
     pub plan: SignedPlan,
     /// The index of its `EmergencyReconfigure` entry.
     pub index: u64,
+    /// The source's [wall clock](crate::Node::set_wall_clock) when the plan was applied, if the
+    /// cluster has been on [level 2](crate::ProtocolLevel::TWO) since then.
+    pub applied_at: Option<u64>,
     /// The survivor whose log was kept.
     pub source: MemberId,
     /// The verdict on the sealed logs, which is never worse than the plan's.
@@ -25,8 +27,11 @@ pub struct Emergency {
     /// When degraded mode ended.
     pub recovered: Option<Recovered>,
     pub(crate) lost: Vec<LostRun>,
-    /// Removed members that have reported.
+    /// On level 1: the removed members that have reported.
     pub(crate) reported: Vec<MemberId>,
+    /// From level 2: `awaited` with their disks, and everyone who has reported.
+    pub(crate) missing: Vec<Holder>,
+    pub(crate) accounted: Vec<Holder>,
 }
 
 /// The end of degraded mode.
@@ -43,6 +48,10 @@ impl Emergency {
     /// What it lost.
     pub fn losses(&self) -> Losses {
         total(std::slice::from_ref(self))
+    }
+
+    pub(super) fn fits_level_one(&self) -> bool {
+        self.applied_at.is_none() && self.missing.is_empty() && self.accounted.is_empty()
     }
 }
 
@@ -82,7 +91,7 @@ impl Registry {
         total(&self.emergencies[self.spell_start()..])
     }
 
-    fn spell_start(&self) -> usize {
+    pub(super) fn spell_start(&self) -> usize {
         let end = self.emergencies.last().and_then(|emergency| emergency.recovered);
         self.emergencies
             .iter()
@@ -91,7 +100,7 @@ impl Registry {
     }
 
     /// Replaces the configuration outright, whatever the entries before this one made of it.
-    pub(super) fn reconfigure(&mut self, index: u64, record: &Record) {
+    pub(super) fn reconfigure(&mut self, index: u64, at: u64, record: &Record) {
         let plan = record.plan();
         // The source's log may remove a survivor, or never have heard of it.
         for survivor in plan.survivors() {
@@ -121,95 +130,30 @@ impl Registry {
         if let Some(span) = self.spans.last_mut() {
             span.plan = plan.epoch().plan();
         }
-        self.audit(index, record);
+        self.audit(index, at, record);
     }
 
-    fn audit(&mut self, index: u64, record: &Record) {
-        // The decision carries all that the survivors had to report.
-        for earlier in &mut self.emergencies {
-            earlier.awaited.retain(|id| record.plan().survivor(*id).is_none());
+    fn audit(&mut self, index: u64, at: u64, record: &Record) {
+        let is_level_two = self.level() >= ProtocolLevel::TWO;
+        if self.emergencies.len() >= Windows::get().audited {
+            // One whose count is still open has to stay, or the late reports would count for nothing.
+            let closed = self.emergencies.iter().position(|old| old.awaited.is_empty());
+            self.emergencies.remove(closed.filter(|_| is_level_two).unwrap_or(0));
         }
-        let emergency = Emergency {
+        self.emergencies.push(Emergency {
             plan: record.signed.clone(),
             index,
+            applied_at: is_level_two.then_some(at),
             source: record.source,
             verdict: record.verdict,
             awaited: Vec::new(),
             recovered: None,
             lost: Vec::new(),
             reported: Vec::new(),
-        };
-        if self.emergencies.len() == MAX_AUDITED {
-            self.emergencies.remove(0);
-        }
-        self.emergencies.push(emergency);
-        let latest = self.emergencies.len() - 1;
-        let members: Vec<_> = self.members.iter().map(|member| member.info.id).collect();
-        self.await_reports(latest, members.iter().chain(&record.holders));
-        self.file_losses(latest, &record.losses);
-    }
-
-    /// Makes the count of the emergency at `cause` wait for those of `ids` that have not reported.
-    fn await_reports<'a>(&mut self, cause: usize, ids: impl Iterator<Item = &'a MemberId>) {
-        let is_away = |id: &&MemberId| self.admitted().all(|member| member.info.id != **id);
-        let away: Vec<_> = ids.filter(is_away).copied().collect();
-        let Emergency { verdict, awaited, reported, .. } = &mut self.emergencies[cause];
-        if *verdict == Verdict::MayLose {
-            let all = awaited.drain(..).chain(away);
-            *awaited = emergency::distinct(all.filter(|id| !reported.contains(id)));
-        }
-    }
-
-    /// Whether some emergency's count is waiting for this member.
-    pub(crate) fn awaits(&self, id: MemberId) -> bool {
-        self.emergencies.iter().any(|emergency| emergency.awaited.contains(&id))
-    }
-
-    /// Takes a returning member back and counts what it lost. A removed one is only counted.
-    pub(super) fn rejoin(
-        &mut self,
-        info: &MemberInfo,
-        binary: &Binary,
-        disk: DiskId,
-        account: &Account,
-    ) -> Result<(), Refusal> {
-        let is_credible = !account.newcomer || self.member(info.id).is_some();
-        match self.readmit(info, binary, disk) {
-            Err(Refusal::Retired { .. }) if is_credible && self.awaits(info.id) => {}
-            result => result?,
-        }
-        if is_credible {
-            self.file_account(info.id, account);
-        }
-        Ok(())
-    }
-
-    /// Files a report under the latest emergency that can have caused the loss.
-    fn file_account(&mut self, id: MemberId, account: &Account) {
-        let (start, all) = (self.spell_start(), &self.emergencies);
-        let waiting = all.iter().rposition(|emergency| emergency.awaited.contains(&id));
-        let lossy = (start..all.len()).rfind(|&at| all[at].verdict == Verdict::MayLose);
-        let Some(cause) = waiting.or(lossy).or(all.len().checked_sub(1)) else { return };
-        if self.member(id).is_none() {
-            self.emergencies[cause].reported.push(id);
-        }
-        self.file_losses(cause, &account.losses);
-        self.await_reports(cause, account.holders.iter());
-        for emergency in &mut self.emergencies {
-            emergency.awaited.retain(|awaited| *awaited != id);
-        }
-    }
-
-    /// Members repeat old reports. A history loses part of a term only once, so a run goes where
-    /// its term is filed already, and otherwise under the emergency at `cause`.
-    fn file_losses(&mut self, cause: usize, losses: &[LostRun]) {
-        for run in losses {
-            let has_term = |emergency: &Emergency| {
-                emergency.lost.iter().any(|known| (known.plan, known.term) == (run.plan, run.term))
-            };
-            let position = self.emergencies.iter().position(has_term).unwrap_or(cause);
-            loss::merge(&mut self.emergencies[position].lost, [*run]);
-        }
+            missing: Vec::new(),
+            accounted: Vec::new(),
+        });
+        self.open_count(record);
     }
 
     pub(super) fn review_recovery(&mut self, index: u64, at: u64) {

@@ -25,6 +25,9 @@ impl Registry {
         {
             events.push(Event::ClusterVersionChanged { line });
         }
+        if self.level() != before.level() {
+            events.push(Event::LevelChanged { level: self.level() });
+        }
         if self.downgrade() != before.downgrade() {
             events.push(Event::DowngradeChanged {
                 target: self.downgrade().map(|downgrade| downgrade.target),

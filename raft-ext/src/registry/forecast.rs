@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Registry;
 use crate::emergency::distinct;
-use crate::{CommitRule, Zone};
+use crate::{CommitRule, Unready, Zone};
 
 /// What would follow if one zone were lost now, with every other member alive.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +16,9 @@ pub struct Forecast {
     pub outlook: Outlook,
     /// How to do better, where writes are at risk.
     pub advice: Option<String>,
+    /// If an emergency would be needed: the survivors that could not take part in it, and the
+    /// zone's members that it could not fence.
+    pub unready: Vec<Unready>,
 }
 
 /// What follows from the loss of a zone.
@@ -49,7 +52,8 @@ impl Registry {
         let zones = distinct(self.admitted().map(|member| &member.info.zone));
         let forecast = |zone: &Zone| {
             let outlook = self.outlook(zone);
-            Forecast { zone: zone.clone(), outlook, advice: self.advice(zone, outlook) }
+            let (advice, unready) = (self.advice(zone, outlook), self.unready_for(zone, outlook));
+            Forecast { zone: zone.clone(), outlook, advice, unready }
         };
         zones.into_iter().map(forecast).collect()
     }
@@ -58,6 +62,14 @@ impl Registry {
     /// acknowledged write is then held in two zones.
     pub fn is_protected(&self) -> bool {
         self.founded && !self.admitted().any(|member| self.commits_alone(&member.info.zone))
+    }
+
+    fn unready_for(&self, lost: &Zone, outlook: Outlook) -> Vec<Unready> {
+        let survives = |id| self.member(id).is_some_and(|member| member.info.zone != *lost);
+        let is_needed = matches!(outlook, Outlook::Lossless | Outlook::MayLose);
+        let mut unready = self.unready();
+        unready.retain(|why| is_needed && (why.prevents_fence() || survives(why.member())));
+        unready
     }
 
     fn commits_alone(&self, zone: &Zone) -> bool {

@@ -71,6 +71,20 @@ impl Registry {
         Ok(())
     }
 
+    /// Refuses a member with a log of its own whose id this history has given to another. One that
+    /// has not started yet has no disk on record, and is known by where it was to run.
+    pub(super) fn check_same_member(&self, info: &MemberInfo, disk: DiskId) -> Result<(), Refusal> {
+        let is_other = |member: &Member| match member.disk {
+            Some(known) => known != disk,
+            None if member.role == Role::Fenced => member.info.zone != info.zone,
+            None => member.info.zone != info.zone || !member.info.address.is_same(&info.address),
+        };
+        if self.member(info.id).is_some_and(is_other) {
+            return Err(Refusal::IdTaken { member: info.id });
+        }
+        Ok(())
+    }
+
     /// Whether the member has been taken back since the last emergency.
     pub(crate) fn has_rejoined(&self, id: MemberId) -> bool {
         self.member(id).is_some_and(|member| {
@@ -173,6 +187,7 @@ impl Registry {
             && self.layout.incoming.is_empty() == (self.members.is_empty() && !self.founded)
             && self.layout.outgoing.is_sorted_by(|a, b| a.id < b.id)
             && self.layout.outgoing.iter().all(admitted)
+            && self.fits_level()
             && self.members.iter().all(|member| !member.leaving || member.role != Role::Voter)
     }
 }

@@ -4,8 +4,10 @@
 //! before it appends a change.
 
 pub(crate) mod audit;
+mod counting;
 mod diff;
 pub(crate) mod forecast;
+mod levels;
 mod membership;
 pub(crate) mod versions;
 
@@ -17,8 +19,13 @@ use crate::control::{Control, Founder, Op};
 use crate::history::{LogShape, Span};
 use crate::ids::DiskId;
 use crate::layout::{Layout, Voter};
-use crate::limits::MAX_SPANS;
-use crate::{Binary, Change, CommitRule, Emergency, MemberId, MemberInfo, PlanId, Refusal};
+use crate::limits::Windows;
+use crate::lineage::{Evidence, Stamp};
+use crate::loss::Holder;
+use crate::{
+    Binary, Change, CommitRule, Emergency, Epoch, MemberId, MemberInfo, PlanId, PublishedKey,
+    Refusal,
+};
 use versions::Versions;
 
 /// A member's part in the cluster.
@@ -57,6 +64,9 @@ pub struct Member {
     pub downgrade_ready: bool,
     /// The role it had before it was fenced, until it has that role back.
     pub owed: Option<Role>,
+    /// The operators' keys that it last published, from [level 2](crate::ProtocolLevel::TWO). With
+    /// an empty list, emergencies are off on it.
+    pub keys: Option<Vec<PublishedKey>>,
     pub(crate) disk: Option<DiskId>,
     /// The plan whose epoch it last rejoined.
     pub(crate) rejoined: PlanId,
@@ -72,10 +82,15 @@ impl Member {
             binary: None,
             downgrade_ready: false,
             owed: None,
+            keys: None,
             disk: None,
             rejoined: PlanId::default(),
             leaving: false,
         }
+    }
+
+    pub(crate) fn holder(&self) -> Holder {
+        Holder { id: self.info.id, disk: self.disk }
     }
 }
 
@@ -94,7 +109,12 @@ pub struct Registry {
     pub(crate) unsettled: Vec<Layout>,
     pub(crate) versions: Versions,
     pub(crate) emergencies: Vec<Emergency>,
+    /// Plans that this history has gone on without, although they may be decided.
+    pub(crate) disowned: Vec<Epoch>,
     pub(crate) spans: Vec<Span>,
+    /// The stamps of the list of founders, and of the term in which `Genesis` was appended.
+    pub(crate) founders: Evidence,
+    pub(crate) founding: Evidence,
 }
 
 impl Registry {
@@ -191,26 +211,34 @@ impl Registry {
             .map(|founder| Member::new(founder.info.clone(), founder.role))
             .collect();
         members.sort_by_key(|member| member.info.id);
-        let mut registry = Self { members, ..Self::default() };
+        let founders = Evidence(Stamp::of_founders(founders));
+        let mut registry = Self { members, founders, ..Self::default() };
         registry.layout = Layout { incoming: registry.voters(), outgoing: Vec::new(), rule };
         registry
     }
 
     /// Starts the record of terms at an entry before which nothing is known.
     pub(crate) fn start_history(&mut self, index: u64, term: u64) {
-        self.spans = vec![Span { plan: PlanId::default(), term, first: index, overhead: index }];
+        let (plan, stamp) = (PlanId::default(), self.founding);
+        self.spans = vec![Span { plan, term, first: index, overhead: index, stamp }];
     }
 
     /// Notes an entry that starts a term or is not the application's.
-    pub(crate) fn note_entry(&mut self, index: u64, term: u64, is_write: bool) {
+    pub(crate) fn note_entry(
+        &mut self,
+        index: u64,
+        term: u64,
+        is_write: bool,
+        stamp: Option<Stamp>,
+    ) {
         let before = self.spans.last().copied();
         if before.is_none_or(|span| span.term != term) {
-            if self.spans.len() == MAX_SPANS {
+            if self.spans.len() >= Windows::get().spans {
                 self.spans.remove(0);
             }
             let (plan, overhead) =
                 before.map_or((PlanId::default(), 0), |span| (span.plan, span.overhead));
-            self.spans.push(Span { plan, term, first: index, overhead });
+            self.spans.push(Span { plan, term, first: index, overhead, stamp: Evidence(stamp) });
         }
         if let Some(span) = self.spans.last_mut() {
             span.overhead += u64::from(!is_write);
@@ -221,7 +249,7 @@ impl Registry {
     /// alters nothing.
     pub(crate) fn after(&self, index: u64, control: &Control) -> Result<Self, Refusal> {
         let mut next = self.clone();
-        next.perform(index, &control.op)?;
+        next.perform(index, control.at, &control.op)?;
         let replaced = matches!(control.op, Op::Genesis { .. } | Op::EmergencyReconfigure(_));
         if next.layout != self.layout && !replaced {
             next.unsettled.push(self.layout.clone());
@@ -236,14 +264,18 @@ impl Registry {
     pub(crate) fn trial(&self, op: &Op) -> Result<Self, Refusal> {
         let mut next = self.clone();
         next.leave_joint();
-        next.perform(self.versions.changed_at, op)?;
+        next.perform(self.versions.changed_at, 0, op)?;
         Ok(next)
     }
 
-    fn perform(&mut self, index: u64, op: &Op) -> Result<(), Refusal> {
+    fn perform(&mut self, index: u64, at: u64, op: &Op) -> Result<(), Refusal> {
         match op {
             Op::Genesis { founders, rule, adopted } => self.found(index, founders, *rule, *adopted),
             _ if !self.founded => return Err(Refusal::Busy),
+            Op::RaiseLevel(level) => self.raise_level(*level)?,
+            _ if op.level() > self.level() => return Err(Refusal::Busy),
+            Op::PublishKeys { member, keys } => self.publish_keys(*member, keys)?,
+            Op::Disown(epoch) => self.disown(*epoch),
             Op::Requested { change, .. } => self.change(index, change)?,
             Op::Publish { member, binary, disk } => self.publish(index, *member, binary, *disk)?,
             Op::Raise(line) => self.raise(index, *line)?,
@@ -254,7 +286,7 @@ impl Registry {
             Op::LeaveJoint => self.leave_joint(),
             Op::Settled(layout_at) if *layout_at == self.layout_at => self.unsettled.clear(),
             Op::Settled(_) => {}
-            Op::EmergencyReconfigure(record) => self.reconfigure(index, record),
+            Op::EmergencyReconfigure(record) => self.reconfigure(index, at, record),
         }
         Ok(())
     }
@@ -289,7 +321,8 @@ impl Registry {
             return;
         }
         let spans = std::mem::take(&mut self.spans);
-        *self = Self { founded: true, spans, ..Self::seed(founders, rule) };
+        let founding = spans.last().map(|span| span.stamp).unwrap_or_default();
+        *self = Self { founded: true, founding, spans, ..Self::seed(founders, rule) };
         // Members adopt a log at different indexes, so they agree on its terms only from here.
         if let Some(span) = self.spans.last().filter(|_| adopted) {
             self.start_history(index, span.term);

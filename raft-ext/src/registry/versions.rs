@@ -31,6 +31,8 @@ pub(crate) struct Versions {
     pub changed_at: u64,
     /// The index of the last downgrade. The log up to it may hold entries of the newer line.
     pub lowered_at: u64,
+    /// For each protocol level above the first, the cluster version under which it came into use.
+    pub level_lines: Vec<ReleaseLine>,
 }
 
 /// What a raise of the cluster version, or a downgrade, is waiting for.
@@ -244,6 +246,7 @@ impl Registry {
             });
         }
         self.set_version(index, target);
+        self.lower_level(target);
         self.versions.lowered_at = index;
         self.versions.downgrade = Some(Downgrade { target, from, join });
         Ok(())

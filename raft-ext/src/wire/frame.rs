@@ -4,11 +4,12 @@ use bytes::{Buf, Bytes};
 use prost::Message as _;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use protobuf::ProtobufEnum;
-use raft::eraftpb::{Entry, EntryType, Message, MessageType};
+use raft::eraftpb::{Entry, EntryType, Message, MessageType, Snapshot};
 use raft_ext_proto as pb;
 
 use super::{FORMAT, Wire, append, check_limit, parse, strip_format};
 use crate::limits::{MAX_FRAME_BYTES, MAX_FRAME_ENTRIES, MAX_SIGNAL_BYTES};
+use crate::mutants::Rule;
 use crate::{Checkpoint, DecodeError, Envelope};
 
 /// The field number of `RaftMessage.entries`.
@@ -57,13 +58,21 @@ fn check_entry_count(mut bytes: &[u8]) -> Result<(), DecodeError> {
     Ok(())
 }
 
-fn put_message(message: &Message) -> pb::RaftMessage {
-    // Any prefix of an append is a valid append.
+/// How many of `entries`, from the first, one frame can carry.
+pub(crate) fn fitting(entries: &[Entry]) -> usize {
     let mut size = ENVELOPE_FRAMING;
-    let fitting = message.entries.iter().take(MAX_FRAME_ENTRIES).take_while(|entry| {
+    let fits = |entry: &&Entry| {
         size += entry.data.len() + entry.context.len() + ENTRY_FRAMING;
         size <= MAX_FRAME_BYTES
-    });
+    };
+    entries.iter().take(MAX_FRAME_ENTRIES).take_while(fits).count()
+}
+
+fn put_message(message: &Message) -> pb::RaftMessage {
+    // Any prefix of an append is a valid append. A proposal is never cut: one that does not fit is
+    // refused before it is sent.
+    let may_cut = message.msg_type == MessageType::MsgAppend || !Rule::WholeBatch.holds();
+    let count = if may_cut { fitting(&message.entries) } else { message.entries.len() };
     let put_entry = |entry: &Entry| pb::RaftEntry {
         kind: entry.entry_type.value(),
         term: entry.term,
@@ -77,7 +86,7 @@ fn put_message(message: &Message) -> pb::RaftMessage {
         term: message.term,
         log_term: message.log_term,
         index: message.index,
-        entries: fitting.map(put_entry).collect(),
+        entries: message.entries.iter().take(count).map(put_entry).collect(),
         commit: message.commit,
         commit_term: message.commit_term,
         snapshot: message.snapshot.as_ref().map(|snapshot| snapshot.data.clone()),
@@ -95,9 +104,11 @@ fn take_message(message: pb::RaftMessage, to: u64) -> Result<Message, DecodeErro
         let entry_type = EntryType::from_i32(kind).ok_or_else(unknown)?;
         entries.push(Entry { entry_type, term, index, data, context, ..Default::default() });
     }
-    let take_snapshot = |data: Bytes| {
-        Checkpoint::from_snapshot_data(data.clone())
-            .map(|(checkpoint, _)| checkpoint.snapshot_with(data))
+    let take_snapshot = |data: Bytes| match Checkpoint::from_snapshot_data(data.clone()) {
+        Ok((checkpoint, _)) => Ok(checkpoint.snapshot_with(data)),
+        // The node has to see this one, so that it stops and says why.
+        Err(DecodeError::NewerFormat { .. }) => Ok(Snapshot { data, ..Snapshot::default() }),
+        Err(error) => Err(error),
     };
     Ok(Message {
         msg_type: MessageType::from_i32(message.kind).ok_or_else(unknown)?,

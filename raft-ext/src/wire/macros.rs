@@ -16,11 +16,20 @@ macro_rules! convert {
     };
 }
 
-/// Lets a type that converts to its message be a required field, or be encoded by itself.
+/// Lets a type that converts to its message be a required field, or be encoded by itself. One that
+/// has several formats says which of them a value needs.
 macro_rules! required {
-    ($ty:ident) => {
+    ($ty:ident $(on level $level:expr)?) => {
         impl $crate::wire::Encoded for $ty {
             type Message = pb::$ty;
+            $(
+                const NEWEST: u8 = $crate::ProtocolLevel::LATEST.0;
+
+                fn format(&self) -> u8 {
+                    let level: fn(&$ty) -> $crate::ProtocolLevel = $level;
+                    level(self).number()
+                }
+            )?
         }
 
         convert!(
@@ -36,10 +45,20 @@ macro_rules! required {
 }
 
 /// A struct and the message of the same name, with an optional check of the decoded value.
+/// `and holders` adds that field, which is sent as two lists so that level 1 can read the ids.
 macro_rules! message {
-    ($ty:ident { $($field:ident),* $(,)? } $(if $valid:expr)?) => {
-        convert!($ty, pb::$ty, |this| pb::$ty { $($field: Wire::put(&this.$field)),* }, |value| {
-            let taken = $ty { $($field: Wire::take(value.$field)?),* };
+    ($ty:ident { $($field:ident),* $(,)? } $(and $holders:ident)? $(if $valid:expr)? $(, on level $level:expr)?) => {
+        convert!($ty, pb::$ty, |this| pb::$ty {
+            $($field: Wire::put(&this.$field),)*
+            $(
+                $holders: this.$holders.iter().map(|holder| holder.id.0).collect(),
+                holder_disks: $crate::wire::values::put_disks(&this.$holders),
+            )?
+        }, |value| {
+            let taken = $ty {
+                $($field: Wire::take(value.$field)?,)*
+                $($holders: $crate::wire::values::take_holders(&value.$holders, &value.holder_disks),)?
+            };
             $(
                 let valid: fn(&$ty) -> bool = $valid;
                 if !valid(&taken) {
@@ -48,7 +67,7 @@ macro_rules! message {
             )?
             Ok(taken)
         });
-        required!($ty);
+        required!($ty $(on level $level)?);
     };
 }
 

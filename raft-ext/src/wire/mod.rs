@@ -16,7 +16,8 @@ use prost::Message;
 use crate::DecodeError;
 use crate::limits::MAX_SIGNAL_BYTES;
 
-/// The version of every format here. It is the first byte of whatever is stored or sent.
+/// The first byte of whatever is stored or sent. Control entries and checkpoints have a format for
+/// each protocol level, so that a release refuses those of a level that it does not support.
 pub(crate) const FORMAT: u8 = 1;
 
 /// A type that is encoded as the protobuf value `P`.
@@ -28,16 +29,27 @@ pub(crate) trait Wire<P>: Sized {
 /// A type that is encoded as a protobuf message.
 pub(crate) trait Encoded: Wire<Self::Message> {
     type Message: Message + Default;
+    const NEWEST: u8 = FORMAT;
+
+    /// The oldest format that holds this value, which is the one that it is written in.
+    fn format(&self) -> u8 {
+        FORMAT
+    }
 }
 
 pub(crate) fn encode<T: Encoded>(value: &T) -> Bytes {
-    let mut bytes = vec![FORMAT];
+    let mut bytes = vec![value.format()];
     append(&value.put(), &mut bytes);
     bytes.into()
 }
 
-pub(crate) fn decode<T: Encoded>(bytes: Bytes) -> Result<T, DecodeError> {
-    parse(strip_format(bytes)?)
+pub(crate) fn decode<T: Encoded>(mut bytes: Bytes) -> Result<T, DecodeError> {
+    let format = take_format(&mut bytes, T::NEWEST)?;
+    let value: T = parse(bytes)?;
+    if value.format() != format {
+        return Err(DecodeError::malformed(format_args!("not what format {format} holds")));
+    }
+    Ok(value)
 }
 
 /// Decodes something that is small unless it is hostile.
@@ -47,9 +59,13 @@ pub(crate) fn decode_small<T: Encoded>(bytes: Bytes) -> Result<T, DecodeError> {
 }
 
 pub(crate) fn strip_format(mut bytes: Bytes) -> Result<Bytes, DecodeError> {
+    take_format(&mut bytes, FORMAT).map(|_| bytes)
+}
+
+fn take_format(bytes: &mut Bytes, supported: u8) -> Result<u8, DecodeError> {
     match bytes.try_get_u8() {
-        Ok(FORMAT) => Ok(bytes),
-        Ok(found) if found > FORMAT => Err(DecodeError::NewerFormat { found, supported: FORMAT }),
+        Ok(found) if found > supported => Err(DecodeError::NewerFormat { found, supported }),
+        Ok(found @ FORMAT..) => Ok(found),
         _ => Err(DecodeError::malformed("no format version")),
     }
 }

@@ -3,25 +3,62 @@
 use raft_ext_proto as pb;
 
 use super::Wire;
-use crate::Refusal;
 use crate::emergency::{Known, Report};
 use crate::envelope::{Header, Signal, Standing};
+use crate::lineage::Lineage;
+use crate::tickets::Ticket;
+use crate::{Alarm, Refusal};
 
 enumeration!(Standing { Active, Committing, Stalled, Sealed, Fenced });
-message!(Header { cluster, from, disk, epoch, line, follows, version_at, standing });
+convert!(
+    Lineage,
+    Option<pb::Lineage>,
+    |this| Some(pb::Lineage {
+        founders: this.founders.put(),
+        founding: this.founding.put(),
+        term: this.term,
+        first: this.first,
+        stamp: this.stamp.put(),
+    }),
+    |value| {
+        let pb::Lineage { founders, founding, term, first, stamp } = value.unwrap_or_default();
+        let (founders, founding) = (Wire::take(founders)?, Wire::take(founding)?);
+        Ok(Lineage { founders, founding, term, first, stamp: Wire::take(stamp)? })
+    }
+);
+message!(Header {
+    cluster,
+    from,
+    disk,
+    epoch,
+    line,
+    follows,
+    version_at,
+    standing,
+    max_level,
+    lineage,
+});
+message!(Ticket { term, run, number });
+oneof!(Alarm in alarm {
+    OtherFounders { member } => OfMember,
+    OtherHistory { member } => OfMember,
+    CannotVerify { member, epoch } => CannotVerify,
+    StillCommits { member } => OfMember,
+    Disowned { member } => OfMember,
+});
 
-message!(Known { info, disk });
+message!(Known { info, disk, keys });
 message!(Report {
     member, disk, epoch, fenced, can_vote, established, founded, in_conflict, log, commit,
     committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost,
-    ticks_since_leader, highest_commit_heard, holders,
-} if |report| report.commit <= report.log.last);
+    ticks_since_leader, highest_commit_heard, decided, keys,
+} and holders if |report| report.commit <= report.log.last);
 convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Report::take(value)
     .map(Box::new));
 
 oneof!(Signal in signal {
-    Hello { nonce } => Nonce,
-    Greeting { nonce, gated, last_term, last_index } => Greeting,
+    Hello { nonce, sealed_for } => Hello,
+    Greeting { nonce, gated, voucher, last_term, last_index } => Greeting,
     Read { nonce } => Nonce,
     ReadAt { nonce, index } => ReadAt,
     Propose { term, op } => Propose,
@@ -34,6 +71,8 @@ oneof!(Signal in signal {
     SealRefused { epoch, refusal } => SealRefused,
     Abort { epoch } => OfEpoch,
     Record { record, live } => Decided,
+    Alarm { alarm } => Raise,
+    Dropped { ticket, refusal } => Dropped,
 });
 
 convert!(
@@ -91,5 +130,12 @@ oneof!(Refusal in refusal {
     Conflict => Nothing,
     NoConflict => Nothing,
     TooManyEmergencies => Nothing,
+    PlanExpired => Nothing,
+    CannotVerify { epoch } => OfEpoch,
+    LevelTooLow { member, level } => Level,
+    IdTaken { member } => OfMember,
+    WrongZone { registered } => Registered,
+    Unreadable => Nothing,
+    BatchTooLarge => Nothing,
     SealRefused { member, cause } => Relayed,
 });

@@ -15,8 +15,8 @@ use crate::local::Local;
 use crate::loss::Account;
 use crate::registry::versions::Versions;
 use crate::{
-    Change, Checkpoint, Downgrade, Emergency, Member, Plan, Quarantine, Recovered, Registry,
-    SignedPlan, Survivor,
+    Change, Checkpoint, Downgrade, Emergency, EmergencyRecord, GivenUp, Member, Plan, Quarantine,
+    Recovered, Registry, SignedPlan, Survivor, Unready,
 };
 
 oneof!(Grounds in grounds {
@@ -27,9 +27,15 @@ oneof!(Grounds in grounds {
     Conflict => Nothing,
 });
 message!(Survivor { member, disk, epoch, last_term, last_index, commit_index });
+message!(GivenUp { epoch, operator, reason, planned_at, survivors } if GivenUp::is_well_formed);
+oneof!(Unready in unready {
+    EmergenciesOff { member } => OfMember,
+    LacksKey { member, key } => OfKey,
+    RetiredKey { member, key } => OfKey,
+});
 message!(Terms {
     cluster, number, nonce, coordinator, survivors, fenced, superseded, source, grounds, operator,
-    reason, planned_at, ticks_since_leader, highest_commit_heard,
+    reason, planned_at, ticks_since_leader, highest_commit_heard, given_up, unready, holders,
 } if Terms::is_well_formed);
 convert!(Plan, Bytes, |this| this.encode(), |value| Plan::decode(value));
 convert!(
@@ -45,7 +51,10 @@ convert!(
     }
 );
 required!(SignedPlan);
-message!(Record { signed, source, verdict, log, losses, holders } if |record| record.plan().survivor(record.source).is_some());
+message!(Record {
+    signed, source, source_epoch, source_commit, verdict, log, losses,
+} and holders if |record| record.plan().survivor(record.source).is_some());
+message!(EmergencyRecord { record, live });
 
 oneof!(Change in change {
     AddLearner { member, binary } => AddLearner,
@@ -60,7 +69,7 @@ oneof!(Change in change {
     EnableDowngrade { target, join } => EnableDowngrade,
     CancelDowngrade => Nothing,
 });
-message!(Account { newcomer, losses, holders });
+message!(Account { newcomer, losses } and holders);
 message!(Origin { member, request });
 message!(Founder { info, role });
 oneof!(Op in op {
@@ -73,29 +82,46 @@ oneof!(Op in op {
     LeaveJoint => Nothing,
     Settled(index) => OfIndex,
     EmergencyReconfigure(record) => EmergencyReconfigure,
+    RaiseLevel(level) => RaiseLevel,
+    PublishKeys { member, keys } => PublishKeys,
+    Disown(epoch) => OfEpoch,
 });
 message!(Control { at, op } if |control| match &control.op {
     Op::Genesis { founders, rule, .. } => !founders.is_empty() && Registry::seed(founders, *rule).is_consistent(),
     _ => true,
-});
+}, on level |control| control.op.level());
 
-message!(Member { info, role, binary, downgrade_ready, owed, disk, rejoined, leaving });
+message!(Member { info, role, binary, downgrade_ready, owed, keys, disk, rejoined, leaving });
 message!(Downgrade { target, from, join });
-message!(Versions { cluster, confirmed, held, downgrade, changed_at, lowered_at });
+message!(Versions { cluster, confirmed, held, downgrade, changed_at, lowered_at, level_lines });
 message!(Recovered { index, at });
-message!(Emergency { plan, index, source, verdict, awaited, recovered, lost, reported });
+message!(Emergency {
+    plan,
+    index,
+    applied_at,
+    source,
+    verdict,
+    awaited,
+    recovered,
+    lost,
+    reported,
+    missing,
+    accounted,
+});
 message!(Registry {
-    founded, members, retired, layout, layout_at, unsettled, versions, emergencies, spans,
+    founded, members, retired, layout, layout_at, unsettled, versions, emergencies, disowned, spans,
+    founders, founding,
 } if Registry::is_consistent);
-message!(Checkpoint { index, line, registry } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index));
+message!(Checkpoint { index, line, registry } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
+    on level |checkpoint| checkpoint.registry.level());
 message!(SnapshotData { checkpoint, state });
 
 message!(Participation { epoch, survivors });
-message!(Returning { newcomer, holders });
+message!(Returning { newcomer } and holders);
 message!(Promises {
     highest_number, record, seals, fence, rivals, past, took_part, returning, lost,
 } if |promises| promises.returning.is_none() || promises.record.is_some());
 convert!(Box<Promises>, pb::Promises, |this| Promises::put(this), |value| Promises::take(value)
     .map(Box::new));
-message!(Local { cluster, member, disk, line, disk_lost, promises });
+message!(Local { cluster, member, disk, line, disk_lost, starting_over, promises });
 message!(Quarantine { epoch, from_epoch, fork, committed, last, confirmed_lost, potentially_lost });

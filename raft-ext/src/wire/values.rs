@@ -1,5 +1,7 @@
 //! The small values that both stored state and messages are made of.
 
+use std::num::NonZeroU32;
+
 use bytes::Bytes;
 use raft_ext_proto as pb;
 
@@ -7,10 +9,13 @@ use super::Wire;
 use crate::history::{LogShape, Span, is_well_formed};
 use crate::ids::DiskId;
 use crate::layout::{Layout, Voter};
-use crate::loss::LostRun;
+use crate::limits::MAX_ZONE_LEN;
+use crate::lineage::{Evidence, Stamp};
+use crate::loss::{Holder, LostRun};
+use crate::names::is_plain_text;
 use crate::{
-    Address, Binary, ClusterId, CommitRule, DecodeError, Epoch, JoinPolicy, MemberId, MemberInfo,
-    PlanId, ReleaseLine, RequestId, Role, Verdict, Zone,
+    Address, Binary, ClusterId, CommitRule, DecodeError, Epoch, Fingerprint, JoinPolicy, MemberId,
+    MemberInfo, PlanId, ProtocolLevel, PublishedKey, ReleaseLine, RequestId, Role, Verdict, Zone,
 };
 
 convert!(bool, bool, |this| *this, |value| Ok(value));
@@ -24,6 +29,14 @@ convert!(ClusterId, u64, |this| this.0, |value| Ok(Self(value)));
 convert!(PlanId, u64, |this| this.0, |value| Ok(Self(value)));
 convert!(DiskId, u64, |this| this.0, |value| Ok(Self(value)));
 convert!(RequestId, u64, |this| this.0, |value| Ok(Self(value)));
+convert!(Fingerprint, u64, |this| this.0, |value| Ok(Self(value)));
+convert!(Option<Stamp>, u32, |this| this.map_or(0, |stamp| stamp.0.get()), |value| Ok(
+    NonZeroU32::new(value).map(Stamp)
+));
+convert!(Evidence, u32, |this| this.0.put(), |value| Wire::take(value).map(Self));
+convert!(ProtocolLevel, u32, |this| this.0.into(), |value| u8::try_from(value.max(1))
+    .map(Self)
+    .map_err(DecodeError::malformed));
 convert!(Zone, String, |this| this.to_string(), |value| value
     .parse()
     .map_err(DecodeError::malformed));
@@ -39,9 +52,17 @@ enumeration!(Verdict { Lossless, MayLose });
 message!(Epoch { number, plan } if |epoch| epoch.number <= Epoch::MAX_NUMBER);
 message!(ReleaseLine { major, minor });
 message!(MemberInfo { id, zone, address });
+message!(Holder { id, disk });
+message!(PublishedKey { retired, operator, fingerprint } if |key| is_plain_text(&key.operator, MAX_ZONE_LEN));
+convert!(
+    Vec<PublishedKey>,
+    pb::PublishedKeys,
+    |this| pb::PublishedKeys { keys: this.put() },
+    |value| Wire::take(value.keys)
+);
 message!(Voter { id, zone });
 message!(Layout { incoming, outgoing, rule });
-message!(Span { plan, term, first, overhead });
+message!(Span { plan, term, first, overhead, stamp });
 message!(LogShape { spans, last } if |log| is_well_formed(&log.spans, log.last));
 message!(LostRun { plan, term, after, committed, last } if |run| (run.after..=run.last).contains(&run.committed));
 
@@ -58,3 +79,14 @@ convert!(
     }
 );
 required!(Binary);
+
+pub(super) fn put_disks(holders: &[Holder]) -> Vec<u64> {
+    let is_any_known = holders.iter().any(|holder| holder.disk.is_some());
+    let disks = holders.iter().map(|holder| holder.disk.map_or(0, |disk| disk.0));
+    disks.filter(|_| is_any_known).collect()
+}
+
+pub(super) fn take_holders(ids: &[u64], disks: &[u64]) -> Vec<Holder> {
+    let disk = |at: usize| disks.get(at).filter(|disk| **disk != 0).copied().map(DiskId);
+    ids.iter().enumerate().map(|(at, &id)| Holder { id: MemberId(id), disk: disk(at) }).collect()
+}

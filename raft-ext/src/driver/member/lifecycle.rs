@@ -15,7 +15,7 @@ use crate::driver::shared::Shared;
 use crate::driver::{Options, StartFailure, StateMachine, StopReason};
 use crate::store::{Store, StoreError};
 use crate::transport::Transport;
-use crate::{Config, Node, Role};
+use crate::{Config, Node};
 
 /// A long log is applied in pieces of this size, with ticks and heartbeats in between.
 const APPLY_BYTES_PER_TURN: u64 = 1 << 20;
@@ -70,6 +70,7 @@ fn open_node(
     log.note_applied(kept);
     let mut config = config.clone();
     config.raft.applied = kept.max(log.snapshot_index());
+    config.applied_is_exact = true;
     let per_ready = &mut config.raft.max_committed_size_per_ready;
     *per_ready = APPLY_BYTES_PER_TURN.min(*per_ready);
     match catch_unwind(AssertUnwindSafe(|| Node::new(&config, log, &options.logger))) {
@@ -180,7 +181,8 @@ impl<M: StateMachine> Member<M> {
         let Some(mut shutdown) = self.shutdown.take() else {
             return Ok(());
         };
-        let handing_over = *shutdown.handing_over.get_or_insert_with(|| self.hand_over());
+        let handing_over =
+            *shutdown.handing_over.get_or_insert_with(|| self.node.hand_over().is_some());
         let succeeded = self.node.leader().is_some() && !self.node.is_leader();
         let late = self.now >= shutdown.deadline;
         self.shutdown = Some(shutdown);
@@ -189,21 +191,5 @@ impl<M: StateMachine> Member<M> {
             return Err(StopReason::Shutdown);
         }
         Ok(())
-    }
-
-    /// Offers leadership to the live voter with the longest log, and says whether there is one.
-    fn hand_over(&mut self) -> bool {
-        let mut status = self.node.status();
-        let is_voter = |id| status.registry.member(id).is_some_and(|m| m.role == Role::Voter);
-        let election_ticks = self.election_timeout.div_duration_f64(self.options.tick) as u64;
-        status.peers.retain(|peer| {
-            let live = peer.ticks_since_heard.is_some_and(|t| t < election_ticks);
-            live && peer.id != status.id && is_voter(peer.id)
-        });
-        status.peers.sort_by_key(|peer| {
-            std::cmp::Reverse((peer.matched, std::cmp::Reverse(peer.ticks_since_heard)))
-        });
-        let mut heirs = status.peers.iter();
-        self.node.is_leader() && heirs.any(|heir| self.node.transfer_leader(heir.id).is_ok())
     }
 }

@@ -180,10 +180,10 @@ impl<M: StateMachine> Member<M> {
         self.proposals.applying.as_mut()?.responders.next()
     }
 
-    /// A gated proposal lost its race with a downgrade.
-    pub(super) fn void_proposal(&mut self, tag: &[u8], line: ReleaseLine) {
+    /// The leader turned a batch down, or a gated proposal lost its race with a downgrade.
+    pub(super) fn refuse_proposal(&mut self, tag: &[u8], refusal: Refusal) {
         if let Some(batch) = self.proposals.take(tag) {
-            self.fail_batch(batch, &Refusal::LineInactive { line }.into());
+            self.fail_batch(batch, &refusal.into());
         }
     }
 

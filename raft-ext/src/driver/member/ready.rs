@@ -3,7 +3,7 @@
 use super::disk::AfterSync;
 use super::{Member, Step};
 use crate::driver::{StateMachine, Uncertainty};
-use crate::{Envelope, Event};
+use crate::{Envelope, Event, Refusal};
 
 impl<M: StateMachine> Member<M> {
     pub(super) fn handle_ready(&mut self) -> Step {
@@ -65,7 +65,14 @@ impl<M: StateMachine> Member<M> {
             match event {
                 Event::PeersChanged => self.transport.set_peers(&self.node.peers()),
                 Event::ReadFailed { context, refusal } => self.refuse_reads(&context, refusal),
-                Event::EntryVoided { context, line, .. } => self.void_proposal(&context, line),
+                Event::EntryVoided { context, line, .. } => {
+                    self.refuse_proposal(&context, Refusal::LineInactive { line })
+                }
+                // Only the first entry of a batch has a tag.
+                Event::ProposalRefused { contexts, refusal } => contexts
+                    .first()
+                    .into_iter()
+                    .for_each(|tag| self.refuse_proposal(tag, refusal.clone())),
                 Event::Fenced { .. } => self.abandon_requests(Uncertainty::Fenced),
                 Event::Excluded(exclusion) => self.exclusion = Some(exclusion),
                 event => self.end_admin(event),
