@@ -10,7 +10,7 @@ use std::sync::Arc;
 use raft::eraftpb::Entry;
 
 use crate::control::{self, Control, Kind, Op, Origin};
-use crate::lineage::Stamp;
+use crate::lineage::Opening;
 use crate::{Change, Refusal, Registry};
 
 /// An entry that alters the registry: it starts a term, or is not the application's.
@@ -19,7 +19,7 @@ struct Mark {
     index: u64,
     term: u64,
     is_write: bool,
-    stamp: Option<Stamp>,
+    opening: Option<Opening>,
     control: Option<Box<Control>>,
 }
 
@@ -31,12 +31,18 @@ impl Mark {
             Ok(Kind::Control(control)) => (false, Some(control)),
             _ => (false, None),
         };
-        Self { index: entry.index, term: entry.term, is_write, stamp: Stamp::read(entry), control }
+        Self {
+            index: entry.index,
+            term: entry.term,
+            is_write,
+            opening: Opening::read(entry),
+            control,
+        }
     }
 
     fn apply(&self, before: &Registry) -> (Registry, Result<(), Refusal>) {
         let mut noted = before.clone();
-        noted.note_entry(self.index, self.term, self.is_write, self.stamp);
+        noted.note_entry(self.index, self.term, self.is_write, self.opening);
         let Some(control) = &self.control else { return (noted, Ok(())) };
         match noted.judge_at_apply(|registry| registry.after(self.index, control)) {
             Ok(after) => (after, Ok(())),

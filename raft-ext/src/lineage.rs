@@ -8,6 +8,7 @@
 
 use std::num::NonZeroU32;
 
+use bytes::Buf;
 use raft::eraftpb::{Entry, EntryType};
 use sha2::{Digest, Sha256};
 
@@ -44,16 +45,43 @@ impl Stamp {
         (!sorted.is_empty()).then(|| Self::from_nonce(number))
     }
 
-    /// Stamps the empty entry with which raft-rs opens a term.
+    fn number(stamp: Option<Self>) -> u32 {
+        stamp.map_or(0, |stamp| stamp.0.get())
+    }
+}
+
+/// What a leader puts on the empty entry with which raft-rs opens its term.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Opening {
+    pub stamp: Stamp,
+    /// The stamp of the term before it in the leader's log.
+    pub follows: Evidence,
+}
+
+impl Opening {
     pub fn put_on(self, entry: &mut Entry) {
+        let [stamp, follows] = [Some(self.stamp), self.follows.0].map(Stamp::number);
         entry.entry_type = EntryType::EntryConfChangeV2;
-        entry.context = [PREFIX, &self.0.get().to_be_bytes()].concat().into();
+        entry.context = [PREFIX, &stamp.to_be_bytes(), &follows.to_be_bytes()].concat().into();
     }
 
     pub fn read(entry: &Entry) -> Option<Self> {
         let is_layers = entry.entry_type == EntryType::EntryConfChangeV2;
-        let bytes = entry.context.strip_prefix(PREFIX).filter(|_| is_layers)?;
-        NonZeroU32::new(u32::from_be_bytes(bytes.try_into().ok()?)).map(Self)
+        let mut bytes = entry.context.strip_prefix(PREFIX).filter(|_| is_layers)?;
+        let mut next = || bytes.try_get_u32().ok().and_then(NonZeroU32::new).map(Stamp);
+        Some(Self { stamp: next()?, follows: Evidence(next()) })
+    }
+
+    /// The term's stamp in a log whose term before has the stamp `before`.
+    ///
+    /// A member can be sent this entry on top of another leader's term, before anyone has compared
+    /// the two. It then gets a stamp of its own, so that the difference shows for good.
+    pub fn stamp_after(self, before: Evidence) -> Stamp {
+        if !before.contradicts(self.follows) {
+            return self.stamp;
+        }
+        let [own, before] = [Some(self.stamp), before.0].map(Stamp::number).map(u64::from);
+        Stamp::from_nonce(own << 32 | before)
     }
 }
 
@@ -139,7 +167,9 @@ mod tests {
     fn history(terms: &[(u64, u64, u64)]) -> Registry {
         let mut registry = Registry { founded: true, ..Registry::default() };
         for &(index, term, nonce) in terms {
-            registry.note_entry(index, term, false, Some(Stamp::from_nonce(nonce)));
+            let follows = registry.spans.last().map(|span| span.stamp).unwrap_or_default();
+            let opening = Opening { stamp: Stamp::from_nonce(nonce), follows };
+            registry.note_entry(index, term, false, Some(opening));
         }
         registry
     }
@@ -165,10 +195,21 @@ mod tests {
     }
 
     #[test]
+    fn a_term_that_was_taken_on_top_of_another_history_still_differs() {
+        let (mut mixed, theirs) = (history(&[(1, 1, 7)]), history(&[(1, 1, 6), (11, 2, 8)]));
+        let opening = Opening { stamp: Stamp::from_nonce(8), follows: theirs.spans[0].stamp };
+        mixed.note_entry(11, 2, false, Some(opening));
+        assert!(mixed.has_other_history(11, &theirs.lineage()));
+    }
+
+    #[test]
     fn a_stamp_reads_back_and_leaves_the_entry_empty() {
         let (stamp, mut entry) = (Stamp::from_nonce(1), Entry::default());
-        stamp.put_on(&mut entry);
-        assert_eq!(Stamp::read(&entry), Some(stamp));
+        Opening { stamp, follows: Evidence(None) }.put_on(&mut entry);
+        assert_eq!(
+            Opening::read(&entry).map(|read| (read.stamp, read.follows.0)),
+            Some((stamp, None))
+        );
         assert!(matches!(crate::control::classify(&entry), Ok(crate::control::Kind::Blank)));
     }
 }

@@ -116,12 +116,15 @@ fn a_plan_that_may_lose_writes_needs_the_loss_accepted() {
 #[test]
 fn a_plan_whose_verdict_has_worsened_since_it_was_signed_is_aborted() {
     let mut c = start_cross_zone("a a b");
-    let plan = c.plan_loss("a", 3);
-    assert_eq!(plan.verdict(), Verdict::Lossless);
-    c.restart_zone("a");
-    c.finish();
-    c.must(1, Change::SetCommitRule(raft_ext::CommitRule::Majority));
+    c.hold_where(|e| e.kind() == "MsgAppend" && e.to().0 == 3);
+    c.start_change(1, Change::SetCommitRule(raft_ext::CommitRule::Majority)).unwrap();
+    c.step_until("the change is on its way to 3", |c| !c.held().is_empty());
     c.cut_zones("a", "b");
+    c.clear_filters();
+    c.tick(3 * ELECTION);
+    let plan = c.plan(3, lost("a")).unwrap();
+    assert_eq!(plan.verdict(), Verdict::Lossless);
+    c.release_held();
     c.tick(3 * ELECTION);
 
     let signed = operator_key().sign_plan(&plan, false).unwrap();

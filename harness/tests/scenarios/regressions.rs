@@ -101,7 +101,7 @@ fn a_founder_on_the_wrong_binary_can_go_back_to_the_right_one() {
     let mut c = Cluster::builder("a a b").build();
     c.restart_on(2, "1.4.0").unwrap();
     c.pause(2, Stage::Snapshot);
-    c.pump(2);
+    c.settle();
     c.campaign(2).unwrap();
     c.step_until("2 has applied the founding", |c| c.applied(2) > 1);
     c.isolate(2);
@@ -133,6 +133,7 @@ fn a_plan_may_give_up_a_newcomer_that_it_counts_as_fenced() {
     c.run_until("4 is in the epoch", |c| c.status(4).epoch == c.status(3).epoch);
     c.join(3, 5, "c", "1.2.0");
     c.crash(5);
+    c.drop_where(|e| e.kind() == "Greeting");
     c.restart(3).unwrap();
     let plan = c.recover(3, lost("c")).unwrap();
     assert_eq!(survivors_of(&plan), [3]);

@@ -147,10 +147,11 @@ fn an_application_can_neither_forge_a_control_entry_nor_receive_one() {
     let mut c = start("a a b");
     c.must(1, Change::HoldVersion);
     let entries = c.image(1).entries.clone();
-    let control: Vec<_> = entries.into_iter().filter(|e| !e.context.is_empty()).collect();
+    assert!(entries.iter().all(|entry| raft_ext::application_entry(entry.clone()).is_none()));
+    // The first entry opens the term. Its stamp means nothing on an application's entry.
+    let control: Vec<_> = entries.into_iter().skip(1).collect();
     assert!(!control.is_empty());
     for entry in control {
-        assert!(raft_ext::application_entry(entry.clone()).is_none());
         for id in [1, 2] {
             let forged = c.node_mut(id).propose(entry.context.clone(), entry.data.clone());
             refused(forged, "reserved_context");

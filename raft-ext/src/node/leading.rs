@@ -9,7 +9,7 @@ use crate::contacts::{Tick, is_recent};
 use crate::control::{Control, Founder, Op, Origin};
 use crate::envelope::{Signal, Standing};
 use crate::layout::Layout;
-use crate::lineage::Stamp;
+use crate::lineage::{Opening, Stamp};
 use crate::mutants::Rule;
 use crate::{
     Change, Epoch, Member, MemberId, ProtocolLevel, Refusal, ReleaseLine, Role, StepError, Storage,
@@ -92,13 +92,15 @@ impl<S: Storage> Node<S> {
     /// Stamps the entry that raft-rs has just opened this term with, and its copies that wait to be
     /// sent. No `Ready` has handed either out yet.
     pub(super) fn stamp_term(&mut self) {
-        let (stamp, raft) = (Stamp::from_nonce(self.nonces.draw()), &mut self.raw.raft);
-        let opening = (raft.term, raft.raft_log.last_index());
+        let raft = &mut self.raw.raft;
+        let first = (raft.term, raft.raft_log.last_index());
+        let before = self.ledger.projected(first.1 - 1).spans.last().map(|span| span.stamp);
+        let (stamp, follows) = (Stamp::from_nonce(self.nonces.draw()), before.unwrap_or_default());
         let copies = raft.msgs.iter_mut().flat_map(|message| message.entries.iter_mut());
         let entries = raft.r.raft_log.unstable.entries.iter_mut().chain(copies);
         entries
-            .filter(|entry| (entry.term, entry.index) == opening)
-            .for_each(|entry| stamp.put_on(entry));
+            .filter(|entry| (entry.term, entry.index) == first)
+            .for_each(|entry| Opening { stamp, follows }.put_on(entry));
     }
 
     /// Puts the founders in the log before any write, so that a log with a write has members too.

@@ -20,7 +20,7 @@ use crate::history::{LogShape, Span};
 use crate::ids::DiskId;
 use crate::layout::{Layout, Voter};
 use crate::limits::Windows;
-use crate::lineage::{Evidence, Stamp};
+use crate::lineage::{Evidence, Opening, Stamp};
 use crate::loss::Holder;
 use crate::{
     Binary, Change, CommitRule, Emergency, Epoch, MemberId, MemberInfo, PlanId, PublishedKey,
@@ -229,7 +229,7 @@ impl Registry {
         index: u64,
         term: u64,
         is_write: bool,
-        stamp: Option<Stamp>,
+        opening: Option<Opening>,
     ) {
         let before = self.spans.last().copied();
         if before.is_none_or(|span| span.term != term) {
@@ -238,7 +238,9 @@ impl Registry {
             }
             let (plan, overhead) =
                 before.map_or((PlanId::default(), 0), |span| (span.plan, span.overhead));
-            self.spans.push(Span { plan, term, first: index, overhead, stamp: Evidence(stamp) });
+            let follows = before.map(|span| span.stamp).unwrap_or_default();
+            let stamp = Evidence(opening.map(|opening| opening.stamp_after(follows)));
+            self.spans.push(Span { plan, term, first: index, overhead, stamp });
         }
         if let Some(span) = self.spans.last_mut() {
             span.overhead += u64::from(!is_write);

@@ -13,7 +13,7 @@ enumeration!(Standing { Active, Committing, Stalled, Sealed, Fenced });
 convert!(
     Lineage,
     Option<pb::Lineage>,
-    |this| Some(pb::Lineage {
+    |this| (*this != Lineage::default()).then(|| pb::Lineage {
         founders: this.founders.put(),
         founding: this.founding.put(),
         term: this.term,

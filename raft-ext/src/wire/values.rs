@@ -34,9 +34,9 @@ convert!(Option<Stamp>, u32, |this| this.map_or(0, |stamp| stamp.0.get()), |valu
     NonZeroU32::new(value).map(Stamp)
 ));
 convert!(Evidence, u32, |this| this.0.put(), |value| Wire::take(value).map(Self));
-convert!(ProtocolLevel, u32, |this| this.0.into(), |value| u8::try_from(value.max(1))
-    .map(Self)
-    .map_err(DecodeError::malformed));
+convert!(ProtocolLevel, u32, |this| if *this == Self::ONE { 0 } else { this.0.into() }, |value| {
+    u8::try_from(value.max(1)).map(Self).map_err(DecodeError::malformed)
+});
 convert!(Zone, String, |this| this.to_string(), |value| value
     .parse()
     .map_err(DecodeError::malformed));

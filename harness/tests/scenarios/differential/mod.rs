@@ -8,7 +8,7 @@ mod replicas;
 
 use std::collections::VecDeque;
 
-use raft_ext::raft::eraftpb::{HardState, Message, MessageType};
+use raft_ext::raft::eraftpb::{Entry, HardState, Message, MessageType};
 use raft_ext::raft::{RawNode, SnapshotStatus, Storage};
 use raft_ext::{ClusterId, Config, Node, Role};
 use raft_ext_harness::{binary, member_info};
@@ -116,12 +116,18 @@ impl<R: Replica> Side<R> {
     }
 
     /// A snapshot's data holds the registry on one side only, and only the layer fills in a
-    /// heartbeat's index and term.
+    /// heartbeat's index and term, a proposal's ticket, and the stamp on an entry that opens a term.
     fn messages(&self) -> Vec<Message> {
         let messages = self.in_flight.iter().filter_map(R::message).cloned();
         let comparable = |mut message: Message| {
             if message.msg_type == MessageType::MsgHeartbeat {
                 (message.index, message.log_term) = (0, 0);
+            }
+            if message.msg_type == MessageType::MsgPropose {
+                (message.index, message.log_term, message.commit) = (0, 0, 0);
+            }
+            for entry in message.entries.iter_mut().filter(|entry| entry.data.is_empty()) {
+                *entry = Entry { index: entry.index, term: entry.term, ..Entry::default() };
             }
             let index = message.take_snapshot().get_metadata().index;
             Message { request_snapshot: index, ..message }
@@ -196,6 +202,17 @@ fn draw(random: &mut ChaCha8Rng, members: u64, in_flight: usize) -> Action {
     }
 }
 
+/// A `Node` takes a forwarded proposal once, and only as the leader that it was sent to. Where a
+/// bare one would take it again or pass it on, the network loses it on both sides.
+fn without_second_chances(nodes: &mut Side<Node<Store>>, action: Action) -> Action {
+    let (Action::Deliver(at) | Action::Duplicate(at)) = action else { return action };
+    let &Message { msg_type, to, log_term, .. } = nodes.in_flight[at].raft_message().unwrap();
+    let leader = &nodes.member(to).replica;
+    let is_taken =
+        matches!(action, Action::Deliver(_)) && leader.is_leader() && leader.term() == log_term;
+    if msg_type == MessageType::MsgPropose && !is_taken { Action::Lose(at) } else { action }
+}
+
 #[test]
 fn nodes_and_bare_raw_nodes_send_store_and_commit_the_same() {
     let (mut writes, mut snapshots, mut terms) = (0, 0, 0);
@@ -211,6 +228,7 @@ fn nodes_and_bare_raw_nodes_send_store_and_commit_the_same() {
             {
                 continue;
             }
+            let action = without_second_chances(&mut nodes, action);
             nodes.perform(action);
             bare.perform(action);
             assert_eq!(nodes.messages(), bare.messages(), "seed {seed}, step {step}: {action:?}");

@@ -76,9 +76,9 @@ fn errors(bytes: impl Fn(&str) -> Bytes) -> [Option<DecodeError>; 5] {
 
 #[test]
 fn a_newer_format_is_refused_as_such() {
-    let newer = |name: &str| [&[2], &samples(name)[0].1[1..]].concat().into();
-    for error in errors(newer) {
-        assert_eq!(error, Some(DecodeError::NewerFormat { found: 2, supported: 1 }));
+    let newer = |name: &str| [&[3], &samples(name)[0].1[1..]].concat().into();
+    for (error, supported) in errors(newer).into_iter().zip([2, 1, 1, 1, 1]) {
+        assert_eq!(error, Some(DecodeError::NewerFormat { found: 3, supported }));
     }
 }
 

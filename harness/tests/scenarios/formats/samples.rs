@@ -1,7 +1,7 @@
-//! Bytes that format version 1 wrote, which every later release must still read.
+//! Bytes that each protocol level wrote, which every later release must still read.
 //!
-//! Each line of the file is a decoder, a name and the bytes in hexadecimal. A new format version
-//! gets a new file from `write_samples`; the old file stays.
+//! Each line of a file is a decoder, a name and the bytes in hexadecimal. A new level or format
+//! version gets a new file from `write_samples`; the old files stay.
 
 use std::collections::BTreeMap;
 
@@ -19,16 +19,22 @@ use crate::downgrade::downgrade;
 use crate::support::*;
 use crate::upgrade::swap_all;
 
-const FILE: &str = "tests/samples/format-1";
+/// Oldest first.
+const FILES: [&str; 2] = ["tests/samples/format-1", "tests/samples/level-2"];
+const NEWEST: &str = FILES[FILES.len() - 1];
 
-/// The names and bytes of one decoder's samples.
+/// The names and bytes of one decoder's samples, oldest first.
 pub fn samples(decoder: &str) -> Vec<(String, Bytes)> {
+    FILES.into_iter().flat_map(|file| samples_in(file, decoder)).collect()
+}
+
+fn samples_in(file: &str, decoder: &str) -> Vec<(String, Bytes)> {
     let parse = |line: &str| {
         let (name, hex) = line.strip_prefix(decoder)?.strip_prefix(' ')?.split_once(' ')?;
         let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
         Some((name.to_owned(), (0..hex.len()).step_by(2).map(byte).collect()))
     };
-    std::fs::read_to_string(FILE).unwrap().lines().filter_map(parse).collect()
+    std::fs::read_to_string(file).unwrap().lines().filter_map(parse).collect()
 }
 
 pub fn sample(decoder: &str, name: &str) -> Bytes {
@@ -65,11 +71,16 @@ fn the_sample_plan_still_verifies_and_names_the_same_epoch() {
 }
 
 #[test]
-fn the_sample_log_replays_to_the_registry_in_the_sample_snapshot() {
+fn each_sample_log_replays_to_the_registry_in_its_snapshot() {
+    FILES.into_iter().for_each(replay);
+}
+
+fn replay(file: &str) {
+    let only = |decoder| samples_in(file, decoder).remove(0).1;
     let entry = |(_, bytes): (_, Bytes)| Entry::parse_from_bytes(&bytes).unwrap();
     let mut disk = Image {
-        entries: samples("log").into_iter().map(entry).collect(),
-        local_record: Some(sample("local_record", "returned")),
+        entries: samples_in(file, "log").into_iter().map(entry).collect(),
+        local_record: Some(only("local_record")),
         ..Image::default()
     };
     let last = disk.entries.last().unwrap();
@@ -79,7 +90,7 @@ fn the_sample_log_replays_to_the_registry_in_the_sample_snapshot() {
     c.restart_on(1, "1.3.0").unwrap();
     c.pump(1);
 
-    let snapshot = Snapshot { data: sample("snapshot", "downgrading"), ..Snapshot::default() };
+    let snapshot = Snapshot { data: only("snapshot"), ..Snapshot::default() };
     let (checkpoint, _) = Checkpoint::from_snapshot(&snapshot).unwrap();
     let registry = c.registry(1);
     assert_eq!(registry, *checkpoint.registry());
@@ -132,7 +143,7 @@ fn envelopes() -> BTreeMap<&'static str, Bytes> {
 
 #[test]
 fn every_kind_of_envelope_that_is_sent_has_a_sample() {
-    let kinds: Vec<_> = samples("envelope").into_iter().map(|(kind, _)| kind).collect();
+    let kinds: Vec<_> = samples_in(NEWEST, "envelope").into_iter().map(|(kind, _)| kind).collect();
     assert_eq!(envelopes().into_keys().collect::<Vec<_>>(), kinds);
 }
 
@@ -159,12 +170,12 @@ fn write_samples() {
         add("log", &entry.index.to_string(), &entry.write_to_bytes().unwrap());
     }
     // The gated entry is left out: these are read by a binary of the line before.
-    for entry in disk.entries.iter().filter(|e| !e.context.is_empty() && e.data.is_empty()) {
+    for entry in disk.entries.iter().filter(|entry| entry.data.is_empty()) {
         add("entry", &entry.index.to_string(), &entry.context);
     }
     let key = operator_key().public_key().to_string();
     for word in ["v1.3.0-rc.1", "[0::1]:7001", "EU-West", "cross_zone", "target-only", "12", &key] {
         add("text", word, word.as_bytes());
     }
-    std::fs::write(FILE, text).unwrap();
+    std::fs::write(NEWEST, text).unwrap();
 }

@@ -6,7 +6,7 @@ use raft_ext_harness::{Cluster, ELECTION_TICKS, Fate, Stage};
 
 use super::readers::encode_envelope;
 
-pub const SCENES: [fn() -> Cluster; 10] = [
+pub const SCENES: [fn() -> Cluster; 12] = [
     founding,
     serving,
     handing_over,
@@ -17,6 +17,8 @@ pub const SCENES: [fn() -> Cluster; 10] = [
     applying,
     aborting,
     returning,
+    refusing,
+    disputing,
 ];
 
 fn zone_a() -> Scope {
@@ -109,6 +111,21 @@ fn returning() -> Cluster {
     c.recover(3, zone_a()).unwrap();
     c.heal();
     c
+}
+
+/// A proposal reaches a leader that is handing over.
+fn refusing() -> Cluster {
+    let mut c = Cluster::builder("a a b").start();
+    c.start_put(2, "k", "v");
+    c.node_mut(1).transfer_leader(MemberId(3)).unwrap();
+    c
+}
+
+fn disputing() -> Cluster {
+    let forgets_2 = |config: &mut raft_ext::Config| {
+        config.founders.retain(|(founder, _)| config.member.id.0 != 3 || founder.id.0 != 2)
+    };
+    Cluster::builder("a a b").configure(forgets_2).build()
 }
 
 /// Lets the scene play out, with each envelope encoded and passed through `wire` on its way.
