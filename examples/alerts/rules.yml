@@ -22,6 +22,12 @@ groups:
         annotations:
           summary: "Rival emergencies: two histories are taking writes. Choose the side to keep."
 
+      - alert: ZonekvAlarm
+        expr: zonekv_alarm == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} reports {{ $labels.reason }} about member {{ $labels.member }}. There may be two histories; see `zonekv status`."
+
       - alert: ZonekvSealed
         expr: zonekv_mode{mode="sealed"} == 1
         for: 1m
@@ -63,6 +69,14 @@ groups:
         annotations:
           summary: "The cross-zone rule is set, yet one zone commits alone. Promote a member in another."
 
+      # A key is rotated one member at a time, so they differ for a while.
+      - alert: ZonekvMemberUnready
+        expr: zonekv_member_unready == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "An emergency could fail on member {{ $labels.member }} ({{ $labels.reason }}). Give it the same operators as the rest."
+
       - alert: ZonekvGated
         expr: zonekv_gated == 1
         for: 5m
@@ -103,6 +117,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is turning clients away."
+
+      - alert: ZonekvLevelBehind
+        expr: zonekv_protocol_level < zonekv_max_protocol_level and zonekv_version_held == 0 and zonekv_downgrade_active == 0
+        for: 6h
+        labels: { severity: warning }
+        annotations:
+          summary: "An upgrade is unfinished, so the newer protocol is not in use. `zonekv status` names what it waits for."
 
       - alert: ZonekvDowngradeStuck
         expr: zonekv_downgrade_active == 1

@@ -31,6 +31,32 @@ tests:
           - { labels: '{alertname="ZonekvWritesLost"}', value: 1 }
       - { eval_time: 20m, expr: *firing, exp_samples: [] }
 
+  - name: an alarm fires at once, and keys that differ only during a rotation do not
+    interval: 10m
+    input_series:
+      - { series: 'zonekv_alarm{member="1", reason="other_history"}', values: "1 stale" }
+      - { series: 'zonekv_member_unready{member="2", reason="lacks_key"}', values: "_ 1 1 stale" }
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvAlarm"}', value: 1 }
+      - { eval_time: 21m, expr: *firing, exp_samples: [] }
+
+  - name: a protocol level that stays behind is reported unless the version is held
+    interval: 1m
+    input_series:
+      - { series: zonekv_protocol_level, values: "1x800" }
+      - { series: zonekv_max_protocol_level, values: "2x800" }
+      - { series: zonekv_downgrade_active, values: "0x800" }
+      - { series: zonekv_version_held, values: "1x400 0x399" }
+    promql_expr_test:
+      - { eval_time: 390m, expr: *firing, exp_samples: [] }
+      - eval_time: 790m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvLevelBehind"}', value: 1 }
+
   - name: each lasting fault raises its alert
     interval: 1m
     input_series:
@@ -40,6 +66,7 @@ tests:
       - { series: 'zonekv_mode{mode="fenced"}', values: "1x400" }
       - { series: zonekv_protected, values: "0x400" }
       - { series: zonekv_cross_zone_rule, values: "1x400" }
+      - { series: 'zonekv_member_unready{member="2", reason="lacks_key"}', values: "1x400" }
       - { series: zonekv_gated, values: "1x400" }
       - { series: zonekv_sync_stalled_seconds, values: "0+60x400" }
       - { series: 'zonekv_sync_latency_seconds_bucket{le="0.25"}', values: "0x400" }
@@ -58,6 +85,7 @@ tests:
           - { labels: '{alertname="ZonekvSealed"}', value: 1 }
           - { labels: '{alertname="ZonekvFenced"}', value: 1 }
           - { labels: '{alertname="ZonekvUnprotected"}', value: 1 }
+          - { labels: '{alertname="ZonekvMemberUnready"}', value: 1 }
           - { labels: '{alertname="ZonekvGated"}', value: 1 }
           - { labels: '{alertname="ZonekvDiskStalled"}', value: 1 }
           - { labels: '{alertname="ZonekvSlowSync"}', value: 1 }

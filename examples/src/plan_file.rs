@@ -11,11 +11,16 @@ use raft_ext::Plan;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::api::{GivenUpView, Warning};
 use crate::failure::{Failure, Result};
 use crate::files;
 use crate::text::{hex, timestamp};
 
 const FORMAT: u64 = 1;
+/// Lists that the first release neither writes nor accepts. A file may be without them.
+const LATER_FIELDS: [&str; 2] = ["given_up", "unready"];
+/// What `emergency plan` prints beside the plan. It tells of the moment, and is not signed.
+pub(crate) const STILL_SERVING: &str = "still_serving";
 
 /// The plan's readable fields, and the bytes that they come from.
 pub(crate) fn describe(plan: &Plan) -> Value {
@@ -43,12 +48,23 @@ pub(crate) fn describe(plan: &Plan) -> Value {
         "explanation": plan.explanation(),
         "highest_commit_heard": plan.highest_commit_heard(),
         "resolves_conflict": plan.resolves_conflict(),
+        "given_up": plan.given_up().iter().map(GivenUpView::from).collect::<Vec<_>>(),
+        "unready": plan.unready().iter().map(Warning::from).collect::<Vec<_>>(),
         "operator": plan.operator(),
         "reason": plan.reason(),
         "planned_at": timestamp(plan.planned_at()),
         "plan": BASE64_STANDARD.encode(&bytes),
         "plan_sha256": hex(&Sha256::digest(&bytes)),
     })
+}
+
+/// The text of a plan file. The first release reads it too, unless that would hide a warning.
+pub(crate) fn contents(plan: &Plan) -> String {
+    let mut description = describe(plan);
+    if let Some(fields) = description.as_object_mut() {
+        fields.retain(|name, value| !LATER_FIELDS.contains(&name.as_str()) || *value != json!([]));
+    }
+    format!("{description:#}\n")
 }
 
 /// Reads `bytes` as the contents of the plan file at `path`, and refuses one that was edited.
@@ -80,8 +96,11 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Plan> {
     }
 }
 
-fn first_difference(one: &Value, other: &Value) -> Option<String> {
+fn first_difference(found: &Value, derived: &Value) -> Option<String> {
+    let is_excused = |field: &str| {
+        field == STILL_SERVING || LATER_FIELDS.contains(&field) && found.get(field).is_none()
+    };
     let mut fields =
-        [one, other].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys());
-    fields.find(|field| one.get(field) != other.get(field)).cloned()
+        [found, derived].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys());
+    fields.find(|field| !is_excused(field) && found.get(field) != derived.get(field)).cloned()
 }

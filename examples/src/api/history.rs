@@ -4,9 +4,10 @@ use std::time::UNIX_EPOCH;
 
 use base64::prelude::*;
 use raft_ext::driver::TimedEvent;
-use raft_ext::{Emergency, Operator, Plan, Quarantine, SignedPlan};
+use raft_ext::{Emergency, GivenUp, Operator, Plan, Quarantine, SignedPlan};
 use serde::{Deserialize, Serialize};
 
+use super::EpochView;
 use crate::kv::Command;
 use crate::text::timestamp;
 
@@ -31,10 +32,15 @@ impl From<&TimedEvent> for EventView {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EmergencyView {
     pub epoch: u64,
+    pub plan_id: Option<String>,
     pub index: u64,
     pub operator: String,
     pub reason: String,
     pub planned_at: String,
+    /// Recorded from protocol level 2.
+    pub applied_at: Option<String>,
+    #[serde(default)]
+    pub given_up: Vec<GivenUpView>,
     pub survivors: Vec<u64>,
     pub fenced: Vec<u64>,
     pub source: u64,
@@ -55,10 +61,13 @@ impl EmergencyView {
         let (plan, losses) = (emergency.plan.plan(), emergency.losses());
         Self {
             epoch: plan.epoch().number(),
+            plan_id: EpochView::from(plan.epoch()).plan_id,
             index: emergency.index,
             operator: plan.operator().to_owned(),
             reason: plan.reason().to_owned(),
             planned_at: timestamp(plan.planned_at()),
+            applied_at: emergency.applied_at.map(timestamp),
+            given_up: plan.given_up().iter().map(GivenUpView::from).collect(),
             survivors: plan.survivors().iter().map(|survivor| survivor.member.id.0).collect(),
             fenced: plan.fenced().iter().map(|member| member.id.0).collect(),
             source: emergency.source.0,
@@ -75,6 +84,29 @@ impl EmergencyView {
     pub fn plan(&self) -> Option<Plan> {
         let bytes = BASE64_STANDARD.decode(&self.signed_plan).ok()?;
         Some(SignedPlan::decode(bytes.into()).ok()?.plan().clone())
+    }
+}
+
+/// An earlier emergency whose history a plan left behind.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GivenUpView {
+    #[serde(flatten)]
+    pub epoch: EpochView,
+    pub operator: String,
+    pub reason: String,
+    pub planned_at: String,
+    pub survivors: Vec<u64>,
+}
+
+impl From<&GivenUp> for GivenUpView {
+    fn from(earlier: &GivenUp) -> Self {
+        Self {
+            epoch: earlier.epoch.into(),
+            operator: earlier.operator.clone(),
+            reason: earlier.reason.clone(),
+            planned_at: timestamp(earlier.planned_at),
+            survivors: earlier.survivors.iter().map(|id| id.0).collect(),
+        }
     }
 }
 

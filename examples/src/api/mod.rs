@@ -4,6 +4,7 @@ mod admin;
 mod epoch;
 mod history;
 mod status;
+mod warnings;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +13,9 @@ pub(crate) use admin::{
     RecordAccepted, ScopeRequest,
 };
 pub use epoch::EpochView;
-pub use history::{Content, EmergencyView, EventView, ExportLine, QuarantineView};
+pub use history::{Content, EmergencyView, EventView, ExportLine, GivenUpView, QuarantineView};
 pub use status::{MemberView, StatusView, TransferView};
+pub use warnings::Warning;
 
 pub const RAFT_EPOCH: &str = "raft-epoch";
 pub const RAFT_PLAN: &str = "raft-plan";

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use raft_ext::driver::{Metrics, Transfer, TransferPhase};
-use raft_ext::{Forecast, Member, Outlook, Plan, Status};
+use raft_ext::{Forecast, Member, Outlook, Plan, ProtocolLevel, Status};
 use serde::{Deserialize, Serialize};
 
-use super::{EpochView, Problem};
+use super::{EpochView, Problem, Warning};
 
 /// The answer to `GET /status`. `docs/zonekv.md` describes each field.
 ///
@@ -35,17 +35,29 @@ pub struct StatusView {
     pub version_held: bool,
     pub version_wait: Option<String>,
     pub downgrade_target: Option<String>,
+    #[serde(default = "first_level")]
+    pub protocol_level: u8,
+    #[serde(default = "first_level")]
+    pub max_protocol_level: u8,
     pub commit_rule: String,
     pub protected: bool,
     pub emergencies_enabled: bool,
     pub gated: bool,
     pub seals: Vec<SealView>,
     pub rival_epochs: Vec<u64>,
+    #[serde(default)]
+    pub alarms: Vec<Warning>,
+    #[serde(default)]
+    pub unready: Vec<Warning>,
     pub entries_potentially_lost: Option<u64>,
     pub entries_confirmed_lost: u64,
     pub members: Vec<MemberView>,
     pub zones: Vec<ZoneView>,
     pub transfers: Vec<TransferView>,
+}
+
+fn first_level() -> u8 {
+    ProtocolLevel::ONE.number()
 }
 
 impl StatusView {
@@ -77,12 +89,16 @@ impl StatusView {
             version_held: registry.is_held(),
             version_wait: status.version_wait.as_ref().map(ToString::to_string),
             downgrade_target: registry.downgrade().map(|downgrade| downgrade.target.to_string()),
+            protocol_level: registry.level().number(),
+            max_protocol_level: status.max_level.number(),
             commit_rule: registry.commit_rule().to_string(),
             protected: status.protected,
             emergencies_enabled: status.emergencies_enabled,
             gated: status.gated,
             seals: status.seals.iter().map(SealView::from).collect(),
             rival_epochs: status.rivals.iter().map(|epoch| epoch.number()).collect(),
+            alarms: status.alarms.iter().map(Warning::from).collect(),
+            unready: status.unready.iter().map(Warning::from).collect(),
             entries_potentially_lost: status.losses.potential,
             entries_confirmed_lost: status.losses.confirmed,
             members: registry
@@ -125,6 +141,9 @@ pub struct MemberView {
     pub role: String,
     pub version: Option<String>,
     pub downgrade_ready: bool,
+    /// The highest protocol level that it supported when it was last heard from.
+    #[serde(default)]
+    pub max_protocol_level: Option<u8>,
     pub address: String,
     /// The role that an emergency took from it, until it has that role back.
     pub former_role: Option<String>,
@@ -136,6 +155,8 @@ pub struct MemberView {
 impl MemberView {
     fn new(member: &Member, status: &Status, tick: Duration) -> Self {
         let peer = status.peers.iter().find(|peer| peer.id == member.info.id);
+        let own_level = (member.info.id == status.id).then_some(status.max_level);
+        let max_level = own_level.or(peer.and_then(|peer| peer.max_level));
         let ticks = peer.and_then(|peer| peer.ticks_since_heard);
         Self {
             id: member.info.id.0,
@@ -143,6 +164,7 @@ impl MemberView {
             role: member.role.to_string(),
             version: member.binary.as_ref().map(ToString::to_string),
             downgrade_ready: member.downgrade_ready,
+            max_protocol_level: max_level.map(ProtocolLevel::number),
             address: member.info.address.to_string(),
             former_role: member.owed.map(|role| role.to_string()),
             last_heard_ms: ticks.map(|ticks| ticks.saturating_mul(tick.as_millis() as u64)),
@@ -177,6 +199,8 @@ pub struct ZoneView {
     pub if_lost: String,
     pub explanation: String,
     pub advice: Option<String>,
+    #[serde(default)]
+    pub unready: Vec<Warning>,
 }
 
 impl From<&Forecast> for ZoneView {
@@ -192,6 +216,7 @@ impl From<&Forecast> for ZoneView {
             if_lost: if_lost.to_owned(),
             explanation: forecast.outlook.to_string(),
             advice: forecast.advice.clone(),
+            unready: forecast.unready.iter().map(Warning::from).collect(),
         }
     }
 }

@@ -134,30 +134,32 @@ impl Cluster {
 
     /// As [`best`](Self::best), but between rival histories only the operator can choose.
     fn unambiguous(&self) -> Result<Contact> {
-        let (contact, dissent) = self.best_and_dissent()?;
-        let rivals = contact.status.mode == "conflict" || dissent.iter().any(|other| other.rival);
-        if self.node.is_none() && rivals {
+        let mut survey = self.candidates(StatusView::is_serving)?;
+        let dissent = survey.dissent(&survey.answered[0]);
+        if self.node.is_none() && survey.is_contested(&survey.answered[0], &dissent) {
             let message = format!(
-                "rival emergencies are in conflict, and each side has its own history; name a member with --node, or see:\n  {}",
+                "the members are in conflict, and each side has its own history; name a member with --node, or see:\n  {}",
                 self.command("status")
             );
             return Err(Failure::refused("conflict", message));
         }
-        self.warn_of(&contact, &dissent);
-        Ok(contact)
+        self.warn_of(&survey.answered[0], &dissent);
+        Ok(survey.answered.swap_remove(0))
     }
 
-    /// Says, once in a command's run, that it has chosen between epochs.
+    /// Says, once in a command's run, that the member it has turned to is not the whole story.
     pub fn warn_of(&self, chosen: &Contact, dissent: &[Dissent]) {
-        if dissent.is_empty() {
+        let alarms = chosen.status.alarms.iter().map(|alarm| alarm.message.clone());
+        let doubts: Vec<_> = dissent.iter().map(Dissent::to_string).chain(alarms).collect();
+        if doubts.is_empty() {
             return;
         }
         self.warning.call_once(|| {
             warn(format!(
-                "using member {} in epoch {}, but {}; see:\n  {}",
+                "using member {} in epoch {}, but {}. See:\n  {}",
                 chosen.status.id,
                 chosen.status.epoch_view(),
-                joined(dissent, ", and "),
+                doubts.join(", and "),
                 self.command("status")
             ));
         });
@@ -213,5 +215,5 @@ impl Cluster {
 /// Whether a refusal is likely to pass in moments, with no help from an operator.
 fn may_pass(failure: &Failure) -> bool {
     failure.kind == Kind::Transient
-        && !["zone_unreachable", "fenced"].contains(&failure.code.as_str())
+        && !["zone_unreachable", "fenced", "cannot_verify"].contains(&failure.code.as_str())
 }

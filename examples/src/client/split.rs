@@ -28,6 +28,15 @@ impl fmt::Display for Dissent {
 }
 
 impl Survey {
+    /// Whether some other history is as good a choice as `chosen`'s.
+    pub fn is_contested(&self, chosen: &Contact, dissent: &[Dissent]) -> bool {
+        let serves = |id| self.status_of(id).is_some_and(StatusView::is_serving);
+        let mut strangers = chosen.status.alarms.iter().filter(|alarm| alarm.is_other_history());
+        chosen.status.mode == "conflict"
+            || dissent.iter().any(|other| other.rival)
+            || strangers.any(|alarm| serves(alarm.member))
+    }
+
     /// The members that disagree with `chosen`, in order of id.
     pub fn dissent(&self, chosen: &Contact) -> Vec<Dissent> {
         let own = chosen.status.epoch_view();
@@ -52,7 +61,10 @@ impl Survey {
 fn are_rivals(one: &Contact, other: &Contact) -> bool {
     let (earlier, later) =
         if one.status.epoch < other.status.epoch { (one, other) } else { (other, one) };
+    // A side that went on without an epoch, and knows it, is that epoch's rival.
+    let is_known = earlier.status.rival_epochs.contains(&later.status.epoch);
     let earlier = earlier.status.epoch_view();
-    earlier.epoch == later.status.epoch
+    is_known
+        || earlier.epoch == later.status.epoch
         || earlier.epoch > 0 && later.plan().is_some_and(|plan| !earlier.yields_to(&plan))
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::Console;
-use crate::api::{AdminRequest, EmergencyView, EventView, QuarantineView};
+use crate::api::{AdminRequest, EmergencyView, EventView, GivenUpView, QuarantineView};
 use crate::cli::QuarantineCommand;
 use crate::client::{Cluster, Remote};
 use crate::failure::{Failure, Result};
@@ -37,8 +37,9 @@ fn describe_emergency(emergency: &EmergencyView) -> String {
         "SIGNATURE NOT VERIFIED: is the key still in operators.toml?"
     };
     let ids = |ids: &[u64]| if ids.is_empty() { "none".to_owned() } else { joined(ids, ", ") };
-    let rows = [
+    let mut rows = vec![
         ("planned", emergency.planned_at.clone()),
+        ("applied", emergency.applied_at.clone().unwrap_or("not recorded".to_owned())),
         ("operator", format!("{} ({signature})", plain_line(&emergency.operator))),
         ("reason", plain_line(&emergency.reason)),
         (
@@ -54,11 +55,19 @@ fn describe_emergency(emergency: &EmergencyView) -> String {
         ("yet to report", ids(&emergency.awaited)),
         ("degraded until", emergency.degraded_until.clone().unwrap_or("not over yet".to_owned())),
     ];
+    rows.extend(emergency.given_up.iter().map(|earlier| ("gave up", describe_given_up(earlier))));
+    let rows: Vec<_> = rows.into_iter().map(|(name, text)| [name.to_owned(), text]).collect();
+    format!("Epoch {}, from index {}\n{}", emergency.epoch, emergency.index, table(&rows))
+}
+
+fn describe_given_up(earlier: &GivenUpView) -> String {
     format!(
-        "Epoch {}, from index {}\n{}",
-        emergency.epoch,
-        emergency.index,
-        table(&rows.map(|(name, text)| [name.to_owned(), text]))
+        "epoch {} of members {}, planned by {} at {}: {}",
+        earlier.epoch,
+        joined(&earlier.survivors, ", "),
+        plain_line(&earlier.operator),
+        earlier.planned_at,
+        plain_line(&earlier.reason)
     )
 }
 

@@ -1,7 +1,7 @@
 //! The commands that `status` ends with.
 //!
-//! It suggests an emergency only when no member that it can reach is serving, and never suggests
-//! more than planning one, which changes nothing.
+//! It suggests an emergency only when no member that it can reach is serving or has an alarm, and
+//! never suggests more than planning one, which changes nothing.
 
 use std::collections::BTreeSet;
 
@@ -21,6 +21,7 @@ pub fn next_steps(
     let mut advice = Advice { cluster, status, survey, lines: Vec::new() };
     let later =
         survey.answered.first().map(|best| &best.status).filter(|best| best.epoch > status.epoch);
+    let is_alarmed = advice.alarms();
     if status.mode == "conflict" {
         advice.conflict();
     } else if dissent.iter().any(|other| other.rival) {
@@ -38,7 +39,10 @@ pub fn next_steps(
         advice.silent_members();
         advice.failback();
         advice.downgrade();
-    } else {
+        advice.unready();
+    } else if status.gated && status.last_index == 0 {
+        advice.unfounded();
+    } else if !is_alarmed {
         advice.outage();
     }
     advice.lines
@@ -62,6 +66,57 @@ impl Advice<'_> {
 
     fn answers(&self, member: &MemberView) -> bool {
         self.survey.status_of(member.id).is_some()
+    }
+
+    /// Advises on each kind of alarm that any member has, and says whether there is one.
+    fn alarms(&mut self) -> bool {
+        let alarms = || self.survey.statuses().flat_map(|status| &status.alarms);
+        let named = |code: &str| {
+            let ids = alarms().filter(|alarm| alarm.code == code).map(|alarm| alarm.member);
+            Some(joined(ids.collect::<BTreeSet<_>>(), ", ")).filter(|ids| !ids.is_empty())
+        };
+        if named("other_founders").is_some() {
+            self.say(
+                "Compare `founders` in the members' files. Stop those whose list is wrong, and replace any that has taken writes:",
+                "member add ID --zone ZONE --version VERSION",
+            );
+        }
+        if named("other_history").is_some() {
+            self.say(
+                "Choose the history to keep. Stop the other side's members, keep their disks, and replace them from the side that you keep:",
+                "--node KEPT member add ID --zone ZONE --version VERSION",
+            );
+        }
+        if let Some(ids) = named("cannot_verify") {
+            let why = format!(
+                "Give the members that lack the key ({ids}) `enable_emergency = true` and the survivors' operators.toml, and restart them."
+            );
+            self.say(why, "status --watch");
+        }
+        if let Some(ids) = named("still_commits") {
+            let why = format!(
+                "Members that were given up ({ids}) are taking writes that will be lost. Stop their zone, or fence it:"
+            );
+            self.say(why, "emergency fence");
+        }
+        alarms().next().is_some()
+    }
+
+    fn unready(&mut self) {
+        if !self.status.unready.is_empty() {
+            let why = format!(
+                "An emergency could fail on some members ({}). Give all the same operators.toml and `enable_emergency`, and restart each that changed.",
+                joined(self.status.unready.iter().map(|why| why.member), ", ")
+            );
+            self.say(why, "status --watch");
+        }
+    }
+
+    fn unfounded(&mut self) {
+        self.say(
+            "Start the founders of another zone. If this cluster once had data, they may still hold it: run no emergency on this side.",
+            "status --watch",
+        );
     }
 
     fn conflict(&mut self) {

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Console;
 use super::history::describe_losses;
 use super::next_step::next_steps;
-use crate::api::{MemberView, StatusView, TransferView};
+use crate::api::{MemberView, StatusView, TransferView, Warning};
 use crate::client::{Cluster, Dissent, Survey};
 use crate::failure::Result;
 use crate::text::{self, joined, table};
@@ -91,7 +91,8 @@ fn render(cluster: &Cluster, report: &Report, survey: &Survey) -> String {
             status.explanation
         ),
         describe_dissent(other_epochs),
-        summary(status),
+        alarms(survey),
+        summary(status, survey),
         members(cluster, status, survey),
         joined(transfers, "\n"),
         forecast(status),
@@ -107,7 +108,18 @@ fn describe_dissent(dissent: &[Dissent]) -> String {
     format!("MEMBERS DISAGREE on the epoch: {}.", joined(dissent, ", and "))
 }
 
-fn summary(status: &StatusView) -> String {
+/// Every member's alarms, since the member whose view is shown may have met nobody.
+fn alarms(survey: &Survey) -> String {
+    let mut statuses: Vec<_> = survey.statuses().collect();
+    statuses.sort_by_key(|status| status.id);
+    let lines = statuses.into_iter().flat_map(|status| {
+        let line = |alarm: &Warning| format!("ALARM on member {}: {}.", status.id, alarm.message);
+        status.alarms.iter().map(line)
+    });
+    joined(lines, "\n")
+}
+
+fn summary(status: &StatusView, survey: &Survey) -> String {
     let serving = match &status.unavailable {
         Some(problem) => format!("NO: {}", problem.error),
         None => "yes".to_owned(),
@@ -120,10 +132,12 @@ fn summary(status: &StatusView) -> String {
     let mut rows = vec![
         ("serving", serving),
         ("version", describe_version(status)),
+        ("protocol level", describe_level(status, survey)),
         ("commit rule", status.commit_rule.clone()),
         ("protection", protection.to_owned()),
         ("emergencies", if status.emergencies_enabled { "enabled" } else { "off" }.to_owned()),
     ];
+    rows.extend(status.unready.iter().map(|why| ("NOT READY", why.message.clone())));
     if status.epoch > 0 {
         rows.push((
             "writes lost",
@@ -141,6 +155,32 @@ fn describe_version(status: &StatusView) -> String {
         status.version_wait.clone(),
     ];
     joined(parts.into_iter().flatten(), "; ")
+}
+
+/// The level in use and, if some member supports a higher one, what keeps the cluster from it.
+fn describe_level(status: &StatusView, survey: &Survey) -> String {
+    let level = status.protocol_level;
+    if survey.statuses().all(|own| own.max_protocol_level <= level) {
+        return level.to_string();
+    }
+    let lags = |member: &&MemberView| {
+        let own = survey.status_of(member.id);
+        member.is_fenced() || own.is_none_or(|own| own.max_protocol_level <= level)
+    };
+    let lagging: Vec<_> = status.members.iter().filter(lags).map(|member| member.id).collect();
+    let wait = if status.version_held {
+        "the version is released".to_owned()
+    } else if status.downgrade_target.is_some() {
+        "the downgrade is over".to_owned()
+    } else if !lagging.is_empty() {
+        format!(
+            "these members take part on a build that supports the next: {}",
+            joined(lagging, ", ")
+        )
+    } else {
+        "every member answers the leader on the cluster version".to_owned()
+    };
+    format!("{level}; it rises once {wait}")
 }
 
 fn members(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
@@ -214,8 +254,12 @@ fn forecast(status: &StatusView) -> String {
             && ["lossless", "may-lose"].contains(&zone.if_lost.as_str());
         let advice =
             zone.advice.as_ref().map(|advice| format!("\n    {advice}")).unwrap_or_default();
+        let unready = match joined(zone.unready.iter().map(|why| why.member), ", ") {
+            ids if ids.is_empty() => ids,
+            ids => format!("\n    Members that are not ready for that emergency: {ids}."),
+        };
         format!(
-            "  If zone {} is lost: {}{}.{advice}",
+            "  If zone {} is lost: {}{}.{unready}{advice}",
             zone.zone,
             zone.explanation,
             if off { " (but emergencies are off)" } else { "" }

@@ -2,7 +2,7 @@
 //!
 //! The driver does the counting, so there is no registry here, only a page written at each scrape.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Write};
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use raft_ext::driver::{Histogram, Metrics};
 
 use super::Member;
 use super::reject::Answer;
-use crate::api::StatusView;
+use crate::api::{StatusView, Warning};
 use crate::text::joined;
 
 pub(super) async fn scrape(State(member): State<Arc<Member>>) -> Answer {
@@ -89,6 +89,16 @@ fn emergencies(page: &mut Page, status: &StatusView, metrics: &Metrics) {
         status.commit_rule == "cross-zone",
     );
     page.flag("gated", "1 while the restart gate keeps this member from voting.", status.gated);
+    page.warnings(
+        "alarm",
+        "1 for each peer that cannot share this member's history.",
+        &status.alarms,
+    );
+    page.warnings(
+        "member_unready",
+        "1 for each member that could not take part in an emergency, or be fenced by one.",
+        &status.unready,
+    );
 }
 
 fn versions(page: &mut Page, status: &StatusView) {
@@ -113,6 +123,16 @@ fn versions(page: &mut Page, status: &StatusView) {
         "version_held",
         "1 while an operator holds the cluster version.",
         status.version_held,
+    );
+    page.gauge(
+        "protocol_level",
+        "The protocol level that the cluster uses.",
+        status.protocol_level,
+    );
+    page.gauge(
+        "max_protocol_level",
+        "The highest protocol level that this member supports.",
+        status.max_protocol_level,
     );
     page.flag("downgrade_active", "1 during a downgrade.", status.downgrade_target.is_some());
     page.family(
@@ -264,6 +284,14 @@ impl Page {
 
     fn flag(&mut self, name: &'static str, help: &str, value: bool) {
         self.gauge(name, help, u8::from(value));
+    }
+
+    fn warnings(&mut self, name: &'static str, help: &str, warnings: &[Warning]) {
+        self.family(name, "gauge", help);
+        let distinct: BTreeSet<_> = warnings.iter().map(|one| (one.member, &one.code)).collect();
+        for (member, code) in distinct {
+            self.sample(&[("member", &member), ("reason", code)], 1);
+        }
     }
 
     fn counter(&mut self, name: &'static str, help: &str, value: impl Display) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Member;
 use super::reject::{Answer, Rejection, on_disk};
-use crate::api::{EmergencyView, EpochView, EventView, QuarantineView, StatusView};
+use crate::api::{EmergencyView, EpochView, EventView, QuarantineView, StatusView, Warning};
 
 /// How long a healthy member may take over a read or a sync.
 const HEALTH_DEADLINE: Duration = Duration::from_secs(2);
@@ -19,7 +19,8 @@ pub(super) async fn status(State(member): State<Arc<Member>>) -> Answer<Json<Sta
     Ok(Json(StatusView::new(&member.config, &metrics, member.tick)))
 }
 
-/// Proves that the member can serve a linearizable request by serving one.
+/// Proves that the member can serve a linearizable request by serving one. An alarm does not fail
+/// it: the side that is to be kept has the alarm too, and must go on getting its clients.
 pub(super) async fn health(State(member): State<Arc<Member>>) -> Answer<Json<Value>> {
     let stalled = |what: &str| {
         Rejection::unavailable(
@@ -36,13 +37,16 @@ pub(super) async fn health(State(member): State<Arc<Member>>) -> Answer<Json<Val
         if metrics.sync_stalled_for > HEALTH_DEADLINE {
             return Err(stalled("a write has waited on the disk"));
         }
-        member.driver.read(|_| ()).await.map_err(failed)
+        let alarms: Vec<_> = metrics.status.alarms.iter().map(Warning::from).collect();
+        Ok((member.driver.read(|_| ()).await.map_err(failed)?, alarms))
     };
-    let read = tokio::time::timeout(HEALTH_DEADLINE, check)
+    let (read, alarms) = tokio::time::timeout(HEALTH_DEADLINE, check)
         .await
         .map_err(|_| stalled("a read has gone unanswered"))??;
     let EpochView { epoch, plan_id } = read.epoch.into();
-    Ok(Json(json!({ "healthy": true, "epoch": epoch, "plan_id": plan_id, "index": read.index })))
+    Ok(Json(
+        json!({ "healthy": true, "epoch": epoch, "plan_id": plan_id, "index": read.index, "alarms": alarms }),
+    ))
 }
 
 pub(super) async fn events(State(member): State<Arc<Member>>) -> Json<Vec<EventView>> {

@@ -10,6 +10,7 @@ mod interface;
 mod losses;
 mod membership;
 mod observability;
+mod one_history;
 mod partitions;
 mod plans;
 mod security;

@@ -101,4 +101,6 @@ fn rival_emergencies_raise_an_alarm_and_the_operator_picks_a_side() {
     }
     assert!(cluster.export(1).iter().any(|(key, value, _)| key == "side" && value == "a"));
     assert!(http.status(3)["entries_confirmed_lost"].as_u64() >= Some(1));
+    assert_eq!(cluster.ok("audit")[1]["given_up"][0]["survivors"], json!([1, 2]));
+    assert_mentions(&cluster.text("audit"), &["gave up", "of members 1, 2"]);
 }

@@ -3,6 +3,7 @@
 
 mod builds;
 mod data;
+mod levels;
 #[allow(dead_code, unused_imports, reason = "the process tests use the rest")]
 #[path = "../processes/support/mod.rs"]
 mod support;

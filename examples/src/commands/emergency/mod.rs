@@ -46,8 +46,8 @@ pub fn plan(cluster: &Cluster, console: Console, args: PlanArgs) -> Result<()> {
     survey.wait_at_most(GRACE);
     cross_check::refuse_rivals(cluster, &plan, &survey)?;
     let mut description = plan_file::describe(&plan);
-    NewFile::public(args.out.clone(), format!("{description:#}\n")).write()?;
-    description["still_serving"] = warn_of_serving(&plan, &survey).into();
+    NewFile::public(args.out.clone(), plan_file::contents(&plan)).write()?;
+    description[plan_file::STILL_SERVING] = warn_of_serving(&plan, &survey).into();
     let text = format!(
         "{}\n\nNothing has changed yet. The plan is in {}.\nNext:\n  {}",
         in_seconds(&plan, status.tick_ms),
