@@ -1,5 +1,7 @@
 //! Ordinary mistakes that could make two histories. Each is refused, or raises an alarm.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -56,6 +58,19 @@ fn members_with_different_founders_refuse_each_other() {
 }
 
 #[test]
+fn a_wrong_list_of_founders_can_be_corrected_while_it_has_founded_nothing() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, "");
+    let right = cluster.read("node-1.toml");
+    cluster.edit("node-1.toml", |text| text.replace("{ id = 3,", "{ id = 4,"));
+    cluster.start(&[1, 2, 3]);
+    cluster.http.put(2, "key", "value");
+    await_alarm(&cluster, 1, "other_founders", cluster.leader(2));
+    cluster.edit("node-1.toml", |_| right);
+    cluster.start(&[1]);
+    assert_eq!(cluster.http.get(1, "key").unwrap(), "value");
+}
+
+#[test]
 fn a_zone_whose_disks_come_back_empty_founds_nothing() {
     let mut cluster = Cluster::init(TWO_PLUS_ONE, MAJORITY).running();
     cluster.http.put(3, "key", "value");
@@ -104,6 +119,13 @@ fn a_member_restored_from_a_later_image_than_its_leader_serves_nothing() {
     cluster.http.put(1, "key", "after");
     assert!(cluster.http.ask(3, "GET /kv/key", &[]).status >= 503);
     assert_eq!(cluster.text("get key"), "after");
+
+    // The operator can still keep the history that the image of member 3 holds.
+    cluster.kill(&[1, 2]);
+    set_emergencies(&cluster, 3, true);
+    cluster.start(&[3]);
+    cluster.recover("--survivor 3", "may-lose");
+    assert_eq!(cluster.http.get(3, "key").unwrap(), "before");
 }
 
 #[test]
@@ -161,4 +183,51 @@ fn a_zone_without_the_key_is_named_beforehand_stops_serving_and_rejoins_once_it_
     cluster.fail_back(3, &[1, 2]);
     assert_eq!(cluster.http.get(1, "key").unwrap(), "kept");
     cluster.http.await_status(3, |status| status["unready"] == json!([]));
+}
+
+/// Zone b runs an emergency that only its coordinator, member 4, learns the end of.
+fn decide_behind_a_survivors_back() -> Result<Cluster, String> {
+    let layout = "--member 1:a --member 2:a --member 3:c --member 4:b --member 5:b";
+    let mut cluster = Cluster::init(layout, MAJORITY).proxied().running();
+    await_level_two(&cluster);
+    cluster.kill(&[1, 2, 3]);
+    cluster.plan("--survivor 4 --survivor 5 --node 4");
+    cluster.network.cut(5, 4);
+    let mut apply = cluster.command(&["-c", "client.toml", "emergency", "apply", "plan.json"]);
+    let apply = apply.arg("--accept-data-loss").stdout(Stdio::null()).stderr(Stdio::null());
+    let mut apply = apply.spawn().unwrap();
+    let mut has_ended = || apply.try_wait().unwrap().is_some();
+    until("the plan neither seals nor ends", || {
+        cluster.http.status(5)["mode"] == "sealed" || has_ended()
+    });
+    cluster.network.cut(4, 5);
+    cluster.network.mend(5, 4);
+    let is_decided = |cluster: &Cluster| cluster.http.status(4)["epoch"] == 1;
+    until("the plan is neither decided nor aborted", || is_decided(&cluster) || has_ended());
+    apply.wait().unwrap();
+    let is_decided = is_decided(&cluster);
+    cluster.kill(&[4]);
+    is_decided.then_some(cluster).ok_or("the plan was aborted first".into())
+}
+
+#[test]
+fn a_lost_coordinator_that_returns_after_its_sealed_member_was_removed_makes_a_conflict() {
+    let mut cluster = eventually(decide_behind_a_survivors_back);
+    cluster.start(&[1, 2, 3]);
+    cluster.http.put(1, "key", "kept");
+    assert_eq!(cluster.http.status(5)["mode"], "sealed");
+    let leader = cluster.leader(1);
+    cluster.http.await_status(leader, |status| member(status, 5)["last_heard_ms"].is_u64());
+    cluster.ok("--node 1 member remove 5");
+    cluster.kill(&[5]);
+
+    cluster.start(&[4]);
+    for id in [1, 2, 3, 4] {
+        cluster.http.await_status(id, |status| status["mode"] == "conflict");
+    }
+    assert_eq!(cluster.http.get(1, "key").unwrap(), "kept");
+    assert_mentions(&cluster.text("status"), &["ALARM on member 4", "--resolve-conflict"]);
+    cluster.recover("--resolve-conflict --node 1", "may-lose");
+    cluster.fail_back(1, &[4]);
+    assert_eq!(cluster.http.get(4, "key").unwrap(), "kept");
 }

@@ -73,3 +73,16 @@ fn the_command_tells_rivals_apart_although_members_of_the_release_name_no_plan()
         cluster.run("--json get key").json()["code"] == "conflict"
     });
 }
+
+#[test]
+fn a_zone_of_the_release_that_ignores_its_fence_raises_an_alarm() {
+    let mut cluster = Cluster::released("");
+    cluster.kill(&ALL);
+    cluster.edit("node-3.toml", |text| text.replace("emergency = false", "emergency = true"));
+    cluster.switch_to(Build::Today);
+    cluster.start(&[3]);
+    cluster.recover("--lost-zone a", "may-lose");
+    [1, 2].into_iter().for_each(|id| cluster.start_on(id, Build::Released));
+    cluster.http.await_status(3, |status| status["alarms"][0]["code"] == "still_commits");
+    assert_mentions(&cluster.text("status"), &["ALARM on member 3", "writes that will be lost"]);
+}

@@ -52,6 +52,10 @@ impl Network {
         self.change(|rules| rules.cut.extend([(from, to)]));
     }
 
+    pub fn mend(&self, from: u64, to: u64) {
+        self.change(|rules| rules.cut.retain(|link| *link != (from, to)));
+    }
+
     /// Stalls bulk transfers after `bytes`, while heartbeats go on.
     pub fn ration(&self, bytes: usize) {
         self.change(|rules| rules.quota = Some(bytes));
