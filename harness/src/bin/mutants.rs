@@ -1,37 +1,61 @@
 //! Removes each safety rule in turn, and fails unless the checkers notice.
 
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 
 use clap::Parser;
 use raft_ext::mutants::{self, Rule};
 use raft_ext_harness::removed_rules::CASES;
-use raft_ext_harness::{Detail, sim};
+use raft_ext_harness::{Detail, Violation, sim};
 
 /// Removes each safety rule in turn, and fails unless its script then breaks a promise.
 #[derive(Parser)]
 struct Options {
-    /// Also count how many of the simulator's first seeds catch each removal.
+    /// Also search this many seeds for each rule, and fail unless they catch three rules in four.
     #[arg(long, default_value_t = 0)]
     runs: u64,
+    /// The first seed.
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Remove only this rule.
+    #[arg(long, value_parser = rule_named)]
+    rule: Option<Rule>,
+}
+
+fn rule_named(name: &str) -> Result<Rule, String> {
+    let rule = Rule::ALL.into_iter().find(|rule| format!("{rule:?}") == name);
+    rule.ok_or_else(|| format!("the rules are {:?}", Rule::ALL))
 }
 
 fn main() -> ExitCode {
-    let options = Options::parse();
-    let mut missed = 0;
-    for rule in Rule::ALL {
+    let Options { runs, seed, rule } = Options::parse();
+    let rules = rule.map_or(Rule::ALL.to_vec(), |rule| vec![rule]);
+    let (mut by_script, mut by_seed) = (0, 0);
+    for &rule in &rules {
         match judge(rule) {
-            Ok(finding) => println!("{rule:?}: caught. {finding}"),
-            Err(why) => {
-                missed += 1;
-                println!("{rule:?}: NOT CAUGHT. {why}");
+            Ok(finding) => {
+                by_script += 1;
+                println!("{rule:?}: caught by its script. {finding}");
             }
+            Err(why) => println!("{rule:?}: NOT CAUGHT. {why}"),
         }
-        if options.runs > 0 {
-            count_seeds(rule, options.runs);
+        match search(rule, seed, runs) {
+            Some(Catch { needed, seed, violation }) => {
+                by_seed += 1;
+                println!("    {needed} seeds needed; seed {seed}: {violation}");
+            }
+            None if runs > 0 => println!("    not caught in {runs} seeds"),
+            None => {}
         }
     }
-    println!("{} of {} removed rules caught", Rule::ALL.len() - missed, Rule::ALL.len());
-    ExitCode::from(u8::from(missed > 0))
+    let all = rules.len();
+    println!("{by_script} of {all} removed rules caught by their scripts");
+    if runs > 0 {
+        println!("{by_seed} of {all} caught by random runs; three in four must be");
+    }
+    ExitCode::from(u8::from(by_script < all || runs > 0 && 4 * by_seed < 3 * all))
 }
 
 fn judge(rule: Rule) -> Result<String, String> {
@@ -48,16 +72,41 @@ fn judge(rule: Rule) -> Result<String, String> {
     }
 }
 
-fn count_seeds(rule: Rule, runs: u64) {
-    mutants::remove(Some(rule));
-    let mut caught =
-        (0..runs).filter_map(|seed| Some((seed, sim::run(seed, Detail::Silent).violation?)));
-    match caught.next() {
-        Some((seed, first)) => {
-            println!("    {} of {runs} seeds, first {seed}: {first}", 1 + caught.count())
-        }
-        None => println!("    0 of {runs} seeds"),
-    }
+/// The first seed that tells a rule's absence from its presence.
+struct Catch {
+    /// How many seeds it took, this one included.
+    needed: u64,
+    seed: u64,
+    violation: Violation,
+}
+
+/// Searches on every core. Each seed before the catch is run to its end, so the result is the same
+/// on any number of them.
+fn search(rule: Rule, first: u64, runs: u64) -> Option<Catch> {
+    let (taken, end) = (AtomicU64::new(0), AtomicU64::new(runs));
+    let work = || {
+        let offsets = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
+        offsets.take_while(|&n| n < end.load(Ordering::Relaxed)).find_map(|n| {
+            let seed = first.wrapping_add(n);
+            let violation = breaks_only_without(rule, seed)?;
+            end.fetch_min(n, Ordering::Relaxed);
+            Some(Catch { needed: n + 1, seed, violation })
+        })
+    };
+    let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        let catches = workers.into_iter().filter_map(|w| w.join().expect("runs catch panics"));
+        catches.min_by_key(|catch| catch.needed)
+    })
+}
+
+fn breaks_only_without(rule: Rule, seed: u64) -> Option<Violation> {
+    let run_without = |removed| {
+        mutants::remove(removed);
+        sim::run(seed, Detail::Silent).violation
+    };
+    run_without(Some(rule)).filter(|_| run_without(None).is_none())
 }
 
 #[test]
@@ -65,4 +114,13 @@ fn the_checkers_catch_every_removed_rule() {
     for rule in Rule::ALL {
         println!("{rule:?}: {}", judge(rule).unwrap_or_else(|why| panic!("{rule:?}: {why}")));
     }
+}
+
+#[test]
+fn a_search_reports_the_first_seed_that_catches_the_rule() {
+    let rule = Rule::EpochTerms;
+    let catch = search(rule, 100, 5000).expect("random runs catch it");
+    let first = (100..).find(|&seed| breaks_only_without(rule, seed).is_some());
+    assert_eq!((Some(catch.seed), catch.needed), (first, catch.seed - 99));
+    assert!(search(rule, 100, catch.needed - 1).is_none());
 }

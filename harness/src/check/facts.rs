@@ -24,8 +24,8 @@ pub(crate) struct Operation {
     pub called: Moment,
     pub answered: Moment,
     pub reply: Reply,
-    /// Whether any state machine, in any epoch, has applied it.
-    pub applied: bool,
+    /// When a state machine, in any epoch, first applied it, and at which index.
+    pub applied: Option<(Moment, u64)>,
 }
 
 pub(crate) struct Member {
@@ -49,6 +49,8 @@ pub(crate) struct Emergency {
     pub first_sealed: Option<Moment>,
     /// When its epoch first became durable anywhere.
     pub decided: Option<Moment>,
+    /// All that it supersedes, directly or through other plans.
+    ancestors: BTreeSet<Epoch>,
 }
 
 impl Emergency {
@@ -66,6 +68,7 @@ pub(crate) struct Facts {
     pub operations: Vec<Operation>,
     /// Each durable quarantine by member and epoch, with the client operations found in it.
     pub quarantines: BTreeMap<(u64, Epoch), BTreeSet<u64>>,
+    first_rivalry: Option<Moment>,
 }
 
 impl Facts {
@@ -146,16 +149,41 @@ impl Facts {
             Seen::Event(Event::Installed { epoch, verdict, .. }) => {
                 update(epoch, &|e| e.verdict = *verdict);
             }
-            Seen::Synced { epoch, .. } => update(&epoch, &|e| e.decided = e.decided.or(Some(now))),
-            Seen::Authorised(plan) => {
-                self.emergencies.entry(plan.epoch()).or_insert_with(|| Emergency {
+            Seen::Synced { epoch, .. } => self.decide(epoch),
+            Seen::Authorised(plan) if !self.emergencies.contains_key(&plan.epoch()) => {
+                let emergency = Emergency {
                     plan: plan.clone(),
                     verdict: plan.verdict(),
                     first_sealed: None,
                     decided: None,
-                });
+                    ancestors: self.ancestors(plan),
+                };
+                self.emergencies.insert(plan.epoch(), emergency);
             }
             _ => {}
+        }
+    }
+
+    /// A plan can name only plans that were submitted before it, so this never changes.
+    fn ancestors(&self, plan: &Plan) -> BTreeSet<Epoch> {
+        let mut ancestors = BTreeSet::from([Epoch::FIRST]);
+        for epoch in plan.superseded().iter().rev() {
+            // One that is there already came with all its own ancestors.
+            if ancestors.insert(*epoch) {
+                ancestors.extend(self.emergencies.get(epoch).iter().flat_map(|e| &e.ancestors));
+            }
+        }
+        ancestors
+    }
+
+    fn decide(&mut self, epoch: Epoch) {
+        let Some(emergency) = self.emergencies.get_mut(&epoch).filter(|e| e.decided.is_none())
+        else {
+            return;
+        };
+        emergency.decided = Some(self.now);
+        if self.decided().any(|(_, other)| self.are_rivals(epoch, other.plan.epoch())) {
+            self.first_rivalry.get_or_insert(self.now);
         }
     }
 
@@ -167,15 +195,15 @@ impl Facts {
                 called: self.now,
                 answered: Moment::MAX,
                 reply: Reply::Pending,
-                applied: false,
+                applied: None,
             }),
             Seen::Answered { op, reply } => {
                 let operation = &mut self.operations[op.0 as usize];
                 (operation.answered, operation.reply) = (self.now, reply.clone());
             }
-            Seen::Applied { command: Some(command), .. } => {
+            Seen::Applied { command: Some(command), entry, .. } => {
                 if let Some(operation) = self.operations.get_mut(command.op as usize) {
-                    operation.applied = true;
+                    operation.applied.get_or_insert((self.now, entry.index));
                 }
             }
             _ => {}
@@ -198,13 +226,7 @@ impl Facts {
 
     /// Whether `newer` supersedes `older`, directly or through other plans.
     pub fn supersedes(&self, newer: Epoch, older: Epoch) -> bool {
-        let Some(emergency) = self.emergencies.get(&newer) else {
-            return false;
-        };
-        let direct = emergency.plan.superseded();
-        older == Epoch::FIRST
-            || direct.contains(&older)
-            || direct.iter().any(|&between| self.supersedes(between, older))
+        self.emergencies.get(&newer).is_some_and(|e| e.ancestors.contains(&older))
     }
 
     pub fn are_rivals(&self, a: Epoch, b: Epoch) -> bool {
@@ -213,10 +235,7 @@ impl Facts {
 
     /// When two rival emergencies had first both taken effect.
     pub fn first_rivalry(&self) -> Option<Moment> {
-        let pairs = self.decided().flat_map(|a| self.decided().map(move |b| (a, b)));
-        let rivals =
-            pairs.filter(|((_, a), (_, b))| self.are_rivals(a.plan.epoch(), b.plan.epoch()));
-        rivals.map(|((a, _), (b, _))| a.max(b)).min()
+        self.first_rivalry
     }
 
     /// Each acknowledged write: its id, and the epoch and moment of the acknowledgement.

@@ -1,85 +1,138 @@
-//! Client histories, key by key, through `porcupine-rs`.
+//! Client histories, key by key.
+//!
+//! Searching for a linearization takes exponential time, and there is no need to: the log proposes
+//! one. It is only a proposal, and is checked against what clients asked and were told, and when.
+//! So a history that passes is linearizable, whatever the members said about their indexes.
 
 use std::collections::BTreeMap;
-
-use porcupine_rs::{Model, check_operations};
 
 use super::facts::{Moment, Operation};
 use super::{Call, Facts, Finding, require};
 use crate::Reply;
 
-#[derive(Clone)]
-struct Register;
-
-#[derive(Clone, Debug)]
-enum Access {
-    Put(String),
-    Append(String),
-    Saw(Option<String>),
+/// An operation that took effect.
+struct Effect<'a> {
+    op: usize,
+    operation: &'a Operation,
+    /// The index of a write, or of the state that a read saw.
+    index: u64,
+    /// A write of unknown outcome never returns: it may take effect at any later time.
+    returned: Moment,
 }
 
-impl Model for Register {
-    type State = Option<String>;
-    type Op = Access;
-    type Metadata = ();
-
-    fn init() -> Self::State {
-        None
+impl<'a> Effect<'a> {
+    fn of(op: usize, operation: &'a Operation, end: Moment) -> Option<Self> {
+        let (index, returned) = match (operation.reply.position(), operation.applied) {
+            (Some((_, index)), _) if operation.answered < end => (index, operation.answered),
+            _ if matches!(operation.reply, Reply::Refused(_)) => return None,
+            (_, Some((applied, index))) if applied < end => (index, Moment::MAX),
+            _ => return None,
+        };
+        Some(Self { op, operation, index, returned })
     }
 
-    fn step(state: &Self::State, access: &Access) -> (bool, Self::State) {
-        match access {
-            Access::Put(value) => (true, Some(value.clone())),
-            Access::Append(value) => (true, Some(state.clone().unwrap_or_default() + value)),
-            Access::Saw(value) => (value == state, state.clone()),
-        }
+    fn is_read(&self) -> bool {
+        matches!(self.operation.call, Call::Get)
     }
 }
 
 /// Checks the history as clients knew it just before `end`.
 pub(super) fn check(facts: &Facts, end: Moment) -> Finding {
-    let mut keys = BTreeMap::<&str, Vec<&Operation>>::new();
-    for operation in facts.operations.iter().take_while(|o| o.called < end) {
-        keys.entry(&operation.key).or_default().push(operation);
+    let mut keys = BTreeMap::<&str, Vec<Effect>>::new();
+    for (op, operation) in facts.operations.iter().enumerate() {
+        keys.entry(&operation.key).or_default().extend(Effect::of(op, operation, end));
     }
-    for (key, operations) in keys {
-        let read: Vec<_> = operations.iter().filter_map(|o| value_read(o, end)).collect();
-        let history: Vec<_> = operations.iter().filter_map(|o| timed(o, end, &read)).collect();
-        require!(check_operations(&history), "the history of key {key:?} is not linearizable");
+    keys.into_iter().try_for_each(|(key, mut effects)| {
+        arrange(&mut effects);
+        verify(&effects)
+            .map_err(|why| format!("the history of key {key:?} is not linearizable: {why}"))
+    })
+}
+
+/// Puts writes in the log's order, and the reads between two writes in the order of their calls.
+fn arrange(effects: &mut [Effect]) {
+    effects.sort_by_key(|effect| (effect.index, effect.is_read()));
+    for reads in effects.chunk_by_mut(|a, b| a.is_read() && b.is_read()) {
+        reads.sort_by_key(|read| read.operation.called);
+    }
+}
+
+/// Checks that the order respects real time, and that a single register would answer the same.
+fn verify(order: &[Effect]) -> Finding {
+    let (mut value, mut latest_call) = (None::<String>, (0, 0));
+    for &Effect { op, operation, returned, .. } in order {
+        let (called, other) = latest_call;
+        require!(called < returned, "op {op} ended before op {other} began, yet comes after it");
+        latest_call = latest_call.max((operation.called, op));
+        match &operation.call {
+            Call::Put(written) => value = Some(written.clone()),
+            Call::Append(written) => value.get_or_insert_default().push_str(written),
+            Call::Get => {
+                let read = operation.reply.value();
+                require!(read == value.as_deref(), "op {op} read {read:?} in place of {value:?}");
+            }
+        }
     }
     Ok(())
 }
 
-fn value_read(operation: &Operation, end: Moment) -> Option<&str> {
-    match &operation.reply {
-        Reply::Value { value, .. } if operation.answered < end => value.as_deref(),
-        _ => None,
-    }
-}
+#[cfg(test)]
+mod tests {
+    use raft_ext::Epoch;
 
-/// A write of unknown outcome may take effect at any later time. If no read shows it, it fits
-/// after everything else, so leaving it out changes no verdict and spares an exponential search.
-fn timed(
-    operation: &Operation,
-    end: Moment,
-    read: &[&str],
-) -> Option<porcupine_rs::Operation<Register>> {
-    let succeeded = operation.answered < end && operation.reply.position().is_some();
-    let counts = |written: &str| {
-        let refused = matches!(operation.reply, Reply::Refused(_));
-        succeeded || !refused && read.iter().any(|value| value.contains(written))
-    };
-    let op = match (&operation.call, &operation.reply) {
-        (Call::Put(value), _) if counts(value) => Access::Put(value.clone()),
-        (Call::Append(value), _) if counts(value) => Access::Append(value.clone()),
-        (Call::Get, Reply::Value { value, .. }) if succeeded => Access::Saw(value.clone()),
-        _ => return None,
-    };
-    Some(porcupine_rs::Operation {
-        client_id: None,
-        call_time: operation.called as i64,
-        return_time: if succeeded { operation.answered as i64 } else { i64::MAX },
-        op,
-        metadata: None,
-    })
+    use super::*;
+
+    fn operation(call: Call, called: Moment, answered: Moment, reply: Reply) -> Operation {
+        Operation { key: "k".into(), call, called, answered, reply, applied: None }
+    }
+
+    fn put(value: &str, index: u64, called: Moment, answered: Moment) -> Operation {
+        let reply = Reply::Written { epoch: Epoch::FIRST, index };
+        operation(Call::Put(value.into()), called, answered, reply)
+    }
+
+    fn get(value: &str, index: u64, called: Moment, answered: Moment) -> Operation {
+        let reply = Reply::Value { epoch: Epoch::FIRST, index, value: Some(value.into()) };
+        operation(Call::Get, called, answered, reply)
+    }
+
+    fn unanswered(value: &str, index: u64, called: Moment) -> Operation {
+        let append = operation(Call::Append(value.into()), called, called + 1, Reply::Unknown);
+        Operation { applied: Some((called + 2, index)), ..append }
+    }
+
+    fn passes(operations: impl IntoIterator<Item = Operation>) -> bool {
+        let mut facts = Facts::default();
+        facts.operations.extend(operations);
+        check(&facts, Moment::MAX).is_ok()
+    }
+
+    #[test]
+    fn a_read_may_miss_only_a_write_that_it_overlaps() {
+        assert!(passes([put("a", 1, 1, 2), put("b", 2, 3, 6), get("a", 1, 5, 7)]));
+        assert!(!passes([put("a", 1, 1, 2), put("b", 2, 3, 4), get("a", 1, 5, 7)]));
+    }
+
+    #[test]
+    fn a_false_index_hides_nothing() {
+        assert!(!passes([put("a", 1, 1, 2), put("b", 2, 3, 4), get("a", 2, 5, 7)]));
+        assert!(!passes([put("a", 2, 1, 2), put("b", 1, 3, 4), get("a", 2, 5, 7)]));
+    }
+
+    #[test]
+    fn a_write_of_unknown_outcome_takes_effect_late_but_for_good() {
+        let start = || [put("a", 1, 1, 2), unanswered("b", 2, 3)].into_iter();
+        assert!(passes(start().chain([get("a", 1, 6, 7), get("ab", 2, 8, 9)])));
+        assert!(!passes(start().chain([get("ab", 2, 6, 7), get("a", 1, 8, 9)])));
+    }
+
+    #[test]
+    fn a_thousand_overlapping_writes_need_no_search() {
+        let history = |read| {
+            let writes = (1..=1000).map(|n| put(&n.to_string(), 1001 - n, n, 2000));
+            writes.chain([get(read, 1000, 2001, 2002)])
+        };
+        assert!(passes(history("1")));
+        assert!(!passes(history("0")));
+    }
 }

@@ -52,7 +52,7 @@ impl Checker for Raft {
     fn conclude(&self, facts: &Facts) -> Finding {
         for (op, operation) in facts.operations.iter().enumerate() {
             let refused = matches!(operation.reply, Reply::Refused(_));
-            require!(!(refused && operation.applied), "op {op} was refused, and applied");
+            require!(!(refused && operation.applied.is_some()), "op {op} was refused, and applied");
         }
         let first_emergency = facts.decided().map(|(moment, _)| moment).min();
         linearizability::check(facts, first_emergency.unwrap_or(Moment::MAX))

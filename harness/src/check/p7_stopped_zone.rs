@@ -15,6 +15,8 @@ use raft_ext::{Epoch, Registry, Role, Verdict, Zone};
 use super::facts::Emergency;
 use super::{Checker, Facts, Finding, Seen, require};
 
+const TERMS_PER_EPOCH: u64 = 1_000_000_000_000;
+
 #[derive(Default)]
 pub(super) struct StoppedZone {
     /// The highest term of any entry written in each epoch.
@@ -52,11 +54,7 @@ impl Checker for StoppedZone {
                 }
             }
             Seen::Applied { epoch, entry, parent, .. } => {
-                for stopped in self
-                    .stopped
-                    .iter()
-                    .filter(|s| s.terms.get(&epoch).is_some_and(|&t| entry.term > t))
-                {
+                for stopped in self.stopped.iter().filter(|s| entry.term > s.last_term(epoch)) {
                     require!(
                         !stopped.is_promised(facts, epoch, parent),
                         "zone {} was down throughout {}, yet m{id} applied new entry {} in {epoch}",
@@ -83,6 +81,13 @@ fn stopped_zones(facts: &Facts, emergency: &Emergency) -> Vec<Zone> {
 }
 
 impl Stopped {
+    /// The last term of `epoch` that needs no new leader. That is at least the term of the epoch's
+    /// own entry, which a source that slept through the decision writes only when it returns.
+    fn last_term(&self, epoch: Epoch) -> u64 {
+        let written = self.terms.get(&epoch).copied().unwrap_or(0);
+        written.max(epoch.number() * TERMS_PER_EPOCH)
+    }
+
     /// Whether the promise covers a commit in `epoch` that follows the history `parent`.
     fn is_promised(&self, facts: &Facts, epoch: Epoch, parent: u64) -> bool {
         let emergency = &facts.emergencies[&self.emergency];

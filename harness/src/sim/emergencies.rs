@@ -7,12 +7,12 @@ use raft_ext::{MemberId, Plan, Refusal, Scope, SignedPlan};
 use super::marks::Mark;
 use super::world::{Later, World};
 
-fn keeping(ids: &[u64]) -> Scope {
+pub(super) fn keeping(ids: &[u64]) -> Scope {
     Scope::Survivors(ids.iter().copied().map(MemberId).collect())
 }
 
 impl World {
-    fn loss_of(&self, id: u64) -> Scope {
+    pub fn loss_of(&self, id: u64) -> Scope {
         Scope::LostZone(self.cluster.zone_of(id).parse().expect("a valid zone"))
     }
 
@@ -22,7 +22,7 @@ impl World {
     }
 
     /// One of `side` is asked for a plan. Now and then a second operator has the same idea.
-    fn call_operator(&mut self, side: &[u64], scope: Scope) -> Option<()> {
+    pub fn call_operator(&mut self, side: &[u64], scope: Scope) -> Option<()> {
         for _ in 0..self.dice.of([1, 1, 2]) {
             let coordinator = self.dice.pick(side)?;
             self.within(20, Later::Plan(coordinator, scope.clone()));
@@ -48,8 +48,7 @@ impl World {
         let ((lost, rest), outage) = (self.zone_and_rest(id), self.outage());
         self.partition(lost, rest.clone(), outage);
         if self.dice.chance(30) {
-            self.stopped_clocks.push(id);
-            self.after(outage, Later::StartClock(id));
+            self.stop_clock_of(id, outage);
         }
         self.call_operator(&rest, self.loss_of(id))
     }

@@ -1,6 +1,6 @@
 //! Crashes, partitions, stalls and lost disks. Each schedules its own end.
 
-use raft_ext::{Event, Exclusion, MemberId, Role};
+use raft_ext::{MemberId, Role};
 
 use super::marks::Mark;
 use super::world::{Later, World};
@@ -8,7 +8,7 @@ use crate::Stage;
 
 impl World {
     /// How long a fault lasts: less than an election time-out, or several.
-    fn spell(&mut self) -> u64 {
+    pub fn spell(&mut self) -> u64 {
         let most = self.dice.of([3, 15, 40, 80]);
         self.dice.within(1..=most)
     }
@@ -27,7 +27,7 @@ impl World {
         }
     }
 
-    fn crash_briefly(&mut self, ids: &[u64]) -> Option<()> {
+    pub fn crash_briefly(&mut self, ids: &[u64]) -> Option<()> {
         let spell = self.spell();
         for &id in ids {
             let stagger = self.dice.within(0..=5);
@@ -75,11 +75,19 @@ impl World {
         Some(())
     }
 
-    fn isolate(&mut self, id: u64) -> Option<()> {
-        let (alone, rest) = self.cluster.ids().iter().partition(|&&other| other == id);
+    pub fn isolate(&mut self, id: u64) -> Option<()> {
         let spell = self.spell();
-        self.partition(alone, rest, spell);
+        self.cut_off(&[id], spell);
         Some(())
+    }
+
+    /// Parts `ids` from all the others.
+    pub fn cut_off(&mut self, ids: &[u64], ticks: u64) {
+        self.partition(ids.to_vec(), self.all_but(ids), ticks);
+    }
+
+    pub fn all_but(&self, ids: &[u64]) -> Vec<u64> {
+        self.cluster.ids().into_iter().filter(|id| !ids.contains(id)).collect()
     }
 
     pub fn isolate_leader(&mut self) -> Option<()> {
@@ -97,7 +105,7 @@ impl World {
         Some(())
     }
 
-    fn stall(&mut self, id: u64) -> Option<()> {
+    pub fn stall(&mut self, id: u64) -> Option<()> {
         let (stage, spell) = (self.dice.of(Stage::ALL), self.spell());
         self.cluster.pause(id, stage);
         self.after(spell, Later::Resume(id, stage));
@@ -112,10 +120,15 @@ impl World {
     /// A leader whose clock stands still never notices that it has lost its quorum.
     pub fn stop_clock(&mut self) -> Option<()> {
         let id = self.any_contact()?;
+        let ticks = self.dice.within(0..=80);
+        self.stop_clock_of(id, ticks);
+        Some(())
+    }
+
+    pub fn stop_clock_of(&mut self, id: u64, ticks: u64) {
         self.cluster.note(format_args!("m{id}'s clock stops for a while"));
         self.stopped_clocks.push(id);
-        self.within(80, Later::StartClock(id));
-        Some(())
+        self.after(ticks, Later::StartClock(id));
     }
 
     pub fn compact_log(&mut self) -> Option<()> {
@@ -146,45 +159,4 @@ impl World {
         let member = self.cluster.node(witness).registry().member(MemberId(id));
         member.is_some_and(|member| member.role == Role::Voter && member.binary.is_some())
     }
-
-    /// Counts the latest events. In `ambush` percent of cases, a fault follows a delicate one.
-    pub fn read_events(&mut self, ambush: u32) {
-        for (id, event) in self.cluster.take_events() {
-            self.marks.note_event(&self.cluster, id, &event);
-            if let Event::Excluded(Exclusion::Version(_)) = event {
-                self.within(20, Later::Start(id));
-            }
-            if is_delicate(&event) && self.cluster.is_up(id) && self.dice.chance(ambush) {
-                self.ambush(id);
-            }
-        }
-    }
-
-    fn ambush(&mut self, id: u64) -> Option<()> {
-        match self.dice.within(0..=6) {
-            0 | 1 => self.crash_briefly(&[id]),
-            2 => self.isolate(id),
-            3 => self.stall(id),
-            4 => self.crash_member(),
-            5 => self.split_network(),
-            _ => self.keep_a_few(),
-        }
-    }
-}
-
-/// Whether the member is half-way through something.
-fn is_delicate(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::Sealed { .. }
-            | Event::Unsealed { .. }
-            | Event::Installed { .. }
-            | Event::Fenced { .. }
-            | Event::Quarantined(_)
-            | Event::Rejoined { .. }
-            | Event::Conflict { .. }
-            | Event::ChangeEnded { .. }
-            | Event::CommitRuleChanged { .. }
-            | Event::DowngradeChanged { .. }
-    )
 }

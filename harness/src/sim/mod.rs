@@ -9,9 +9,12 @@
 //! assert_eq!(run.violation, None, "{}", run.timeline);
 //! ```
 
+mod ambushes;
+mod beyond_repair;
 mod dice;
 mod emergencies;
 mod faults;
+mod manoeuvres;
 mod marks;
 mod membership;
 mod panics;

@@ -1,11 +1,10 @@
 //! The calm after the storm: an operator follows the runbook, and the cluster must come together.
 //!
 //! The operator acts only on what status, events and errors say. No disk is wiped, and no member
-//! is removed unless it has lost its disk, or is sealed for a coordinator that is gone.
+//! is removed unless it has lost its disk, is sealed for a coordinator that is gone, or holds data
+//! that no admitted binary can open.
 
-use std::collections::BTreeSet;
-
-use raft_ext::{Change, CommitRule, Exclusion, MemberId, Plan, Refusal, Registry, Role, Scope};
+use raft_ext::{Change, Exclusion, MemberId, Plan, Refusal, Registry, Role, Scope};
 
 use super::marks::Mark;
 use super::versions::release;
@@ -45,27 +44,6 @@ impl World {
         }
     }
 
-    /// With emergencies off, nothing can replace a wiped voter that every quorum needs.
-    fn is_beyond_repair(&self) -> bool {
-        let Some(wiped) = self.wiped else { return false };
-        let needs_it = |&id: &u64| {
-            let registry = self.cluster.registry(id);
-            let (conf, rule) = (registry.conf_state(), registry.commit_rule());
-            let zones = |ids: &[u64]| {
-                ids.iter().map(|&id| self.cluster.zone_of(id)).collect::<BTreeSet<_>>().len()
-            };
-            [conf.voters, conf.voters_outgoing].into_iter().any(|half| {
-                let left: Vec<_> = half.iter().copied().filter(|&id| id != wiped).collect();
-                let lacks_zone =
-                    rule == CommitRule::CrossZone && zones(&left) < zones(&half).min(2);
-                left.len() < half.len() && (2 * left.len() <= half.len() || lacks_zone)
-            })
-        };
-        let running = self.cluster.running();
-        running.iter().all(|&id| !self.cluster.status(id).emergencies_enabled)
-            && running.iter().any(needs_it)
-    }
-
     fn end_faults(&mut self) {
         self.cluster.note(format_args!("the faults end, and the runbook begins"));
         self.cluster.heal();
@@ -76,6 +54,8 @@ impl World {
 
     fn follow_runbook(&mut self, stuck_since: &mut u64) -> Progress {
         self.cluster.ids().into_iter().for_each(|id| self.start(id));
+        // The leader may depend on the vote of a member that has yet to be taken back.
+        self.cluster.running().into_iter().for_each(|id| self.heed_rejoin_refusal(id));
         let leader = self.sole_leader().inspect_err(|_| {
             if self.cluster.now() - *stuck_since >= self.patience() {
                 self.declare_emergency();
@@ -93,10 +73,20 @@ impl World {
     fn patience(&self) -> u64 {
         let in_conflict = |&id: &u64| !self.cluster.status(id).rivals.is_empty();
         match () {
+            () if self.cluster.running().iter().any(|&id| self.is_gated_for_good(id)) => PATIENCE,
             () if self.signed.is_empty() && self.wiped.is_none() => NEVER,
             () if self.cluster.running().iter().any(in_conflict) => ELECTION_TICKS,
             () => PATIENCE,
         }
+    }
+
+    /// Whether the member is gated, and all that it knows of in other zones have been removed.
+    fn is_gated_for_good(&self, id: u64) -> bool {
+        let is_removed = |id| matches!(self.cluster.exclusion(id), Some(Exclusion::Removed));
+        let peers = self.cluster.node(id).peers();
+        let mut witnesses =
+            peers.iter().filter(|peer| peer.zone.as_str() != self.cluster.zone_of(id));
+        self.cluster.status(id).gated && witnesses.all(|peer| is_removed(peer.id.0))
     }
 
     /// The leader, once it serves and no member is sealed or in conflict.
@@ -180,7 +170,6 @@ impl World {
                 }
                 progress = Err(format!("m{id} is down: {:?}", self.cluster.exclusion(id)));
             } else if member.role == Role::Fenced || self.cluster.status(id).fenced_by.is_some() {
-                self.heed_rejoin_refusal(id);
                 progress = Err(format!("m{id} is still fenced"));
             }
         }
@@ -188,9 +177,19 @@ impl World {
     }
 
     fn heed_rejoin_refusal(&mut self, id: u64) {
-        if let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal {
+        if self.cluster.is_up(id)
+            && let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal
+        {
             self.cluster.stop(id);
-            self.start_on_one_of(id, &allowed);
+            let Some(opening) = self.start_on_one_of(id, &allowed) else { return };
+            // The cluster has been downgraded too far for this member's data. Removed, and on the
+            // binary that it had, the member still reports its losses.
+            if !opening.iter().any(|line| allowed.contains(line))
+                && let Some(leader) = self.cluster.leader()
+            {
+                self.ask(leader, Change::Remove(MemberId(id)));
+            }
+            self.start(id);
         }
     }
 

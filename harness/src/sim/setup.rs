@@ -67,6 +67,16 @@ const EMERGENCIES: &[(u32, Move)] = &[
     (1, World::apply_in_a_later_outage),
 ];
 
+pub(super) const MANOEUVRES: &[(u32, Move)] = &[
+    (1, World::outlast_a_frozen_zone),
+    (1, World::change_under_a_slow_leader),
+    (1, World::leave_a_member_behind),
+    (1, World::depose_two_leaders),
+];
+
+/// The percentage of runs that are given over to [`MANOEUVRES`].
+pub(super) const FOCUSED: u32 = 35;
+
 /// How the surroundings behave. Every figure is a percentage.
 #[derive(Debug)]
 pub(super) struct Rates {
@@ -106,12 +116,24 @@ impl Rates {
             ambush: dice.of([0, 5, 15, 30]),
         }
     }
+
+    /// Surroundings in which a long chain of events is seldom broken.
+    pub fn draw_mild(dice: &mut Dice) -> Self {
+        Self {
+            loss: dice.of([0, 0, 2]),
+            delay: dice.of([0, 3, 10]),
+            clients: dice.of([30, 60]),
+            moves: dice.of([0, 1, 3]),
+            ambush: dice.of([0, 0, 5]),
+            ..Self::draw(dice)
+        }
+    }
 }
 
 /// The moves of one run, with their weights.
 pub(super) fn draw_moves(dice: &mut Dice) -> Vec<(u32, Move)> {
     let mut moves = Vec::new();
-    for family in [FAULTS, MEMBERSHIP, VERSIONS, EMERGENCIES] {
+    for family in [FAULTS, MEMBERSHIP, VERSIONS, EMERGENCIES, MANOEUVRES] {
         let emphasis = dice.of([0, 1, 1, 2, 4]);
         for &(weight, action) in family {
             moves.push((weight * emphasis * dice.of([0, 1, 1, 3]), action));

@@ -1,7 +1,10 @@
 //! The stormy part of a run: a scheduler that delays, loses and interleaves everything.
 
+use std::ops::RangeInclusive;
+
 use raft_ext::{Envelope, Scope, SignedPlan};
 
+use super::ambushes::{Ambush, Glance};
 use super::dice::Dice;
 use super::marks::Marks;
 use super::setup::{self, Move, Rates};
@@ -22,6 +25,8 @@ pub(super) enum Later {
     Plan(u64, Scope),
     Apply(SignedPlan),
     Move(Move),
+    /// The next step of a manoeuvre.
+    Step(Box<dyn FnOnce(&mut World)>),
 }
 
 pub(super) struct World {
@@ -39,6 +44,9 @@ pub(super) struct World {
     pub wiped: Option<u64>,
     /// The highest member id handed out.
     pub last_id: u64,
+    pub ambushes: Vec<Ambush>,
+    /// Whether the run keeps other trouble low, so that its manoeuvres get to their end.
+    focused: bool,
     moves: Vec<(u32, Move)>,
     agenda: Vec<(u64, Later)>,
     /// Envelopes, each with the turn in which it arrives.
@@ -52,7 +60,8 @@ impl World {
         let mut dice = Dice::new(seed);
         let emergencies = dice.chance(90);
         let mut cluster = setup::draw_cluster(&mut dice, emergencies, detail);
-        let rates = Rates::draw(&mut dice);
+        let focused = dice.chance(setup::FOCUSED);
+        let rates = if focused { Rates::draw_mild(&mut dice) } else { Rates::draw(&mut dice) };
         cluster.note(format_args!("{rates:?}"));
         Self {
             moves: setup::draw_moves(&mut dice),
@@ -66,6 +75,8 @@ impl World {
             signed: Vec::new(),
             hesitation: None,
             wiped: None,
+            ambushes: Vec::new(),
+            focused,
             agenda: Vec::new(),
             delayed: Vec::new(),
             turn: 0,
@@ -77,10 +88,16 @@ impl World {
     pub fn storm(&mut self) -> Result<(), Violation> {
         // Most runs are left to found their cluster in peace.
         let calm = self.dice.of([0, 20, 20, 20]);
-        for tick in 0..self.dice.of([120, 200, 200, 400]) {
+        let length = self.dice.of([120, 200, 200, 400]);
+        if self.focused {
+            self.schedule_manoeuvres(length);
+        }
+        self.lay_ambushes(length);
+        for tick in 0..length {
             self.tick(tick >= calm);
             self.cluster.violation()?;
         }
+        self.ambushes.clear();
         for (_, envelope) in std::mem::take(&mut self.delayed) {
             self.cluster.transmit(envelope);
         }
@@ -130,8 +147,10 @@ impl World {
         if self.cluster.runs(id, Stage::Ready) {
             let blocking =
                 self.cluster.runs(id, Stage::Disk) && self.dice.chance(self.rates.blocking);
+            let before = Glance::at(&self.cluster, id);
             self.cluster.take_ready(id, blocking);
             self.read_events(self.rates.ambush);
+            self.read_log(id, before);
         }
         let Self { cluster, dice, rates, .. } = self;
         while cluster.runs(id, Stage::Disk)
@@ -189,15 +208,19 @@ impl World {
     }
 
     pub fn call_client(&mut self) -> Option<()> {
-        let (id, key) = (self.any_running()?, self.dice.of(KEYS));
+        let id = self.any_running()?;
         if self.dice.chance(40) {
-            self.cluster.start_get(id, key);
-            return Some(());
+            self.cluster.start_get(id, self.dice.of(KEYS));
+        } else {
+            self.write_at(id);
         }
+        Some(())
+    }
+
+    pub fn write_at(&mut self, id: u64) {
         let gate = self.dice.chance(30).then(|| self.cluster.binary_of(id).line());
         self.writes += 1;
-        self.cluster.start_write(id, gate, key, &format!("<{}>", self.writes));
-        Some(())
+        self.cluster.start_write(id, gate, self.dice.of(KEYS), &format!("<{}>", self.writes));
     }
 
     /// Puts `what` off by up to `ticks`.
@@ -208,6 +231,12 @@ impl World {
 
     pub fn after(&mut self, ticks: u64, what: Later) {
         self.agenda.push((self.cluster.now() + ticks, what));
+    }
+
+    /// Takes `step` after a number of ticks drawn from `ticks`.
+    pub fn then(&mut self, ticks: RangeInclusive<u64>, step: impl FnOnce(&mut Self) + 'static) {
+        let ticks = self.dice.within(ticks);
+        self.after(ticks, Later::Step(Box::new(step)));
     }
 
     fn follow_agenda(&mut self) {
@@ -226,6 +255,7 @@ impl World {
                 Later::Plan(id, scope) => self.plan(id, scope),
                 Later::Apply(signed) => self.apply(signed),
                 Later::Move(action) => _ = action(self),
+                Later::Step(step) => step(self),
             }
         }
     }

@@ -1,0 +1,176 @@
+//! One script for each cause of failure that only a long search of random runs has shown.
+
+use raft_ext::{Change, Exclusion, JoinPolicy, MemberId, Refusal, Role, StartError};
+use raft_ext_harness::{Cluster, Filter, Stage, binary, line, member_info};
+
+use crate::support::*;
+
+fn start_with_one_entry_a_message(zones: &str) -> Cluster {
+    Cluster::builder(zones).configure(|config| config.raft.max_size_per_msg = 0).start()
+}
+
+/// Keeps the member's log from growing past `index`, if entries travel one by one.
+fn hold_back(c: &mut Cluster, id: u64, index: u64) -> Filter {
+    c.drop_where(move |e| {
+        e.to().0 == id
+            && e.raft_message().is_some_and(|m| m.index == index && !m.entries.is_empty())
+    })
+}
+
+fn upgrade(c: &mut Cluster, members: &[u64], version: &str) {
+    members.iter().for_each(|&id| c.swap_binary(id, version));
+    let line = binary(version).line();
+    c.run_until("the version rises", |c| c.registry(members[0]).cluster_version() == Some(line));
+}
+
+fn downgrade_alone(c: &mut Cluster, id: u64, target: &str) {
+    c.must(id, Change::EnableDowngrade { target: line(target), join: JoinPolicy::TargetOrNext });
+    c.tick(2 * ELECTION);
+    c.swap_binary(id, &format!("{target}.0"));
+    assert!(c.registry(id).downgrade().is_none());
+}
+
+/// The history that is kept has removed m3, and knows of it only through the fence.
+#[test]
+fn the_count_waits_for_the_survivors_of_the_epoch_that_fenced_these_survivors() {
+    let mut c = start("a a b");
+    c.isolate(3);
+    c.must(1, Change::Remove(MemberId(3)));
+    c.tick(ELECTION);
+    c.recover(3, lost("a")).unwrap();
+    c.write(3, "lost");
+
+    // Zone a hears of the fence, but never that the new epoch has a leader.
+    c.crash(3);
+    c.heal();
+    c.restart(3).unwrap();
+    c.step_until("m3 sends its record", |c| c.in_flight().any(|e| e.kind() == "Record"));
+    let record = c.take_in_flight().into_iter().find(|e| e.kind() == "Record").unwrap();
+    c.deliver(record).unwrap();
+    c.crash(3);
+    c.run_until("zone a is fenced", |c| [1, 2].iter().all(|&id| c.status(id).fenced_by.is_some()));
+    c.recover(1, survivors(&[1, 2])).unwrap();
+    assert_eq!(c.status(1).losses.potential, None, "m3 has not reported");
+
+    c.heal();
+    c.restart(3).unwrap();
+    c.run_until("m3 reports", |c| c.status(1).losses.potential == Some(1));
+    assert_eq!(c.quarantined_keys(3), ["lost"]);
+    c.verify();
+    c.check_losses().unwrap();
+}
+
+/// The start of the log admits 1.2 and refuses 1.4. The cluster does the opposite.
+#[test]
+fn a_newcomer_that_was_started_on_an_old_binary_can_go_back_to_the_right_one() {
+    let mut c = start_with_one_entry_a_message("a a b");
+    let founded = c.status(1).last_index;
+    upgrade(&mut c, &[1, 2, 3], "1.3.0");
+    upgrade(&mut c, &[1, 2, 3], "1.4.0");
+    let leader = c.wait_leader();
+    c.must(leader, Change::AddLearner { member: member_info(4, "b"), binary: binary("1.4.0") });
+    hold_back(&mut c, 4, founded);
+    c.spawn(4, "b", "1.4.0").unwrap();
+    c.run_until("m4 replays the founding", |c| c.applied(4) == founded);
+    assert_eq!(c.cluster_version(4), "1.2");
+
+    c.stop(4);
+    c.restart_on(4, "1.2.0").unwrap();
+    c.run_until("m4 is turned away", |c| matches!(c.exclusion(4), Some(Exclusion::Version(_))));
+    c.clear_filters();
+    c.restart_on(4, "1.4.0").expect("the binary that the cluster asks for starts");
+    c.finish();
+}
+
+#[test]
+fn a_member_fenced_through_two_downgrades_is_removed_and_still_counted() {
+    let mut c = start("a a b");
+    upgrade(&mut c, &[1, 2, 3], "1.3.0");
+    c.elect(1);
+    c.tick(ELECTION);
+    // The snapshots are of the shared history, so zone a keeps them when it returns.
+    [1, 2].into_iter().for_each(|id| assert!(c.compact(id)));
+    c.isolate(1);
+    c.start_put(1, "in doubt", "in doubt");
+    c.settle();
+    c.lose_zone("a", 3);
+    downgrade_alone(&mut c, 3, "1.2");
+    downgrade_alone(&mut c, 3, "1.1");
+
+    c.heal();
+    c.restart_zone("a");
+    let is_refused = |c: &Cluster, id| c.status(id).rejoin_refusal.is_some();
+    c.run_until("zone a is refused", |c| is_refused(c, 1) && is_refused(c, 2));
+    for id in [1, 2] {
+        let Some(Refusal::Skew { allowed, .. }) = c.status(id).rejoin_refusal else { panic!() };
+        assert_eq!(allowed, [line("1.1"), line("1.2")]);
+        c.stop(id);
+        assert!(matches!(c.restart_on(id, "1.2.0"), Err(StartError::Version { .. })));
+        c.must(3, Change::Remove(MemberId(id)));
+        c.restart(id).unwrap();
+    }
+    c.run_until("both report", |c| c.status(3).losses.potential == Some(1));
+    assert!(!c.registry(3).is_degraded());
+    c.verify();
+    c.check_losses().unwrap();
+}
+
+/// Until it has applied its own return, a member starts on any binary that can read its data.
+#[test]
+fn a_voter_that_is_still_returning_says_that_its_binary_is_what_stops_the_cluster() {
+    let mut c = start_with_one_entry_a_message("a b");
+    c.lose_zone("a", 2);
+    let before = c.status(2).last_index;
+    hold_back(&mut c, 1, before);
+    c.restart(1).unwrap();
+    c.await_role(2, &[1], Role::Learner);
+    c.promote(2, &[1]);
+    assert!(c.status(1).fenced_by.is_some());
+
+    c.stop(1);
+    c.restart_on(1, "1.4.0").unwrap();
+    c.run_until("the leader steps down", |c| c.leader().is_none());
+    refused(c.status(1).rejoin_refusal.map_or(Ok(()), Err), "skew");
+    c.stop(1);
+    c.restart_on(1, "1.2.0").unwrap();
+    c.clear_filters();
+    c.finish();
+}
+
+/// m1 has heard that its removal is committed. m2 crashes before its own disk says so.
+#[test]
+fn a_sole_voter_gated_by_a_member_that_it_removed_recovers_by_a_lossless_emergency() {
+    let mut c = start("b a:learner");
+    c.write(1, "kept");
+    c.start_change(1, Change::Remove(MemberId(2))).unwrap();
+    c.step_until("m1 applies the removal", |c| c.registry(1).member(MemberId(2)).is_none());
+    c.pause(1, Stage::Disk);
+    c.run_until("m2 stops", |c| matches!(c.exclusion(2), Some(Exclusion::Removed)));
+    c.restart(1).unwrap();
+    c.tick(5 * ELECTION);
+    assert_mentions(refused(c.put(1, "k", "v"), "gated"), &["plan an emergency"]);
+
+    let plan = c.recover(1, survivors(&[1])).unwrap();
+    assert_eq!(plan.verdict(), raft_ext::Verdict::Lossless);
+    c.assert_reads(1, &["kept"]);
+    c.finish();
+}
+
+/// Until every founder has published, the cluster version can still fall, and by any distance.
+#[test]
+fn a_founder_is_not_stranded_by_a_snapshot_of_a_version_that_was_never_confirmed() {
+    let mut c = Cluster::builder("a b").binary("1.4.0").build();
+    c.drop_where(|e| e.kind() == "Propose");
+    c.elect(1);
+    c.run_until("m2 learns the version", |c| c.cluster_version(2) == "1.4");
+    c.compact(2);
+    if c.restart_on(1, "1.2.0").is_err() {
+        c.restart(1).unwrap();
+    }
+    c.tick(6 * ELECTION);
+
+    let version = format!("{}.0", c.cluster_version(1));
+    c.clear_filters();
+    c.restart_on(2, &version).expect("the binary that the cluster asks for starts");
+    c.finish();
+}
