@@ -1,7 +1,7 @@
 //! One script for each cause of failure that only a long search of random runs has shown.
 
 use raft_ext::{Change, Exclusion, JoinPolicy, MemberId, Refusal, Role, StartError};
-use raft_ext_harness::{Cluster, Filter, Stage, binary, line, member_info};
+use raft_ext_harness::{Cluster, Fate, Filter, Stage, binary, line, member_info};
 
 use crate::support::*;
 
@@ -11,9 +11,14 @@ fn start_with_one_entry_a_message(zones: &str) -> Cluster {
 
 /// Keeps the member's log from growing past `index`, if entries travel one by one.
 fn hold_back(c: &mut Cluster, id: u64, index: u64) -> Filter {
-    c.drop_where(move |e| {
-        e.to().0 == id
-            && e.raft_message().is_some_and(|m| m.index == index && !m.entries.is_empty())
+    // The leader's first probe must arrive, or it never learns where the member's log ends.
+    let mut is_filling = false;
+    c.intercept(move |e| match e.raft_message() {
+        Some(append) if append.to == id && !append.entries.is_empty() => {
+            is_filling |= append.index < index;
+            if is_filling && append.index == index { Fate::Drop } else { Fate::Deliver }
+        }
+        _ => Fate::Deliver,
     })
 }
 
