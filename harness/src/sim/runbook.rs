@@ -86,7 +86,9 @@ impl World {
         let peers = self.cluster.node(id).peers();
         let mut witnesses =
             peers.iter().filter(|peer| peer.zone.as_str() != self.cluster.zone_of(id));
-        self.cluster.status(id).gated && witnesses.all(|peer| is_removed(peer.id.0))
+        self.cluster.status(id).gated
+            && witnesses.clone().next().is_some()
+            && witnesses.all(|peer| is_removed(peer.id.0))
     }
 
     /// The leader, once it serves and no member is sealed or in conflict.
