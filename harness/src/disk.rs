@@ -24,7 +24,8 @@ pub struct Image {
     pub entries: Vec<Entry>,
     /// What emergencies set aside.
     pub quarantines: Vec<Quarantined>,
-    /// The state machine as the last process left it, where state machines are durable.
+    /// The state machine as the last process left it, where state machines are durable. It has a
+    /// disk of its own, so no write of the node's touches it.
     pub state: Option<Machine>,
 }
 
@@ -113,7 +114,7 @@ impl Image {
             }
             None => {
                 self.entries.clear();
-                (self.snapshot, self.compacted, self.state) = (None, (0, 0), None);
+                (self.snapshot, self.compacted) = (None, (0, 0));
             }
         }
     }

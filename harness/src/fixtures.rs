@@ -13,6 +13,11 @@ pub fn operator_key() -> SecretKey {
     SecretKey::from_bytes([7; 32])
 }
 
+/// The key that [`OPERATOR`] changes to.
+pub fn next_key() -> SecretKey {
+    SecretKey::from_bytes([8; 32])
+}
+
 /// Member `id` in `zone`, at the address `m<ID>:1`.
 pub fn member_info(id: u64, zone: &str) -> MemberInfo {
     let address = format!("m{id}:1").parse().expect("a valid address");

@@ -53,8 +53,7 @@ pub struct Machine {
     /// A hash of every entry applied so far: equal digests mean equal histories.
     pub(crate) digest: u64,
     values: BTreeMap<String, String>,
-    /// The index at which each operation took effect. A forwarded proposal that the network
-    /// duplicates commits twice, and must take effect once.
+    /// The index at which each operation took effect, for answering its client.
     ops: BTreeMap<u64, u64>,
 }
 
@@ -78,13 +77,12 @@ impl Machine {
         self.applied = entry.index;
 
         let command = Command::decode(&entry.data)?;
-        if *self.ops.entry(command.op).or_insert(entry.index) == entry.index {
-            let value = self.values.entry(command.key.clone()).or_default();
-            if command.gate.is_none() {
-                value.clear();
-            }
-            value.push_str(&command.value);
+        self.ops.insert(command.op, entry.index);
+        let value = self.values.entry(command.key.clone()).or_default();
+        if command.gate.is_none() {
+            value.clear();
         }
+        value.push_str(&command.value);
         Some(command)
     }
 

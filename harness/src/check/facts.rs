@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raft_ext::{Binary, Epoch, Event, Plan, Verdict, Zone};
+use raft_ext::{Binary, Epoch, Event, MemberId, Plan, ProtocolLevel, Refusal, Verdict, Zone};
 
 use super::history::{Histories, Link};
 use super::{Finding, Seen};
@@ -32,13 +32,29 @@ pub(crate) struct Member {
     pub zone: Zone,
     pub binary: Binary,
     pub trusts_an_operator: bool,
+    /// Whether it has ever started with emergencies off.
+    pub ran_without_keys: bool,
+    pub max_level: ProtocolLevel,
+    pub founders: Vec<MemberId>,
+    pub tells_applied: bool,
+    /// The commit index in its latest write.
+    pub commit: u64,
     /// The epoch of its latest `Ready`.
     pub epoch: Epoch,
     pub durable_epoch: Epoch,
     pub down_since: Option<Moment>,
     pub lost_disk: bool,
+    /// The last epoch whose cluster has taken it back, or told it why not.
+    was_answered_in: Option<Epoch>,
     /// How many `Ready`s it has had, over all its starts.
     pub writes: u64,
+}
+
+impl Member {
+    /// Whether it has come to `epoch` with the disk that it had, and has been heard there.
+    pub fn has_reported_in(&self, epoch: Epoch) -> bool {
+        self.durable_epoch == epoch && !self.lost_disk && self.was_answered_in == Some(epoch)
+    }
 }
 
 /// A plan that the operator signed.
@@ -103,15 +119,30 @@ impl Facts {
                     zone: config.member.zone.clone(),
                     binary: config.binary.clone(),
                     trusts_an_operator: !config.operators.is_empty(),
+                    ran_without_keys: config.operators.is_empty()
+                        || self.members.get(&id).is_some_and(|m| m.ran_without_keys),
+                    max_level: config.max_level,
+                    founders: config.founders.iter().map(|(info, _)| info.id).collect(),
+                    tells_applied: config.applied_is_exact,
+                    commit: 0,
                     epoch,
                     durable_epoch: epoch,
                     down_since: None,
+                    was_answered_in: self.members.get(&id).and_then(|m| m.was_answered_in),
                     lost_disk: self.members.get(&id).is_some_and(|m| m.lost_disk),
                     writes: self.members.get(&id).map_or(0, |m| m.writes),
                 };
                 self.members.insert(id, member);
             }
-            Seen::Writing { .. } => self.member(id).writes += 1,
+            Seen::Writing { write, .. } => {
+                let member = self.member(id);
+                member.writes += 1;
+                member.commit = write.hard_state.as_ref().map_or(member.commit, |hard| hard.commit);
+            }
+            Seen::Event(
+                Event::Rejoined { .. }
+                | Event::RejoinRefused { refusal: Refusal::Retired { .. } | Refusal::IdTaken { .. } },
+            ) => self.member(id).was_answered_in = Some(self.member(id).epoch),
             Seen::Stopped { .. } => self.member(id).down_since = Some(self.now),
             Seen::DiskReplaced => {
                 self.member(id).lost_disk = true;

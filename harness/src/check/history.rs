@@ -57,6 +57,20 @@ impl Histories {
         Ok(())
     }
 
+    /// The history named by `digest`, newest entry first, each with its digest.
+    pub fn back_from(&self, digest: u64) -> impl Iterator<Item = (u64, &Link)> {
+        let link = |digest| Some((digest, self.links.get(&digest)?));
+        std::iter::successors(link(digest), move |(_, newer)| link(newer.parent))
+    }
+
+    /// Whether one of the two histories begins with the other.
+    pub fn agree(&self, a: u64, b: u64) -> bool {
+        let begins_with = |long, short| {
+            !self.contains(short) || self.back_from(long).any(|(digest, _)| digest == short)
+        };
+        begins_with(a, b) || begins_with(b, a)
+    }
+
     pub fn contains(&self, digest: u64) -> bool {
         self.links.contains_key(&digest)
     }

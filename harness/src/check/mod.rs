@@ -7,7 +7,10 @@
 mod facts;
 mod history;
 mod linearizability;
+mod p10_one_history;
+mod p12_proposals;
 mod p1_raft;
+mod p2_levels;
 mod p2_versions;
 mod p3_authority;
 mod p4_committed;
@@ -49,6 +52,10 @@ pub enum Promise {
     P8,
     /// Rival emergencies are detected and never merged.
     P9,
+    /// Members with different histories never serve side by side in silence.
+    P10,
+    /// A proposal takes effect at most once and whole, and one that a leader drops is refused.
+    P12,
     /// Once faults end, the runbook brings every member to one working cluster.
     Convergence,
     /// Nothing panics.
@@ -129,9 +136,40 @@ pub(crate) enum Seen<'a> {
         op: Op,
         reply: &'a Reply,
     },
+    /// These operations were proposed as one batch.
+    Batched(&'a [Op]),
+    /// A proposal that begins with `op` reached the leader that it was meant for.
+    Forwarded {
+        op: u64,
+        appended: bool,
+    },
+    /// The node could not read what a message of `term` carried after the index `after`.
+    Unreadable {
+        term: u64,
+        after: u64,
+        status: &'a Status,
+    },
+    /// This leader has been in touch with `other` for several election time-outs.
+    Met {
+        other: u64,
+        leaders: View,
+        others: View,
+    },
     Requested(&'a Change),
+    /// The operator removed a member that this leader knew to be sealed for the plan.
+    ChoseOver(Epoch),
     /// The operator signed and submitted a plan.
     Authorised(&'a Plan),
+}
+
+/// What a member holds, and what it says of itself.
+#[derive(Clone, Copy)]
+pub(crate) struct View {
+    pub epoch: Epoch,
+    /// The state machine's digest.
+    pub digest: u64,
+    pub serves: bool,
+    pub alarmed: bool,
 }
 
 /// `Err` describes a violation.
@@ -163,7 +201,8 @@ trait Checker {
 /// Shows every observation to every checker, and keeps the first violation.
 pub(crate) struct Auditor {
     facts: Facts,
-    checkers: [(Promise, Box<dyn Checker>); 8],
+    checkers: Vec<(Promise, Box<dyn Checker>)>,
+    expects_two_histories: bool,
     violation: Option<Violation>,
 }
 
@@ -171,15 +210,19 @@ impl Auditor {
     pub fn new() -> Self {
         Self {
             facts: Facts::default(),
-            checkers: [
+            expects_two_histories: false,
+            checkers: vec![
                 (Promise::P1, Box::<p1_raft::Raft>::default()),
                 (Promise::P2, Box::new(p2_versions::Versions)),
+                (Promise::P2, Box::<p2_levels::Levels>::default()),
                 (Promise::P3, Box::<p3_authority::Authority>::default()),
                 (Promise::P4, Box::<p4_committed::Committed>::default()),
                 (Promise::P5, Box::<p5_fence::Fence>::default()),
                 (Promise::P6, Box::new(p6_lossless::Lossless)),
                 (Promise::P7, Box::<p7_stopped_zone::StoppedZone>::default()),
                 (Promise::P9, Box::new(p9_rivals::Rivals)),
+                (Promise::P10, Box::<p10_one_history::OneHistory>::default()),
+                (Promise::P12, Box::<p12_proposals::Proposals>::default()),
             ],
             violation: None,
         }
@@ -189,13 +232,20 @@ impl Auditor {
         &self.facts
     }
 
+    pub fn expect_two_histories(&mut self) {
+        self.expects_two_histories = true;
+        self.checkers.retain(|(promise, _)| *promise == Promise::P10);
+    }
+
     pub fn observe(&mut self, id: u64, seen: Seen) {
         for (promise, checker) in &mut self.checkers {
             if let Err(detail) = checker.observe(&self.facts, id, seen) {
                 self.violation.get_or_insert(Violation { promise: *promise, detail });
             }
         }
-        if let Err(detail) = self.facts.absorb(id, seen) {
+        if let Err(detail) = self.facts.absorb(id, seen)
+            && !self.expects_two_histories
+        {
             let forced = self.facts.decided().next().is_some();
             let promise = if forced { Promise::P4 } else { Promise::P1 };
             self.violation.get_or_insert(Violation { promise, detail });
@@ -214,8 +264,8 @@ impl Auditor {
         })
     }
 
-    pub fn check_losses(&self, registry: &Registry) -> Result<u64, Violation> {
+    pub fn check_losses(&self, status: &Status) -> Result<u64, Violation> {
         let promise = Promise::P8;
-        p8_losses::check(&self.facts, registry).map_err(|detail| Violation { promise, detail })
+        p8_losses::check(&self.facts, status).map_err(|detail| Violation { promise, detail })
     }
 }

@@ -35,15 +35,17 @@ impl Checker for Raft {
             }
             Seen::Answered { op, reply } => return self.answered(id, op, reply),
             Seen::Event(
-                event @ (Event::Sealed { .. }
-                | Event::Installed { .. }
-                | Event::Fenced { .. }
-                | Event::Quarantined(_)
-                | Event::GatePassed),
-            ) => require!(
-                facts.members[&id].trusts_an_operator,
-                "with emergencies off, m{id}: {event}"
-            ),
+                event @ (Event::Sealed { .. } | Event::Fenced { .. } | Event::GatePassed),
+            ) => {
+                require!(
+                    facts.members[&id].trusts_an_operator,
+                    "with emergencies off, m{id}: {event}"
+                )
+            }
+            // These finish what a seal or a fence began, perhaps before the key was taken away.
+            Seen::Event(event @ (Event::Installed { .. } | Event::Quarantined(_))) => {
+                require!(!facts.emergencies.is_empty(), "with no emergency, m{id}: {event}")
+            }
             _ => {}
         }
         Ok(())

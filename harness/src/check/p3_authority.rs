@@ -1,5 +1,5 @@
 //! P3: an emergency needs an operator's signature, checked by every survivor, and epoch numbers
-//! never fall, across restarts too.
+//! never fall, across restarts too. A signature is good for one outage.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +20,11 @@ impl Checker for Authority {
             Seen::Event(Event::Sealed { epoch, .. }) => {
                 require!(facts.survives(id, *epoch), "m{id} sealed for {epoch} without authority");
                 self.sealed.insert((id, *epoch));
+                let (plan, commit) = (&facts.emergencies[epoch].plan, facts.members[&id].commit);
+                require!(
+                    commit <= plan.highest_commit_heard() || plan.resolves_conflict(),
+                    "m{id} sealed for {epoch} of an earlier outage, having committed {commit}"
+                );
             }
             Seen::Event(Event::Installed { epoch, verdict, .. }) => {
                 let signed = facts.emergencies.get(epoch).map(|e| e.plan.verdict());

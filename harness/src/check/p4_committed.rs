@@ -49,6 +49,12 @@ impl Checker for Committed {
                 return Ok(());
             }
             self.witnesses.push(Witness { id, epoch, index, term: disk.term(index) });
+            // A survivor that cannot vouch for its state machine starts over, and is sent the same
+            // entries again. The witness holds the new epoch to that.
+            let starts_over = write.rewind.as_ref().is_some_and(|rewind| rewind.keep.is_none());
+            if starts_over && !facts.members[&id].tells_applied {
+                return Ok(());
+            }
         }
         require!(keeps(write, disk, index), "m{id} dropped entries committed through {index}");
         Ok(())

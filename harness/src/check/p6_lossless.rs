@@ -4,14 +4,28 @@
 //! Holds when every earlier verdict was `Lossless` too and there is no rival emergency. So the run
 //! is checked up to the moment that a `MayLose` verdict or a rival takes effect.
 
-use raft_ext::Verdict;
+use raft_ext::{Role, Verdict};
 
 use super::facts::Moment;
-use super::{Checker, Facts, Finding, linearizability, require};
+use super::{Checker, Facts, Finding, Seen, linearizability, require};
 
 pub(super) struct Lossless;
 
 impl Checker for Lossless {
+    /// Every verdict counts voters by their registered zones, so those must be true.
+    fn observe(&mut self, facts: &Facts, _id: u64, seen: Seen) -> Finding {
+        let Seen::Applied { registry: Some(registry), .. } = seen else { return Ok(()) };
+        for voter in registry.members().iter().filter(|member| member.role == Role::Voter) {
+            let (id, registered) = (voter.info.id.0, &voter.info.zone);
+            let zone = facts.members.get(&id).map_or(registered, |member| &member.zone);
+            require!(
+                zone == registered,
+                "m{id} runs in zone {zone}, and votes for zone {registered}"
+            );
+        }
+        Ok(())
+    }
+
     fn conclude(&self, facts: &Facts) -> Finding {
         let lossy = facts.decided().filter(|(_, e)| e.verdict != Verdict::Lossless);
         let end = lossy.map(|(moment, _)| moment).chain(facts.first_rivalry()).min();

@@ -3,7 +3,7 @@
 //!
 //! Holds when it was down from before the first seal until the decision, every member outside it
 //! was a survivor and at least one still a member that the zone had not fenced, and there is no
-//! rival emergency.
+//! rival emergency. Its members must have emergencies on, or they have no gate.
 //!
 //! The zone may replay what it had committed before. But only a leader commits, and a restarted
 //! member leads only in a new term, so a new commit shows as an applied entry of a new term.
@@ -95,6 +95,7 @@ impl Stopped {
         emergency.verdict == Verdict::MayLose
             && facts.supersedes(self.emergency, epoch)
             && facts.first_rivalry().is_none()
+            && !facts.members.values().any(|m| m.zone == self.zone && m.ran_without_keys)
             && membership.is_some_and(|registry| self.all_others_survive(registry, emergency))
     }
 

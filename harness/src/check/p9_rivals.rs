@@ -1,7 +1,7 @@
 //! P9: rival emergencies are detected on first contact and never merged.
 //!
 //! Contact is the arrival of the rival's signed record: an epoch's number alone cannot tell a rival
-//! from a successor.
+//! from a successor. A member that lacks the rival's key can only raise an alarm.
 
 use super::{Checker, Facts, Finding, Seen, require};
 
@@ -15,7 +15,7 @@ impl Checker for Rivals {
                 let out = status.fenced_by.is_some() || status.exclusion.is_some();
                 let own = status.epoch;
                 require!(
-                    out || !status.rivals.is_empty(),
+                    out || !status.rivals.is_empty() || !status.alarms.is_empty(),
                     "m{id} in {own} met rival {epoch} without alarm"
                 );
             }

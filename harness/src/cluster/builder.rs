@@ -22,6 +22,8 @@ pub struct Builder {
     adjustments: Vec<Adjustment>,
     detail: Detail,
     pub(super) durable_state: bool,
+    pub(super) tells_applied: bool,
+    windows: (usize, usize),
 }
 
 impl Cluster {
@@ -40,8 +42,21 @@ impl Cluster {
             adjustments: Vec::new(),
             detail: Detail::Clients,
             durable_state: false,
+            tells_applied: true,
+            windows: (usize::MAX, usize::MAX),
         };
         builder.binary("1.2.0").emergencies(true)
+    }
+}
+
+impl Cluster {
+    /// Changes one member's configuration from its next start on, after all earlier changes.
+    pub fn reconfigure(&mut self, id: u64, adjust: impl Fn(&mut Config) + 'static) {
+        self.settings.adjustments.push(Box::new(move |config| {
+            if config.member.id.0 == id {
+                adjust(config);
+            }
+        }));
     }
 }
 
@@ -84,6 +99,19 @@ impl Builder {
         self
     }
 
+    /// Whether a member tells its node where its state machine stands, as it does by default.
+    /// Otherwise it leaves `raft.applied` at 0, and skips the entries that it has applied.
+    pub fn tells_applied(mut self, tells: bool) -> Self {
+        self.tells_applied = tells;
+        self
+    }
+
+    /// Makes registries remember fewer terms and emergencies, until this thread builds a cluster again.
+    pub fn windows(mut self, terms: usize, emergencies: usize) -> Self {
+        self.windows = (terms, emergencies);
+        self
+    }
+
     /// How much the timeline tells. The default is [`Detail::Clients`].
     pub fn detail(mut self, detail: Detail) -> Self {
         self.detail = detail;
@@ -98,6 +126,7 @@ impl Builder {
 
     /// Starts the founders and runs nothing.
     pub fn build(self) -> Cluster {
+        raft_ext::simulation::set_windows(self.windows.0, self.windows.1);
         let founder = |(info, _): &(MemberInfo, Role)| {
             let binary = self.binaries[&info.id.0].clone();
             (info.id.0, Member::new(info.clone(), binary))
@@ -146,8 +175,9 @@ impl Builder {
         }
         config.commit_rule = self.commit_rule;
         config.operators = self.operators.clone();
-        config.raft.applied = applied;
-        config.applied_is_exact = true;
+        if self.tells_applied {
+            (config.raft.applied, config.applied_is_exact) = (applied, true);
+        }
         self.adjustments.iter().for_each(|adjust| adjust(&mut config));
         config
     }

@@ -121,6 +121,23 @@ impl Cluster {
         op
     }
 
+    /// Proposes puts of these values through member `id`, as one batch.
+    pub fn start_batch(&mut self, id: u64, key: &str, values: &[String]) -> Vec<Op> {
+        let put = |value: &String| self.call(id, key, Call::Put(value.clone()));
+        let ops: Vec<_> = values.iter().map(put).collect();
+        self.observe(id, Seen::Batched(&ops));
+        let entries = ops.iter().zip(values).map(|(op, value)| {
+            let command = Command { op: op.0, key: key.into(), value: value.clone(), gate: None };
+            (op.0.to_be_bytes().to_vec().into(), command.encode().into())
+        });
+        let process = self.process_mut(id);
+        match process.node.propose_batch(entries) {
+            Ok(()) => process.waiting.writes.extend(&ops),
+            Err(why) => ops.iter().for_each(|&op| self.answer(id, op, Reply::Refused(why.clone()))),
+        }
+        ops
+    }
+
     /// Starts a linearizable read through member `id`.
     pub fn start_get(&mut self, id: u64, key: &str) -> Op {
         let next = self.auditor.facts().operations.len() as u64;
@@ -224,15 +241,22 @@ impl Cluster {
                     self.answer(id, op, Reply::Refused(refusal.clone()));
                 }
             }
-            Event::EntryVoided { context, .. } => {
-                let mut voided =
-                    waiting.writes.extract_if(.., |op| op.0.to_be_bytes()[..] == context[..]);
-                let op = voided.next();
-                drop(voided);
-                op.into_iter().for_each(|op| self.answer(id, op, Reply::Voided));
+            Event::EntryVoided { context, .. } => self.end_write(id, context, Reply::Voided),
+            Event::ProposalRefused { contexts, refusal, .. } => {
+                for context in contexts {
+                    self.end_write(id, context, Reply::Refused(refusal.clone()));
+                }
             }
             Event::Fenced { .. } => self.abandon_clients(id),
             _ => {}
+        }
+    }
+
+    fn end_write(&mut self, id: u64, context: &[u8], reply: Reply) {
+        let writes = &mut self.process_mut(id).waiting.writes;
+        if let Some(position) = writes.iter().position(|op| op.0.to_be_bytes() == context) {
+            let op = writes.remove(position);
+            self.answer(id, op, reply);
         }
     }
 

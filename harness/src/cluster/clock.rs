@@ -61,6 +61,7 @@ impl Cluster {
             if let Some(process) = member.process.as_mut().filter(|_| runs(id)) {
                 process.node.set_wall_clock(self.now);
                 process.node.tick();
+                assert_eq!(process.node.check_invariants(), Ok(()), "m{id}");
             }
         }
     }

@@ -50,13 +50,15 @@ impl Cluster {
             self.note(format_args!("m{id} does not start on {binary}: {error}"));
         })?;
         node.set_wall_clock(self.now);
-        self.note(format_args!("m{id} starts on {binary}"));
+        let level = config.max_level;
+        self.note(format_args!("m{id} starts on {binary}, level {level}"));
         self.observe(id, Seen::Started { config: &config, epoch: node.epoch() });
 
         let machine = self.reopen_machine(id, node.epoch());
         let member = self.member_mut(id);
         (member.binary, member.exclusion) = (binary, None);
         member.process = Some(Box::new(Process::new(node, machine)));
+        self.check_invariants(id);
         Ok(())
     }
 
@@ -83,8 +85,8 @@ impl Cluster {
         }
     }
 
-    /// A crash in which the disk had stored `writes` more than the node knew.
-    pub(crate) fn crash_after(&mut self, id: u64, writes: usize) {
+    /// A crash in which the disk had stored `writes` more than the node and the state machine knew.
+    pub fn crash_after(&mut self, id: u64, writes: usize) {
         for _ in 0..writes.min(self.queued_writes(id)) {
             self.complete_write(id);
         }
@@ -107,6 +109,7 @@ impl Cluster {
         let durable_state = self.settings.durable_state;
         let member = self.member_mut(id);
         let process = member.process.take().expect("a running member");
+        assert_eq!(process.node.check_stored_invariants(), Ok(()), "m{id}");
         member.shelved = process.node.store().durable().clone();
         member.shelved.state = durable_state.then_some(process.machine);
         self.observe(id, Seen::Stopped { unfinished: process.unpersisted.len() as u64 });

@@ -3,6 +3,7 @@
 mod builder;
 mod clients;
 mod clock;
+mod contact;
 mod lifecycle;
 mod network;
 mod operator;
@@ -181,7 +182,14 @@ impl Cluster {
         let Some(leader) = self.leader() else {
             self.fail(format_args!("no leader to count the losses"));
         };
-        self.auditor.check_losses(self.node(leader).registry())
+        self.auditor.check_losses(&self.status(leader))
+    }
+
+    /// From now on only P10 is checked. Raft itself promises nothing once members forget what they
+    /// have acknowledged, or disagree on who founded the cluster.
+    pub fn expect_two_histories(&mut self) {
+        self.note(format_args!("from here on, there may be two histories"));
+        self.auditor.expect_two_histories();
     }
 
     /// The part of [`Self::check`] that costs nothing to repeat.
@@ -200,6 +208,11 @@ impl Cluster {
     #[track_caller]
     fn fail(&self, why: Arguments) -> ! {
         panic!("{}{:>5}  {why}", self.timeline.text(), self.now)
+    }
+
+    /// Called after each thing that a node is given to do.
+    fn check_invariants(&self, id: u64) {
+        assert_eq!(self.node(id).check_invariants(), Ok(()), "m{id}");
     }
 
     fn observe(&mut self, id: u64, seen: Seen) {

@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use raft_ext::raft::SnapshotStatus;
+use raft_ext::raft::eraftpb::MessageType::MsgPropose;
 use raft_ext::{Envelope, Refusal, StepError};
 
 use super::Cluster;
-use crate::Detail;
 use crate::check::Seen;
+use crate::{Command, Detail};
 
 /// What a filter does with an envelope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,7 +186,18 @@ impl Cluster {
         self.note_delivery(&envelope);
         self.report_snapshot(&envelope, SnapshotStatus::Finish);
         let kind = envelope.kind();
+        let forwarded = self.forwarded_to_leader(&envelope);
+        let news = envelope.raft_message().map(|append| (append.term, append.index));
         let result = self.node_mut(to).step(envelope);
+        self.check_invariants(to);
+        if let Some((op, last_index)) = forwarded.filter(|_| result.is_ok()) {
+            let appended = self.status(to).last_index > last_index;
+            self.observe(to, Seen::Forwarded { op, appended });
+        }
+        if let Some((term, after)) = news.filter(|_| result == Err(Refusal::Unreadable.into())) {
+            let status = self.status(to);
+            self.observe(to, Seen::Unreadable { term, after, status: &status });
+        }
         if let Err(error) = &result {
             self.timeline.note(Detail::Messages, self.now, format_args!("    dropped: {error}"));
         }
@@ -196,6 +208,15 @@ impl Cluster {
             self.observe(to, Seen::ToldOf { epoch: from_epoch, status: &status });
         }
         result
+    }
+
+    /// The first operation in a proposal for the recipient as leader, and where its log ends.
+    fn forwarded_to_leader(&self, envelope: &Envelope) -> Option<(u64, u64)> {
+        let proposal = envelope.raft_message().filter(|message| message.msg_type == MsgPropose)?;
+        let (to, node) = (envelope.to().0, self.node(envelope.to().0));
+        let op = Command::decode(&proposal.entries.first()?.data)?.op;
+        (node.is_leader() && proposal.log_term == node.term())
+            .then(|| (op, self.status(to).last_index))
     }
 
     pub(crate) fn lose(&mut self, envelope: &Envelope) {

@@ -1,8 +1,8 @@
 //! The operator: membership and version changes, and emergencies.
 
 use raft_ext::{
-    Change, Epoch, Event, Outcome, Plan, PlanRequest, Refusal, RequestId, Scope, SecretKey,
-    SignedPlan,
+    Change, Epoch, Event, MemberId, Outcome, Plan, PlanRequest, ProtocolLevel, Refusal, RequestId,
+    Scope, SecretKey, SignedPlan,
 };
 
 use super::Cluster;
@@ -14,10 +14,19 @@ use crate::{ELECTION_TICKS, OPERATOR, binary, member_info, operator_key};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request(usize);
 
+/// Shows a change in at most the precision that is asked for.
+struct Shortened<'a>(&'a Change);
+
+impl std::fmt::Display for Shortened<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.pad(&format!("{:?}", self.0))
+    }
+}
+
 impl Cluster {
     /// Proposes a change through member `id`.
     pub fn start_change(&mut self, id: u64, change: Change) -> Result<Request, Refusal> {
-        self.note(format_args!("operator asks m{id} for {change:?}"));
+        self.note(format_args!("operator asks m{id} for {:.200}", Shortened(&change)));
         let started = self.node_mut(id).propose_change(change.clone());
         if started.is_ok() {
             self.observe(id, Seen::Requested(&change));
@@ -39,6 +48,26 @@ impl Cluster {
             Ok(request) => self.wait_for(request, Self::outcome).unwrap_or(Outcome::Unknown),
             Err(refusal) => Outcome::Refused(refusal),
         }
+    }
+
+    /// Follows the runbook for a member that is stuck in a seal: lets the leader hear from it, and
+    /// removes it. That tells the checkers that the operator has chosen this history over the plan's.
+    pub fn remove_sealed(&mut self, leader: u64, id: u64) -> Outcome {
+        self.tick(ELECTION_TICKS);
+        if !self.is_up(leader) || !self.is_up(id) {
+            return Outcome::Unknown;
+        }
+        let seal = self.status(id).seals.last().map(Plan::epoch);
+        let is_heard =
+            self.node(leader).is_leader() && self.node(leader).epoch() == self.node(id).epoch();
+        let level = self.registry(leader).level();
+        let outcome = self.change(leader, Change::Remove(MemberId(id)));
+        if let Some(plan) = seal.filter(|_| is_heard && level >= ProtocolLevel::TWO)
+            && matches!(outcome, Outcome::Applied { .. })
+        {
+            self.observe(leader, Seen::ChoseOver(plan));
+        }
+        outcome
     }
 
     /// Adds a learner through member `via`, waits, and starts its process if it was admitted.

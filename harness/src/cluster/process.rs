@@ -79,8 +79,9 @@ impl Process {
     pub fn hand_over(&mut self, entries: Vec<Entry>) {
         let epoch = self.node.epoch();
         for entry in entries {
-            let checkpoint = entry.data.is_empty().then(|| self.node.checkpoint(entry.index));
-            let registry = checkpoint.flatten().map(|checkpoint| checkpoint.registry().clone());
+            // Until there is a version, a founder's registry may still be its own settings.
+            let after = self.node.registry_at(entry.index).filter(|_| entry.data.is_empty());
+            let registry = after.filter(|registry| registry.cluster_version().is_some()).cloned();
             self.unapplied.push_back(Unapplied::Entry { epoch, entry, registry });
         }
     }

@@ -34,7 +34,7 @@ impl Cluster {
         let events = ready.take_events();
         self.start_ready(id, &mut ready);
 
-        let written = blocking.then(|| self.complete_write(id));
+        let written = blocking.then(|| self.finish_write(id));
         let process = self.process_mut(id);
         if let Some(written) = written {
             let mut light = process.node.advance_append(ready);
@@ -46,6 +46,7 @@ impl Cluster {
             process.node.advance_append_async(ready);
             process.hand_over(entries);
         }
+        self.check_invariants(id);
         self.handle_events(id, events);
         true
     }
@@ -93,19 +94,26 @@ impl Cluster {
         if self.queued_writes(id) == 0 {
             return false;
         }
-        let written = self.complete_write(id);
+        let written = self.finish_write(id);
         self.node_mut(id).on_persist_ready(written.number);
+        self.check_invariants(id);
         self.send(id, written.messages);
         true
+    }
+
+    /// Completes the oldest write, and then empties the state machine if the write says so.
+    fn finish_write(&mut self, id: u64) -> Unpersisted {
+        let written = self.complete_write(id);
+        if written.starts_over {
+            self.process_mut(id).machine = Machine::default();
+        }
+        written
     }
 
     /// Completes the oldest write without telling the node.
     pub(super) fn complete_write(&mut self, id: u64) -> Unpersisted {
         let process = self.members.get_mut(&id).and_then(|m| m.process.as_mut()).expect("running");
         let written = process.unpersisted.pop_front().expect("a queued write");
-        if written.starts_over {
-            process.machine = Machine::default();
-        }
         if process.node.mut_store().complete() {
             let (epoch, disk) = (written.epoch, process.node.store().durable());
             self.auditor.observe(id, Seen::Synced { epoch, disk });
@@ -115,11 +123,18 @@ impl Cluster {
 
     /// Applies one entry or snapshot.
     pub(crate) fn apply_one(&mut self, id: u64) -> bool {
+        let may_repeat = !self.settings.tells_applied;
         let process = self.process_mut(id);
         let Some(work) = process.next_unapplied() else {
             return false;
         };
         let epoch = match work {
+            Unapplied::Entry { entry, .. }
+                if may_repeat && entry.index <= process.machine.applied =>
+            {
+                process.node.advance_apply_to(entry.index);
+                return true;
+            }
             Unapplied::Entry { epoch, entry, registry } => {
                 let Machine { applied, digest: parent, .. } = process.machine;
                 assert_eq!(entry.index, applied + 1, "m{id} was handed entries out of order");

@@ -19,10 +19,27 @@ pub(super) enum Cue {
     Reconfigured,
     /// It has entered an epoch as a survivor.
     Installed,
+    /// It is sealed, and has yet to hear how the plan ended.
+    Sealed,
+    /// It has learnt that it was given up, and has told nobody yet.
+    Fenced,
+    /// It has reported its losses, and is a learner again.
+    Rejoined,
+    /// It is writing the order to start over.
+    StartingOver,
 }
 
-const CUES: &[Cue] =
-    &[Cue::Elected, Cue::Restored, Cue::CatchingUp, Cue::Reconfigured, Cue::Installed];
+const CUES: &[Cue] = &[
+    Cue::Elected,
+    Cue::Restored,
+    Cue::CatchingUp,
+    Cue::Reconfigured,
+    Cue::Installed,
+    Cue::Sealed,
+    Cue::Fenced,
+    Cue::Rejoined,
+    Cue::StartingOver,
+];
 
 /// What befalls a member that gives a cue. `None` if it does not suit this member.
 type Strike = fn(&mut World, u64) -> Option<()>;
@@ -116,7 +133,9 @@ impl World {
             return;
         }
         let after = Glance::at(&self.cluster, id);
-        if after.snapshot > before.snapshot {
+        if after.commit < before.commit {
+            self.give_cue(Cue::StartingOver, id);
+        } else if after.snapshot > before.snapshot {
             self.give_cue(Cue::Restored, id);
         } else if after.last_term > before.last_term && self.cluster.node(id).is_leader() {
             self.give_cue(Cue::Elected, id);
@@ -130,7 +149,12 @@ impl World {
         for (id, event) in self.cluster.take_events() {
             self.marks.note_event(&self.cluster, id, &event);
             match event {
-                Event::Excluded(Exclusion::Version(_)) => self.within(20, Later::Start(id)),
+                Event::Excluded(Exclusion::Version(_) | Exclusion::Unreadable(_)) => {
+                    self.within(20, Later::Start(id))
+                }
+                Event::Sealed { .. } => self.give_cue(Cue::Sealed, id),
+                Event::Fenced { .. } => self.give_cue(Cue::Fenced, id),
+                Event::Rejoined { .. } => self.give_cue(Cue::Rejoined, id),
                 Event::MemberChanged { .. } | Event::CommitRuleChanged { .. } => {
                     self.give_cue(Cue::Reconfigured, id)
                 }

@@ -10,7 +10,7 @@ use crate::Cluster;
 impl World {
     /// With emergencies off, nothing can replace a wiped voter that every quorum needs.
     pub fn is_beyond_repair(&self) -> bool {
-        self.wiped.is_some_and(|wiped| depends_on(&self.cluster, wiped))
+        matches!(self.wiped[..], [wiped] if depends_on(&self.cluster, wiped))
     }
 }
 

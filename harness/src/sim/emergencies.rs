@@ -144,7 +144,8 @@ impl World {
         }
         let longest = self.dice.of([1, 1, 8, 40]);
         let hesitation = self.hesitation.take().unwrap_or_else(|| self.dice.within(0..=longest));
-        self.after(hesitation, Later::Apply(self.cluster.sign(plan)));
+        let signed = self.sign_for(plan);
+        self.after(hesitation, Later::Apply(signed));
     }
 
     pub fn apply(&mut self, signed: SignedPlan) {

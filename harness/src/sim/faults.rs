@@ -1,7 +1,5 @@
 //! Crashes, partitions, stalls and lost disks. Each schedules its own end.
 
-use raft_ext::{MemberId, Role};
-
 use super::marks::Mark;
 use super::world::{Later, World};
 use crate::Stage;
@@ -136,27 +134,5 @@ impl World {
         let keep = self.dice.of([0, 0, 3, u64::MAX]);
         self.cluster.save_snapshot(id, self.cluster.applied(id).saturating_sub(keep));
         Some(())
-    }
-
-    /// Wipes one disk a run, and only one whose identity every disk has on record: until then
-    /// nothing can tell a wiped member from one that starts for the first time.
-    pub fn wipe_disk(&mut self) -> Option<()> {
-        let id = self.any_running().filter(|_| self.wiped.is_none())?;
-        if !self.cluster.ids().into_iter().all(|other| self.knows_disk(other, id)) {
-            return None;
-        }
-        self.wiped = Some(id);
-        self.cluster.wipe(id);
-        self.within(20, Later::Start(id));
-        Some(())
-    }
-
-    /// A voter that has a binary has published it, and its disk with it.
-    fn knows_disk(&self, witness: u64, id: u64) -> bool {
-        if !self.cluster.runs(witness, Stage::Ready) || self.cluster.has_work(witness) {
-            return false;
-        }
-        let member = self.cluster.node(witness).registry().member(MemberId(id));
-        member.is_some_and(|member| member.role == Role::Voter && member.binary.is_some())
     }
 }

@@ -12,7 +12,7 @@ use super::world::{Later, World};
 use crate::Stage;
 
 /// Ticks that a manoeuvre and the emergency at its end usually take.
-const SPAN: u64 = 120;
+pub(super) const SPAN: u64 = 120;
 
 const LAYOUT_CHANGES: &[(u32, Move)] = &[
     (6, World::switch_rule),

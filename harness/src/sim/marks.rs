@@ -2,7 +2,10 @@
 
 use std::ops::AddAssign;
 
-use raft_ext::{Envelope, Event, Exclusion, MemberId, Outcome, Refusal, Role, Verdict};
+use raft_ext::{
+    Alarm, Envelope, Event, Exclusion, MemberId, Outcome, Plan, ProtocolLevel, Refusal, Role,
+    Verdict,
+};
 
 use crate::Cluster;
 
@@ -53,6 +56,22 @@ marks! {
     Rejoined: "member rejoined",
     RejoinRefused: "rejoin refused",
     DegradedLeft: "degraded mode ended",
+    ZoneWiped: "a whole zone's disks wiped",
+    DisksRestored: "disks put back from images",
+    LevelOneEnvelope: "envelope of level 1",
+    LevelRaised: "protocol level raised",
+    LevelLowered: "protocol level taken back",
+    LevelRefusedAtStart: "level refused at start",
+    LevelExcluded: "level turned away by the cluster",
+    Unreadable: "member stops at an entry that it cannot read",
+    WrongZone: "member stops in the wrong zone",
+    IdTaken: "rejoin refused: id used in both histories",
+    PlanExpired: "plan refused: from an earlier outage",
+    ProposalRefused: "forwarded proposal refused",
+    OtherFounders: "alarm: other founders",
+    OtherHistory: "alarm: other history",
+    CannotVerify: "alarm: record cannot be verified",
+    AuditFull: "emergency leaves the audit history",
     RunbookEmergency: "runbook needs an emergency",
     StoppedZone: "P7: stopped zone back behind a partition",
     LostWrite: "P8: lost write found in a quarantine",
@@ -114,6 +133,7 @@ impl Marks {
             Refusal::StillAnswers { .. } => Mark::StillAnswers,
             Refusal::StalePlan { .. } => Mark::StalePlan,
             Refusal::PlanOutdated { .. } => Mark::OutdatedPlan,
+            Refusal::PlanExpired => Mark::PlanExpired,
             Refusal::NoSource => Mark::NoSource,
             Refusal::VerdictWorsened => Mark::VerdictWorsened,
             _ => return,
@@ -131,6 +151,16 @@ impl Marks {
             }
             Event::Excluded(Exclusion::Removed) => Mark::Removed,
             Event::Excluded(Exclusion::DiskLost) => Mark::DiskLost,
+            Event::Excluded(Exclusion::Version(Refusal::LevelTooLow { .. })) => Mark::LevelExcluded,
+            Event::Excluded(Exclusion::Unreadable(_)) => Mark::Unreadable,
+            Event::Excluded(Exclusion::WrongZone { .. }) => Mark::WrongZone,
+            Event::LevelChanged { level: ProtocolLevel::ONE } => Mark::LevelLowered,
+            Event::LevelChanged { .. } => Mark::LevelRaised,
+            Event::ProposalRefused { .. } => Mark::ProposalRefused,
+            Event::Alarm(Alarm::OtherFounders { .. }) => Mark::OtherFounders,
+            Event::Alarm(Alarm::OtherHistory { .. }) => Mark::OtherHistory,
+            Event::Alarm(Alarm::CannotVerify { .. }) => Mark::CannotVerify,
+            Event::RejoinRefused { refusal: Refusal::IdTaken { .. } } => Mark::IdTaken,
             Event::Excluded(Exclusion::Version(_)) => Mark::BinaryExcluded,
             Event::CommitRuleChanged { .. } => Mark::RuleSwitched,
             Event::ChangeEnded { outcome: Outcome::Refused(Refusal::Skew { .. }), .. } => {
@@ -163,6 +193,12 @@ impl Marks {
         let registry = cluster.node(id).registry();
         match event {
             Event::MemberChanged { .. } => self.hit_if(registry.is_joint(), Mark::Joint),
+            Event::DegradedEntered => {
+                let oldest = registry.emergencies().first().map(|oldest| oldest.plan.plan());
+                let follows_one =
+                    |plan: &Plan| plan.survivors().iter().any(|s| s.epoch.number() > 0);
+                self.hit_if(oldest.is_some_and(follows_one), Mark::AuditFull);
+            }
             Event::Sealed { .. } => {
                 self.hit_if(cluster.status(id).seals.len() > 1, Mark::SealOverSeal);
                 self.hit_if(registry.is_joint(), Mark::WhileJoint);

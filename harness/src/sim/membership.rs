@@ -1,12 +1,13 @@
 //! An operator who changes the membership without waiting to see what came of the last change.
 
-use raft_ext::{Change, CommitRule, MemberId, Role};
+use raft_ext::{Change, CommitRule, Emergency, MemberId, MemberInfo, Role};
 
 use super::world::{Later, World};
 use crate::{binary, member_info};
 
 /// Members ever added in one run, founders included.
 const MAX_IDS: u64 = 8;
+const ZONES: [&str; 6] = ["a", "a", "b", "b", "b", "c"];
 
 impl World {
     pub fn request(&mut self, via: u64, change: Change) -> Option<()> {
@@ -14,7 +15,7 @@ impl World {
     }
 
     /// The members that `via` sees in `role`, in random order.
-    fn with_role(&mut self, via: u64, role: Role) -> Vec<MemberId> {
+    pub fn with_role(&mut self, via: u64, role: Role) -> Vec<MemberId> {
         let members = self.cluster.node(via).registry().members().iter();
         let ids = members.filter(|m| m.role == role).map(|m| m.info.id.0).collect();
         self.dice.shuffled(ids).into_iter().map(MemberId).collect()
@@ -28,16 +29,44 @@ impl World {
 
     /// The process starts at once, whether or not the member is ever admitted.
     pub fn add_member_on(&mut self, via: u64, version: &str) -> Option<()> {
+        let zone = self.dice.of(ZONES);
+        self.add_member_in(via, zone, version).map(drop)
+    }
+
+    /// Now and then the process is started in another zone than the operator has named.
+    pub fn add_member_in(&mut self, via: u64, zone: &str, version: &str) -> Option<u64> {
         let id = Some(self.last_id + 1).filter(|&id| id <= MAX_IDS)?;
-        let zone = self.dice.of(["a", "a", "b", "b", "b", "c"]);
         self.request(
             via,
             Change::AddLearner { member: member_info(id, zone), binary: binary(version) },
         )?;
         self.last_id = id;
+        let zone = if self.dice.chance(5) { self.dice.of(ZONES) } else { zone };
         self.cluster.spawn(id, zone, version).expect("a member starts on an empty disk");
         self.within(50, Later::Move(Self::promote));
-        Some(())
+        Some(id)
+    }
+
+    pub fn reuse_an_id(&mut self) -> Option<()> {
+        let via = self.any_contact()?;
+        self.reuse_an_id_at(via)
+    }
+
+    /// An operator takes the next id that `via` knows nothing of, although another history has given
+    /// it to a member. The new one never starts. Only level 2 can tell the two apart.
+    pub fn reuse_an_id_at(&mut self, via: u64) -> Option<()> {
+        let registry = self.cluster.registry(via);
+        let is_free =
+            |&id: &MemberId| registry.member(id).is_none() && !registry.retired().contains(&id);
+        let id = self.cluster.ids().into_iter().map(MemberId).find(is_free)?;
+        let is_level_two = |emergency: &Emergency| emergency.applied_at.is_some();
+        if registry.emergencies().is_empty() || !registry.emergencies().iter().all(is_level_two) {
+            return None;
+        }
+        let (zone, address) = (self.dice.of(ZONES), format!("other{id}:1"));
+        let member = MemberInfo::new(id, zone.parse().ok()?, address.parse().ok()?);
+        let binary = self.cluster.binary_of(via).clone();
+        self.request(via, Change::AddLearner { member, binary })
     }
 
     pub fn promote(&mut self) -> Option<()> {
@@ -45,6 +74,10 @@ impl World {
         let mut learners = self.with_role(via, Role::Learner);
         learners.first()?;
         learners.truncate(self.dice.of([1, 2, 3]));
+        // A script gone wrong: the same learner, more often than fits in an entry.
+        if self.dice.within(1..=500) == 1 {
+            learners = vec![learners[0]; 530_000];
+        }
         self.request(via, Change::Promote(learners))
     }
 

@@ -12,12 +12,15 @@
 mod ambushes;
 mod beyond_repair;
 mod dice;
+mod disks;
 mod emergencies;
+mod entanglements;
 mod faults;
 mod manoeuvres;
 mod marks;
 mod membership;
 mod panics;
+mod quirks;
 mod runbook;
 mod setup;
 mod versions;
@@ -57,6 +60,10 @@ pub fn run(seed: u64, detail: Detail) -> Run {
 impl World {
     fn play(&mut self) -> Result<(), Violation> {
         self.storm()?;
+        self.end_faults();
+        if self.may_have_forked {
+            return self.cluster.check();
+        }
         let converged = self.converge();
         // A broken promise explains more than the stall that it leads to.
         self.cluster.check()?;

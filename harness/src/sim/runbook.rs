@@ -1,10 +1,10 @@
 //! The calm after the storm: an operator follows the runbook, and the cluster must come together.
 //!
 //! The operator acts only on what status, events and errors say. No disk is wiped, and no member
-//! is removed unless it has lost its disk, is sealed for a coordinator that is gone, or holds data
+//! is removed unless it has lost its disk, runs in the wrong zone, has another's id, is sealed for a coordinator that is gone, or holds data
 //! that no admitted binary can open.
 
-use raft_ext::{Change, Exclusion, MemberId, Plan, Refusal, Registry, Role, Scope};
+use raft_ext::{Alarm, Change, Exclusion, Member, MemberId, Plan, Refusal, Registry, Role, Scope};
 
 use super::marks::Mark;
 use super::versions::release;
@@ -24,7 +24,6 @@ type Progress<T = ()> = Result<T, String>;
 impl World {
     /// False if the cluster is rightly beyond repair.
     pub fn converge(&mut self) -> Result<bool, Violation> {
-        self.end_faults();
         let start = self.cluster.now();
         let mut stuck_since = start;
         loop {
@@ -44,16 +43,24 @@ impl World {
         }
     }
 
-    fn end_faults(&mut self) {
+    /// Where members may differ in silence, they first get time to meet, with no operator to help.
+    pub fn end_faults(&mut self) {
         self.cluster.note(format_args!("the faults end, and the runbook begins"));
         self.cluster.heal();
+        self.cluster.clear_filters();
         for id in self.cluster.running() {
             Stage::ALL.into_iter().for_each(|stage| self.cluster.resume(id, stage));
+        }
+        if self.may_have_forked || self.quirks.borrow().mixes_keys {
+            self.cluster.ids().into_iter().for_each(|id| self.start(id));
+            self.cluster.let_members_meet();
+            self.read_events(0);
         }
     }
 
     fn follow_runbook(&mut self, stuck_since: &mut u64) -> Progress {
         self.cluster.ids().into_iter().for_each(|id| self.start(id));
+        self.heed_alarms()?;
         // The leader may depend on the vote of a member that has yet to be taken back.
         self.cluster.running().into_iter().for_each(|id| self.heed_rejoin_refusal(id));
         let leader = self.sole_leader().inspect_err(|_| {
@@ -70,11 +77,23 @@ impl World {
         self.serve_clients(leader, &registry)
     }
 
+    /// Gives the keys to each member that says it lacks one.
+    fn heed_alarms(&mut self) -> Progress {
+        for id in self.cluster.running() {
+            let is_own = |alarm: &Alarm| matches!(alarm, Alarm::CannotVerify { member, .. } if member.0 == id);
+            if let Some(alarm) = self.cluster.status(id).alarms.into_iter().find(is_own) {
+                self.complete_keys(id);
+                return Err(format!("m{id}: {alarm}"));
+            }
+        }
+        Ok(())
+    }
+
     fn patience(&self) -> u64 {
         let in_conflict = |&id: &u64| !self.cluster.status(id).rivals.is_empty();
         match () {
             () if self.cluster.running().iter().any(|&id| self.is_gated_for_good(id)) => PATIENCE,
-            () if self.signed.is_empty() && self.wiped.is_none() => NEVER,
+            () if self.signed.is_empty() && self.wiped.is_empty() => NEVER,
             () if self.cluster.running().iter().any(in_conflict) => ELECTION_TICKS,
             () => PATIENCE,
         }
@@ -116,12 +135,17 @@ impl World {
             kept.retain(|&id| self.cluster.is_up(id));
             let everyone = Scope::Survivors(kept.iter().copied().map(MemberId).collect());
             let scope = if resolving { Scope::ResolveConflict } else { everyone };
-            let request = self.cluster.start_plan(*kept.first()?, scope).ok()?;
+            let coordinator = *kept.first()?;
+            let Ok(request) = self.cluster.start_plan(coordinator, scope) else {
+                return self.complete_keys(coordinator).then_some(());
+            };
             self.cluster.try_run_until(PATIENCE, |cluster| cluster.planned(request).is_some());
             match self.cluster.planned(request)? {
                 Ok(plan) => {
                     self.marks.hit(Mark::RunbookEmergency);
-                    self.apply(self.cluster.sign(&plan));
+                    plan.unready().iter().for_each(|why| _ = self.complete_keys(why.member().0));
+                    let signed = self.sign_for(&plan);
+                    self.apply(signed);
                     return Some(());
                 }
                 Err(Refusal::Conflict) => resolving = true,
@@ -133,7 +157,9 @@ impl World {
                 ) => {
                     kept.retain(|&id| id != member.0);
                 }
-                Err(Refusal::DiskLost { member }) => self.cluster.stop(member.0),
+                Err(Refusal::DiskLost { member } | Refusal::IdTaken { member }) => {
+                    self.cluster.stop(member.0)
+                }
                 Err(Refusal::CanCommit) => return self.remove_sealed(),
                 Err(Refusal::NoSource) => self.cluster.stop(kept.pop()?),
                 Err(_) => return None,
@@ -148,7 +174,7 @@ impl World {
         for id in self.cluster.running() {
             let is_orphan = |plan: &Plan| !self.cluster.is_up(plan.coordinator().0);
             if self.cluster.is_up(id) && self.cluster.status(id).seals.iter().any(is_orphan) {
-                self.ask(leader, Change::Remove(MemberId(id)));
+                self.cluster.remove_sealed(leader, id);
             }
         }
         None
@@ -158,10 +184,9 @@ impl World {
         let mut progress = Ok(());
         for member in registry.members() {
             let id = member.info.id.0;
-            let gone = matches!(self.cluster.exclusion(id), Some(Exclusion::DiskLost));
-            if gone || self.wiped == Some(id) && !self.cluster.is_up(id) {
+            if self.must_be_replaced(member) {
                 self.ask(leader, Change::Remove(member.info.id));
-                return Err(format!("m{id} lost its disk and is still a member"));
+                return Err(format!("m{id} can never serve, and is still a member"));
             }
             if !self.cluster.is_up(id) {
                 // The history in which it was removed may be one that an emergency gave up.
@@ -178,7 +203,23 @@ impl World {
         progress
     }
 
+    /// Whether the process with this member's id has lost its disk, or is not that member at all.
+    fn must_be_replaced(&self, member: &Member) -> bool {
+        let id = member.info.id.0;
+        if self.cluster.is_up(id) {
+            return matches!(self.cluster.status(id).rejoin_refusal, Some(Refusal::IdTaken { .. }));
+        }
+        self.cluster.exclusion(id) == Some(Exclusion::DiskLost)
+            || self.wiped.contains(&id)
+            || self.cluster.zone_of(id) != member.info.zone.as_str()
+    }
+
     fn heed_rejoin_refusal(&mut self, id: u64) {
+        if self.cluster.is_up(id)
+            && let Some(Refusal::LevelTooLow { level, .. }) = self.cluster.status(id).rejoin_refusal
+        {
+            self.set_level(id, level);
+        }
         if self.cluster.is_up(id)
             && let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal
         {

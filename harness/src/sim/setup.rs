@@ -3,14 +3,18 @@
 //! Each seed switches off some kinds of trouble and leans on others. A run with everything on at
 //! once seldom keeps a leader long enough to get anywhere.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use raft_ext::CommitRule;
 
 use super::World;
 use super::dice::Dice;
+use super::quirks::{Quirks, SharedQuirks};
 use super::versions::FOUNDING;
 use crate::{Cluster, Detail};
 
-const TOPOLOGIES: [&str; 8] = [
+const TOPOLOGIES: [&str; 11] = [
     "a a b",
     "a a b b",
     "a a a b b",
@@ -19,6 +23,9 @@ const TOPOLOGIES: [&str; 8] = [
     "a b c",
     "a a b b c",
     "a b",
+    "a a a",
+    "a a b b a:learner",
+    "a a a a b:learner",
 ];
 
 /// Something that happens to a cluster. `None` if it found nothing to happen to.
@@ -35,7 +42,7 @@ const FAULTS: &[(u32, Move)] = &[
     (6, World::stall_stage),
     (2, World::stop_clock),
     (8, World::compact_log),
-    (1, World::wipe_disk),
+    (1, World::wipe_disks),
 ];
 
 const MEMBERSHIP: &[(u32, Move)] = &[
@@ -47,6 +54,7 @@ const MEMBERSHIP: &[(u32, Move)] = &[
     (1, World::move_member),
     (5, World::switch_rule),
     (4, World::move_leadership),
+    (1, World::reuse_an_id),
 ];
 
 const VERSIONS: &[(u32, Move)] = &[
@@ -55,6 +63,7 @@ const VERSIONS: &[(u32, Move)] = &[
     (3, World::swap_binary),
     (2, World::steer_version),
     (2, World::race_versions),
+    (4, World::swap_library),
 ];
 
 const EMERGENCIES: &[(u32, Move)] = &[
@@ -64,6 +73,7 @@ const EMERGENCIES: &[(u32, Move)] = &[
     (1, World::recover_both_sides),
     (2, World::plan_on_a_whim),
     (1, World::apply_old_plan),
+    (2, World::rotate_keys),
     (1, World::apply_in_a_later_outage),
 ];
 
@@ -72,10 +82,15 @@ pub(super) const MANOEUVRES: &[(u32, Move)] = &[
     (1, World::change_under_a_slow_leader),
     (1, World::leave_a_member_behind),
     (1, World::depose_two_leaders),
+    (1, World::plan_beside_a_go_between),
+    (1, World::lose_a_zone_in_mid_emergency),
+    (1, World::lose_a_zone_that_has_just_grown),
+    (1, World::let_the_lost_zone_move_on),
+    (1, World::keep_a_member_far_behind),
 ];
 
 /// The percentage of runs that are given over to [`MANOEUVRES`].
-pub(super) const FOCUSED: u32 = 35;
+pub(super) const FOCUSED: u32 = 45;
 
 /// How the surroundings behave. Every figure is a percentage.
 #[derive(Debug)]
@@ -143,8 +158,18 @@ pub(super) fn draw_moves(dice: &mut Dice) -> Vec<(u32, Move)> {
 }
 
 /// A cluster whose founders have started and elected nobody yet.
-pub(super) fn draw_cluster(dice: &mut Dice, emergencies: bool, detail: Detail) -> Cluster {
-    let zones = dice.of(TOPOLOGIES);
+pub(super) fn draw_cluster(
+    dice: &mut Dice,
+    focused: bool,
+    detail: Detail,
+) -> (Cluster, SharedQuirks) {
+    let (zones, emergencies) = (dice.of(TOPOLOGIES), dice.chance(90));
+    let (founders, is_plain) = (zones.split(' ').count() as u64, focused && dice.chance(70));
+    let quirks = Rc::new(RefCell::new(Quirks::draw(dice, emergencies, founders, is_plain)));
+    let own_quirks = quirks.clone();
+    let tells_applied = dice.chance(70);
+    let windows = (dice.of([2, 3, 6, 256, 256, 256]), dice.of([1, 2, 128, 128, 128]));
+    let uncommitted = dice.of([200, u64::MAX, u64::MAX, u64::MAX]);
     let rule = dice.of([CommitRule::Majority, CommitRule::CrossZone]);
     let durable_state = dice.chance(30);
     let (heartbeat, batch) = (dice.of([1, 2, 3, 3]), dice.chance(30));
@@ -156,17 +181,23 @@ pub(super) fn draw_cluster(dice: &mut Dice, emergencies: bool, detail: Detail) -
         .commit_rule(rule)
         .emergencies(emergencies)
         .durable_state(durable_state)
+        .tells_applied(tells_applied)
+        .windows(windows.0, windows.1)
         .detail(detail)
         .configure(move |config| {
             config.raft.heartbeat_tick = heartbeat;
             config.raft.batch_append = batch;
             config.raft.max_size_per_msg = message_size;
             config.raft.max_committed_size_per_ready = apply_size;
+            config.raft.max_uncommitted_size = uncommitted.max(message_size);
+            own_quirks.borrow().apply(config);
         })
         .build();
     cluster.note(format_args!(
         "zones {zones:?}, {rule}, emergencies {emergencies}, durable state {durable_state}, \
-         heartbeat {heartbeat}, batching {batch}, {message_size} bytes a message"
+         heartbeat {heartbeat}, batching {batch}, {message_size} bytes a message, \
+         tells applied {tells_applied}, windows {windows:?}, {:?}",
+        quirks.borrow()
     ));
-    cluster
+    (cluster, quirks)
 }

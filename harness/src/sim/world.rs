@@ -7,6 +7,7 @@ use raft_ext::{Envelope, Scope, SignedPlan};
 use super::ambushes::{Ambush, Glance};
 use super::dice::Dice;
 use super::marks::Marks;
+use super::quirks::SharedQuirks;
 use super::setup::{self, Move, Rates};
 use crate::{Cluster, Detail, Request, Stage, Violation};
 
@@ -34,6 +35,8 @@ pub(super) struct World {
     pub dice: Dice,
     pub marks: Marks,
     pub rates: Rates,
+    /// What is sent to this member before the first tick arrives at the second.
+    pub slow_link: Option<(u64, u64, u64)>,
     pub stopped_clocks: Vec<u64>,
     /// Plans being made, each with its coordinator and scope.
     pub planning: Vec<(Request, u64, Scope)>,
@@ -41,7 +44,10 @@ pub(super) struct World {
     pub signed: Vec<SignedPlan>,
     /// How long the operator will sit on the next plan, if that is decided.
     pub hesitation: Option<u64>,
-    pub wiped: Option<u64>,
+    pub wiped: Vec<u64>,
+    pub quirks: SharedQuirks,
+    /// Whether something has happened that Raft itself does not survive.
+    pub may_have_forked: bool,
     /// The highest member id handed out.
     pub last_id: u64,
     pub ambushes: Vec<Ambush>,
@@ -58,9 +64,8 @@ pub(super) struct World {
 impl World {
     pub fn new(seed: u64, detail: Detail) -> Self {
         let mut dice = Dice::new(seed);
-        let emergencies = dice.chance(90);
-        let mut cluster = setup::draw_cluster(&mut dice, emergencies, detail);
         let focused = dice.chance(setup::FOCUSED);
+        let (mut cluster, quirks) = setup::draw_cluster(&mut dice, focused, detail);
         let rates = if focused { Rates::draw_mild(&mut dice) } else { Rates::draw(&mut dice) };
         cluster.note(format_args!("{rates:?}"));
         Self {
@@ -70,11 +75,14 @@ impl World {
             dice,
             marks: Marks::default(),
             rates,
+            slow_link: None,
             stopped_clocks: Vec::new(),
             planning: Vec::new(),
             signed: Vec::new(),
             hesitation: None,
-            wiped: None,
+            wiped: Vec::new(),
+            quirks,
+            may_have_forked: false,
             ambushes: Vec::new(),
             focused,
             agenda: Vec::new(),
@@ -93,6 +101,11 @@ impl World {
             self.schedule_manoeuvres(length);
         }
         self.lay_ambushes(length);
+        if !self.quirks.borrow().splinter.is_empty() {
+            self.expect_two_histories();
+        } else if !self.quirks.borrow().mixes_levels && self.dice.chance(6) {
+            self.then(20..=length - 70, |world| _ = world.restore_images());
+        }
         for tick in 0..length {
             self.tick(tick >= calm);
             self.cluster.violation()?;
@@ -183,16 +196,24 @@ impl World {
 
     fn carry(&mut self, mut envelope: Envelope) {
         self.marks.note_envelope(&envelope);
+        if let Some(older) = self.as_level_one(&envelope) {
+            envelope = older;
+        }
+        // Level 1 cannot tell a proposal from its copy, and P12 does not cover it.
+        let may_copy = envelope.raft_message().is_none_or(|m| m.term != 0 || m.log_term != 0);
         if self.dice.chance(self.rates.encoding) {
             let mut frame = Vec::new();
             envelope.encode(&mut frame);
             envelope =
                 Envelope::decode(frame.into()).expect("an envelope that a node sent decodes");
         }
-        if self.dice.chance(self.rates.duplication) {
+        if self.dice.chance(self.rates.duplication) && may_copy {
             self.delay(envelope.clone());
         }
-        if self.dice.chance(self.rates.loss) {
+        let (to, now) = (envelope.to().0, self.cluster.now());
+        if let Some((.., due)) = self.slow_link.filter(|&(id, until, _)| id == to && now <= until) {
+            self.delayed.push((self.turn + TURNS * (due - now), envelope));
+        } else if self.dice.chance(self.rates.loss) {
             self.cluster.lose(&envelope);
         } else if self.dice.chance(self.rates.delay) {
             self.delay(envelope);
@@ -211,6 +232,10 @@ impl World {
         let id = self.any_running()?;
         if self.dice.chance(40) {
             self.cluster.start_get(id, self.dice.of(KEYS));
+        } else if self.dice.chance(10) {
+            let values = [1, 2, 3].map(|n| format!("<{}>", self.writes + n));
+            self.writes += 3;
+            self.cluster.start_batch(id, self.dice.of(KEYS), &values);
         } else {
             self.write_at(id);
         }

@@ -1,12 +1,20 @@
 //! What holds between any two calls on a node. The simulator checks it after each.
 
+use std::sync::Arc;
+
 use raft::StateRole;
 
 use super::Node;
 use crate::mutants::Rule;
-use crate::{Storage, wire};
+use crate::{Registry, Storage, wire};
 
 impl<S: Storage> Node<S> {
+    /// The registry at an index that the state machine has yet to pass.
+    #[doc(hidden)]
+    pub fn registry_at(&self, index: u64) -> Option<&Arc<Registry>> {
+        self.ledger.at(index)
+    }
+
     /// Names the first invariant that does not hold.
     #[doc(hidden)]
     pub fn check_invariants(&self) -> Result<(), &'static str> {

@@ -40,14 +40,18 @@ impl<S: Storage> Node<S> {
     }
 
     /// The layer's part of a snapshot at `index`, which must be handed out, and not before the
-    /// last index reported as applied. A new cluster has none until it has a version, which
-    /// takes its first leader one round.
+    /// last index reported as applied. A founder has none until it has published its version,
+    /// which takes the first leader a round or two.
     pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
         let registry =
             self.ledger.at(index).filter(|_| (1..=self.handed).contains(&index))?.clone();
         // This binary may yet be turned away, and must not leave data that only it can open. An
         // adopted log cannot wait: the quorum that sets the version may need the snapshot.
-        let line = registry.cluster_version().or(self.settings.adopt.then_some(self.local.line))?;
+        // Until this member has published, other founders can take the version anywhere.
+        let is_counted = self.registry().versions.confirmed
+            || self.registry().member(self.id()).is_some_and(|own| own.binary.is_some());
+        let version = registry.cluster_version().filter(|_| is_counted);
+        let line = version.or(self.settings.adopt.then_some(self.local.line))?;
         let line = line.min(self.local.line);
         Some(Checkpoint { index, line, registry })
     }
