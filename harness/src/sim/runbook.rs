@@ -1,11 +1,10 @@
 //! The calm after the storm: an operator follows the runbook, and the cluster must come together.
 //!
 //! The operator acts only on what status, events and errors say. No disk is wiped, and no member
-//! is removed unless it has lost its disk, or is sealed for a coordinator that is gone.
+//! is removed unless it has lost its disk, runs in the wrong zone, has another's id, is sealed for a coordinator that is gone, or holds data
+//! that no admitted binary can open.
 
-use std::collections::BTreeSet;
-
-use raft_ext::{Change, CommitRule, Exclusion, MemberId, Plan, Refusal, Registry, Role, Scope};
+use raft_ext::{Alarm, Change, Exclusion, Member, MemberId, Plan, Refusal, Registry, Role, Scope};
 
 use super::marks::Mark;
 use super::versions::release;
@@ -25,7 +24,6 @@ type Progress<T = ()> = Result<T, String>;
 impl World {
     /// False if the cluster is rightly beyond repair.
     pub fn converge(&mut self) -> Result<bool, Violation> {
-        self.end_faults();
         let start = self.cluster.now();
         let mut stuck_since = start;
         loop {
@@ -45,37 +43,26 @@ impl World {
         }
     }
 
-    /// With emergencies off, nothing can replace a wiped voter that every quorum needs.
-    fn is_beyond_repair(&self) -> bool {
-        let Some(wiped) = self.wiped else { return false };
-        let needs_it = |&id: &u64| {
-            let registry = self.cluster.registry(id);
-            let (conf, rule) = (registry.conf_state(), registry.commit_rule());
-            let zones = |ids: &[u64]| {
-                ids.iter().map(|&id| self.cluster.zone_of(id)).collect::<BTreeSet<_>>().len()
-            };
-            [conf.voters, conf.voters_outgoing].into_iter().any(|half| {
-                let left: Vec<_> = half.iter().copied().filter(|&id| id != wiped).collect();
-                let lacks_zone =
-                    rule == CommitRule::CrossZone && zones(&left) < zones(&half).min(2);
-                left.len() < half.len() && (2 * left.len() <= half.len() || lacks_zone)
-            })
-        };
-        let running = self.cluster.running();
-        running.iter().all(|&id| !self.cluster.status(id).emergencies_enabled)
-            && running.iter().any(needs_it)
-    }
-
-    fn end_faults(&mut self) {
+    /// Where members may differ in silence, they first get time to meet, with no operator to help.
+    pub fn end_faults(&mut self) {
         self.cluster.note(format_args!("the faults end, and the runbook begins"));
         self.cluster.heal();
+        self.cluster.clear_filters();
         for id in self.cluster.running() {
             Stage::ALL.into_iter().for_each(|stage| self.cluster.resume(id, stage));
+        }
+        if self.may_have_forked || self.quirks.borrow().mixes_keys {
+            self.cluster.ids().into_iter().for_each(|id| self.start(id));
+            self.cluster.let_members_meet();
+            self.read_events(0);
         }
     }
 
     fn follow_runbook(&mut self, stuck_since: &mut u64) -> Progress {
         self.cluster.ids().into_iter().for_each(|id| self.start(id));
+        self.heed_alarms()?;
+        // The leader may depend on the vote of a member that has yet to be taken back.
+        self.cluster.running().into_iter().for_each(|id| self.heed_rejoin_refusal(id));
         let leader = self.sole_leader().inspect_err(|_| {
             if self.cluster.now() - *stuck_since >= self.patience() {
                 self.declare_emergency();
@@ -90,13 +77,37 @@ impl World {
         self.serve_clients(leader, &registry)
     }
 
+    /// Gives the keys to each member that says it lacks one.
+    fn heed_alarms(&mut self) -> Progress {
+        for id in self.cluster.running() {
+            let is_own = |alarm: &Alarm| matches!(alarm, Alarm::CannotVerify { member, .. } if member.0 == id);
+            if let Some(alarm) = self.cluster.status(id).alarms.into_iter().find(is_own) {
+                self.complete_keys(id);
+                return Err(format!("m{id}: {alarm}"));
+            }
+        }
+        Ok(())
+    }
+
     fn patience(&self) -> u64 {
         let in_conflict = |&id: &u64| !self.cluster.status(id).rivals.is_empty();
         match () {
-            () if self.signed.is_empty() && self.wiped.is_none() => NEVER,
+            () if self.cluster.running().iter().any(|&id| self.is_gated_for_good(id)) => PATIENCE,
+            () if self.signed.is_empty() && self.wiped.is_empty() => NEVER,
             () if self.cluster.running().iter().any(in_conflict) => ELECTION_TICKS,
             () => PATIENCE,
         }
+    }
+
+    /// Whether the member is gated, and all that it knows of in other zones have been removed.
+    fn is_gated_for_good(&self, id: u64) -> bool {
+        let is_removed = |id| matches!(self.cluster.exclusion(id), Some(Exclusion::Removed));
+        let peers = self.cluster.node(id).peers();
+        let mut witnesses =
+            peers.iter().filter(|peer| peer.zone.as_str() != self.cluster.zone_of(id));
+        self.cluster.status(id).gated
+            && witnesses.clone().next().is_some()
+            && witnesses.all(|peer| is_removed(peer.id.0))
     }
 
     /// The leader, once it serves and no member is sealed or in conflict.
@@ -124,12 +135,17 @@ impl World {
             kept.retain(|&id| self.cluster.is_up(id));
             let everyone = Scope::Survivors(kept.iter().copied().map(MemberId).collect());
             let scope = if resolving { Scope::ResolveConflict } else { everyone };
-            let request = self.cluster.start_plan(*kept.first()?, scope).ok()?;
+            let coordinator = *kept.first()?;
+            let Ok(request) = self.cluster.start_plan(coordinator, scope) else {
+                return self.complete_keys(coordinator).then_some(());
+            };
             self.cluster.try_run_until(PATIENCE, |cluster| cluster.planned(request).is_some());
             match self.cluster.planned(request)? {
                 Ok(plan) => {
                     self.marks.hit(Mark::RunbookEmergency);
-                    self.apply(self.cluster.sign(&plan));
+                    plan.unready().iter().for_each(|why| _ = self.complete_keys(why.member().0));
+                    let signed = self.sign_for(&plan);
+                    self.apply(signed);
                     return Some(());
                 }
                 Err(Refusal::Conflict) => resolving = true,
@@ -141,7 +157,9 @@ impl World {
                 ) => {
                     kept.retain(|&id| id != member.0);
                 }
-                Err(Refusal::DiskLost { member }) => self.cluster.stop(member.0),
+                Err(Refusal::DiskLost { member } | Refusal::IdTaken { member }) => {
+                    self.cluster.stop(member.0)
+                }
                 Err(Refusal::CanCommit) => return self.remove_sealed(),
                 Err(Refusal::NoSource) => self.cluster.stop(kept.pop()?),
                 Err(_) => return None,
@@ -156,7 +174,7 @@ impl World {
         for id in self.cluster.running() {
             let is_orphan = |plan: &Plan| !self.cluster.is_up(plan.coordinator().0);
             if self.cluster.is_up(id) && self.cluster.status(id).seals.iter().any(is_orphan) {
-                self.ask(leader, Change::Remove(MemberId(id)));
+                self.cluster.remove_sealed(leader, id);
             }
         }
         None
@@ -166,10 +184,9 @@ impl World {
         let mut progress = Ok(());
         for member in registry.members() {
             let id = member.info.id.0;
-            let gone = matches!(self.cluster.exclusion(id), Some(Exclusion::DiskLost));
-            if gone || self.wiped == Some(id) && !self.cluster.is_up(id) {
+            if self.must_be_replaced(member) {
                 self.ask(leader, Change::Remove(member.info.id));
-                return Err(format!("m{id} lost its disk and is still a member"));
+                return Err(format!("m{id} can never serve, and is still a member"));
             }
             if !self.cluster.is_up(id) {
                 // The history in which it was removed may be one that an emergency gave up.
@@ -180,17 +197,42 @@ impl World {
                 }
                 progress = Err(format!("m{id} is down: {:?}", self.cluster.exclusion(id)));
             } else if member.role == Role::Fenced || self.cluster.status(id).fenced_by.is_some() {
-                self.heed_rejoin_refusal(id);
                 progress = Err(format!("m{id} is still fenced"));
             }
         }
         progress
     }
 
+    /// Whether the process with this member's id has lost its disk, or is not that member at all.
+    fn must_be_replaced(&self, member: &Member) -> bool {
+        let id = member.info.id.0;
+        if self.cluster.is_up(id) {
+            return matches!(self.cluster.status(id).rejoin_refusal, Some(Refusal::IdTaken { .. }));
+        }
+        self.cluster.exclusion(id) == Some(Exclusion::DiskLost)
+            || self.wiped.contains(&id)
+            || self.cluster.zone_of(id) != member.info.zone.as_str()
+    }
+
     fn heed_rejoin_refusal(&mut self, id: u64) {
-        if let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal {
+        if self.cluster.is_up(id)
+            && let Some(Refusal::LevelTooLow { level, .. }) = self.cluster.status(id).rejoin_refusal
+        {
+            self.set_level(id, level);
+        }
+        if self.cluster.is_up(id)
+            && let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal
+        {
             self.cluster.stop(id);
-            self.start_on_one_of(id, &allowed);
+            let Some(opening) = self.start_on_one_of(id, &allowed) else { return };
+            // The cluster has been downgraded too far for this member's data. Removed, and on the
+            // binary that it had, the member still reports its losses.
+            if !opening.iter().any(|line| allowed.contains(line))
+                && let Some(leader) = self.cluster.leader()
+            {
+                self.ask(leader, Change::Remove(MemberId(id)));
+            }
+            self.start(id);
         }
     }
 

@@ -1,9 +1,13 @@
 //! The stormy part of a run: a scheduler that delays, loses and interleaves everything.
 
+use std::ops::RangeInclusive;
+
 use raft_ext::{Envelope, Scope, SignedPlan};
 
+use super::ambushes::{Ambush, Glance};
 use super::dice::Dice;
 use super::marks::Marks;
+use super::quirks::SharedQuirks;
 use super::setup::{self, Move, Rates};
 use crate::{Cluster, Detail, Request, Stage, Violation};
 
@@ -22,6 +26,8 @@ pub(super) enum Later {
     Plan(u64, Scope),
     Apply(SignedPlan),
     Move(Move),
+    /// The next step of a manoeuvre.
+    Step(Box<dyn FnOnce(&mut World)>),
 }
 
 pub(super) struct World {
@@ -29,6 +35,8 @@ pub(super) struct World {
     pub dice: Dice,
     pub marks: Marks,
     pub rates: Rates,
+    /// What is sent to this member before the first tick arrives at the second.
+    pub slow_link: Option<(u64, u64, u64)>,
     pub stopped_clocks: Vec<u64>,
     /// Plans being made, each with its coordinator and scope.
     pub planning: Vec<(Request, u64, Scope)>,
@@ -36,9 +44,15 @@ pub(super) struct World {
     pub signed: Vec<SignedPlan>,
     /// How long the operator will sit on the next plan, if that is decided.
     pub hesitation: Option<u64>,
-    pub wiped: Option<u64>,
+    pub wiped: Vec<u64>,
+    pub quirks: SharedQuirks,
+    /// Whether something has happened that Raft itself does not survive.
+    pub may_have_forked: bool,
     /// The highest member id handed out.
     pub last_id: u64,
+    pub ambushes: Vec<Ambush>,
+    /// Whether the run keeps other trouble low, so that its manoeuvres get to their end.
+    focused: bool,
     moves: Vec<(u32, Move)>,
     agenda: Vec<(u64, Later)>,
     /// Envelopes, each with the turn in which it arrives.
@@ -50,9 +64,9 @@ pub(super) struct World {
 impl World {
     pub fn new(seed: u64, detail: Detail) -> Self {
         let mut dice = Dice::new(seed);
-        let emergencies = dice.chance(90);
-        let mut cluster = setup::draw_cluster(&mut dice, emergencies, detail);
-        let rates = Rates::draw(&mut dice);
+        let focused = dice.chance(setup::FOCUSED);
+        let (mut cluster, quirks) = setup::draw_cluster(&mut dice, focused, detail);
+        let rates = if focused { Rates::draw_mild(&mut dice) } else { Rates::draw(&mut dice) };
         cluster.note(format_args!("{rates:?}"));
         Self {
             moves: setup::draw_moves(&mut dice),
@@ -61,11 +75,16 @@ impl World {
             dice,
             marks: Marks::default(),
             rates,
+            slow_link: None,
             stopped_clocks: Vec::new(),
             planning: Vec::new(),
             signed: Vec::new(),
             hesitation: None,
-            wiped: None,
+            wiped: Vec::new(),
+            quirks,
+            may_have_forked: false,
+            ambushes: Vec::new(),
+            focused,
             agenda: Vec::new(),
             delayed: Vec::new(),
             turn: 0,
@@ -77,10 +96,21 @@ impl World {
     pub fn storm(&mut self) -> Result<(), Violation> {
         // Most runs are left to found their cluster in peace.
         let calm = self.dice.of([0, 20, 20, 20]);
-        for tick in 0..self.dice.of([120, 200, 200, 400]) {
+        let length = self.dice.of([120, 200, 200, 400]);
+        if self.focused {
+            self.schedule_manoeuvres(length);
+        }
+        self.lay_ambushes(length);
+        if !self.quirks.borrow().splinter.is_empty() {
+            self.expect_two_histories();
+        } else if !self.quirks.borrow().mixes_levels && self.dice.chance(6) {
+            self.then(20..=length - 70, |world| _ = world.restore_images());
+        }
+        for tick in 0..length {
             self.tick(tick >= calm);
             self.cluster.violation()?;
         }
+        self.ambushes.clear();
         for (_, envelope) in std::mem::take(&mut self.delayed) {
             self.cluster.transmit(envelope);
         }
@@ -130,8 +160,10 @@ impl World {
         if self.cluster.runs(id, Stage::Ready) {
             let blocking =
                 self.cluster.runs(id, Stage::Disk) && self.dice.chance(self.rates.blocking);
+            let before = Glance::at(&self.cluster, id);
             self.cluster.take_ready(id, blocking);
             self.read_events(self.rates.ambush);
+            self.read_log(id, before);
         }
         let Self { cluster, dice, rates, .. } = self;
         while cluster.runs(id, Stage::Disk)
@@ -164,16 +196,24 @@ impl World {
 
     fn carry(&mut self, mut envelope: Envelope) {
         self.marks.note_envelope(&envelope);
+        if let Some(older) = self.as_level_one(&envelope) {
+            envelope = older;
+        }
+        // Level 1 cannot tell a proposal from its copy, and P12 does not cover it.
+        let may_copy = envelope.raft_message().is_none_or(|m| m.term != 0 || m.log_term != 0);
         if self.dice.chance(self.rates.encoding) {
             let mut frame = Vec::new();
             envelope.encode(&mut frame);
             envelope =
                 Envelope::decode(frame.into()).expect("an envelope that a node sent decodes");
         }
-        if self.dice.chance(self.rates.duplication) {
+        if self.dice.chance(self.rates.duplication) && may_copy {
             self.delay(envelope.clone());
         }
-        if self.dice.chance(self.rates.loss) {
+        let (to, now) = (envelope.to().0, self.cluster.now());
+        if let Some((.., due)) = self.slow_link.filter(|&(id, until, _)| id == to && now <= until) {
+            self.delayed.push((self.turn + TURNS * (due - now), envelope));
+        } else if self.dice.chance(self.rates.loss) {
             self.cluster.lose(&envelope);
         } else if self.dice.chance(self.rates.delay) {
             self.delay(envelope);
@@ -189,15 +229,23 @@ impl World {
     }
 
     pub fn call_client(&mut self) -> Option<()> {
-        let (id, key) = (self.any_running()?, self.dice.of(KEYS));
+        let id = self.any_running()?;
         if self.dice.chance(40) {
-            self.cluster.start_get(id, key);
-            return Some(());
+            self.cluster.start_get(id, self.dice.of(KEYS));
+        } else if self.dice.chance(10) {
+            let values = [1, 2, 3].map(|n| format!("<{}>", self.writes + n));
+            self.writes += 3;
+            self.cluster.start_batch(id, self.dice.of(KEYS), &values);
+        } else {
+            self.write_at(id);
         }
+        Some(())
+    }
+
+    pub fn write_at(&mut self, id: u64) {
         let gate = self.dice.chance(30).then(|| self.cluster.binary_of(id).line());
         self.writes += 1;
-        self.cluster.start_write(id, gate, key, &format!("<{}>", self.writes));
-        Some(())
+        self.cluster.start_write(id, gate, self.dice.of(KEYS), &format!("<{}>", self.writes));
     }
 
     /// Puts `what` off by up to `ticks`.
@@ -208,6 +256,12 @@ impl World {
 
     pub fn after(&mut self, ticks: u64, what: Later) {
         self.agenda.push((self.cluster.now() + ticks, what));
+    }
+
+    /// Takes `step` after a number of ticks drawn from `ticks`.
+    pub fn then(&mut self, ticks: RangeInclusive<u64>, step: impl FnOnce(&mut Self) + 'static) {
+        let ticks = self.dice.within(ticks);
+        self.after(ticks, Later::Step(Box::new(step)));
     }
 
     fn follow_agenda(&mut self) {
@@ -226,6 +280,7 @@ impl World {
                 Later::Plan(id, scope) => self.plan(id, scope),
                 Later::Apply(signed) => self.apply(signed),
                 Later::Move(action) => _ = action(self),
+                Later::Step(step) => step(self),
             }
         }
     }
