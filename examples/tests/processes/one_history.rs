@@ -81,7 +81,7 @@ fn a_zone_whose_disks_come_back_empty_founds_nothing() {
     cluster.start(&[1, 2]);
     // The two have long been in touch by the time that a plan's probe has waited for member 3.
     cluster.http.await_status(1, |status| member(status, 2)["last_heard_ms"].is_u64());
-    cluster.run("emergency plan --survivor 1 --survivor 2 --survivor 3 --reason wait --out p.json");
+    cluster.await_refusal_to_plan("--survivor 1 --survivor 2 --survivor 3", "no_answer");
     for id in [1, 2] {
         let status = cluster.http.status(id);
         assert_eq!((&status["gated"], &status["last_index"]), (&json!(true), &json!(0)));
@@ -196,16 +196,13 @@ fn decide_behind_a_survivors_back() -> Result<Cluster, String> {
     let mut apply = cluster.command(&["-c", "client.toml", "emergency", "apply", "plan.json"]);
     let apply = apply.arg("--accept-data-loss").stdout(Stdio::null()).stderr(Stdio::null());
     let mut apply = apply.spawn().unwrap();
-    let mut has_ended = || apply.try_wait().unwrap().is_some();
     until("the plan neither seals nor ends", || {
-        cluster.http.status(5)["mode"] == "sealed" || has_ended()
+        cluster.http.status(5)["mode"] == "sealed" || apply.try_wait().unwrap().is_some()
     });
     cluster.network.cut(4, 5);
     cluster.network.mend(5, 4);
-    let is_decided = |cluster: &Cluster| cluster.http.status(4)["epoch"] == 1;
-    until("the plan is neither decided nor aborted", || is_decided(&cluster) || has_ended());
     apply.wait().unwrap();
-    let is_decided = is_decided(&cluster);
+    let is_decided = cluster.http.status(4)["epoch"] == 1;
     cluster.kill(&[4]);
     is_decided.then_some(cluster).ok_or("the plan was aborted first".into())
 }

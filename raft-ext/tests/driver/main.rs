@@ -7,6 +7,7 @@ mod disks;
 mod lifecycle;
 mod limits;
 mod quarantine;
+mod records;
 mod requests;
 mod snapshots;
 mod support;
