@@ -26,8 +26,9 @@ pub(crate) struct Witness {
     pub id: MemberId,
     pub nonce: u64,
     pub in_other_zone: bool,
+    /// It has passed the gate, or its log shows no other zone.
     pub passed: bool,
-    /// On whose word it passed. A member on level 1 does not say.
+    /// On whose word it passed, if anyone's. A member on level 1 does not say.
     pub voucher: Option<MemberId>,
     /// Whether its log is at least as up to date as this member's.
     pub is_up_to_date: bool,

@@ -47,11 +47,17 @@ pub(crate) struct LostRun {
 pub(crate) struct Holder {
     pub id: MemberId,
     pub disk: Option<DiskId>,
+    /// An earlier emergency's count was waiting for it, in a history that may have been lost since.
+    pub is_inherited: bool,
 }
 
 impl Holder {
+    pub fn new(id: MemberId, disk: Option<DiskId>) -> Self {
+        Self { id, disk, is_inherited: false }
+    }
+
     pub fn on(id: MemberId, disk: DiskId) -> Self {
-        Self { id, disk: Some(disk) }
+        Self::new(id, Some(disk))
     }
 
     pub fn may_be(self, other: Holder) -> bool {

@@ -37,7 +37,7 @@ pub(crate) struct Member {
     pub max_level: ProtocolLevel,
     pub founders: Vec<MemberId>,
     pub tells_applied: bool,
-    /// The commit index in its latest write.
+    /// Its commit index before its latest `Ready`, whose events are seen after its write.
     pub commit: u64,
     /// The epoch of its latest `Ready`.
     pub epoch: Epoch,
@@ -134,10 +134,10 @@ impl Facts {
                 };
                 self.members.insert(id, member);
             }
-            Seen::Writing { write, .. } => {
+            Seen::Writing { disk, .. } => {
                 let member = self.member(id);
                 member.writes += 1;
-                member.commit = write.hard_state.as_ref().map_or(member.commit, |hard| hard.commit);
+                member.commit = disk.hard_state.commit;
             }
             Seen::Event(
                 Event::Rejoined { .. }

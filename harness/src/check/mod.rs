@@ -91,6 +91,8 @@ pub(crate) enum Seen<'a> {
         unfinished: u64,
     },
     DiskReplaced,
+    /// From now on this id is another process's.
+    DiskSwapped,
     /// A `Ready` of a node in `epoch`, before its write changes `disk`. `applied` is the state
     /// machine's digest.
     Writing {

@@ -51,7 +51,7 @@ impl Checker for Authority {
             Seen::Answered { reply, .. } => {
                 reply.position().into_iter().for_each(|(epoch, _)| self.show(id, epoch));
             }
-            Seen::DiskReplaced => _ = self.shown.remove(&id),
+            Seen::DiskReplaced | Seen::DiskSwapped => _ = self.shown.remove(&id),
             _ => {}
         }
         Ok(())

@@ -69,7 +69,7 @@ impl Fence {
                 let finished = facts.members[&id].writes - unfinished;
                 self.fenced.retain(|&other, learnt| other != id || learnt.write <= finished);
             }
-            Seen::DiskReplaced => _ = self.fenced.remove(&id),
+            Seen::DiskReplaced | Seen::DiskSwapped => _ = self.fenced.remove(&id),
             _ => {}
         }
     }

@@ -149,6 +149,14 @@ impl Cluster {
         self.observe(id, Seen::DiskReplaced);
     }
 
+    /// Lets a member that is down stand for another process with the same id, by giving it that
+    /// one's disk. Unlike [`Self::roll_back`], this loses nothing: the caller keeps the other disk.
+    pub fn swap_disk(&mut self, id: u64, image: Image) {
+        self.note(format_args!("another m{id} takes the place of the first"));
+        self.member_mut(id).shelved = image;
+        self.observe(id, Seen::DiskSwapped);
+    }
+
     /// Deletes the quarantine that a running member made on entering `epoch`.
     pub fn delete_quarantine(&mut self, id: u64, epoch: Epoch) {
         let disk = self.node_mut(id).mut_store();

@@ -4,6 +4,10 @@
 //! The scripts are the same either way and assert nothing themselves; only the checkers judge.
 //! Rules can be removed only with the `mutants` feature, which the `mutants` binary needs.
 
+mod levels;
+mod one_history;
+mod recovery;
+mod requests;
 mod scripts;
 
 use crate::{Cluster, Promise, Violation, sim};
@@ -18,7 +22,7 @@ pub struct Case {
 }
 
 /// One case for each rule.
-pub const CASES: [Case; 9] = [
+pub const CASES: [Case; 33] = [
     case("SourceChoice", Promise::P4, scripts::figure_8_among_survivors),
     case("Settled", Promise::P6, scripts::leader_applies_the_rule_last),
     case("CrossZoneReads", Promise::P6, scripts::read_in_the_zone_given_up),
@@ -28,6 +32,30 @@ pub const CASES: [Case; 9] = [
     case("GroupReassignment", Promise::P6, scripts::leader_caught_up_by_snapshot),
     case("EpochFence", Promise::P4, scripts::both_sides_of_a_fork_add_one_member),
     case("ApplySkew", Promise::P2, scripts::unchecked_change_in_the_log),
+    case("UnseenEpoch", Promise::P6, recovery::epoch_known_only_to_a_fenced_learner),
+    case("ForgottenTerms", Promise::P6, recovery::survivor_behind_the_remembered_terms),
+    case("FreshSeal", Promise::P7, recovery::seal_from_before_the_restart),
+    case("ProvenNeighbour", Promise::P7, recovery::neighbour_that_never_saw_the_gate),
+    case("HolderDisks", Promise::P8, recovery::one_id_in_both_histories),
+    case("KeptReports", Promise::P8, recovery::member_reports_and_is_removed),
+    case("OneOutage", Promise::P3, recovery::plan_kept_for_the_next_outage),
+    case("MaybeApplied", Promise::P4, recovery::state_machine_outlives_the_commit_index),
+    case("RepeatStartOver", Promise::Panic, recovery::crash_in_the_middle_of_a_start_over),
+    case("FoundingGate", Promise::P1, one_history::zone_comes_back_empty),
+    case("UnverifiedRecord", Promise::P10, one_history::zone_without_the_key),
+    case("Disowning", Promise::P10, one_history::coordinator_returns_long_after),
+    case("SameFounders", Promise::P10, one_history::founder_with_a_shorter_list),
+    case("SameHistory", Promise::P10, one_history::majority_restored_from_images),
+    case("OwnZone", Promise::P6, one_history::member_started_in_another_zone),
+    case("ControlSize", Promise::Panic, requests::change_too_large_for_an_entry),
+    case("SafePriority", Promise::Panic, requests::founder_with_a_priority),
+    case("WholeBatch", Promise::P12, requests::batch_larger_than_a_frame),
+    case("TicketOnce", Promise::P12, requests::proposal_delivered_twice),
+    case("TicketRefused", Promise::P12, requests::proposal_during_a_hand_over),
+    case("Unreadable", Promise::P2, levels::members_go_back_as_the_level_rises),
+    case("LevelWaits", Promise::P2, levels::one_member_on_the_old_library),
+    case("LevelHold", Promise::P2, levels::upgrade_under_a_hold),
+    case("LevelFalls", Promise::P2, levels::downgrade_to_a_line_of_level_one),
 ];
 
 const fn case(rule: &'static str, breaks: Promise, script: fn() -> Cluster) -> Case {
@@ -37,7 +65,11 @@ const fn case(rule: &'static str, breaks: Promise, script: fn() -> Cluster) -> C
 impl Case {
     /// Plays the script, and returns the first promise that it broke.
     pub fn play(&self) -> Result<(), Violation> {
-        sim::catch(|| (self.script)().check())
+        sim::catch(|| {
+            let cluster = (self.script)();
+            cluster.check()?;
+            if self.breaks == Promise::P8 { cluster.check_losses() } else { Ok(()) }
+        })
     }
 
     /// Plays the script, and returns what happened.

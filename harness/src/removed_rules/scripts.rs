@@ -5,7 +5,7 @@ use raft_ext::{Change, CommitRule, Envelope, MemberId, Scope};
 
 use crate::{Cluster, ELECTION_TICKS, Fate, Filter, Stage, binary, member_info};
 
-fn zone_a() -> Scope {
+pub(super) fn zone_a() -> Scope {
     Scope::LostZone("a".parse().expect("a valid zone"))
 }
 
@@ -13,11 +13,11 @@ fn cross_zone(zones: &str) -> Cluster {
     Cluster::builder(zones).commit_rule(CommitRule::CrossZone).start()
 }
 
-fn lose(cluster: &mut Cluster, lost: impl Fn(&Envelope) -> bool + 'static) -> Filter {
+pub(super) fn lose(cluster: &mut Cluster, lost: impl Fn(&Envelope) -> bool + 'static) -> Filter {
     cluster.intercept(move |envelope| if lost(envelope) { Fate::Drop } else { Fate::Deliver })
 }
 
-fn give_up_zone_a(cluster: &mut Cluster, coordinator: u64) {
+pub(super) fn give_up_zone_a(cluster: &mut Cluster, coordinator: u64) {
     cluster.recover(coordinator, zone_a()).expect("zone b recovers");
 }
 

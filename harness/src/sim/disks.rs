@@ -11,12 +11,15 @@ impl World {
     ///
     /// Every disk must have the wiped ones on record: until then nothing can tell a wiped member
     /// from one that starts for the first time. And a whole zone is kept from founding the cluster
-    /// again only by the gate, so it must have emergencies on.
+    /// again only by the gate, so it must have emergencies on, and a founder elsewhere.
     pub fn wipe_disks(&mut self) -> Option<()> {
         let id = self.any_running().filter(|_| self.wiped.is_empty())?;
         let has_gate = |&id: &u64| !self.cluster.facts().members[&id].ran_without_keys;
         let (zone, rest) = self.zone_and_rest(id);
-        let is_guarded = !self.quirks.borrow().mixes_keys && zone.iter().all(has_gate);
+        let is_founder = |&id: &u64| !self.cluster.facts().members[&id].founders.is_empty();
+        let is_guarded = !self.quirks.borrow().mixes_keys
+            && zone.iter().all(has_gate)
+            && rest.iter().any(is_founder);
         let wiped = if is_guarded && self.dice.chance(40) { zone } else { vec![id] };
         let is_known = |&id: &u64| self.cluster.ids().into_iter().all(|by| self.knows_disk(by, id));
         if !wiped.iter().all(is_known) {

@@ -207,7 +207,10 @@ impl World {
     fn must_be_replaced(&self, member: &Member) -> bool {
         let id = member.info.id.0;
         if self.cluster.is_up(id) {
-            return matches!(self.cluster.status(id).rejoin_refusal, Some(Refusal::IdTaken { .. }));
+            return matches!(
+                self.cluster.status(id).rejoin_refusal,
+                Some(Refusal::IdTaken { .. } | Refusal::WrongZone { .. })
+            );
         }
         self.cluster.exclusion(id) == Some(Exclusion::DiskLost)
             || self.wiped.contains(&id)

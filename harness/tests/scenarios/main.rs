@@ -1,17 +1,24 @@
 //! Scripted and generated tests of the core, on the deterministic cluster.
 
 mod checkers;
+mod counts;
 mod cross_zone;
 mod differential;
 mod disks;
 mod downgrade;
 mod fence;
 mod formats;
+mod found_by_reading;
 mod found_by_seeds;
 mod interruption;
+mod keys;
+mod levels;
 mod membership;
+mod one_history;
 mod plans;
+mod proposals;
 mod quarantine;
+mod raft_settings;
 mod recovery;
 mod regressions;
 mod stories;

@@ -12,8 +12,9 @@ pub(crate) struct Departure {
 }
 
 impl Departure {
-    /// The state machine may have applied through `maybe_applied` in an earlier run.
-    pub fn new(own: &Report, record: &Record, maybe_applied: u64) -> Self {
+    /// The state machine may have applied through `maybe_applied` in an earlier run. `term` is
+    /// this member's Raft term.
+    pub fn new(own: &Report, term: u64, record: &Record, maybe_applied: u64) -> Self {
         let shared = match record.source_epoch {
             Some(epoch) => own.fork(&record.log, epoch, record.source_commit),
             None => own.log.fork(&record.log),
@@ -30,12 +31,11 @@ impl Departure {
             confirmed_lost,
             potentially_lost,
         };
-        // What is committed may have been applied, and a state machine cannot be wound back. A
-        // crash can lose the commit index and leave the state machine, so the entries from before a
-        // restart count too, unless the verdict shows that none of the lost ones was committed.
-        let none_committed =
-            record.verdict == Verdict::Lossless && record.source_epoch == Some(own.epoch);
-        let starts_over = quarantine.has_state() || maybe_applied > fork && !none_committed;
+        // What is committed may have been applied, and a state machine cannot be wound back. A crash
+        // can lose the commit index and leave the state machine, so entries from before a restart
+        // count too, unless it is certain that this member cannot have known them to be committed.
+        let starts_over =
+            quarantine.has_state() || maybe_applied > fork && !knew_no_more(own, term, record);
         let keep = (!starts_over).then_some(fork);
         let quarantine = (potentially_lost > 0 || starts_over).then_some(quarantine);
         let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });
@@ -45,4 +45,15 @@ impl Departure {
     pub fn starts_over(&self) -> bool {
         self.rewind.as_ref().is_some_and(|rewind| rewind.keep.is_none())
     }
+}
+
+/// Whether the source holds every entry that a member in `term` can have seen committed.
+///
+/// After a lossless verdict it holds every committed entry of its epoch. Otherwise it holds those
+/// that were committed before the term of its last entry, and of that term as many as any survivor.
+fn knew_no_more(own: &Report, term: u64, record: &Record) -> bool {
+    let last_term = record.log.last_term();
+    let survives = record.plan().survivor(own.id()).is_some();
+    let is_own_epoch = record.log.spans.last().is_some_and(|span| span.plan == own.epoch.plan());
+    is_own_epoch && (record.verdict == Verdict::Lossless || survives && term <= last_term)
 }

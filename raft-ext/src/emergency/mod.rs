@@ -73,6 +73,8 @@ pub(crate) struct Report {
     /// The members of other histories that it knows of: rivals, its fence, open plans, and those
     /// it has left.
     pub holders: Vec<Holder>,
+    /// Whom the counts in its log are waiting for. The reports that named them may be in no other.
+    pub awaited: Vec<Holder>,
     /// The decided emergencies whose records it holds.
     pub decided: Vec<GivenUp>,
     /// Its operators' keys. A member on level 1 does not say.
@@ -88,7 +90,7 @@ impl Report {
     pub fn voters(&self) -> impl Iterator<Item = Holder> {
         self.layouts.iter().flat_map(Layout::voters).map(|voter| {
             let known = self.members.iter().find(|known| known.info.id == voter.id);
-            Holder { id: voter.id, disk: known.and_then(|known| known.disk) }
+            Holder::new(voter.id, known.and_then(|known| known.disk))
         })
     }
 
@@ -111,7 +113,8 @@ impl Report {
     /// Who may hold writes that come after `fork`, as far as this member can tell.
     pub fn holders_beyond(&self, fork: Option<Fork>) -> impl Iterator<Item = Holder> {
         let diverges = fork.unwrap_or_default().index < self.log.last;
-        self.voters().filter(move |_| diverges).chain(self.holders.iter().copied())
+        let own_history = self.voters().chain(self.awaited.iter().copied());
+        own_history.filter(move |_| diverges).chain(self.holders.iter().copied())
     }
 }
 

@@ -125,7 +125,7 @@ impl Promises {
     pub fn holders(&self) -> Vec<Holder> {
         let apart = self.rivals.iter().chain(&self.fence).map(|record| record.plan());
         let planned = self.took_part.iter().flat_map(|part| &part.survivors);
-        let planned = planned.map(|&id| Holder { id, disk: None });
+        let planned = planned.map(|&id| Holder::new(id, None));
         let left = self.returning.iter().flat_map(|returning| &returning.holders).copied();
         distinct(apart.flat_map(Plan::survivor_disks).chain(planned).chain(left))
     }

@@ -132,6 +132,7 @@ impl<S: Storage> Node<S> {
         match refusal {
             Refusal::DiskLost { .. } | Refusal::IdTaken { .. } => self.exclude(Exclusion::DiskLost),
             Refusal::Retired { .. } => self.exclude(Exclusion::Removed),
+            Refusal::WrongZone { registered } => self.exclude(Exclusion::WrongZone { registered }),
             Refusal::Skew { .. } | Refusal::LevelTooLow { .. } => {
                 self.exclude(Exclusion::Version(refusal))
             }

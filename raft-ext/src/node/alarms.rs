@@ -9,7 +9,9 @@ use crate::emergency::Record;
 use crate::emergency::promises::Bearing;
 use crate::envelope::{Header, Signal, Standing};
 use crate::mutants::Rule;
-use crate::{Alarm, Epoch, Event, MemberId, ProtocolLevel, Refusal, StepError, Storage};
+use crate::{
+    Alarm, Checkpoint, Epoch, Event, MemberId, ProtocolLevel, Refusal, StepError, Storage,
+};
 
 /// Election time-outs for which an alarm outlasts its last sign.
 const MEMORY: u64 = 10;
@@ -64,6 +66,34 @@ impl<S: Storage> Node<S> {
         if differs(index, message.log_term)
             || committed.any(|entry| differs(entry.index, entry.term))
         {
+            self.shun(header)?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a snapshot that would replace committed entries with others.
+    pub(super) fn check_replacement(
+        &mut self,
+        header: &Header,
+        with: &Checkpoint,
+    ) -> Result<(), StepError> {
+        let (own, theirs, applied) = (self.registry(), with.registry(), self.ledger.index());
+        let covers = own.founded && theirs.founded && with.index() >= applied;
+        let differs = || {
+            theirs.term_at(applied).is_some_and(|term| term != own.term())
+                || theirs.has_other_history(with.index(), &own.lineage())
+        };
+        if covers && differs() { self.shun(header) } else { Ok(()) }
+    }
+
+    /// Refuses a second leader of this member's term, whatever its envelopes say of its history.
+    #[inline]
+    pub(super) fn check_sole_leader(
+        &mut self,
+        header: &Header,
+        term: u64,
+    ) -> Result<(), StepError> {
+        if term == self.term() && self.leader().is_some_and(|leader| leader != header.from) {
             self.shun(header)?;
         }
         Ok(())

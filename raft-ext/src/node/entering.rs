@@ -33,7 +33,8 @@ impl<S: Storage> Node<S> {
     /// The member is sealed or fenced, so its log and commit index stay as they are now.
     pub(super) fn begin_entering(&mut self, record: Arc<Record>) {
         if self.is_bound_for(&record) {
-            let departure = Departure::new(&self.report(), &record, self.maybe_applied);
+            let departure =
+                Departure::new(&self.report(), self.term(), &record, self.maybe_applied);
             self.trouble().entering = Some(Entering::Due { record, departure });
         }
     }

@@ -200,7 +200,9 @@ impl<S: Storage> Node<S> {
         }
         let own_side = self.contacts.iter().filter(|contact| contact.heard != 0);
         for id in own_side.map(|contact| contact.id).collect::<Vec<_>>() {
-            for rival in self.local.rivals.clone() {
+            // A member that has yet to apply the disowning would take that record for a fence.
+            let rivals = self.local.rivals.iter().filter(|rival| !self.has_disowned(rival.epoch()));
+            for rival in rivals.cloned().collect::<Vec<_>>() {
                 self.send_record(id, rival);
             }
         }

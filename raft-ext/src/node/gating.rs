@@ -20,7 +20,11 @@ impl<S: Storage> Node<S> {
     }
 
     /// Whether an emergency in another zone could leave this member out.
-    pub(super) fn may_be_given_up(&self) -> bool {
+    fn may_be_given_up(&self) -> bool {
+        !self.settings.operators.is_empty() && self.knows_other_zone()
+    }
+
+    fn knows_other_zone(&self) -> bool {
         // Until its epoch's entry is applied, only the plan shows who the members are.
         let spans_zones = || match self.local.record.as_ref().filter(|_| !self.is_established()) {
             Some(record) => {
@@ -33,7 +37,7 @@ impl<S: Storage> Node<S> {
             let mut future = self.ledger.future().map(|(_, registry)| registry);
             future.any(|registry| registry.epoch() == self.epoch() && registry.spans_zones())
         };
-        !self.settings.operators.is_empty() && (spans_zones() || will_span_zones())
+        spans_zones() || will_span_zones()
     }
 
     /// For a member that was elected or sealed in this run. Neither happens in a zone that was given
@@ -90,7 +94,8 @@ impl<S: Storage> Node<S> {
         }
         let (last_term, last_index) = self.log_position();
         let voucher = self.gate.voucher(self.id());
-        let gated = voucher.is_none();
+        // A log that has left the other zone behind needs nobody's word.
+        let gated = voucher.is_none() && (self.gate.is_closed() || self.knows_other_zone());
         self.send(from, Signal::Greeting { nonce, gated, voucher, last_term, last_index });
         // A survivor says hello on installing, and its vote may be the one that the source lacked.
         if self.epoch().number() > 0

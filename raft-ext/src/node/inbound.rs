@@ -196,6 +196,10 @@ impl<S: Storage> Node<S> {
         if let Err(fault) = screen::message(message, header, self.abilities()) {
             return Err(self.on_fault(fault, is_current));
         }
+        if matches!(kind, MsgAppend | MsgHeartbeat | MsgSnapshot) {
+            self.check_sole_leader(header, message.term)?;
+        }
+        self.limit_commit(message);
         match kind {
             MsgAppendResponse
                 if answers
@@ -227,7 +231,9 @@ impl<S: Storage> Node<S> {
                 return Ok(None);
             }
             MsgTimeoutNow if !self.may_take_over() => return Ok(None),
-            MsgSnapshot => return self.step_snapshot(std::mem::take(message)).map(|()| None),
+            MsgSnapshot => {
+                return self.step_snapshot(header, std::mem::take(message)).map(|()| None);
+            }
             _ => {}
         }
         let commit = if kind == MsgHeartbeat { message.index } else { message.commit };
@@ -241,6 +247,25 @@ impl<S: Storage> Node<S> {
     fn may_be_namesake(&self, header: &Header) -> bool {
         self.is_leader()
             && self.registry().member(header.from).is_some_and(|member| member.disk.is_none())
+    }
+
+    /// Keeps this member from knowing of a commit in a term that it has not reached.
+    ///
+    /// raft-rs takes a commit index from a request for a pre-vote, which does not raise the term.
+    /// A deposed leader would then seem to contradict a committed entry. And where a state machine
+    /// may outlive the commit index, the term on disk is all that shows what it can have applied.
+    #[inline]
+    fn limit_commit(&self, message: &mut Message) {
+        let is_early = match message.msg_type {
+            MessageType::MsgRequestPreVote => message.term > self.term() + 1,
+            MessageType::MsgAppend if !self.settings.applied_is_exact => {
+                message.term > self.term() || !self.durability.are_promises_durable()
+            }
+            _ => false,
+        };
+        if is_early {
+            message.commit = 0;
+        }
     }
 
     #[inline]
@@ -284,7 +309,7 @@ impl<S: Storage> Node<S> {
     }
 
     #[cold]
-    fn step_snapshot(&mut self, message: Message) -> Result<(), StepError> {
+    fn step_snapshot(&mut self, header: &Header, message: Message) -> Result<(), StepError> {
         let checkpoint = screen::snapshot(&message, self.abilities())
             .map_err(|fault| self.on_fault(fault, message.term >= self.term()))?;
         let committed = self.raw.raft.raft_log.committed;
@@ -292,6 +317,9 @@ impl<S: Storage> Node<S> {
             && !self.raw.raft.raft_log.match_term(committed, checkpoint.term())
         {
             return Err(StepError::Invalid("its snapshot contradicts a committed entry"));
+        }
+        if message.term >= self.term() {
+            self.check_replacement(header, &checkpoint)?;
         }
         self.raw.step(message).ok();
         self.note_leadership();

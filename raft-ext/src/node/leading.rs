@@ -12,7 +12,8 @@ use crate::layout::Layout;
 use crate::lineage::{Opening, Stamp};
 use crate::mutants::Rule;
 use crate::{
-    Change, Epoch, Member, MemberId, ProtocolLevel, Refusal, ReleaseLine, Role, StepError, Storage,
+    Change, Epoch, Member, MemberId, ProtocolLevel, Refusal, Registry, ReleaseLine, Role,
+    StepError, Storage,
 };
 
 /// Election time-outs that a change waits for members to answer or catch up.
@@ -201,7 +202,7 @@ impl<S: Storage> Node<S> {
             let registry = self.registry();
             let is_repeat = matches!(&op, Op::Rejoin { member, disk, .. }
                 if registry.has_rejoined(member.id) && !registry.is_other_disk(member.id, *disk));
-            match (registry.trial(&op), &op) {
+            match (registry.trial(&op).and_then(|next| check_zone(&op, next)), &op) {
                 (Ok(next), _) if next != **registry && !is_repeat => return Some(op),
                 (
                     Err(refusal),
@@ -344,4 +345,17 @@ impl<S: Storage> Node<S> {
     pub(super) fn matched(&self, id: MemberId) -> u64 {
         self.raw.raft.prs().get(id.0).map_or(0, |progress| progress.matched)
     }
+}
+
+/// A member is promoted on the strength of its return, perhaps before it has applied enough to see
+/// that it is registered in another zone. So it is not taken back at all.
+fn check_zone(op: &Op, next: Registry) -> Result<Registry, Refusal> {
+    if let Op::Rejoin { member, disk, .. } = op
+        && let Some(taken) = next.member(member.id).filter(|taken| taken.disk == Some(*disk))
+        && taken.info.zone != member.zone
+        && Rule::OwnZone.holds()
+    {
+        return Err(Refusal::WrongZone { registered: taken.info.zone.clone() });
+    }
+    Ok(next)
 }

@@ -117,6 +117,7 @@ struct Settings {
     operators: Box<[Operator]>,
     published_keys: Box<[PublishedKey]>,
     max_level: ProtocolLevel,
+    applied_is_exact: bool,
     adopt: bool,
     promotion_lag: u64,
     logger: slog::Logger,

@@ -138,6 +138,7 @@ impl<S: Storage> Node<S> {
                 .map(|heard| self.clock.now - heard),
             highest_commit_heard: self.highest_commit_heard(),
             holders: local.holders(),
+            awaited: end.awaited_holders(),
             decided: local.decided().map(GivenUp::of).collect(),
             keys: Some(self.settings.published_keys.to_vec()),
         }

@@ -117,6 +117,7 @@ impl Settings {
             operators: config.operators.as_slice().into(),
             published_keys: readiness::published(&config.operators).into(),
             max_level: config.max_level,
+            applied_is_exact: config.applied_is_exact,
             adopt: config.adopt,
             promotion_lag: config.promotion_lag,
             logger: logger.clone(),

@@ -53,7 +53,7 @@ impl Registry {
     /// Carries the open counts from level 1 to level 2.
     pub(super) fn count_by_disk(&mut self) {
         let members: Vec<_> = self.admitted().map(Member::holder).collect();
-        let unknown = |id: MemberId| Holder { id, disk: None };
+        let unknown = |id: MemberId| Holder::new(id, None);
         for emergency in self.emergencies.iter_mut().filter(|emergency| emergency.may_lose()) {
             let heard = members.iter().copied().chain(emergency.reported.drain(..).map(unknown));
             emergency.accounted =
@@ -100,6 +100,13 @@ impl Registry {
     fn await_reports(&mut self, cause: usize, holders: impl Iterator<Item = Holder>) {
         let (by_disk, admitted) = (self.counts_by_disk(), self.admitted());
         let admitted: Vec<_> = admitted.map(|member| member.info.id).collect();
+        // If this history is waiting for an inherited holder too, or has heard it, nothing was lost.
+        let is_known = |holder: &Holder| {
+            self.emergencies.iter().any(|old| old.misses(*holder) || old.has_heard(*holder))
+        };
+        let holders =
+            holders.filter(|holder| !(by_disk && holder.is_inherited && is_known(holder)));
+        let holders: Vec<_> = holders.map(|holder| Holder::new(holder.id, holder.disk)).collect();
         let emergency = &mut self.emergencies[cause];
         if !emergency.may_lose() {
             return;
@@ -110,7 +117,7 @@ impl Registry {
             }
             emergency.set_missing(emergency.missing.clone().into_iter().chain(holders));
         } else {
-            let away = holders.map(|holder| holder.id).filter(|id| !admitted.contains(id));
+            let away = holders.iter().map(|holder| holder.id).filter(|id| !admitted.contains(id));
             let all = emergency.awaited.drain(..).chain(away);
             emergency.awaited = distinct(all.filter(|id| !emergency.reported.contains(id)));
         }
@@ -130,6 +137,15 @@ impl Registry {
             emergency.misses(holder)
                 || emergency.may_lose() && has_room && !emergency.has_heard(holder)
         })
+    }
+
+    /// Everyone that some count is waiting for, to be handed on to a later one.
+    pub(crate) fn awaited_holders(&self) -> Vec<Holder> {
+        let missing = self.emergencies.iter().flat_map(|emergency| {
+            let by_id = emergency.awaited.iter().filter(|_| !self.counts_by_disk());
+            by_id.map(|id| Holder::new(*id, None)).chain(emergency.missing.iter().copied())
+        });
+        distinct(missing.map(|holder| Holder { is_inherited: true, ..holder }))
     }
 
     /// Whether a count has taken the report of this very member.

@@ -90,7 +90,7 @@ impl Member {
     }
 
     pub(crate) fn holder(&self) -> Holder {
-        Holder { id: self.info.id, disk: self.disk }
+        Holder::new(self.info.id, self.disk)
     }
 }
 

@@ -52,12 +52,12 @@ macro_rules! message {
             $($field: Wire::put(&this.$field),)*
             $(
                 $holders: this.$holders.iter().map(|holder| holder.id.0).collect(),
-                holder_disks: $crate::wire::values::put_disks(&this.$holders),
+                holder_details: $crate::wire::values::put_details(&this.$holders),
             )?
         }, |value| {
             let taken = $ty {
                 $($field: Wire::take(value.$field)?,)*
-                $($holders: $crate::wire::values::take_holders(&value.$holders, &value.holder_disks),)?
+                $($holders: $crate::wire::values::take_holders(&value.$holders, value.holder_details)?,)?
             };
             $(
                 let valid: fn(&$ty) -> bool = $valid;

@@ -51,7 +51,7 @@ message!(Known { info, disk, keys });
 message!(Report {
     member, disk, epoch, fenced, can_vote, established, founded, in_conflict, log, commit,
     committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost,
-    ticks_since_leader, highest_commit_heard, decided, keys,
+    ticks_since_leader, highest_commit_heard, awaited, decided, keys,
 } and holders if |report| report.commit <= report.log.last);
 convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Report::take(value)
     .map(Box::new));

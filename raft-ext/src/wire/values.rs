@@ -52,7 +52,7 @@ enumeration!(Verdict { Lossless, MayLose });
 message!(Epoch { number, plan } if |epoch| epoch.number <= Epoch::MAX_NUMBER);
 message!(ReleaseLine { major, minor });
 message!(MemberInfo { id, zone, address });
-message!(Holder { id, disk });
+message!(Holder { id, disk, is_inherited });
 message!(PublishedKey { retired, operator, fingerprint } if |key| is_plain_text(&key.operator, MAX_ZONE_LEN));
 convert!(
     Vec<PublishedKey>,
@@ -80,13 +80,22 @@ convert!(
 );
 required!(Binary);
 
-pub(super) fn put_disks(holders: &[Holder]) -> Vec<u64> {
-    let is_any_known = holders.iter().any(|holder| holder.disk.is_some());
-    let disks = holders.iter().map(|holder| holder.disk.map_or(0, |disk| disk.0));
-    disks.filter(|_| is_any_known).collect()
+pub(super) fn put_details(holders: &[Holder]) -> Vec<pb::Holder> {
+    let adds_something = holders.iter().any(|holder| *holder != Holder::new(holder.id, None));
+    holders.iter().filter(|_| adds_something).map(Wire::put).collect()
 }
 
-pub(super) fn take_holders(ids: &[u64], disks: &[u64]) -> Vec<Holder> {
-    let disk = |at: usize| disks.get(at).filter(|disk| **disk != 0).copied().map(DiskId);
-    ids.iter().enumerate().map(|(at, &id)| Holder { id: MemberId(id), disk: disk(at) }).collect()
+pub(super) fn take_holders(
+    ids: &[u64],
+    details: Vec<pb::Holder>,
+) -> Result<Vec<Holder>, DecodeError> {
+    if details.is_empty() {
+        return Ok(ids.iter().map(|&id| Holder::new(MemberId(id), None)).collect());
+    }
+    let holders: Vec<Holder> = Wire::take(details)?;
+    // Members on two levels would count differently.
+    if !holders.iter().map(|holder| &holder.id.0).eq(ids) {
+        return Err(DecodeError::malformed("two lists of holders disagree"));
+    }
+    Ok(holders)
 }

@@ -152,6 +152,7 @@ fn configs(random: &mut ChaCha8Rng) -> Vec<Config> {
     let config = |id| {
         let mut config = Config::new(ClusterId(1), info(id), binary("1.2.0"), id << 32);
         config.founders = founders.clone();
+        config.applied_is_exact = true;
         let raft = &mut config.raft;
         (raft.pre_vote, raft.check_quorum, raft.batch_append) =
             (pre_vote, check_quorum, batch_append);

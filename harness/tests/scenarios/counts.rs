@@ -1,0 +1,90 @@
+//! The count of lost writes when members come and go, and logs that no longer share a term.
+
+use raft_ext::{Change, MemberId, Role, Verdict};
+use raft_ext_harness::{Cluster, binary, member_info};
+
+use crate::support::*;
+
+#[test]
+fn the_count_is_final_although_a_member_was_removed_after_its_report() {
+    let mut c = start("a a b");
+    c.cut_zones("a", "b");
+    c.write(1, "lost");
+    c.lose_zone("a", 3);
+    c.heal();
+    c.restart(1).unwrap();
+    c.await_role(3, &[1], Role::Learner);
+    c.must(3, Change::Remove(MemberId(1)));
+    c.restart(2).unwrap();
+    c.await_role(3, &[2], Role::Learner);
+    assert_eq!(c.status(3).losses.potential, Some(1));
+}
+
+#[test]
+fn a_member_whose_id_was_given_to_another_is_counted_and_not_taken_back() {
+    let mut c = start("a b:learner");
+    c.isolate(2);
+    c.join(1, 3, "a", "1.2.0");
+    c.isolate(2);
+    c.promote(1, &[3]);
+    c.must(1, Change::Demote(MemberId(1)));
+    c.crash(1);
+    c.write(3, "held-by-3-alone");
+    c.lose_zone("a", 2);
+    c.must(2, Change::AddLearner { member: member_info(3, "b"), binary: binary("1.2.0") });
+    c.heal();
+    c.restart(1).unwrap();
+    c.await_role(2, &[1], Role::Learner);
+    assert_eq!(c.status(2).losses.potential, None);
+
+    c.restart(3).unwrap();
+    c.run_until("3 is turned away", |c| c.status(3).rejoin_refusal.is_some());
+    assert_eq!(c.status(3).rejoin_refusal.unwrap().code(), "id_taken");
+    assert_eq!(c.status(2).losses.potential, Some(1));
+    assert_eq!(c.quarantined_keys(3), ["held-by-3-alone"]);
+    c.check_losses().unwrap();
+}
+
+fn pass_terms(c: &mut Cluster, terms: u64) {
+    for turn in 0..terms {
+        c.elect(2 - turn % 2);
+        c.tick(1);
+    }
+}
+
+#[test]
+fn a_survivor_300_terms_behind_neither_blocks_the_plan_nor_loses_its_log() {
+    let mut c = start("a a b b");
+    c.write(1, "early");
+    c.stop(4);
+    pass_terms(&mut c, 300);
+    c.write(1, "late");
+    c.restart(4).unwrap();
+    c.isolate(4);
+    c.crash_zone("a");
+    c.heal();
+    let plan = c.recover(4, lost("a")).unwrap();
+    assert_eq!((plan.verdict(), plan.source()), (Verdict::Lossless, MemberId(3)));
+    c.assert_reads(4, &["early", "late"]);
+    assert_eq!((c.quarantines(4).len(), c.status(3).losses.potential), (0, Some(0)));
+    c.finish();
+}
+
+#[test]
+fn an_open_count_outlasts_the_audit_history() {
+    let mut c = Cluster::builder("a b:learner c:learner").windows(256, 2).start();
+    c.isolate(1);
+    c.write(1, "lost");
+    c.crash(1);
+    c.heal();
+    let first = c.recover(2, lost("a")).unwrap();
+    c.must(2, Change::Remove(MemberId(1)));
+    for (zone, via) in [("c", 2), ("b", 3), ("c", 2)] {
+        c.lose_zone(zone, via);
+        c.fail_back(zone, via);
+    }
+    c.restart(1).unwrap();
+    c.run_until("1 is counted", |c| c.status(1).rejoin_refusal.is_some());
+    let oldest = c.registry(2).emergencies()[0].clone();
+    assert_eq!((oldest.plan.plan(), oldest.losses().potential), (&first, Some(1)));
+}

@@ -1,0 +1,141 @@
+//! Timelines that were found by reading the core against its promises.
+
+use raft_ext::{Change, Event, MemberId, Mode, Role, Verdict};
+use raft_ext_harness::Cluster;
+
+use crate::support::*;
+
+#[test]
+fn a_member_that_missed_the_removal_of_the_other_zone_passes_the_gate() {
+    let mut c = start("a a a b:learner");
+    c.stop(3);
+    c.must(1, Change::Remove(MemberId(4)));
+    c.tick(ELECTION);
+    c.stop(4);
+    c.stop(2);
+    c.restart(2).unwrap();
+    c.tick(5 * ELECTION);
+    c.write(1, "before");
+    c.crash(1);
+    c.restart(3).unwrap();
+    let elected = c.try_run_until(50 * ELECTION, |c| c.leader().is_some());
+    assert!(elected, "two of three voters are up; 3 is gated: {}", c.status(3).gated);
+}
+
+#[test]
+fn a_snapshot_of_another_history_replaces_nothing() {
+    let mut c = Cluster::builder("a a a").emergencies(false).start();
+    c.tick(2 * ELECTION);
+    let images = [1, 2].map(|id| (id, c.backup(id)));
+    c.write(1, "acknowledged");
+    c.tick(2);
+    c.stop(3);
+    for (id, image) in images {
+        c.roll_back(id, image);
+    }
+    [1, 2].into_iter().for_each(|id| c.restart(id).unwrap());
+    let first = c.wait_leader();
+    c.write_many(first, "other", 5);
+    c.elect(3 - first);
+    c.write(3 - first, "later");
+    c.tick(2);
+    [1, 2].into_iter().for_each(|id| assert!(c.compact(id)));
+    c.restart(3).unwrap();
+    c.tick(5 * ELECTION);
+    let alarmed = [1, 2, 3].map(|id| c.saw(id, |event| matches!(event, Event::Alarm(_))));
+    assert!(c.value(3, "acknowledged").is_some(), "the only copy is gone; alarms: {alarmed:?}");
+    assert!(alarmed[2]);
+}
+
+#[test]
+fn a_second_emergency_does_not_forget_who_holds_the_first_ones_losses() {
+    let mut c = start("a a b c:learner");
+    c.partition(&[1, 2], &[3, 4]);
+    c.join(1, 5, "a", "1.2.0");
+    c.partition(&[5], &[3, 4]);
+    c.promote(1, &[5]);
+    c.must(1, Change::Remove(MemberId(3)));
+    c.join(1, 6, "a", "1.2.0");
+    c.partition(&[6], &[3, 4]);
+    c.promote(1, &[6]);
+    c.must(1, Change::Demote(MemberId(2)));
+    c.elect(5);
+    c.partition(&[1, 2], &[5, 6]);
+    c.write(5, "held-by-5-and-6");
+    c.lose_zone("a", 3);
+    c.tick(ELECTION);
+
+    // 1 and 2 name 5 and 6 in their reports, which 4 never gets.
+    c.heal();
+    c.isolate(4);
+    [1, 2].into_iter().for_each(|id| c.restart(id).unwrap());
+    c.await_role(3, &[1, 2], Role::Learner);
+    c.tick(2 * ELECTION);
+    assert_eq!(c.status(3).losses.potential, None);
+
+    [1, 2, 3].into_iter().for_each(|id| c.crash(id));
+    c.heal();
+    c.recover(4, survivors(&[4])).unwrap();
+    [1, 2, 3].into_iter().for_each(|id| c.restart(id).unwrap());
+    c.await_role(4, &[1, 2, 3], Role::Learner);
+    assert_eq!(c.status(4).losses.potential, None, "5 and 6 hold an acknowledged write");
+}
+
+#[test]
+fn a_survivor_keeps_its_committed_entries_until_the_new_epoch_works() {
+    let builder = Cluster::builder("a a a b b");
+    let mut c = builder.tells_applied(false).start();
+    c.write(1, "committed-everywhere");
+    c.elect(5);
+    c.tick(2);
+    c.isolate(5);
+    c.start_put(5, "doomed", "doomed");
+    c.settle();
+    c.stop(5);
+    let leader = c.wait_leader_among(&[1, 2, 3, 4]);
+    c.write(leader, "later");
+    c.crash_zone("a");
+    c.heal();
+    c.restart(5).unwrap();
+    c.tick(2 * ELECTION);
+    let plan = c.plan(4, lost("a")).unwrap();
+    assert_eq!((plan.verdict(), plan.source()), (Verdict::MayLose, MemberId(4)));
+    c.drop_where(|e| matches!(e.kind(), "MsgAppend" | "MsgSnapshot"));
+    c.apply_emergency(&c.sign(&plan)).unwrap();
+    c.tick(2);
+    c.crash(4);
+    c.clear_filters();
+    c.tick(2 * ELECTION);
+    c.recover(5, survivors(&[5])).unwrap();
+    c.assert_reads(5, &["committed-everywhere"]);
+}
+
+#[test]
+fn a_disowned_plan_does_not_take_a_member_that_missed_the_disowning() {
+    let mut c = start("a a a b:learner b:learner");
+    c.cut_zones("a", "b");
+    c.tick(2 * ELECTION);
+    let plan = c.plan(4, lost("a")).unwrap();
+    c.drop_where(|e| e.kind() == "Record");
+    c.apply_emergency(&c.sign(&plan)).unwrap();
+    c.crash(4);
+    c.clear_filters();
+    c.heal();
+    c.tick(5 * ELECTION);
+    c.stop(3);
+    [4, 5].into_iter().for_each(|id| c.must(1, Change::Remove(MemberId(id))));
+    c.stop(5);
+    c.restart(4).unwrap();
+    c.tick(5 * ELECTION);
+    assert_eq!(c.mode(1), Mode::Conflict);
+
+    // Only its own side can reach 3, and its catch-up is slow.
+    c.partition(&[3], &[4, 5]);
+    c.drop_where(|e| e.kind() == "MsgAppend" && e.to().0 == 3);
+    c.restart(3).unwrap();
+    c.tick(2 * ELECTION);
+    c.clear_filters();
+    c.tick(10 * ELECTION);
+    assert_eq!(c.status(3).fenced_by, None);
+    c.write(3, "still-a-member");
+}

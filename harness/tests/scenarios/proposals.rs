@@ -1,0 +1,108 @@
+//! Proposals that a follower forwards: at most once, whole, and refused if they are dropped.
+
+use raft_ext::limits::{MAX_FRAME_BYTES, MAX_FRAME_ENTRIES};
+use raft_ext::{Bytes, Change, Envelope, MemberId};
+use raft_ext_harness::{Cluster, Op, Reply};
+
+use crate::support::*;
+
+/// Starts a put on m2, and takes its envelope off the network.
+fn forwarded(c: &mut Cluster) -> (Op, Envelope) {
+    let put = c.start_append(2, "1.2", "k", "once");
+    c.pump(2);
+    (put, c.take_in_flight().into_iter().find(|e| e.kind() == "MsgPropose").unwrap())
+}
+
+fn deliver(c: &mut Cluster, envelope: &Envelope) {
+    c.deliver(envelope.clone()).ok();
+    c.settle();
+}
+
+#[test]
+fn a_copy_is_not_applied_again_whatever_has_happened_to_the_leader() {
+    let happenings: [fn(&mut Cluster); 4] = [
+        |_| {},
+        |c| c.elect(3),
+        |c| [3, 1].into_iter().for_each(|id| c.elect(id)),
+        |c| {
+            c.restart(1).unwrap();
+            c.elect(1)
+        },
+    ];
+    for happen in happenings {
+        let mut c = start("a a b");
+        let (put, envelope) = forwarded(&mut c);
+        deliver(&mut c, &envelope);
+        assert!(c.reply(put).is_written());
+        happen(&mut c);
+        deliver(&mut c, &envelope);
+        c.finish();
+        assert_eq!(c.value(3, "k").as_deref(), Some("once"));
+    }
+}
+
+#[test]
+fn a_proposal_that_the_leader_drops_is_refused_and_its_copy_stays_out() {
+    type Obstacle = fn(&mut Cluster, &Envelope);
+    let obstacles: [(Obstacle, &str); 3] = [
+        (|c, _| c.elect(3), "no_leader"),
+        (|c, envelope| c.node_mut(1).decline(envelope.clone()), "busy"),
+        (
+            |c, _| {
+                c.isolate(3);
+                c.node_mut(1).transfer_leader(MemberId(3)).unwrap()
+            },
+            "busy",
+        ),
+    ];
+    for (obstruct, code) in obstacles {
+        let mut c = start("a a b");
+        let (put, envelope) = forwarded(&mut c);
+        obstruct(&mut c, &envelope);
+        deliver(&mut c, &envelope);
+        refused(c.reply(put).clone(), code);
+        c.heal();
+        c.elect(1);
+        c.tick(2 * ELECTION);
+        deliver(&mut c, &envelope);
+        c.finish();
+        assert_eq!(c.value(1, "k"), None);
+    }
+}
+
+#[test]
+fn a_batch_past_the_limit_on_uncommitted_bytes_is_refused_whole() {
+    let limit = |config: &mut raft_ext::Config| {
+        (config.raft.max_size_per_msg, config.raft.max_uncommitted_size) = (0, 100)
+    };
+    let mut c = Cluster::builder("a a b").configure(limit).start();
+    c.drop_where(|e| e.kind() == "MsgAppend");
+    c.start_put(1, "k", "uncommitted");
+    let puts = c.start_batch(2, "k", &["x".repeat(10), "y".repeat(100)]);
+    c.settle();
+    assert!(puts.iter().all(|&put| matches!(c.reply(put), Reply::Refused(_))));
+}
+
+#[test]
+fn a_follower_refuses_a_batch_that_one_frame_cannot_carry() {
+    let mut c = start("a a b");
+    let batch = |count, size| vec![(Bytes::new(), Bytes::from(vec![0xff; size])); count];
+    for (count, size) in [(MAX_FRAME_ENTRIES + 1, 1), (MAX_FRAME_BYTES >> 20, 1 << 20)] {
+        refused(c.node_mut(2).propose_batch(batch(count, size)), "batch_too_large");
+        c.node_mut(2).propose_batch(batch(count - 1, size)).unwrap();
+        c.pump(2);
+        let mut frame = Vec::new();
+        c.take_in_flight()[0].encode(&mut frame);
+        let arrived = Envelope::decode(frame.into()).unwrap();
+        assert_eq!(arrived.raft_message().unwrap().entries.len(), count - 1);
+    }
+}
+
+#[test]
+fn a_change_too_large_for_an_entry_is_refused() {
+    let mut c = start("a a b b:learner");
+    for via in [1, 2] {
+        refused(c.change(via, Change::Promote(vec![MemberId(4); 530_000])), "too_large");
+    }
+    c.write(2, "k");
+}
