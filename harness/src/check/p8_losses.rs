@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use raft_ext::{Emergency, Epoch, Losses, MemberId, Status};
+use raft_ext::{Emergency, Epoch, Losses, MemberId, Status, Verdict};
 
 use super::{Facts, Finding, require};
 
@@ -29,7 +29,8 @@ pub(super) fn check(facts: &Facts, status: &Status) -> Result<u64, String> {
     let losses: Vec<_> = all.values().map(|emergency| emergency.losses()).collect();
     let confirmed: u64 = losses.iter().map(|losses| losses.confirmed).sum();
     let potential: Option<u64> = losses.iter().map(|losses| losses.potential).sum();
-    let covers = potential.is_none_or(|potential| potential >= confirmed.max(owed));
+    let counted = if may_misfile(&all) { 0 } else { owed };
+    let covers = potential.is_none_or(|potential| potential >= confirmed.max(counted));
     require!(covers, "{owed} acknowledged writes are lost, but the count is {losses:?}");
     let emergencies = status.registry.emergencies();
     emergencies.iter().try_for_each(|emergency| awaits_only_absent(facts, emergency, last))?;
@@ -39,6 +40,12 @@ pub(super) fn check(facts: &Facts, status: &Status) -> Result<u64, String> {
         if emergencies.len() == all.len() { owed } else { 0 },
     )?;
     Ok(owed)
+}
+
+/// Level 1 can file a lost write under an earlier, lossless emergency, where it does not count.
+fn may_misfile(all: &BTreeMap<u64, &Emergency>) -> bool {
+    let mut after_lossless = all.values().skip_while(|e| e.verdict != Verdict::Lossless);
+    after_lossless.any(|e| e.verdict == Verdict::MayLose && e.applied_at.is_none())
 }
 
 fn awaits_only_absent(facts: &Facts, emergency: &Emergency, last: Epoch) -> Finding {

@@ -132,7 +132,9 @@ impl Cluster {
 
     /// A copy of what is durable on the member's disk.
     pub fn backup(&self, id: u64) -> Image {
-        self.image(id).clone()
+        let running = self.member(id).process.as_ref().filter(|_| self.settings.durable_state);
+        let state = running.map(|process| process.machine.clone());
+        Image { state: state.or(self.image(id).state.clone()), ..self.image(id).clone() }
     }
 
     /// Crashes the member and empties its disk.

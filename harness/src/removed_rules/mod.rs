@@ -26,7 +26,7 @@ pub const CASES: [Case; 33] = [
     case("SourceChoice", Promise::P4, scripts::figure_8_among_survivors),
     case("Settled", Promise::P6, scripts::leader_applies_the_rule_last),
     case("CrossZoneReads", Promise::P6, scripts::read_in_the_zone_given_up),
-    case("CampaignBlock", Promise::P4, scripts::source_vanishes_after_deciding),
+    case("CampaignBlock", Promise::P10, scripts::source_vanishes_after_deciding),
     case("RestartGate", Promise::P7, scripts::stopped_zone_returns_unseen),
     case("EpochTerms", Promise::P4, scripts::both_sides_of_a_fork_elect),
     case("GroupReassignment", Promise::P6, scripts::leader_caught_up_by_snapshot),

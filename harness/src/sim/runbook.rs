@@ -4,7 +4,9 @@
 //! is removed unless it has lost its disk, runs in the wrong zone, has another's id, is sealed for a coordinator that is gone, or holds data
 //! that no admitted binary can open.
 
-use raft_ext::{Alarm, Change, Exclusion, Member, MemberId, Plan, Refusal, Registry, Role, Scope};
+use raft_ext::{
+    Alarm, Change, Exclusion, Member, MemberId, MemberInfo, Plan, Refusal, Registry, Role, Scope,
+};
 
 use super::marks::Mark;
 use super::versions::release;
@@ -99,15 +101,19 @@ impl World {
         }
     }
 
-    /// Whether the member is gated, and all that it knows of in other zones have been removed.
+    /// Whether the member is gated, and all that it knows of in other zones have been removed, or
+    /// are not in those zones at all.
     fn is_gated_for_good(&self, id: u64) -> bool {
-        let is_removed = |id| matches!(self.cluster.exclusion(id), Some(Exclusion::Removed));
+        let is_gone = |peer: &MemberInfo| {
+            self.cluster.exclusion(peer.id.0) == Some(Exclusion::Removed)
+                || self.cluster.zone_of(peer.id.0) != peer.zone.as_str()
+        };
         let peers = self.cluster.node(id).peers();
         let mut witnesses =
             peers.iter().filter(|peer| peer.zone.as_str() != self.cluster.zone_of(id));
         self.cluster.status(id).gated
             && witnesses.clone().next().is_some()
-            && witnesses.all(|peer| is_removed(peer.id.0))
+            && witnesses.all(is_gone)
     }
 
     /// The leader, once it serves and no member is sealed or in conflict.

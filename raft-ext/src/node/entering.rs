@@ -18,7 +18,7 @@ use crate::gate::Gate;
 use crate::ledger::Ledger;
 use crate::log::Log;
 use crate::mutants::Rule;
-use crate::{Event, Rewind, Storage, Write, wire};
+use crate::{Event, Registry, Rewind, Storage, Write, wire};
 
 pub(super) enum Entering {
     /// It waits for raft-rs to finish with the log.
@@ -188,8 +188,10 @@ impl<S: Storage> Node<S> {
             }
             Some(None) => {
                 self.maybe_applied = 0;
-                (self.ledger, self.handed, self.applied, commit) =
-                    (Ledger::new(0, Arc::default()), 0, 0, 0)
+                // The new history has the same founders, and no other may take this member over.
+                let empty = Registry { founders: self.registry().founders, ..Registry::default() };
+                self.ledger = Ledger::new(0, Arc::new(empty));
+                (self.handed, self.applied, commit) = (0, 0, 0);
             }
             None => {}
         }

@@ -179,7 +179,8 @@ impl<S: Storage> Node<S> {
         self.check_epoch(header)
             .or_else(|error| if Rule::EpochFence.holds() { Err(error) } else { Ok(()) })?;
         self.admit(header)?;
-        if header.standing == Standing::Fenced && self.may_be_namesake(header) {
+        let is_proposal = message.msg_type == MsgPropose;
+        if header.standing == Standing::Fenced && !is_proposal && self.may_be_namesake(header) {
             return Ok(None);
         }
         let (kind, is_current, now) =
@@ -190,7 +191,7 @@ impl<S: Storage> Node<S> {
         if answers {
             contact.answered = now;
         }
-        if kind != MsgPropose {
+        if !is_proposal {
             self.halt()?;
         }
         if let Err(fault) = screen::message(message, header, self.abilities()) {

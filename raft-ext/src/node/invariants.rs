@@ -33,7 +33,8 @@ impl<S: Storage> Node<S> {
             (registry.level() <= self.settings.max_level, "it is on a level that it cannot read"),
             (registry.epoch().number() <= self.epoch().number(), "its log is of a later epoch"),
             (
-                self.epoch().has_term(raft.term) || !Rule::EpochTerms.holds(),
+                self.epoch().has_term(raft.term)
+                    || !(Rule::EpochTerms.holds() && Rule::EpochFence.holds()),
                 "its term is not one of its epoch's",
             ),
             (local.highest_number >= self.epoch().number(), "it has forgotten an epoch number"),
