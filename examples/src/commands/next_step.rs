@@ -212,7 +212,8 @@ impl Advice<'_> {
         let returned = self.ids(|member| {
             member.role == "learner" && member.former_role.as_deref() == Some("voter")
         });
-        let fenced = self.ids(MemberView::is_fenced);
+        let fenced = self.ids(|member| member.is_fenced() && !self.answers(member));
+        let waiting = self.ids(|member| member.is_fenced() && self.answers(member));
         if let Some(first) = returned.first()
             && self.status.entries_potentially_lost != Some(0)
         {
@@ -227,6 +228,13 @@ impl Advice<'_> {
                 joined(&fenced, ", ")
             );
             self.say(why, "status --watch");
+        }
+        if let Some(first) = waiting.first() {
+            let why = format!(
+                "Fenced members that are running ({}) rejoin once they reach the leader. If that takes long, ask why:",
+                joined(&waiting, ", ")
+            );
+            self.say(why, format!("--node {first} status"));
         }
         if !returned.is_empty() {
             self.say(

@@ -77,6 +77,7 @@ fn a_zone_that_comes_within_reach_later_is_fenced_by_hand_and_for_good() {
     }
     assert_eq!(cluster.ok("emergency fence")["carried"], json!([]));
     assert_eq!(cluster.run("get key").stderr, "");
+    assert_mentions(&cluster.text("status"), &["Fenced members that are running (1, 2)"]);
 }
 
 #[test]
