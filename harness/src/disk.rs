@@ -156,6 +156,10 @@ impl Disk {
         self.queued.push_back(write);
     }
 
+    pub(crate) fn next_needs_sync(&self) -> bool {
+        self.queued.front().is_some_and(|write| write.must_sync)
+    }
+
     /// Completes the oldest queued write. True if that synced the disk.
     pub(crate) fn complete(&mut self) -> bool {
         let write = self.queued.pop_front().expect("a queued write");

@@ -2,6 +2,7 @@
 
 use crate::envelope::{Header, Standing};
 use crate::limits::MAX_MEMBERS;
+use crate::vitals::Vitals;
 use crate::{Epoch, MemberId, ProtocolLevel, ReleaseLine};
 
 /// A count of this run's ticks. It starts at 1, so that 0 means "never".
@@ -19,6 +20,9 @@ pub(crate) struct Contact {
     pub standing: Standing,
     pub line: ReleaseLine,
     pub max_level: ProtocolLevel,
+    pub vitals: Vitals,
+    /// Its last answer to a hello, which proves both directions too.
+    pub greeted: Tick,
     /// raft-rs's election priority, as of its last answer to a heartbeat.
     pub priority: i64,
     /// The plan that it was sealed for when it last said hello.
@@ -63,7 +67,7 @@ impl Contacts {
     pub fn hear(&mut self, header: &Header, now: Tick) -> &mut Contact {
         let contact = self.entry(header);
         (contact.heard, contact.standing, contact.line) = (now, header.standing, header.line);
-        contact.max_level = header.max_level;
+        (contact.max_level, contact.vitals) = (header.max_level, header.vitals);
         contact
     }
 
@@ -97,6 +101,8 @@ impl Contacts {
             standing,
             line,
             max_level,
+            vitals: Vitals::default(),
+            greeted: 0,
             priority: 0,
             sealed_for: None,
             heard: 0,

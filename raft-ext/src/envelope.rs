@@ -10,6 +10,7 @@ use crate::emergency::{Record, Report};
 use crate::ids::DiskId;
 use crate::lineage::Lineage;
 use crate::tickets::Ticket;
+use crate::vitals::Vitals;
 use crate::{
     Alarm, ClusterId, DecodeError, Epoch, MemberId, ProtocolLevel, Refusal, ReleaseLine, RequestId,
     SignedPlan, wire,
@@ -21,7 +22,7 @@ pub(crate) enum Standing {
     Active,
     /// It leads, and those who answer it can commit.
     Committing,
-    /// It leads a majority, but the cross-zone rule cannot be met.
+    /// It leads a majority and cannot commit: for want of a second zone, unless its vitals say why.
     Stalled,
     Sealed,
     Fenced,
@@ -44,6 +45,7 @@ pub(crate) struct Header {
     /// The highest protocol level that the sender supports.
     pub max_level: ProtocolLevel,
     pub lineage: Lineage,
+    pub vitals: Vitals,
 }
 
 impl Header {
@@ -205,6 +207,17 @@ impl Signal {
                 | Record { .. }
                 | Alarm { .. }
         )
+    }
+
+    /// Whether it promises nothing of the sender's disk, and so need not wait for a write.
+    pub fn needs_no_write(&self) -> bool {
+        use Signal::*;
+        match self {
+            Hello { .. } | Greeting { .. } | Read { .. } | ReadAt { .. } => true,
+            Probe { .. } | State { .. } | Alarm { .. } | Dropped { .. } => true,
+            Propose { .. } | Rejected { .. } | TurnedAway { .. } | Record { .. } => false,
+            Seal { .. } | Report { .. } | SealRefused { .. } | Abort { .. } => false,
+        }
     }
 
     fn kind(&self) -> &'static str {

@@ -67,6 +67,7 @@ mod tracker;
 #[cfg(feature = "driver")]
 pub mod transport;
 mod version;
+mod vitals;
 mod wire;
 
 #[cfg(feature = "mutants")]

@@ -84,6 +84,18 @@ rules! {
     LevelHold,
     /// A downgrade takes the level back.
     LevelFalls,
+    /// Answers to heartbeats do not wait for a slow disk.
+    PromptAnswers,
+    /// A member whose disk has stalled does not count towards a commit, and may be given up.
+    StalledDisks,
+    /// A member that could commit takes over from a leader that cannot.
+    TakeOver,
+    /// An election waits for the disks of those who vote in it.
+    PatientElections,
+    /// A seal waits for the disks of the survivors.
+    PatientSeals,
+    /// A cluster can commit only if one of its voters can be elected.
+    ElectableVoter,
 }
 
 #[cfg(feature = "mutants")]

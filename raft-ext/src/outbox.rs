@@ -10,6 +10,9 @@ use crate::{Event, MemberId, Write};
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     pub signals: Vec<(MemberId, Box<Signal>)>,
+    /// What leaves at once, when all else waits for a slow disk.
+    pub prompt_messages: Vec<Message>,
+    pub prompt_signals: Vec<(MemberId, Box<Signal>)>,
     pub events: Vec<Event>,
     pub read_states: Vec<ReadState>,
     /// What to store besides raft-rs's write or, on entering an epoch, in place of it.
@@ -26,19 +29,6 @@ impl Outbox {
         }
     }
 
-    /// Takes the signals, and adds a stand-in for each to `messages`.
-    #[cold]
-    pub fn take_signals(&mut self, messages: &mut Vec<Message>) -> Option<Box<Signals>> {
-        let stand_in = |(to, _): &(MemberId, _)| Message {
-            msg_type: STAND_IN,
-            to: to.0,
-            ..Message::default()
-        };
-        messages.extend(self.signals.iter().map(stand_in));
-        let signals = std::mem::take(&mut self.signals);
-        (!signals.is_empty()).then(|| Box::new(Signals(signals.into_iter())))
-    }
-
     pub fn emit(&mut self, event: Event) {
         if event != Event::PeersChanged || !self.events.contains(&event) {
             self.events.push(event);
@@ -53,6 +43,21 @@ const STAND_IN: MessageType = MessageType::MsgHup;
 pub(crate) struct Signals(std::vec::IntoIter<(MemberId, Box<Signal>)>);
 
 impl Signals {
+    /// Takes the signals in `queue`, and adds a stand-in for each to `messages`.
+    #[cold]
+    pub fn take(
+        queue: &mut Vec<(MemberId, Box<Signal>)>,
+        messages: &mut Vec<Message>,
+    ) -> Option<Box<Self>> {
+        let stand_in = |(to, _): &(MemberId, _)| Message {
+            msg_type: STAND_IN,
+            to: to.0,
+            ..Message::default()
+        };
+        messages.extend(queue.iter().map(stand_in));
+        (!queue.is_empty()).then(|| Box::new(Self(std::mem::take(queue).into_iter())))
+    }
+
     /// The next signal, if a message of this kind stands in for one.
     #[cold]
     pub fn in_place_of(&mut self, kind: MessageType) -> Option<Box<Signal>> {

@@ -36,6 +36,26 @@ impl Work {
     pub fn new(header: Header) -> Box<Self> {
         Box::new(Self { raw: None, number: 0, header, holds_messages: true, outbox: None })
     }
+
+    #[inline]
+    fn take_prompt(&mut self) -> (Vec<Message>, Option<Box<Signals>>) {
+        let Some(outbox) = &mut self.outbox else { return Default::default() };
+        let mut messages = take(&mut outbox.prompt_messages);
+        let signals = Signals::take(&mut outbox.prompt_signals, &mut messages);
+        (messages, signals)
+    }
+
+    #[inline]
+    fn take_rest(&mut self) -> (Vec<Message>, Option<Box<Signals>>) {
+        let mut messages = match &mut self.raw {
+            Some(raw) if raw.messages().is_empty() => raw.take_persisted_messages(),
+            Some(raw) => raw.take_messages(),
+            None => Vec::new(),
+        };
+        let outbox = self.outbox.as_mut();
+        let signals = outbox.and_then(|outbox| Signals::take(&mut outbox.signals, &mut messages));
+        (messages, signals)
+    }
 }
 
 impl Ready {
@@ -96,28 +116,17 @@ impl Ready {
     /// Messages that may be sent at once.
     #[inline]
     pub fn take_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
-        self.messages_if(!self.0.holds_messages)
+        let (messages, signals) =
+            if self.0.holds_messages { self.0.take_prompt() } else { self.0.take_rest() };
+        wrap(self.0.header, messages, signals)
     }
 
     /// Messages that may be sent only when this write, and all before it, are persisted.
     #[inline]
     pub fn take_persisted_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
-        self.messages_if(self.0.holds_messages)
-    }
-
-    #[inline]
-    fn messages_if(&mut self, wanted: bool) -> impl ExactSizeIterator<Item = Envelope> + use<> {
-        let Work { raw, header, outbox, .. } = &mut *self.0;
-        let mut messages = match raw.as_mut().filter(|_| wanted) {
-            Some(raw) if raw.messages().is_empty() => raw.take_persisted_messages(),
-            Some(raw) => raw.take_messages(),
-            None => Vec::new(),
-        };
-        let signals = outbox
-            .as_mut()
-            .filter(|_| wanted)
-            .and_then(|outbox| outbox.take_signals(&mut messages));
-        wrap(*header, messages, signals)
+        let (messages, signals) =
+            if self.0.holds_messages { self.0.take_rest() } else { Default::default() };
+        wrap(self.0.header, messages, signals)
     }
 
     /// Entries to apply, with no gap in their indexes. The layer's own entries, and void ones,

@@ -345,6 +345,30 @@ pub enum Refusal {
         MAX_FRAME_BYTES
     )]
     BatchTooLarge,
+    /// A member that is needed cannot write to its disk.
+    #[error(
+        "the disk of member {member} has stalled; use another member, and if none serves, repair that disk or plan an emergency without it"
+    )]
+    DiskStalled {
+        /// The member.
+        member: MemberId,
+    },
+    /// The leader is answered, but its entries have not reached a quorum for a long time.
+    #[error(
+        "entries from the leader, member {member}, are not reaching a quorum, though its heartbeats are; check the speed of its links, or move the lead"
+    )]
+    NotCommitting {
+        /// The leader.
+        member: MemberId,
+    },
+    /// This member hears its leader, which does not hear it.
+    #[error(
+        "the leader, member {member}, gets nothing that this member sends; use another member, and repair the link from here to there"
+    )]
+    Unheard {
+        /// The leader.
+        member: MemberId,
+    },
     /// A survivor refused the seal, so the plan was aborted.
     #[error("survivor {member} refused the plan: {cause}")]
     SealRefused {
@@ -414,6 +438,9 @@ impl Refusal {
             Self::WrongZone { .. } => "wrong_zone",
             Self::Unreadable => "unreadable",
             Self::BatchTooLarge => "batch_too_large",
+            Self::DiskStalled { .. } => "disk_stalled",
+            Self::NotCommitting { .. } => "not_committing",
+            Self::Unheard { .. } => "unheard",
             Self::SealRefused { .. } => "seal_refused",
         }
     }
@@ -430,6 +457,9 @@ impl Refusal {
                 | Self::ZoneUnreachable
                 | Self::Unconfirmed
                 | Self::CannotVerify { .. }
+                | Self::DiskStalled { .. }
+                | Self::NotCommitting { .. }
+                | Self::Unheard { .. }
         )
     }
 
@@ -443,6 +473,9 @@ impl Refusal {
                 Self::Skew { member, version: version.clone(), allowed: Vec::new() }
             }
             Self::IdTaken { member } => Self::MemberExists { member },
+            Self::DiskStalled { member }
+            | Self::NotCommitting { member }
+            | Self::Unheard { member } => Self::NoAnswer { member },
             Self::WrongZone { .. } | Self::Unreadable | Self::BatchTooLarge => Self::Busy,
             refusal => refusal,
         }

@@ -49,6 +49,8 @@ pub struct PeerStatus {
     pub ticks_since_heard: Option<u64>,
     /// The highest protocol level that it supported when it was last heard from.
     pub max_level: Option<ProtocolLevel>,
+    /// Whether its disk had stalled then.
+    pub disk_stalled: bool,
 }
 
 /// One member's view, from [`Node::status`](crate::Node::status). It needs no quorum, and may be stale.
@@ -73,6 +75,10 @@ pub struct Status {
     pub last_index: u64,
     /// The highest commit index it has heard of in this epoch: what a catch-up has to reach.
     pub highest_commit_heard: u64,
+    /// Whether it is far behind that index, and falling further behind.
+    pub losing_ground: bool,
+    /// Ticks for which its disk has been at work on one write.
+    pub disk_wait_ticks: u64,
     /// Members, versions, forecast and audit history.
     pub registry: Arc<Registry>,
     /// Whether every acknowledged write is, right now, held in two zones.
@@ -147,6 +153,11 @@ impl Status {
             }
             _ => match (&self.unavailable, self.mode) {
                 (Some(refusal), _) => format!("Not serving: {refusal}."),
+                _ if self.losing_ground => format!(
+                    "This member is {} entries behind and losing ground, so its requests time out. Use another member, \
+                     and give this one a faster link or disk, or write less.",
+                    self.highest_commit_heard - self.commit_index
+                ),
                 (None, Mode::Degraded) => self.explain_degraded(),
                 (None, _) => "Serving.".into(),
             },

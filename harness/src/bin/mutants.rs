@@ -7,8 +7,9 @@ use std::thread;
 
 use clap::Parser;
 use raft_ext::mutants::{self, Rule};
-use raft_ext_harness::removed_rules::CASES;
-use raft_ext_harness::{Detail, Violation, sim};
+use raft_ext_harness::removed_rules::{CASES, Case};
+use raft_ext_harness::sim::Mode;
+use raft_ext_harness::{Detail, Promise, Violation, sim};
 
 /// Removes each safety rule in turn, and fails unless its script then breaks a promise.
 #[derive(Parser)]
@@ -58,9 +59,12 @@ fn main() -> ExitCode {
     ExitCode::from(u8::from(by_script < all || runs > 0 && 4 * by_seed < 3 * all))
 }
 
+fn case_of(rule: Rule) -> Option<&'static Case> {
+    CASES.iter().find(|case| case.rule == format!("{rule:?}"))
+}
+
 fn judge(rule: Rule) -> Result<String, String> {
-    let case = CASES.iter().find(|case| case.rule == format!("{rule:?}"));
-    let case = case.ok_or("It has no script.")?;
+    let case = case_of(rule).ok_or("It has no script.")?;
     mutants::remove(None);
     case.play()
         .map_err(|violation| format!("Its script fails with the rule in place: {violation}"))?;
@@ -102,9 +106,11 @@ fn search(rule: Rule, first: u64, runs: u64) -> Option<Catch> {
 }
 
 fn breaks_only_without(rule: Rule, seed: u64) -> Option<Violation> {
+    let is_for_liveness = case_of(rule).is_some_and(|case| case.breaks == Promise::P11);
+    let mode = if is_for_liveness { Mode::Liveness } else { Mode::Safety };
     let run_without = |removed| {
         mutants::remove(removed);
-        sim::run(seed, Detail::Silent).violation
+        sim::run_in(mode, seed, Detail::Silent).violation
     };
     run_without(Some(rule)).filter(|_| run_without(None).is_none())
 }

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use raft_ext_harness::sim::{self, Marks, Run};
+use raft_ext_harness::sim::{self, Marks, Mode, Run};
 use raft_ext_harness::{Detail, Violation};
 
 const REPLAY: &str = "cargo run --release -p raft-ext-harness --bin sim --";
@@ -18,6 +18,9 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// Runs raft-ext's core through seeded faults and operations, and checks every promise.
 #[derive(Parser)]
 struct Options {
+    /// Whether the faults end, or go on for good.
+    #[arg(long, default_value = "safety")]
+    mode: Mode,
     /// The first seed.
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -56,8 +59,8 @@ impl Tally {
         self.failures.extend(run.violation.map(|violation| (seed, violation)));
     }
 
-    fn unreached(&self) -> usize {
-        self.marks.iter().filter(|&(_, count)| count == 0).count()
+    fn unreached(&self, mode: Mode) -> usize {
+        self.marks.iter(mode).filter(|&(_, count)| count == 0).count()
     }
 }
 
@@ -68,22 +71,26 @@ fn main() -> ExitCode {
     let first_failure = tally.failures.keys().next().copied();
     if first_failure.is_some() || options.timeline.is_some() {
         let detail = options.timeline.unwrap_or(Detail::Story);
-        println!("{}", sim::run(first_failure.unwrap_or(options.seed), detail).timeline);
+        println!(
+            "{}",
+            sim::run_in(options.mode, first_failure.unwrap_or(options.seed), detail).timeline
+        );
     }
     if options.runs.get() > 1 && (first_failure.is_none() || options.keep_going) {
-        tally.marks.iter().for_each(|(path, count)| println!("{count:>10}  {path}"));
+        tally.marks.iter(options.mode).for_each(|(path, count)| println!("{count:>10}  {path}"));
     }
     for (seed, violation) in &tally.failures {
         println!("seed {seed}: {violation}");
     }
     let Tally { runs, operations, ticks, .. } = tally;
     let (failed, unreached, seconds) =
-        (tally.failures.len(), tally.unreached(), started.elapsed().as_secs_f64());
+        (tally.failures.len(), tally.unreached(options.mode), started.elapsed().as_secs_f64());
     println!(
         "{runs} runs, {ticks} ticks, {operations} client operations in {seconds:.1} s: {failed} failed, {unreached} rare paths not reached"
     );
     if let Some(seed) = first_failure {
-        println!("replay: {REPLAY} --seed {seed} --runs 1 --timeline clients");
+        let mode = format!("{:?}", options.mode).to_lowercase();
+        println!("replay: {REPLAY} --mode {mode} --seed {seed} --runs 1 --timeline clients");
     }
     ExitCode::from(u8::from(failed > 0 || options.require_paths && unreached > 0))
 }
@@ -101,7 +108,7 @@ fn run_all(options: &Options) -> Tally {
                     .map(|n| options.seed.wrapping_add(n));
                 // Sending fails once the tally has seen enough.
                 seeds
-                    .map(|seed| (seed, sim::run(seed, Detail::Silent)))
+                    .map(|seed| (seed, sim::run_in(options.mode, seed, Detail::Silent)))
                     .try_for_each(|run| results.send(run).ok());
             });
         }
@@ -118,7 +125,7 @@ fn collect(options: &Options, finished: mpsc::Receiver<(u64, Run)>) -> Tally {
         }
         if shown.elapsed() >= PROGRESS_EVERY {
             shown = Instant::now();
-            let (failed, unreached) = (tally.failures.len(), tally.unreached());
+            let (failed, unreached) = (tally.failures.len(), tally.unreached(options.mode));
             eprintln!(
                 "{} of {} runs, {failed} failed, {unreached} rare paths not reached",
                 tally.runs, options.runs

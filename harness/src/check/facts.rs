@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raft_ext::{Binary, Epoch, Event, MemberId, Plan, ProtocolLevel, Refusal, Verdict, Zone};
+use raft_ext::{Binary, Epoch, Event, MemberId, Plan, ProtocolLevel, Refusal, Role, Verdict, Zone};
 
 use super::history::{Histories, Link};
 use super::{Finding, Seen};
@@ -35,7 +35,8 @@ pub(crate) struct Member {
     /// Whether it has ever started with emergencies off.
     pub ran_without_keys: bool,
     pub max_level: ProtocolLevel,
-    pub founders: Vec<MemberId>,
+    /// The founders that it was configured with, and whether each votes.
+    pub founders: Vec<(MemberId, bool)>,
     pub tells_applied: bool,
     /// Its commit index before its latest `Ready`, whose events are seen after its write.
     pub commit: u64,
@@ -122,7 +123,11 @@ impl Facts {
                     ran_without_keys: config.operators.is_empty()
                         || self.members.get(&id).is_some_and(|m| m.ran_without_keys),
                     max_level: config.max_level,
-                    founders: config.founders.iter().map(|(info, _)| info.id).collect(),
+                    founders: config
+                        .founders
+                        .iter()
+                        .map(|(info, role)| (info.id, *role == Role::Voter))
+                        .collect(),
                     tells_applied: config.applied_is_exact,
                     commit: 0,
                     epoch,

@@ -8,6 +8,7 @@ mod facts;
 mod history;
 mod linearizability;
 mod p10_one_history;
+mod p11_progress;
 mod p12_proposals;
 mod p1_raft;
 mod p2_levels;
@@ -29,6 +30,7 @@ use raft_ext::{
 };
 
 pub(crate) use self::facts::{Call, Facts};
+pub(crate) use self::p11_progress::Progress;
 use crate::{Command, Image, Op, Reply};
 
 /// What a run can break.
@@ -54,6 +56,8 @@ pub enum Promise {
     P9,
     /// Members with different histories never serve side by side in silence.
     P10,
+    /// Members that can commit together serve, and nobody claims to serve while nothing commits.
+    P11,
     /// A proposal takes effect at most once and whole, and one that a leader drops is refused.
     P12,
     /// Once faults end, the runbook brings every member to one working cluster.
@@ -157,6 +161,7 @@ pub(crate) enum Seen<'a> {
         leaders: View,
         others: View,
     },
+    Progress(Progress<'a>),
     Requested(&'a Change),
     /// The operator removed a member that this leader knew to be sealed for the plan.
     ChoseOver(Epoch),
@@ -224,6 +229,7 @@ impl Auditor {
                 (Promise::P7, Box::<p7_stopped_zone::StoppedZone>::default()),
                 (Promise::P9, Box::new(p9_rivals::Rivals)),
                 (Promise::P10, Box::<p10_one_history::OneHistory>::default()),
+                (Promise::P11, Box::new(p11_progress::Liveness)),
                 (Promise::P12, Box::<p12_proposals::Proposals>::default()),
             ],
             violation: None,

@@ -37,7 +37,7 @@ pub(super) fn check(facts: &Facts, status: &Status) -> Result<u64, String> {
     check_status(
         emergencies,
         status.losses,
-        if emergencies.len() == all.len() { owed } else { 0 },
+        if emergencies.len() == all.len() { counted } else { 0 },
     )?;
     Ok(owed)
 }

@@ -134,6 +134,7 @@ impl Builder {
         let mut cluster = Cluster {
             members: self.founders.iter().map(founder).collect(),
             network: Default::default(),
+            slowness: Default::default(),
             auditor: Auditor::new(),
             timeline: Timeline::new(self.detail),
             now: 0,

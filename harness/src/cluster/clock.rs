@@ -57,6 +57,7 @@ impl Cluster {
 
     pub(crate) fn tick_clocks(&mut self, mut runs: impl FnMut(u64) -> bool) {
         self.now += 1;
+        self.deliver_squeezed();
         for (&id, member) in &mut self.members {
             if let Some(process) = member.process.as_mut().filter(|_| runs(id)) {
                 process.node.set_wall_clock(self.now);

@@ -8,7 +8,9 @@ mod lifecycle;
 mod network;
 mod operator;
 mod process;
+mod progress;
 mod ready_loop;
+mod slowness;
 
 use std::collections::BTreeMap;
 use std::fmt::Arguments;
@@ -36,6 +38,7 @@ pub struct Cluster {
     settings: Builder,
     members: BTreeMap<u64, Member>,
     network: Network,
+    slowness: slowness::Slowness,
     auditor: Auditor,
     timeline: Timeline,
     now: u64,

@@ -172,6 +172,7 @@ impl Cluster {
             Some(Fate::Copy) => self.network.held.push(envelope.clone()),
             Some(Fate::Deliver) | None => {}
         }
+        let Some(envelope) = self.squeeze(envelope) else { return };
         // An error only says why the node dropped the envelope, which a network may do anyway.
         self.deliver(envelope).ok();
     }

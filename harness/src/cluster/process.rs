@@ -32,6 +32,8 @@ pub(super) struct Process {
     pub machine: Machine,
     /// One for each write in the disk's queue.
     pub unpersisted: VecDeque<Unpersisted>,
+    /// The slow sync under way: when it ends, and how many of those writes it covers.
+    pub sync: Option<(u64, usize)>,
     pub unapplied: VecDeque<Unapplied>,
     pub waiting: Waiting,
     pub requests: Vec<(RequestId, Request)>,
@@ -68,6 +70,7 @@ impl Process {
             node,
             machine,
             unpersisted: VecDeque::new(),
+            sync: None,
             unapplied: VecDeque::new(),
             waiting: Waiting::default(),
             requests: Vec::new(),

@@ -16,7 +16,7 @@ impl Cluster {
 
     /// Does one piece of the member's work. False if there is none.
     pub(super) fn work(&mut self, id: u64) -> bool {
-        self.runs(id, Stage::Disk) && self.persist_one(id)
+        self.runs(id, Stage::Disk) && self.persist_if_due(id)
             || self.runs(id, Stage::Apply) && self.apply_one(id)
             || self.runs(id, Stage::Ready) && self.take_ready(id, false)
             || self.runs(id, Stage::Snapshot) && self.take_wanted_snapshot(id)

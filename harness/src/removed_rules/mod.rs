@@ -6,6 +6,7 @@
 
 mod levels;
 mod one_history;
+mod progress;
 mod recovery;
 mod requests;
 mod scripts;
@@ -22,7 +23,7 @@ pub struct Case {
 }
 
 /// One case for each rule.
-pub const CASES: [Case; 33] = [
+pub const CASES: [Case; 39] = [
     case("SourceChoice", Promise::P4, scripts::figure_8_among_survivors),
     case("Settled", Promise::P6, scripts::leader_applies_the_rule_last),
     case("CrossZoneReads", Promise::P6, scripts::read_in_the_zone_given_up),
@@ -30,7 +31,7 @@ pub const CASES: [Case; 33] = [
     case("RestartGate", Promise::P7, scripts::stopped_zone_returns_unseen),
     case("EpochTerms", Promise::P4, scripts::both_sides_of_a_fork_elect),
     case("GroupReassignment", Promise::P6, scripts::leader_caught_up_by_snapshot),
-    case("EpochFence", Promise::P4, scripts::both_sides_of_a_fork_add_one_member),
+    case("EpochFence", Promise::P10, scripts::both_sides_of_a_fork_add_one_member),
     case("ApplySkew", Promise::P2, scripts::unchecked_change_in_the_log),
     case("UnseenEpoch", Promise::P6, recovery::epoch_known_only_to_a_fenced_learner),
     case("ForgottenTerms", Promise::P6, recovery::survivor_behind_the_remembered_terms),
@@ -56,6 +57,12 @@ pub const CASES: [Case; 33] = [
     case("LevelWaits", Promise::P2, levels::one_member_on_the_old_library),
     case("LevelHold", Promise::P2, levels::upgrade_under_a_hold),
     case("LevelFalls", Promise::P2, levels::downgrade_to_a_line_of_level_one),
+    case("PromptAnswers", Promise::P11, progress::every_sync_outlasts_an_election),
+    case("StalledDisks", Promise::P11, progress::storage_of_a_zone_hangs),
+    case("TakeOver", Promise::P11, progress::leader_is_cut_from_the_other_zone),
+    case("PatientElections", Promise::P11, progress::election_on_slow_disks),
+    case("PatientSeals", Promise::P11, progress::emergency_on_slow_disks),
+    case("ElectableVoter", Promise::P11, progress::only_a_learner_knows_the_layout),
 ];
 
 const fn case(rule: &'static str, breaks: Promise, script: fn() -> Cluster) -> Case {

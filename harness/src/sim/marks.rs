@@ -7,6 +7,7 @@ use raft_ext::{
     Verdict,
 };
 
+use super::Mode;
 use crate::Cluster;
 
 macro_rules! marks {
@@ -73,6 +74,10 @@ marks! {
     CannotVerify: "alarm: record cannot be verified",
     AuditFull: "emergency leaves the audit history",
     RunbookEmergency: "runbook needs an emergency",
+    AllDisksSlow: "P11: every disk is slow",
+    HealthyQuorum: "P11: a healthy quorum among permanent faults",
+    Outage: "P11: nothing can commit",
+    OutageRecovered: "P11: an emergency past a permanent fault",
     StoppedZone: "P7: stopped zone back behind a partition",
     LostWrite: "P8: lost write found in a quarantine",
 }
@@ -94,9 +99,10 @@ impl AddAssign<&Self> for Marks {
 }
 
 impl Marks {
-    /// Each path's description and count.
-    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        DESCRIPTIONS.iter().copied().zip(self.0)
+    /// The description and count of each path that runs in `mode` are meant to reach.
+    pub fn iter(&self, mode: Mode) -> impl Iterator<Item = (&'static str, u64)> {
+        let all = DESCRIPTIONS.iter().copied().zip(self.0);
+        all.filter(move |(path, _)| path.starts_with("P11") == (mode == Mode::Liveness))
     }
 
     pub(super) fn add(&mut self, mark: Mark, times: u64) {

@@ -16,6 +16,7 @@ mod disks;
 mod emergencies;
 mod entanglements;
 mod faults;
+mod liveness;
 mod manoeuvres;
 mod marks;
 mod membership;
@@ -48,9 +49,23 @@ pub struct Run {
     pub timeline: String,
 }
 
-/// Runs one seed. `detail` changes the timeline and nothing else.
+/// What a run does after its storm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// Every fault ends, and the runbook must bring every member back.
+    Safety,
+    /// Faults go on for good, and those who can serve must.
+    Liveness,
+}
+
+/// Runs one seed in [`Mode::Safety`]. `detail` changes the timeline and nothing else.
 pub fn run(seed: u64, detail: Detail) -> Run {
-    let mut world = World::new(seed, detail);
+    run_in(Mode::Safety, seed, detail)
+}
+
+/// Runs one seed in either mode.
+pub fn run_in(mode: Mode, seed: u64, detail: Detail) -> Run {
+    let mut world = World::new(mode, seed, detail);
     let violation = catch(|| world.play()).err();
     let World { cluster, marks, .. } = world;
     let operations = cluster.facts().operations.len() as u64;
@@ -60,6 +75,10 @@ pub fn run(seed: u64, detail: Detail) -> Run {
 impl World {
     fn play(&mut self) -> Result<(), Violation> {
         self.storm()?;
+        if self.mode == Mode::Liveness {
+            self.keep_faults();
+            return self.cluster.check();
+        }
         self.end_faults();
         if self.may_have_forked {
             return self.cluster.check();

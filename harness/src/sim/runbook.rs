@@ -218,8 +218,10 @@ impl World {
                 Some(Refusal::IdTaken { .. } | Refusal::WrongZone { .. })
             );
         }
-        self.cluster.exclusion(id) == Some(Exclusion::DiskLost)
-            || self.wiped.contains(&id)
+        matches!(
+            self.cluster.exclusion(id),
+            Some(Exclusion::DiskLost | Exclusion::WrongZone { .. })
+        ) || self.wiped.contains(&id)
             || self.cluster.zone_of(id) != member.info.zone.as_str()
     }
 

@@ -8,10 +8,10 @@ use std::rc::Rc;
 
 use raft_ext::CommitRule;
 
-use super::World;
 use super::dice::Dice;
 use super::quirks::{Quirks, SharedQuirks};
 use super::versions::FOUNDING;
+use super::{Mode, World};
 use crate::{Cluster, Detail};
 
 const TOPOLOGIES: [&str; 11] = [
@@ -42,8 +42,9 @@ const FAULTS: &[(u32, Move)] = &[
     (6, World::stall_stage),
     (2, World::stop_clock),
     (8, World::compact_log),
-    (1, World::wipe_disks),
 ];
+
+const LOST_DISKS: &[(u32, Move)] = &[(1, World::wipe_disks)];
 
 const MEMBERSHIP: &[(u32, Move)] = &[
     (5, World::add_member),
@@ -146,9 +147,13 @@ impl Rates {
 }
 
 /// The moves of one run, with their weights.
-pub(super) fn draw_moves(dice: &mut Dice) -> Vec<(u32, Move)> {
+pub(super) fn draw_moves(dice: &mut Dice, mode: Mode) -> Vec<(u32, Move)> {
     let mut moves = Vec::new();
-    for family in [FAULTS, MEMBERSHIP, VERSIONS, EMERGENCIES, MANOEUVRES] {
+    let families: &[_] = match mode {
+        Mode::Safety => &[FAULTS, LOST_DISKS, MEMBERSHIP, VERSIONS, EMERGENCIES, MANOEUVRES],
+        Mode::Liveness => &[FAULTS, MEMBERSHIP],
+    };
+    for &family in families {
         let emphasis = dice.of([0, 1, 1, 2, 4]);
         for &(weight, action) in family {
             moves.push((weight * emphasis * dice.of([0, 1, 1, 3]), action));
@@ -160,11 +165,13 @@ pub(super) fn draw_moves(dice: &mut Dice) -> Vec<(u32, Move)> {
 /// A cluster whose founders have started and elected nobody yet.
 pub(super) fn draw_cluster(
     dice: &mut Dice,
+    mode: Mode,
     focused: bool,
     detail: Detail,
 ) -> (Cluster, SharedQuirks) {
     let (zones, emergencies) = (dice.of(TOPOLOGIES), dice.chance(90));
-    let (founders, is_plain) = (zones.split(' ').count() as u64, focused && dice.chance(70));
+    let (founders, is_plain) =
+        (zones.split(' ').count() as u64, mode == Mode::Liveness || focused && dice.chance(70));
     let quirks = Rc::new(RefCell::new(Quirks::draw(dice, emergencies, founders, is_plain)));
     let own_quirks = quirks.clone();
     let tells_applied = dice.chance(70);

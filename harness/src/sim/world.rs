@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use raft_ext::{Envelope, Scope, SignedPlan};
 
+use super::Mode;
 use super::ambushes::{Ambush, Glance};
 use super::dice::Dice;
 use super::marks::Marks;
@@ -32,6 +33,7 @@ pub(super) enum Later {
 
 pub(super) struct World {
     pub cluster: Cluster,
+    pub mode: Mode,
     pub dice: Dice,
     pub marks: Marks,
     pub rates: Rates,
@@ -62,14 +64,17 @@ pub(super) struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, detail: Detail) -> Self {
+    pub fn new(mode: Mode, seed: u64, detail: Detail) -> Self {
         let mut dice = Dice::new(seed);
-        let focused = dice.chance(setup::FOCUSED);
-        let (mut cluster, quirks) = setup::draw_cluster(&mut dice, focused, detail);
+        let focused = mode == Mode::Safety && dice.chance(setup::FOCUSED);
+        let (mut cluster, quirks) = setup::draw_cluster(&mut dice, mode, focused, detail);
         let rates = if focused { Rates::draw_mild(&mut dice) } else { Rates::draw(&mut dice) };
+        // An ambush may declare an emergency, which the liveness mode leaves to its own end.
+        let rates = Rates { ambush: if mode == Mode::Safety { rates.ambush } else { 0 }, ..rates };
         cluster.note(format_args!("{rates:?}"));
         Self {
-            moves: setup::draw_moves(&mut dice),
+            moves: setup::draw_moves(&mut dice, mode),
+            mode,
             last_id: cluster.ids().len() as u64,
             cluster,
             dice,
@@ -96,15 +101,12 @@ impl World {
     pub fn storm(&mut self) -> Result<(), Violation> {
         // Most runs are left to found their cluster in peace.
         let calm = self.dice.of([0, 20, 20, 20]);
-        let length = self.dice.of([120, 200, 200, 400]);
-        if self.focused {
-            self.schedule_manoeuvres(length);
-        }
-        self.lay_ambushes(length);
-        if !self.quirks.borrow().splinter.is_empty() {
-            self.expect_two_histories();
-        } else if !self.quirks.borrow().mixes_levels && self.dice.chance(6) {
-            self.then(20..=length - 70, |world| _ = world.restore_images());
+        let length = match self.mode {
+            Mode::Safety => self.dice.of([120, 200, 200, 400]),
+            Mode::Liveness => self.dice.within(25..=100),
+        };
+        if self.mode == Mode::Safety {
+            self.schedule_surprises(length);
         }
         for tick in 0..length {
             self.tick(tick >= calm);
@@ -115,6 +117,18 @@ impl World {
             self.cluster.transmit(envelope);
         }
         Ok(())
+    }
+
+    fn schedule_surprises(&mut self, length: u64) {
+        if self.focused {
+            self.schedule_manoeuvres(length);
+        }
+        self.lay_ambushes(length);
+        if !self.quirks.borrow().splinter.is_empty() {
+            self.expect_two_histories();
+        } else if !self.quirks.borrow().mixes_levels && self.dice.chance(6) {
+            self.then(20..=length - 70, |world| _ = world.restore_images());
+        }
     }
 
     fn tick(&mut self, troubled: bool) {

@@ -94,7 +94,7 @@ fn a_member_that_is_ahead_of_its_leader_serves_no_read() {
         let images = [1, 2].map(|id| (id, c.backup(id)));
         c.write_many(1, "before", 40);
         c.expect_two_histories();
-        c.crash(3);
+        c.stop(3);
         images.into_iter().for_each(|(id, image)| c.roll_back(id, image));
         c.restart_zone("a");
         c.elect(1);

@@ -6,6 +6,9 @@ use super::{Record, Report};
 use crate::contacts::Tick;
 use crate::{Epoch, Event, MemberId, MemberInfo, PlanRequest, Refusal, RequestId, SignedPlan};
 
+/// How many times its usual patience a coordinator waits, at most, for slow disks.
+const MAX_EXTENSION: u64 = 20;
+
 /// Answers being gathered for a plan. The request's id is the nonce that they must carry.
 #[derive(Debug)]
 pub(crate) struct Probe {
@@ -37,12 +40,20 @@ pub(crate) struct Sealing {
     /// A repeated `apply` waits for the same result.
     pub waiting: Vec<RequestId>,
     pub deadline: Tick,
+    /// The latest that the deadline is ever put off to.
+    limit: Tick,
     reports: Vec<Report>,
 }
 
 impl Sealing {
-    pub fn new(signed: SignedPlan, request: RequestId, deadline: Tick) -> Self {
-        Self { signed, waiting: vec![request], deadline, reports: Vec::new() }
+    pub fn new(signed: SignedPlan, request: RequestId, now: Tick, patience: u64) -> Self {
+        let (deadline, limit) = (now + patience, now + MAX_EXTENSION * patience);
+        Self { signed, waiting: vec![request], deadline, limit, reports: Vec::new() }
+    }
+
+    /// Does not count the tick that has just passed.
+    pub fn extend(&mut self) {
+        self.deadline = self.limit.min(self.deadline + 1);
     }
 
     pub fn epoch(&self) -> Epoch {

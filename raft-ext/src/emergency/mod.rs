@@ -49,6 +49,11 @@ pub(crate) struct Report {
     pub fenced: bool,
     /// Neither fenced, sealed nor gated.
     pub can_vote: bool,
+    pub disk_stalled: bool,
+    /// It has just heard a leader that can commit, and would refuse a seal.
+    pub hears_commits: bool,
+    /// It has heard none for longer than any election takes.
+    pub is_stuck: bool,
     /// It has applied its epoch's entry, so `layout` is one of that epoch.
     pub established: bool,
     /// Its log holds `Genesis`.

@@ -3,12 +3,13 @@
 use super::decision::{Grounds, choose_source, grounds};
 use super::plan::Terms;
 use super::{Report, distinct};
+use crate::layout::Voter;
 use crate::limits::{MAX_REASON_LEN, MAX_ZONE_LEN};
 use crate::mutants::Rule;
 use crate::names::is_plain_text;
 use crate::{
-    ClusterId, Epoch, GivenUp, MemberId, MemberInfo, ParseError, Plan, Refusal, Survivor, Unready,
-    Zone,
+    ClusterId, CommitRule, Epoch, GivenUp, MemberId, MemberInfo, ParseError, Plan, Refusal,
+    Survivor, Unready, Zone,
 };
 
 /// Earlier emergencies that one plan describes. It supersedes any others all the same.
@@ -170,17 +171,29 @@ impl Draft<'_> {
         }
     }
 
-    /// Whether those who may vote are a quorum in the newest layout that any of them has applied.
+    /// Whether some voter could be elected by those who answered, and then commit with them.
+    ///
+    /// Each member campaigns under the layout that it has applied, so a newer one that only a
+    /// learner knows of elects nobody. And who answers the coordinator shows nothing of the links
+    /// between the others: if none has heard of a commit for long, that is the better evidence.
     fn can_commit(&self) -> bool {
-        let voting = || self.answers.iter().filter(|answer| answer.can_vote);
-        let newest = voting()
-            .filter(|answer| answer.established)
-            .max_by_key(|answer| (answer.epoch, answer.commit));
-        newest.is_some_and(|newest| {
-            newest.layout.can_commit(|voter| {
-                voting().any(|answer| answer.id() == voter.id && answer.epoch == newest.epoch)
-            })
-        })
+        let voting =
+            || self.answers.iter().filter(|answer| answer.can_vote && !answer.disk_stalled);
+        let newest = voting().map(|answer| answer.epoch).max();
+        let voting = || voting().filter(|answer| Some(answer.epoch) == newest);
+        let could_lead = |candidate: &Report| {
+            let answer = |voter: &Voter| voting().find(|answer| answer.id() == voter.id);
+            let votes = |voter: &Voter| {
+                answer(voter).is_some_and(|own| own.log.position() <= candidate.log.position())
+            };
+            let is_electable = candidate.layout.has_voter(candidate.id())
+                && candidate.layout.satisfies(CommitRule::Majority, votes);
+            let mut layouts = [&candidate.layout].into_iter().chain(candidate.layouts.last());
+            (is_electable || !Rule::ElectableVoter.holds())
+                && layouts.all(|layout| layout.can_commit(|voter| answer(voter).is_some()))
+        };
+        voting().filter(|answer| answer.established).any(could_lead)
+            && (!voting().all(|answer| answer.is_stuck) || !Rule::ElectableVoter.holds())
     }
 
     fn survivors(&self) -> Result<Vec<Report>, Refusal> {
@@ -190,13 +203,20 @@ impl Draft<'_> {
             .filter(|answer| !self.resolves() || answer.epoch == self.own.epoch)
             .collect();
         // A fenced member is a survivor only when nothing else is left.
-        let only_fenced = side.iter().all(|answer| answer.fenced);
-        let eligible = |answer: &Report| only_fenced || !answer.fenced;
+        let only_fenced = side.iter().all(|answer| answer.fenced || answer.disk_stalled);
+        // One whose disk has stalled could not record its seal.
+        let eligible = |answer: &Report| (only_fenced || !answer.fenced) && !answer.disk_stalled;
+        if self.own.disk_stalled {
+            return Err(Refusal::DiskStalled { member: self.own.id() });
+        }
         if let Scope::Survivors(named) = &self.request.scope {
             for &member in named {
                 let known = self.members().any(|info| info.id == member);
                 match side.iter().find(|answer| answer.id() == member) {
                     Some(answer) if eligible(answer) => {}
+                    Some(answer) if answer.disk_stalled => {
+                        return Err(Refusal::DiskStalled { member });
+                    }
                     Some(_) => return Err(Refusal::MemberFenced { member }),
                     None if known => return Err(Refusal::NoAnswer { member }),
                     None => return Err(Refusal::UnknownMember { member }),
@@ -208,7 +228,7 @@ impl Draft<'_> {
         if !kept.iter().any(|answer| answer.id() == self.own.id()) {
             return Err(Refusal::NotSurvivor { member: self.own.id() });
         }
-        match given_up.iter().find(|answer| !answer.fenced) {
+        match given_up.iter().find(|answer| !answer.fenced && !answer.disk_stalled) {
             Some(alive) => Err(Refusal::StillAnswers { member: alive.id() }),
             None => Ok(kept.into_iter().cloned().collect()),
         }

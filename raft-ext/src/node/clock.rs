@@ -7,7 +7,8 @@ use crate::contacts::{Tick, is_recent};
 use crate::envelope::Standing;
 use crate::ids::mix;
 use crate::mutants::Rule;
-use crate::{CommitRule, MemberId, Refusal, Storage};
+use crate::vitals::Hindrance;
+use crate::{MemberId, Refusal, Storage};
 
 pub(super) struct Clock {
     pub now: Tick,
@@ -16,6 +17,8 @@ pub(super) struct Clock {
     dice: u64,
     /// When this member may next ask for something for itself.
     pub next_notice: Tick,
+    /// When its present term began, or its vote in it reached the disk.
+    voted: Tick,
     /// The commit index up to an election time-out ago.
     earlier_commit: u64,
     /// The commit index at which it last fell idle.
@@ -29,6 +32,7 @@ impl Clock {
             wall: 0,
             dice: mix(mix(seed)),
             next_notice: 0,
+            voted: 0,
             earlier_commit: 0,
             idle_commit: 0,
         }
@@ -40,9 +44,12 @@ pub(super) struct Leadership {
     term: u64,
     leader: u64,
     /// When the leader was last different.
-    since: Tick,
+    pub since: Tick,
     /// The leader's standing: this member's own if it leads.
     pub standing: Standing,
+    pub hindrance: Option<Hindrance>,
+    /// The leader says that it gets no answers from this member.
+    pub is_unheard: bool,
     /// When a leader was last heard, and the highest commit index heard of.
     pub heard: Tick,
     pub highest_commit: u64,
@@ -59,6 +66,8 @@ impl Leadership {
             leader: INVALID_ID,
             since: 1,
             standing: Standing::Active,
+            hindrance: None,
+            is_unheard: false,
             heard: 0,
             highest_commit: 0,
             first_term: term,
@@ -77,6 +86,7 @@ impl<S: Storage> Node<S> {
 
     /// Advances the logical clock by one tick.
     pub fn tick(&mut self) {
+        self.durability.tick();
         if self.is_frozen() {
             return;
         }
@@ -88,6 +98,9 @@ impl<S: Storage> Node<S> {
         } else {
             self.tick_follower();
         }
+        self.note_leadership();
+        self.watch_progress();
+        self.tick_bid();
         self.note_leadership();
         self.seek_contact();
         if self.is_every(self.election_ticks()) {
@@ -122,19 +135,42 @@ impl<S: Storage> Node<S> {
     fn tick_leader(&mut self) {
         self.raw.tick();
         self.stamp_heartbeats();
-        (self.leadership.heard, self.leadership.standing) =
-            (self.clock.now, self.leader_standing());
         self.watch_learners();
     }
 
+    /// raft-rs draws its time-out from the thread's generator, which no seed can replay.
+    pub(super) fn election_spread(&self) -> u64 {
+        let raft = &self.settings.raft;
+        mix(self.clock.dice ^ self.term())
+            % (raft.max_election_tick() - raft.min_election_tick()) as u64
+    }
+
+    /// Whether an election that this member has voted in may still be waiting for disks: its own,
+    /// or those of the other voters. Starting the next would throw their votes away.
+    fn awaits_votes(&mut self, timeout: u64) -> bool {
+        let raft = &self.raw.raft;
+        if raft.leader_id != INVALID_ID
+            || raft.vote == INVALID_ID
+            || !Rule::PatientElections.holds()
+        {
+            return false;
+        }
+        if self.durability.pace().waiting > 0
+            && !self.durability.is_vote_durable(raft.term, raft.vote)
+        {
+            self.clock.voted = self.clock.now;
+            return true;
+        }
+        let syncs = self.quorum_sync_ticks();
+        syncs > 0 && self.clock.now - self.clock.voted < timeout + 2 * syncs
+    }
+
     fn tick_follower(&mut self) {
-        // raft-rs draws its time-out from the thread's generator, which no seed can replay.
-        let (min, max) =
-            (self.settings.raft.min_election_tick(), self.settings.raft.max_election_tick());
-        let spread = mix(self.clock.dice ^ self.term()) % (max - min) as u64;
-        self.raw.raft.set_randomized_election_timeout(min + spread as usize);
-        let times_out = self.raw.raft.election_elapsed + 1 >= min + spread as usize;
-        if times_out && self.campaign_block().is_ok() {
+        let timeout = self.settings.raft.min_election_tick() + self.election_spread() as usize;
+        self.raw.raft.set_randomized_election_timeout(timeout);
+        let times_out = self.raw.raft.election_elapsed + 1 >= timeout;
+        let awaits_votes = self.awaits_votes(timeout as u64);
+        if times_out && !awaits_votes && self.campaign_block().is_ok() && !self.stands_aside() {
             self.clock.dice = mix(self.clock.dice);
             self.raw.tick();
             return;
@@ -197,8 +233,12 @@ impl<S: Storage> Node<S> {
             self.abandon_rounds();
         }
         let since = if leader == self.leadership.leader { self.leadership.since } else { now };
+        if term != self.leadership.term {
+            self.clock.voted = now;
+        }
+        let (standing, hindrance, is_unheard) = (Standing::Active, None, false);
         self.leadership =
-            Leadership { term, leader, since, standing: Standing::Active, ..self.leadership };
+            Leadership { term, leader, since, standing, hindrance, is_unheard, ..self.leadership };
         (self.chores_due, self.clock.next_notice) = (true, 0);
         if self.is_leader() {
             self.leadership.heard = now;
@@ -206,17 +246,6 @@ impl<S: Storage> Node<S> {
             self.pass_gate();
             self.stamp_term();
             self.found_cluster();
-        }
-    }
-
-    fn leader_standing(&self) -> Standing {
-        let layout = &self.registry().layout;
-        if layout.can_commit(|voter| self.answers(voter.id)) {
-            Standing::Committing
-        } else if layout.rule == CommitRule::CrossZone && self.is_leadership_old() {
-            Standing::Stalled
-        } else {
-            Standing::Active
         }
     }
 

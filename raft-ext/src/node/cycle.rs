@@ -2,7 +2,10 @@
 
 use std::num::NonZeroU64;
 
+use raft::eraftpb::{Message, MessageType};
+
 use super::Node;
+use crate::mutants::Rule;
 use crate::ready::Work;
 use crate::{LightReady, Ready, Storage, Write, wire};
 
@@ -45,6 +48,7 @@ impl<S: Storage> Node<S> {
         if self.raw.raft.priority != 0 {
             self.stamp_priority();
         }
+        let overtakes = self.durability.pace().waiting > 0 && self.overtake_disk();
         let raw = work.raw.get_or_insert_with(|| self.raw.ready());
         let has_snapshot = raw.snapshot().has_metadata();
         if has_snapshot {
@@ -63,7 +67,33 @@ impl<S: Storage> Node<S> {
         let writes_log = has_snapshot || !raw.entries().is_empty();
         work.number = self.durability.issue(writes_log, writes_record, raw.hs());
         // A sole voter leads before its term is durable. After a crash it would use the term again.
-        work.holds_messages = !self.is_leader() || !self.durability.are_promises_durable();
+        work.holds_messages =
+            overtakes || !self.is_leader() || !self.durability.are_promises_durable();
+    }
+
+    /// Sets apart the messages that need not wait for a slow disk, if the others must. Otherwise a
+    /// member whose syncs take longer than an election time-out would be taken for dead.
+    ///
+    /// An answer to a heartbeat says only that this member is in the leader's term, and a pre-vote
+    /// binds nobody. A leader's heartbeats wait for nothing but its term.
+    #[cold]
+    fn overtake_disk(&mut self) -> bool {
+        use MessageType::*;
+        let (leads, raft) = (self.is_leader(), &mut self.raw.raft);
+        if leads && self.durability.are_promises_durable() || !Rule::PromptAnswers.holds() {
+            return false;
+        }
+        let has_term = self.durability.is_vote_durable(raft.term, raft.vote);
+        let is_prompt = |message: &mut Message| match message.msg_type {
+            MsgHeartbeatResponse | MsgTransferLeader => true,
+            MsgHeartbeat | MsgRequestPreVote | MsgRequestPreVoteResponse => has_term,
+            _ => false,
+        };
+        let outbox = self.outbox.get_or_insert_default();
+        outbox.prompt_messages.extend(raft.msgs.extract_if(.., is_prompt));
+        let signals = outbox.signals.extract_if(.., |(_, signal)| signal.needs_no_write());
+        outbox.prompt_signals.extend(signals);
+        true
     }
 
     /// The commit index goes with it: a member that restarts must not find two changes of
@@ -75,6 +105,7 @@ impl<S: Storage> Node<S> {
         self.outbox().write =
             Write { local_record, hard_state, must_sync: true, ..Write::default() };
         (self.durability.record_due, self.durability.commit_due) = (false, false);
+        self.durability.note_commit_sync();
     }
 
     /// Follows up whatever has happened since the last time. It may append, so it runs only in

@@ -68,7 +68,7 @@ impl<S: Storage> Node<S> {
             Gate::Closed { .. } if self.is_every(self.heartbeat_ticks()) => true,
             _ if !self.is_every(self.retry_ticks()) => false,
             Gate::Unproven { .. } if self.may_be_given_up() => true,
-            _ => self.leader().is_none(),
+            _ => self.doubts_leader(),
         };
         if is_due {
             self.say_hello();
@@ -113,6 +113,9 @@ impl<S: Storage> Node<S> {
         (gated, voucher): (bool, Option<MemberId>),
         log: (u64, u64),
     ) {
+        if let Some(contact) = self.contacts.get_mut(header.from) {
+            contact.greeted = self.clock.now;
+        }
         if self.gate.nonce() != Some(nonce) {
             return;
         }

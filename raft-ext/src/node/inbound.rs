@@ -21,7 +21,9 @@ impl<S: Storage> Node<S> {
     #[inline]
     pub fn step(&mut self, mut envelope: Envelope) -> Result<(), StepError> {
         let Some(ForRaft { leaders_commit }) = self.open(&mut envelope)? else { return Ok(()) };
-        let standing = envelope.header.standing;
+        let (standing, hindrance) = (envelope.header.standing, envelope.header.vitals.hindrance);
+        let is_heartbeat = envelope.message.msg_type == MessageType::MsgHeartbeat;
+        let is_unheard = is_heartbeat.then_some(envelope.message.reject);
         // raft-rs's only errors are for a dropped proposal and an answer from a former member.
         self.raw.step(envelope.message).ok();
         self.note_leadership();
@@ -30,6 +32,8 @@ impl<S: Storage> Node<S> {
         {
             let known = &mut self.leadership;
             (known.heard, known.standing) = (self.clock.now, standing);
+            (known.hindrance, known.is_unheard) =
+                (hindrance, is_unheard.unwrap_or(known.is_unheard));
             known.highest_commit = known.highest_commit.max(commit);
         }
         Ok(())

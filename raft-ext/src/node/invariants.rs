@@ -15,6 +15,17 @@ impl<S: Storage> Node<S> {
         self.ledger.at(index)
     }
 
+    /// Whether the voters in `set` can commit in each layout from this member's own to the last in its log.
+    #[doc(hidden)]
+    pub fn would_commit(&self, set: &[u64]) -> Vec<bool> {
+        let later = self.ledger.future().map(|(_, registry)| registry);
+        let registries = [self.registry().clone()].into_iter().chain(later);
+        let registries = registries.filter(|registry| !registry.members().is_empty());
+        registries
+            .map(|registry| registry.layout.can_commit(|voter| set.contains(&voter.id.0)))
+            .collect()
+    }
+
     /// Names the first invariant that does not hold.
     #[doc(hidden)]
     pub fn check_invariants(&self) -> Result<(), &'static str> {

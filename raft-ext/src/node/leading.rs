@@ -289,7 +289,9 @@ impl<S: Storage> Node<S> {
     fn has_answered_since(&self, id: MemberId, arrived: Tick) -> bool {
         id == self.id()
             || self.contacts.get(id).is_some_and(|contact| {
-                contact.answered > arrived && self.is_fresh(contact.answered)
+                contact.answered > arrived
+                    && self.is_fresh(contact.answered)
+                    && !self.has_stalled(id)
             })
     }
 

@@ -7,6 +7,7 @@
 //! | `admission`, `alarms` | whom it listens to: disks, versions and levels; other histories |
 //! | `clock`, `gating`, `succession` | ticks and campaigns; the restart gate; hand-overs |
 //! | `propose`, `forwarding`, `reading`, `changes` | what the application and the operator ask for |
+//! | `health`, `take_over` | whether the leader can commit, and replacing one that cannot |
 //! | `leading` | which control entry a leader appends next |
 //! | `applying` | carries the registry's steps over to raft-rs |
 //! | `cycle` | `ready` and `advance` |
@@ -23,6 +24,7 @@ mod entering;
 mod fencing;
 mod forwarding;
 mod gating;
+mod health;
 mod inbound;
 #[cfg(feature = "simulation")]
 mod invariants;
@@ -33,6 +35,7 @@ mod reading;
 mod sealing;
 mod start;
 mod succession;
+mod take_over;
 mod view;
 
 use std::sync::Arc;
@@ -62,6 +65,8 @@ use crate::{
 };
 use clock::{Clock, Leadership};
 use entering::Entering;
+use health::Progress;
+use take_over::Bid;
 
 /// A [`raft::RawNode`] with a registry, version checks and emergencies.
 ///
@@ -92,6 +97,8 @@ pub struct Node<S: Storage> {
     maybe_applied: u64,
     clock: Clock,
     leadership: Leadership,
+    progress: Progress,
+    bid: Bid,
     contacts: Contacts,
     nonces: Nonces,
     gate: Gate,
@@ -287,6 +294,7 @@ impl<S: Storage> Node<S> {
             standing,
             max_level: self.settings.max_level,
             lineage: self.registry().lineage(),
+            vitals: self.vitals(),
         }
     }
 

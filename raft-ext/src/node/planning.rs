@@ -9,10 +9,14 @@ use crate::emergency::{self, Known, Report};
 use crate::envelope::Signal;
 use crate::layout::Layout;
 use crate::mutants::Rule;
-use crate::{Epoch, Event, GivenUp, MemberId, PlanRequest, Refusal, Registry, RequestId, Storage};
+use crate::{
+    Epoch, Event, GivenUp, MemberId, Plan, PlanRequest, Refusal, Registry, RequestId, Storage,
+};
 
 /// Plans being made at once on one member.
 const MAX_PROBES: usize = 8;
+/// Election time-outs that a plan waits for the survivors to stop hearing of commits.
+const PATIENCE: u64 = 2;
 
 impl<S: Storage> Node<S> {
     /// Starts planning an emergency, with this member as the coordinator. It changes nothing, and
@@ -79,7 +83,8 @@ impl<S: Storage> Node<S> {
         let (peers, epoch, now) = (self.peers(), self.epoch(), self.clock.now);
         let has_ended =
             |probe: &mut Probe| now >= probe.deadline || probe.is_complete(&peers, epoch);
-        for Probe { id, request, mut answers, .. } in
+        let patience = PATIENCE * self.election_ticks();
+        for Probe { id, request, deadline, mut answers } in
             self.trouble().probes.extract_if(.., has_ended).collect::<Vec<_>>()
         {
             let own = self.report();
@@ -92,7 +97,23 @@ impl<S: Storage> Node<S> {
                 own: &own,
                 answers: &answers,
             };
-            self.emit(Event::Planned { request: id, result: draft.plan().map(Box::new) });
+            let result = draft.plan().map(Box::new);
+            // A leader's word that it commits outlasts its quorum by up to two election time-outs.
+            // A plan that is made meanwhile would only be refused at the seal.
+            let is_early = |plan: &Plan| {
+                let mut survivors =
+                    answers.iter().filter(|answer| plan.survivor(answer.id()).is_some());
+                !plan.resolves_conflict() && survivors.any(|survivor| survivor.hears_commits)
+            };
+            match result {
+                Ok(plan) if is_early(&plan) && now < deadline + patience => {
+                    self.trouble().probes.push(Probe { id, request, deadline, answers })
+                }
+                Ok(plan) if is_early(&plan) => {
+                    self.emit(Event::Planned { request: id, result: Err(Refusal::CanCommit) })
+                }
+                result => self.emit(Event::Planned { request: id, result }),
+            }
         }
     }
 
@@ -120,6 +141,9 @@ impl<S: Storage> Node<S> {
             // A returning member that lacks its epoch's entry holds none of what was written there.
             fenced: self.has_left_epoch() || local.returning.is_some() && !established,
             can_vote: self.halt().is_ok() && !self.gate.is_closed() && !is_refused,
+            disk_stalled: self.has_stalled(self.id()),
+            hears_commits: self.hears_commits(),
+            is_stuck: self.is_stuck(),
             established,
             founded: end.founded,
             in_conflict: self.is_in_conflict(),

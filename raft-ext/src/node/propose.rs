@@ -5,7 +5,6 @@ use raft::eraftpb::{Entry, Message, MessageType};
 
 use super::Node;
 use crate::control::{self, Kind};
-use crate::envelope::Standing;
 use crate::limits::{MAX_ENTRY_BYTES, MAX_FRAME_ENTRIES};
 use crate::{CommitRule, Refusal, ReleaseLine, Storage};
 
@@ -14,11 +13,11 @@ impl<S: Storage> Node<S> {
     #[inline]
     pub fn availability(&self) -> Result<(), Refusal> {
         self.check_in_service()?;
+        if self.is_stalled(self.durability.pace()) {
+            return Err(Refusal::DiskStalled { member: self.id() });
+        }
         match self.leader() {
-            Some(_) if self.leadership.standing == Standing::Stalled => {
-                Err(Refusal::ZoneUnreachable)
-            }
-            Some(_) => Ok(()),
+            Some(leader) => self.check_leader(leader),
             None if self.is_other_zone_silent() => Err(Refusal::ZoneUnreachable),
             None if self.gate.is_closed() => Err(Refusal::Gated),
             None => Err(Refusal::NoLeader),

@@ -5,7 +5,7 @@ use raft::ReadState;
 use raft::eraftpb::{Message, MessageType};
 
 use super::Node;
-use crate::contacts::Tick;
+use crate::contacts::{Contact, Tick};
 use crate::envelope::Signal;
 use crate::mutants::Rule;
 use crate::{CommitRule, Event, MemberId, Refusal, Storage};
@@ -57,11 +57,21 @@ impl<S: Storage> Node<S> {
     }
 
     /// Fills in fields that raft-rs leaves empty in a heartbeat: the round of reads, the leader's
-    /// own commit index, and the term at the commit index that it sends.
+    /// own commit index, the term at the commit index that it sends, and whether answers are missing.
     pub(super) fn stamp_heartbeats(&mut self) {
         let round = self.reading.as_ref().and_then(|reading| reading.1.open());
         let context =
             round.map(|round| Bytes::copy_from_slice(&round.to_be_bytes())).unwrap_or_default();
+        // Twice the time after which the leader stops counting on a member, so that one which has
+        // just come back is seldom told so before its first answer arrives.
+        let (now, patience) = (self.clock.now, 2 * self.election_ticks());
+        let is_unheard =
+            |contact: &Contact| now - contact.answered.max(self.leadership.since) > patience;
+        let unheard = |to| {
+            self.contacts
+                .get(MemberId(to))
+                .map_or(now - self.leadership.since > patience, is_unheard)
+        };
         let (raft, ledger) = (&mut self.raw.raft, &self.ledger);
         let (term, commit) = (raft.term, raft.raft_log.committed);
         for beat in raft
@@ -73,6 +83,7 @@ impl<S: Storage> Node<S> {
                 ledger.registry().term_at(beat.commit).filter(|_| beat.commit <= ledger.index());
             (beat.index, beat.log_term, beat.context) =
                 (commit, known_term.unwrap_or(0), context.clone());
+            beat.reject = unheard(beat.to);
         }
     }
 

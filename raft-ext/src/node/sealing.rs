@@ -33,8 +33,8 @@ impl<S: Storage> Node<S> {
             return Err(Refusal::NotCoordinator { member: plan.coordinator() });
         }
         self.seal(signed.clone())?;
-        let deadline = self.clock.now + PATIENCE * self.election_ticks();
-        self.trouble().sealing = Some(Sealing::new(signed, request, deadline));
+        let (now, patience) = (self.clock.now, PATIENCE * self.election_ticks());
+        self.trouble().sealing = Some(Sealing::new(signed, request, now, patience));
         let own = self.report();
         self.on_report(plan.epoch(), own);
         self.ask_for_seals();
@@ -66,16 +66,18 @@ impl<S: Storage> Node<S> {
         if plan.resolves_conflict() {
             return Ok(());
         }
-        if self.leadership.standing == Standing::Committing && self.is_fresh(self.leadership.heard)
-        {
+        if self.hears_commits() {
             return Err(Refusal::CanCommit);
         }
         let given_up = self
             .contacts
             .iter()
             .filter(|contact| plan.fenced().iter().any(|member| member.id == contact.id));
-        let alive = given_up
-            .filter(|contact| self.is_fresh(contact.heard) && contact.standing != Standing::Fenced);
+        let alive = given_up.filter(|contact| {
+            self.is_fresh(contact.heard)
+                && contact.standing != Standing::Fenced
+                && !self.has_stalled(contact.id)
+        });
         match alive.map(|contact| contact.id).min() {
             // A leader that was elected just now has yet to say that it commits.
             Some(_) if self.availability().is_ok() && !self.is_leadership_old() => {
@@ -101,8 +103,23 @@ impl<S: Storage> Node<S> {
         }
     }
 
+    /// Whether this member, or a survivor that has yet to report, is busy with a write. A disk that
+    /// never finishes comes to count as stalled, so the wait ends.
+    fn awaits_disks(&self) -> bool {
+        let is_heard =
+            |id| self.contacts.get(id).is_some_and(|contact| self.is_fresh(contact.heard));
+        let sealing = self.trouble.iter().flat_map(|trouble| &trouble.sealing);
+        let mut members =
+            sealing.flat_map(Sealing::missing).filter(|id| is_heard(*id)).chain([self.id()]);
+        members.any(|id| self.pace_of(id).waiting > 0 && !self.has_stalled(id))
+            && Rule::PatientSeals.holds()
+    }
+
     pub(super) fn tick_seals(&mut self) {
         let now = self.clock.now;
+        if self.awaits_disks() {
+            self.trouble().sealing.iter_mut().for_each(Sealing::extend);
+        }
         let overdue = self.trouble().sealing.as_ref().filter(|sealing| now >= sealing.deadline);
         if let Some(member) = overdue.and_then(|sealing| sealing.missing().next()) {
             self.abort_sealing(Refusal::NoAnswer { member });

@@ -36,15 +36,17 @@ impl<S: Storage> Node<S> {
         let raw = RawNode::new(&raft, Log::new(store, stored.ledger.index()), logger)?;
         let mut node = Self {
             leadership: Leadership::new(raw.raft.term),
+            durability: Durability::new(record_due, &raw.raft.hard_state()),
             raw,
             settings: Settings::new(config, raft, logger),
             local,
             ledger: stored.ledger,
-            durability: Durability::new(record_due),
             handed: stored.applied,
             applied: stored.applied,
             maybe_applied: if is_exact { 0 } else { last },
             clock: Clock::new(config.seed),
+            progress: Default::default(),
+            bid: Default::default(),
             contacts: Default::default(),
             nonces: Nonces::new(config.seed),
             gate: Gate::Unproven { nonce: mix(config.seed ^ disk.0) },

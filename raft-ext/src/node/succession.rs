@@ -13,14 +13,22 @@ const PATIENCE: u64 = 4;
 
 impl<S: Storage> Node<S> {
     /// Asks the leader to hand over to a voter. Watch [`leader`](Self::leader) for the result.
+    ///
+    /// It works while nothing commits, as long as there is a leader to ask.
     pub fn transfer_leader(&mut self, to: MemberId) -> Result<(), Refusal> {
-        self.availability()?;
+        self.check_in_service()?;
+        if self.leader().is_none() {
+            self.availability()?;
+        }
         if self.registry().find(to)?.role != Role::Voter {
             return Err(Refusal::NotVoter { member: to });
         }
         // Writes stop during a hand-over, so it is not tried in vain.
         if self.is_leader() && self.is_leadership_old() && !self.answers(to) {
             return Err(Refusal::NoAnswer { member: to });
+        }
+        if self.is_leader() && self.has_stalled(to) {
+            return Err(Refusal::DiskStalled { member: to });
         }
         self.raw.transfer_leader(to.0);
         Ok(())
@@ -37,7 +45,10 @@ impl<S: Storage> Node<S> {
 
     /// Passes the lead to the best placed voter that stays in `layout`.
     pub(super) fn hand_over_within(&mut self, layout: &Layout) -> Option<MemberId> {
-        let answering = layout.incoming.iter().filter(|voter| self.answers(voter.id));
+        let answering = layout
+            .incoming
+            .iter()
+            .filter(|voter| self.answers(voter.id) && !self.has_stalled(voter.id));
         let heirs = answering.filter_map(|voter| Some((voter, self.contacts.get(voter.id)?)));
         let (successor, _) = heirs.max_by_key(|(voter, contact)| {
             let (matched, log) = (self.matched(voter.id), &self.raw.raft.raft_log);

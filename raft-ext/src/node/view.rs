@@ -84,6 +84,9 @@ impl<S: Storage> Node<S> {
             applied_index: self.applied,
             last_index: log.last_index(),
             highest_commit_heard: self.highest_commit_heard(),
+            losing_ground: self.progress.is_losing_ground
+                && self.highest_commit_heard() - log.committed > self.settings.promotion_lag,
+            disk_wait_ticks: self.durability.pace().waiting.into(),
             registry: registry.clone(),
             protected: self.is_established()
                 && local.fenced_by().is_none()
@@ -153,6 +156,7 @@ impl<S: Storage> Node<S> {
             matched: progress.map(|progress| progress.matched),
             ticks_since_heard: contact.map(|contact| self.clock.now - contact.heard),
             max_level: contact.map(|contact| contact.max_level),
+            disk_stalled: self.has_stalled(id),
         }
     }
 }

@@ -7,7 +7,8 @@ use crate::emergency::{Known, Report};
 use crate::envelope::{Header, Signal, Standing};
 use crate::lineage::Lineage;
 use crate::tickets::Ticket;
-use crate::{Alarm, Refusal};
+use crate::vitals::{Hindrance, Pace, Vitals};
+use crate::{Alarm, MemberId, Refusal};
 
 enumeration!(Standing { Active, Committing, Stalled, Sealed, Fenced });
 convert!(
@@ -26,6 +27,29 @@ convert!(
         Ok(Lineage { founders, founding, term, first, stamp: Wire::take(stamp)? })
     }
 );
+convert!(
+    Vitals,
+    Option<pb::Vitals>,
+    |this| (*this != Vitals::default()).then(|| pb::Vitals {
+        disk_waiting: this.pace.waiting,
+        disk_last: this.pace.last,
+        could_lead: this.could_lead,
+        stalled_disk: match this.hindrance {
+            Some(Hindrance::Disk(member)) => Some(member.0),
+            Some(Hindrance::Backlog) | None => None,
+        },
+        backlog: this.hindrance == Some(Hindrance::Backlog),
+    }),
+    |value| {
+        let sent = value.unwrap_or_default();
+        let disk = sent.stalled_disk.map(|id| Hindrance::Disk(MemberId(id)));
+        Ok(Vitals {
+            pace: Pace { waiting: sent.disk_waiting, last: sent.disk_last },
+            could_lead: sent.could_lead,
+            hindrance: disk.or(sent.backlog.then_some(Hindrance::Backlog)),
+        })
+    }
+);
 message!(Header {
     cluster,
     from,
@@ -37,6 +61,7 @@ message!(Header {
     standing,
     max_level,
     lineage,
+    vitals,
 });
 message!(Ticket { term, run, number });
 oneof!(Alarm in alarm {
@@ -51,7 +76,8 @@ message!(Known { info, disk, keys });
 message!(Report {
     member, disk, epoch, fenced, can_vote, established, founded, in_conflict, log, commit,
     committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost,
-    ticks_since_leader, highest_commit_heard, awaited, decided, keys,
+    ticks_since_leader, highest_commit_heard, awaited, decided, keys, disk_stalled,
+    hears_commits, is_stuck,
 } and holders if |report| report.commit <= report.log.last);
 convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Report::take(value)
     .map(Box::new));
@@ -137,5 +163,8 @@ oneof!(Refusal in refusal {
     WrongZone { registered } => Registered,
     Unreadable => Nothing,
     BatchTooLarge => Nothing,
+    DiskStalled { member } => OfMember,
+    NotCommitting { member } => OfMember,
+    Unheard { member } => OfMember,
     SealRefused { member, cause } => Relayed,
 });

@@ -121,7 +121,7 @@ impl<R: Replica> Side<R> {
         let messages = self.in_flight.iter().filter_map(R::message).cloned();
         let comparable = |mut message: Message| {
             if message.msg_type == MessageType::MsgHeartbeat {
-                (message.index, message.log_term) = (0, 0);
+                (message.index, message.log_term, message.reject) = (0, 0, false);
             }
             if message.msg_type == MessageType::MsgPropose {
                 (message.index, message.log_term, message.commit) = (0, 0, 0);
@@ -209,8 +209,10 @@ fn without_second_chances(nodes: &mut Side<Node<Store>>, action: Action) -> Acti
     let (Action::Deliver(at) | Action::Duplicate(at)) = action else { return action };
     let &Message { msg_type, to, log_term, .. } = nodes.in_flight[at].raft_message().unwrap();
     let leader = &nodes.member(to).replica;
-    let is_taken =
-        matches!(action, Action::Deliver(_)) && leader.is_leader() && leader.term() == log_term;
+    let is_taken = matches!(action, Action::Deliver(_))
+        && leader.is_leader()
+        && leader.term() == log_term
+        && leader.availability().is_ok();
     if msg_type == MessageType::MsgPropose && !is_taken { Action::Lose(at) } else { action }
 }
 
@@ -222,10 +224,10 @@ fn nodes_and_bare_raw_nodes_send_store_and_commit_the_same() {
         let (mut nodes, mut bare) = found(configs(&mut random));
         for step in 0..2000 {
             let action = draw(&mut random, bare.members.len() as u64, bare.in_flight.len());
-            // A `Node` refuses what a bare learner would forward to a leader that it no longer hears.
+            // A `Node` refuses what a bare one would give to a leader that is silent, or cannot commit.
             if let Action::Propose(id, _) = action
-                && nodes.member(id).replica.leader().is_none()
-                && !bare.member(id).replica.raft.promotable()
+                && nodes.member(id).replica.availability().is_err()
+                && bare.member(id).replica.raft.leader_id != 0
             {
                 continue;
             }
