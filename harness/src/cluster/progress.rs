@@ -34,10 +34,12 @@ impl Cluster {
     }
 
     /// Expects writes through `healthy` to resume within P11's bound and `transfer` more ticks, and
-    /// the lead then to stay where it is.
+    /// the lead then to stay where it is. With time for transfers, a write through any member counts.
     pub fn expect_progress(&mut self, healthy: &[u64], transfer: u64) {
         let bound = self.bound_for(healthy) + transfer;
-        let resumed = self.writes_within(healthy, bound);
+        // A leader that commits is not replaced because one follower's link to it is narrow.
+        let entrances = if transfer > 0 { self.running() } else { healthy.to_vec() };
+        let resumed = self.writes_within(&entrances, bound);
         // Whoever leads at first may still give way, once, to a member that can do better.
         self.keep_writing(healthy, if resumed { bound } else { 0 });
         let term = self.newest_term(healthy);
