@@ -6,7 +6,7 @@
 use raft::eraftpb::{Message, MessageType};
 
 use super::Node;
-use crate::contacts::{Contact, Tick};
+use crate::contacts::{Contact, Tick, is_recent};
 use crate::envelope::Standing;
 use crate::mutants::Rule;
 use crate::vitals::Hindrance;
@@ -29,6 +29,8 @@ pub(super) struct Bid {
     /// How often it has taken the lead for a backlog since anything last committed.
     attempts: u32,
     commit: u64,
+    /// When it last led without being able to commit.
+    failed: Tick,
 }
 
 impl<S: Storage> Node<S> {
@@ -58,6 +60,9 @@ impl<S: Storage> Node<S> {
     }
 
     pub(super) fn tick_bid(&mut self) {
+        if self.is_leader() && self.leadership.standing == Standing::Stalled {
+            self.bid.failed = self.clock.now;
+        }
         let doubts = self.doubts_leader();
         self.progress.could_lead = doubts
             && self.check_in_service().is_ok()
@@ -99,13 +104,14 @@ impl<S: Storage> Node<S> {
         }
     }
 
-    /// Whether to leave an election to a voter that could commit, as this member could not. The
-    /// other may lack entries and be unable to win, so this does not last.
+    /// Whether to leave an election to a voter that could commit, as this member could not, or has
+    /// just failed to. The other may lack entries and be unable to win, so this does not last.
     pub(super) fn stands_aside(&self) -> bool {
         let is_better =
             |contact: &Contact| self.is_fresh(contact.heard) && contact.vitals.could_lead;
-        !self.progress.could_lead
-            && self.clock.now - self.leadership.heard < DEFERENCE * self.election_ticks()
+        let (now, ticks) = (self.clock.now, DEFERENCE * self.election_ticks());
+        (!self.progress.could_lead || is_recent(self.bid.failed, now, ticks))
+            && now - self.leadership.heard < ticks
             && self.contacts.iter().any(is_better)
             && Rule::TakeOver.holds()
     }
