@@ -1,33 +1,48 @@
 //! The commands that `status` ends with.
 //!
-//! It suggests an emergency only when no member that it can reach is serving, and never suggests
-//! more than planning one, which changes nothing.
+//! It suggests an emergency only when no member that it can reach is serving or has an alarm, and
+//! never suggests more than planning one, which changes nothing.
 
 use std::collections::BTreeSet;
 
 use crate::api::{MemberView, StatusView};
-use crate::client::{Cluster, Survey};
+use crate::client::{Cluster, Dissent, Survey};
 use crate::text::{joined, shell_word};
 
 const PLAN_TAIL: &str = "--reason 'WHY' --out plan.json";
 
 /// Lines of advice, the most urgent first; none if all is well.
-pub fn next_steps(cluster: &Cluster, status: &StatusView, survey: &Survey) -> Vec<String> {
+pub fn next_steps(
+    cluster: &Cluster,
+    status: &StatusView,
+    survey: &Survey,
+    dissent: &[Dissent],
+) -> Vec<String> {
     let mut advice = Advice { cluster, status, survey, lines: Vec::new() };
     let later =
         survey.answered.first().map(|best| &best.status).filter(|best| best.epoch > status.epoch);
+    let is_alarmed = advice.alarms();
     if status.mode == "conflict" {
         advice.conflict();
+    } else if dissent.iter().any(|other| other.rival) {
+        advice.say(
+            "Rival emergencies have made two histories, and the sides have not met. Tell each of the other, and then choose one:",
+            "emergency fence",
+        );
     } else if let Some(later) = later {
         advice.say(
             format!("This view is out of date: member {} is in epoch {}.", later.id, later.epoch),
             format!("--node {} status", later.id),
         );
     } else if status.is_serving() {
+        advice.unfenced(dissent);
         advice.silent_members();
         advice.failback();
         advice.downgrade();
-    } else {
+        advice.unready();
+    } else if status.gated && status.last_index == 0 {
+        advice.unfounded();
+    } else if !is_alarmed {
         advice.outage();
     }
     advice.lines
@@ -53,6 +68,57 @@ impl Advice<'_> {
         self.survey.status_of(member.id).is_some()
     }
 
+    /// Advises on each kind of alarm that any member has, and says whether there is one.
+    fn alarms(&mut self) -> bool {
+        let alarms = || self.survey.statuses().flat_map(|status| &status.alarms);
+        let named = |code: &str| {
+            let ids = alarms().filter(|alarm| alarm.code == code).map(|alarm| alarm.member);
+            Some(joined(ids.collect::<BTreeSet<_>>(), ", ")).filter(|ids| !ids.is_empty())
+        };
+        if named("other_founders").is_some() {
+            self.say(
+                "Compare `founders` in the members' files. Stop those whose list is wrong, and replace any that has taken writes:",
+                "member add ID --zone ZONE --version VERSION",
+            );
+        }
+        if named("other_history").is_some() {
+            self.say(
+                "Choose the history to keep. Stop the other side's members, keep their disks, and replace them from the side that you keep:",
+                "--node KEPT member add ID --zone ZONE --version VERSION",
+            );
+        }
+        if let Some(ids) = named("cannot_verify") {
+            let why = format!(
+                "Give the members that lack the key ({ids}) `enable_emergency = true` and the survivors' operators.toml, and restart them."
+            );
+            self.say(why, "status --watch");
+        }
+        if let Some(ids) = named("still_commits") {
+            let why = format!(
+                "Members that were given up ({ids}) are taking writes that will be lost. Stop their zone, or fence it:"
+            );
+            self.say(why, "emergency fence");
+        }
+        alarms().next().is_some()
+    }
+
+    fn unready(&mut self) {
+        if !self.status.unready.is_empty() {
+            let why = format!(
+                "An emergency could fail on some members ({}). Give all the same operators.toml and `enable_emergency`, and restart each that changed.",
+                joined(self.status.unready.iter().map(|why| why.member), ", ")
+            );
+            self.say(why, "status --watch");
+        }
+    }
+
+    fn unfounded(&mut self) {
+        self.say(
+            "Start the founders of another zone. If this cluster once had data, they may still hold it: run no emergency on this side.",
+            "status --watch",
+        );
+    }
+
     fn conflict(&mut self) {
         let why = format!(
             "Choose the side whose writes to keep; the other's will be quarantined. To keep member {}'s side:",
@@ -62,6 +128,18 @@ impl Advice<'_> {
             why,
             format!("--node {} emergency plan --resolve-conflict {PLAN_TAIL}", self.status.id),
         );
+    }
+
+    fn unfenced(&mut self, dissent: &[Dissent]) {
+        let given_up = self
+            .ids(|member| member.is_fenced() && dissent.iter().any(|other| other.id == member.id));
+        if !given_up.is_empty() {
+            let why = format!(
+                "Members that were given up ({}) are running, and do not know it. Tell them:",
+                joined(&given_up, ", ")
+            );
+            self.say(why, "emergency fence");
+        }
     }
 
     fn silent(&self) -> Vec<u64> {

@@ -3,13 +3,14 @@
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::json;
 
 use super::Console;
 use super::history::describe_losses;
 use super::next_step::next_steps;
-use crate::api::{MemberView, StatusView, TransferView};
-use crate::client::{Cluster, Survey};
+use crate::api::{MemberView, StatusView, TransferView, Warning};
+use crate::client::{Cluster, Dissent, Survey};
 use crate::failure::Result;
 use crate::text::{self, joined, table};
 
@@ -40,26 +41,38 @@ pub fn watch(cluster: &Cluster, console: Console) -> Result<()> {
     }
 }
 
-fn fetch(cluster: &Cluster, console: Console) -> Result<(StatusView, String)> {
-    if console.json {
-        return Ok((cluster.best()?.status, String::new()));
-    }
-    let survey = cluster.survey(STRAGGLERS, |_| true);
-    let status = match (
-        cluster
-            .node
-            .map_or(survey.answered.first().map(|best| &best.status), |id| survey.status_of(id)),
-        cluster.node,
-    ) {
-        (Some(status), _) => status.clone(),
-        (None, Some(_)) => cluster.best()?.status,
-        (None, None) => return Err(survey.nobody_answered()),
-    };
-    let text = render(cluster, &status, &survey);
-    Ok((status, text))
+/// One member's status, with the members that this command found in other epochs.
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    status: StatusView,
+    other_epochs: Vec<Dissent>,
 }
 
-fn render(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
+fn fetch(cluster: &Cluster, console: Console) -> Result<(Report, String)> {
+    if console.json {
+        let (contact, other_epochs) = cluster.best_and_dissent()?;
+        cluster.warn_of(&contact, &other_epochs);
+        return Ok((Report { status: contact.status, other_epochs }, String::new()));
+    }
+    let mut survey = cluster.begin_survey();
+    survey.wait(|_| STRAGGLERS);
+    let named;
+    let contact = match cluster.node.map_or(survey.answered.first(), |id| survey.contact(id)) {
+        Some(contact) => contact,
+        None if cluster.node.is_none() => return Err(survey.nobody_answered()),
+        None => {
+            named = cluster.best()?;
+            &named
+        }
+    };
+    let report = Report { status: contact.status.clone(), other_epochs: survey.dissent(contact) };
+    let text = render(cluster, &report, &survey);
+    Ok((report, text))
+}
+
+fn render(cluster: &Cluster, report: &Report, survey: &Survey) -> String {
+    let Report { status, other_epochs } = report;
     let transfers = survey.answered.iter().flat_map(|contact| {
         contact
             .status
@@ -67,13 +80,19 @@ fn render(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
             .iter()
             .map(|transfer| describe_transfer(contact.status.id, transfer))
     });
-    let steps = next_steps(cluster, status, survey);
+    let steps = next_steps(cluster, status, survey, other_epochs);
     let sections = [
         format!(
             "Cluster {}, as member {} sees it: {}, epoch {}.\n{}",
-            status.cluster, status.id, status.mode, status.epoch, status.explanation
+            status.cluster,
+            status.id,
+            status.mode,
+            status.epoch_view(),
+            status.explanation
         ),
-        summary(status),
+        describe_dissent(other_epochs),
+        alarms(survey),
+        summary(status, survey),
         members(cluster, status, survey),
         joined(transfers, "\n"),
         forecast(status),
@@ -82,7 +101,25 @@ fn render(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
     joined(sections.iter().filter(|section| !section.is_empty()), "\n\n")
 }
 
-fn summary(status: &StatusView) -> String {
+fn describe_dissent(dissent: &[Dissent]) -> String {
+    if dissent.is_empty() {
+        return String::new();
+    }
+    format!("MEMBERS DISAGREE on the epoch: {}.", joined(dissent, ", and "))
+}
+
+/// Every member's alarms, since the member whose view is shown may have met nobody.
+fn alarms(survey: &Survey) -> String {
+    let mut statuses: Vec<_> = survey.statuses().collect();
+    statuses.sort_by_key(|status| status.id);
+    let lines = statuses.into_iter().flat_map(|status| {
+        let line = |alarm: &Warning| format!("ALARM on member {}: {}.", status.id, alarm.message);
+        status.alarms.iter().map(line)
+    });
+    joined(lines, "\n")
+}
+
+fn summary(status: &StatusView, survey: &Survey) -> String {
     let serving = match &status.unavailable {
         Some(problem) => format!("NO: {}", problem.error),
         None => "yes".to_owned(),
@@ -95,10 +132,12 @@ fn summary(status: &StatusView) -> String {
     let mut rows = vec![
         ("serving", serving),
         ("version", describe_version(status)),
+        ("protocol level", describe_level(status, survey)),
         ("commit rule", status.commit_rule.clone()),
         ("protection", protection.to_owned()),
         ("emergencies", if status.emergencies_enabled { "enabled" } else { "off" }.to_owned()),
     ];
+    rows.extend(status.unready.iter().map(|why| ("NOT READY", why.message.clone())));
     if status.epoch > 0 {
         rows.push((
             "writes lost",
@@ -116,6 +155,32 @@ fn describe_version(status: &StatusView) -> String {
         status.version_wait.clone(),
     ];
     joined(parts.into_iter().flatten(), "; ")
+}
+
+/// The level in use and, if some member supports a higher one, what keeps the cluster from it.
+fn describe_level(status: &StatusView, survey: &Survey) -> String {
+    let level = status.protocol_level;
+    if survey.statuses().all(|own| own.max_protocol_level <= level) {
+        return level.to_string();
+    }
+    let lags = |member: &&MemberView| {
+        let own = survey.status_of(member.id);
+        member.is_fenced() || own.is_none_or(|own| own.max_protocol_level <= level)
+    };
+    let lagging: Vec<_> = status.members.iter().filter(lags).map(|member| member.id).collect();
+    let wait = if status.version_held {
+        "the version is released".to_owned()
+    } else if status.downgrade_target.is_some() {
+        "the downgrade is over".to_owned()
+    } else if !lagging.is_empty() {
+        format!(
+            "these members take part on a build that supports the next: {}",
+            joined(lagging, ", ")
+        )
+    } else {
+        "every member answers the leader on the cluster version".to_owned()
+    };
+    format!("{level}; it rises once {wait}")
 }
 
 fn members(cluster: &Cluster, status: &StatusView, survey: &Survey) -> String {
@@ -159,12 +224,13 @@ fn describe_state(
         return format!("{silence}{}", heard.unwrap_or_default());
     };
     let behind = member.lag.unwrap_or(0).max(own.lag);
+    let elsewhere = own.epoch_view().differs_from(&status.epoch_view());
     let parts = [
         Some(format!("up, at index {}", own.applied_index)),
-        (own.epoch != status.epoch).then(|| format!("IN EPOCH {}", own.epoch)),
+        elsewhere.then(|| format!("IN EPOCH {}", own.epoch_view())),
         (own.mode != status.mode).then(|| own.mode.clone()),
         own.gated.then(|| "behind the restart gate".to_owned()),
-        (behind > 0 && own.epoch == status.epoch).then(|| format!("{behind} behind")),
+        (behind > 0 && !elsewhere).then(|| format!("{behind} behind")),
     ];
     joined(parts.into_iter().flatten(), ", ")
 }
@@ -188,8 +254,12 @@ fn forecast(status: &StatusView) -> String {
             && ["lossless", "may-lose"].contains(&zone.if_lost.as_str());
         let advice =
             zone.advice.as_ref().map(|advice| format!("\n    {advice}")).unwrap_or_default();
+        let unready = match joined(zone.unready.iter().map(|why| why.member), ", ") {
+            ids if ids.is_empty() => ids,
+            ids => format!("\n    Members that are not ready for that emergency: {ids}."),
+        };
         format!(
-            "  If zone {} is lost: {}{}.{advice}",
+            "  If zone {} is lost: {}{}.{unready}{advice}",
             zone.zone,
             zone.explanation,
             if off { " (but emergencies are off)" } else { "" }
