@@ -17,6 +17,9 @@ pub struct Options {
     /// How large they may be together; each counts for at least its even share. It also bounds
     /// entries waiting for the disk or for a restore, and messages waiting to be read. 64 MiB.
     pub max_pending_bytes: usize,
+    /// A leader sends a member no more entries while this much is unacknowledged. Keep it under
+    /// what the transport can queue for one peer. 32 MiB.
+    pub max_inflight_bytes: u64,
     /// Take a snapshot this many entries after the last. 100,000.
     pub snapshot_entries: u64,
     /// Take a snapshot this many bytes of log after the last. 64 MiB.
@@ -67,6 +70,7 @@ impl Default for Options {
             admin_timeout: Duration::from_secs(30),
             max_pending: 16_384,
             max_pending_bytes: 64 << 20,
+            max_inflight_bytes: 32 << 20,
             snapshot_entries: 100_000,
             snapshot_bytes: 64 << 20,
             retain_entries: 10_000,

@@ -36,6 +36,9 @@ pub trait Transport: Send + 'static {
     fn set_peers(&mut self, peers: &[MemberInfo]);
 
     /// Queues an envelope, or drops it if its recipient is unknown or too far behind.
+    ///
+    /// Appends and proposals can be large. Keep them in order among themselves, and let all else
+    /// overtake them: a heartbeat that waits behind one on a narrow link causes an election.
     fn send(&mut self, envelope: Envelope);
 
     /// Ends a batch of [`send`](Self::send) calls. Nothing need leave before this.

@@ -1,6 +1,7 @@
 //! The driver, its stores and the ways to embed them, through the public interface.
 
 mod adoption;
+mod appends;
 mod conformance;
 mod crashes;
 mod disks;

@@ -1,9 +1,11 @@
 //! The transports, through their public interface, on loopback.
 #![cfg(feature = "tcp")]
 
+mod entries;
 mod memory;
 mod proxy;
 mod refusals;
+mod released;
 mod samples;
 mod snapshots;
 mod support;

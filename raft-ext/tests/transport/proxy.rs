@@ -21,6 +21,8 @@ pub struct Faults {
     pub damage: AtomicBool,
     /// Connections numbered below this lose all that is sent, without being closed.
     pub swallow_below: AtomicUsize,
+    /// Unless 0, a connection stalls once it has carried this many bytes.
+    pub stall_after: AtomicUsize,
     pub connections: AtomicUsize,
     pub target: Mutex<Option<SocketAddr>>,
 }
@@ -46,6 +48,7 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.faults.stall.store(false, SeqCst);
+        self.faults.stall_after.store(0, SeqCst);
         *self.faults.target.lock().unwrap() = None;
         let _ = TcpStream::connect(self.address);
     }
@@ -73,9 +76,12 @@ impl Faults {
         mut target: &TcpStream,
         swallowing: impl Fn() -> bool,
     ) -> io::Result<()> {
-        let mut buffer = vec![0; 64 << 10];
+        let (mut buffer, mut carried) = (vec![0; 64 << 10], 0);
         while let read @ 1.. = caller.read(&mut buffer)? {
             eventually("the stall to end", || !self.stall.load(SeqCst));
+            let is_past = |limit: &AtomicUsize| (1..=carried).contains(&limit.load(SeqCst));
+            eventually("the limit to be lifted", || !is_past(&self.stall_after));
+            carried += read;
             if read > 1000 && self.damage.swap(false, SeqCst) {
                 buffer[500] ^= 1;
             }

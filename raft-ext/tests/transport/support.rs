@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 use raft_ext::raft::SnapshotStatus;
+use raft_ext::raft::eraftpb::MessageType;
 use raft_ext::transport::{Inbox, OutgoingSnapshot, TcpConfig, TcpTransport, Transport};
 use raft_ext::{ClusterId, Envelope, MemberId, MemberInfo};
 use raft_ext_proto as pb;
@@ -30,21 +31,27 @@ pub fn info(id: u64, address: impl ToString) -> MemberInfo {
 
 /// A heartbeat that is told apart by `number`, and padded with `bytes`.
 pub fn envelope(from: u64, to: u64, number: u64, bytes: usize) -> Envelope {
+    let context = vec![number as u8; bytes].into();
+    let kind = MessageType::MsgHeartbeat as i32;
+    enclose(to, pb::RaftMessage { kind, from, index: number, context, ..Default::default() })
+}
+
+/// A message that is told apart by `number`, with one entry of `bytes` unless that is 0.
+pub fn message(kind: MessageType, from: u64, to: u64, number: u64, bytes: usize) -> Envelope {
+    let entry = pb::RaftEntry { data: vec![0; bytes].into(), ..Default::default() };
+    let (kind, entries) = (kind as i32, Vec::from_iter((bytes > 0).then_some(entry)));
+    enclose(to, pb::RaftMessage { kind, from, index: number, entries, ..Default::default() })
+}
+
+fn enclose(to: u64, message: pb::RaftMessage) -> Envelope {
     let header = pb::Header {
-        from,
+        from: message.from,
         epoch: Some(pb::Epoch::default()),
         line: Some(pb::ReleaseLine { major: 1, minor: 2 }),
         standing: pb::Standing::Active.into(),
         ..Default::default()
     };
     let head = pb::Head { header: Some(header), to, is_signal: false };
-    let message = pb::RaftMessage {
-        kind: raft_ext::raft::eraftpb::MessageType::MsgHeartbeat as i32,
-        from,
-        index: number,
-        context: vec![number as u8; bytes].into(),
-        ..Default::default()
-    };
     let encoded = [vec![1], head.encode_length_delimited_to_vec(), message.encode_to_vec()];
     Envelope::decode(encoded.concat().into()).unwrap()
 }

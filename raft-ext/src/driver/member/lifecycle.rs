@@ -116,6 +116,7 @@ impl<M: StateMachine> Member<M> {
             proposals: Proposals::new(),
             reads: Reads::new(),
             admin: Default::default(),
+            appends: Default::default(),
             snapshots: Default::default(),
             figures: Default::default(),
         })

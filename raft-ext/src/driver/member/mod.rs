@@ -1,6 +1,7 @@
 //! The Raft thread. This file is its loop; each of the others is one of its duties.
 
 mod admin;
+mod appends;
 mod apply;
 mod disk;
 mod lifecycle;
@@ -57,6 +58,7 @@ pub struct Member<M: StateMachine> {
     proposals: proposals::Proposals<M::Output>,
     reads: reads::Reads<M>,
     admin: admin::Admin,
+    appends: appends::Appends,
     snapshots: snapshots::Snapshots,
     figures: observe::Figures,
 }
@@ -138,6 +140,7 @@ impl<M: StateMachine> Member<M> {
     }
 
     fn step(&mut self, envelope: Envelope) {
+        self.appends.note_answer(&envelope);
         let carries_entries = envelope.raft_message().is_some_and(|message| {
             matches!(message.msg_type, MsgAppend | MsgPropose) && !message.entries.is_empty()
         });

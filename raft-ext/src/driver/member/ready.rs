@@ -49,7 +49,8 @@ impl<M: StateMachine> Member<M> {
     }
 
     pub(super) fn send(&mut self, messages: impl IntoIterator<Item = Envelope>) -> Step {
-        for envelope in messages {
+        for mut envelope in messages {
+            self.pace(&mut envelope);
             match envelope.snapshot() {
                 Some(_) => self.send_snapshot(envelope)?,
                 None => self.transport.send(envelope),

@@ -34,9 +34,10 @@ pub struct TcpConfig {
     /// How long connecting, a handshake, a stalled write or a peer's silence may last: 5 s by
     /// default. A snapshot may stall six times as long. Use one value on all members.
     pub timeout: Duration,
-    /// The most inbound connections: 256 by default. Each peer needs up to two.
+    /// The most inbound connections: 256 by default. Each peer needs up to three.
     pub max_connections: usize,
-    /// The most bytes waiting for one peer, past which its envelopes are dropped: 64 MiB by default.
+    /// The most bytes waiting on one connection to a peer, past which envelopes are dropped:
+    /// 64 MiB by default. Keep it well above the driver's `max_inflight_bytes`.
     pub max_queued_bytes: usize,
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 
-use super::handshake::{Hello, Purpose};
+use super::handshake::{HandshakeError, Hello, Purpose};
 use super::stream::{Stream, describe};
 use super::{Shared, TcpConfig};
 use crate::transport::lock;
@@ -22,6 +22,7 @@ pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Res
     for address in candidates {
         match dial_address(&shared.config, &address, peer, purpose) {
             Ok(stream) => return Ok(stream),
+            Err(error) if lacks_purpose(&error) => return Err(error),
             Err(error) => failures.push(format!("{}: {}", address.as_str(), describe(&error))),
         }
     }
@@ -29,6 +30,12 @@ pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Res
         return Err(io::Error::other("its address is unknown"));
     }
     Err(io::Error::other(failures.join("; ")))
+}
+
+/// Whether `dial` reached the member, and it runs a release without that kind of connection.
+pub(super) fn lacks_purpose(error: &io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(HandshakeError::UnknownPurpose))
 }
 
 /// Resolves on every attempt, so a host name can move.
@@ -41,7 +48,7 @@ fn dial_address(
     let mut outcome = Err(io::Error::other("the host name has no address"));
     for resolved in address.as_str().to_socket_addrs()? {
         outcome = connect(config, resolved).and_then(|tcp| greet(config, tcp, peer, purpose));
-        if outcome.is_ok() {
+        if outcome.as_ref().err().is_none_or(lacks_purpose) {
             break;
         }
     }
@@ -99,7 +106,7 @@ pub(super) fn accept(config: &TcpConfig, tcp: Arc<TcpStream>) -> io::Result<(Str
 
 fn establish(config: &TcpConfig, mut stream: Stream, purpose: Purpose) -> io::Result<Stream> {
     stream.established(match purpose {
-        Purpose::Envelopes => config.timeout,
+        Purpose::Envelopes | Purpose::Entries => config.timeout,
         Purpose::Snapshot => config.snapshot_timeout(),
     })?;
     Ok(stream)

@@ -1,6 +1,10 @@
 //! The first bytes each end sends: `"RAFTEXT"`, the format's version, and a hello frame.
 //!
 //! A hello is `cluster: u64, from: u64, to: u64, purpose: u8`, then the sender's address.
+//!
+//! The purpose is also how new kinds of connection are negotiated. A member that cannot read a
+//! hello answers with one addressed to itself and hangs up, and the caller then falls back on a
+//! purpose that every release knows.
 
 use std::io::{self, Read};
 
@@ -17,6 +21,12 @@ const MAX_HELLO_LEN: usize = 3 * 8 + 1 + MAX_ADDRESS_LEN;
 pub(crate) enum Purpose {
     Envelopes = 1,
     Snapshot = 2,
+    /// Appends and proposals, apart from other envelopes. The first release lacks it.
+    Entries = 3,
+}
+
+impl Purpose {
+    const ALL: [Self; 3] = [Self::Envelopes, Self::Snapshot, Self::Entries];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +55,8 @@ pub(crate) enum HandshakeError {
     ForeignCluster { theirs: ClusterId, ours: ClusterId },
     #[error("a call for member {wanted} reached member {reached}; check both addresses")]
     WrongMember { wanted: MemberId, reached: MemberId },
+    #[error("the other end runs an earlier release, which lacks this kind of connection")]
+    UnknownPurpose,
 }
 
 impl From<HandshakeError> for io::Error {
@@ -88,6 +100,9 @@ impl Hello {
             let (theirs, ours) = (theirs.cluster, self.cluster);
             return Err(HandshakeError::ForeignCluster { theirs, ours });
         }
+        if (theirs.from, theirs.to) == (self.to, self.to) && theirs.purpose != self.purpose {
+            return Err(HandshakeError::UnknownPurpose);
+        }
         for (wanted, reached) in [(self.to, theirs.from), (theirs.to, self.from)] {
             if wanted != reached {
                 return Err(HandshakeError::WrongMember { wanted, reached });
@@ -101,12 +116,11 @@ impl Hello {
         let (from, rest) = rest.split_first_chunk()?;
         let (to, rest) = rest.split_first_chunk()?;
         let (&purpose, address) = rest.split_first()?;
-        let purposes = [Purpose::Envelopes, Purpose::Snapshot];
         Some(Self {
             cluster: ClusterId(u64::from_le_bytes(*cluster)),
             from: MemberId(u64::from_le_bytes(*from)),
             to: MemberId(u64::from_le_bytes(*to)),
-            purpose: purposes.into_iter().find(|&p| p as u8 == purpose)?,
+            purpose: Purpose::ALL.into_iter().find(|&p| p as u8 == purpose)?,
             address: str::from_utf8(address).ok()?.parse().ok()?,
         })
     }

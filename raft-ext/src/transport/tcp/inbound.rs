@@ -31,7 +31,7 @@ pub(super) fn serve(
     let stream = Acknowledged { stream, pulse: shared.config.pulse(), last_signal: Instant::now() };
     let input = BufReader::with_capacity(BUFFER_BYTES, stream);
     match caller.purpose {
-        Purpose::Envelopes => receive_envelopes(shared, inbox, input, caller),
+        Purpose::Envelopes | Purpose::Entries => receive_envelopes(shared, inbox, input, caller),
         Purpose::Snapshot => receive_snapshot(shared, inbox, input, caller),
     }
 }

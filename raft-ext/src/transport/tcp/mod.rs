@@ -1,8 +1,9 @@
 //! Envelopes over TCP, on plain threads.
 //!
 //! Each connection carries data one way, from the member that dialled it. After both ends have
-//! sent a hello (`handshake`) it carries checksummed frames (`frame`): either envelopes (`link`)
-//! or one snapshot (`transfer`). The accepting end (`listener`) answers only with one-byte signals.
+//! sent a hello (`handshake`) it carries checksummed frames (`frame`): either envelopes (`line`)
+//! or one snapshot (`transfer`). The accepting end (`listener`) answers only with short signals.
+//! Entries have a connection to themselves (`link`), so that nothing waits behind them.
 //!
 //! Left out: compression, and sharing connections between Raft groups.
 
@@ -12,6 +13,7 @@ mod connection;
 pub(crate) mod frame;
 pub(crate) mod handshake;
 mod inbound;
+mod line;
 mod link;
 mod listener;
 mod stream;
@@ -34,7 +36,8 @@ pub use config::{BindError, TcpConfig};
 pub use tls::{TlsConfig, TlsError, certificate_name};
 
 use self::addresses::AddressBook;
-use self::link::{Lines, Link};
+use self::line::Lines;
+use self::link::Link;
 use self::listener::Listener;
 use self::transfer::Transfer;
 use super::{Inbox, OutgoingSnapshot, Transport, lock};

@@ -128,7 +128,7 @@ proptest! {
     fn a_well_framed_hello_needs_a_purpose_and_an_address(payload in vec(0..40u8, 0..28)) {
         let wire = [&b"RAFTEXT\x01"[..], &framed(Kind::Hello, &payload)].concat();
         if Hello::read(&mut &wire[..]).is_ok() {
-            prop_assert!(matches!(payload[24..], [1 | 2, _, ..]));
+            prop_assert!(matches!(payload[24..], [1..=3, _, ..]));
         }
     }
 }

@@ -13,12 +13,13 @@ use raft_ext::{
     SecretKey, Status,
 };
 
-use super::{Disk, History, PATIENCE, eventually, until};
+use super::{Disk, History, PATIENCE, Wire, eventually, until};
 
 pub struct Cluster {
     pub options: Options,
     pub members: BTreeMap<u64, Member>,
     pub network: MemoryNetwork,
+    pub wire: Wire,
     scratch: tempfile::TempDir,
 }
 
@@ -49,6 +50,7 @@ impl Cluster {
             options,
             members: BTreeMap::new(),
             network: MemoryNetwork::new(),
+            wire: Wire::default(),
             scratch: tempfile::tempdir().unwrap(),
         };
         let founders = (1..).zip(zones.chars());
@@ -160,6 +162,7 @@ impl Cluster {
 
     pub fn try_start(&mut self, id: u64) -> Result<(), StartFailure> {
         let (options, transport) = (self.options.clone(), self.network.transport(MemberId(id)));
+        let transport = self.wire.around(transport);
         let member = self.member(id);
         member.config.seed += 1;
         let (store, machine) = (member.disk.open()?, member.machine.clone());

@@ -3,6 +3,7 @@
 mod cluster;
 mod disk;
 mod machine;
+mod wire;
 
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, info, poll};
 pub use disk::{Disk, Fault};
 pub use machine::History;
+pub use wire::Wire;
 
 /// Far longer than anything takes, even on a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(15);

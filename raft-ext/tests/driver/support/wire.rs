@@ -1,0 +1,91 @@
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgHeartbeat};
+use raft_ext::transport::{Inbox, MemoryTransport, OutgoingSnapshot, Transport};
+use raft_ext::{Envelope, MemberId, MemberInfo};
+
+/// A narrow link to one member, on which appends wait while everything else passes.
+#[derive(Clone, Default)]
+pub struct Wire(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    to: Option<MemberId>,
+    waiting: VecDeque<Envelope>,
+    is_open: bool,
+    entry_bytes: usize,
+    heartbeats: usize,
+}
+
+impl Wire {
+    pub fn around(&self, inner: MemoryTransport) -> impl Transport + use<> {
+        Wired { inner, wire: self.clone() }
+    }
+
+    pub fn hold_appends_to(&self, id: u64) {
+        *self.state() = State { to: Some(MemberId(id)), ..State::default() };
+    }
+
+    pub fn open(&self) {
+        self.state().is_open = true;
+    }
+
+    pub fn lose_what_waits(&self) {
+        self.state().waiting.clear();
+    }
+
+    /// The size of all entries that have been put on the link.
+    pub fn entry_bytes(&self) -> usize {
+        self.state().entry_bytes
+    }
+
+    /// Gives the leader many occasions to send more.
+    #[track_caller]
+    pub fn await_heartbeats(&self) {
+        let goal = self.state().heartbeats + 30;
+        super::until("heartbeats pass", || self.state().heartbeats >= goal);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+}
+
+struct Wired {
+    inner: MemoryTransport,
+    wire: Wire,
+}
+
+impl Transport for Wired {
+    fn start(&mut self, inbox: Arc<dyn Inbox>) -> io::Result<()> {
+        self.inner.start(inbox)
+    }
+
+    fn set_peers(&mut self, peers: &[MemberInfo]) {
+        self.inner.set_peers(peers);
+    }
+
+    fn send(&mut self, envelope: Envelope) {
+        let mut state = self.wire.state();
+        let message = envelope.raft_message().filter(|_| state.to == Some(envelope.to()));
+        state.heartbeats += usize::from(message.is_some_and(|m| m.msg_type == MsgHeartbeat));
+        let Some(append) = message.filter(|message| message.msg_type == MsgAppend) else {
+            return self.inner.send(envelope);
+        };
+        state.entry_bytes += append.entries.iter().map(|entry| entry.data.len()).sum::<usize>();
+        state.waiting.push_back(envelope);
+        if state.is_open {
+            state.waiting.drain(..).for_each(|envelope| self.inner.send(envelope));
+        }
+    }
+
+    fn flush(&mut self) {
+        self.inner.flush();
+    }
+
+    fn send_snapshot(&mut self, snapshot: OutgoingSnapshot) {
+        self.inner.send_snapshot(snapshot);
+    }
+}
