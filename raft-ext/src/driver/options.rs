@@ -31,6 +31,9 @@ pub struct Options {
     pub retain_entries: u64,
     /// Keep at most this many bytes of them. 16 MiB.
     pub retain_bytes: u64,
+    /// For a member that is catching up, a leader keeps more: up to this many bytes and twice the
+    /// size of the snapshot. 256 MiB.
+    pub catch_up_bytes: u64,
     /// How much of the end of the log stays in memory once it is on disk. 16 MiB.
     pub cache_bytes: usize,
     /// Where the node and the driver log. Nowhere.
@@ -75,6 +78,7 @@ impl Default for Options {
             snapshot_bytes: 64 << 20,
             retain_entries: 10_000,
             retain_bytes: 16 << 20,
+            catch_up_bytes: 256 << 20,
             cache_bytes: 16 << 20,
             logger: slog::Logger::root(slog::Discard, slog::o!()),
         }

@@ -45,6 +45,9 @@ pub trait Transport: Send + 'static {
     fn flush(&mut self);
 
     /// Streams a snapshot's body beside ordinary traffic, which it must not delay.
+    ///
+    /// A snapshot that fails is sent again from its first byte. On a link that breaks now and
+    /// then, a transport should therefore carry a transfer over to the next connection.
     fn send_snapshot(&mut self, snapshot: OutgoingSnapshot);
 }
 

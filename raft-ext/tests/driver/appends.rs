@@ -37,7 +37,8 @@ fn a_large_entry_that_is_lost_in_silence_is_sent_again() {
 
 #[test]
 fn a_backlog_enters_the_link_a_window_at_a_time_and_each_entry_once() {
-    let cluster = Cluster::new("aab").with_options(|o| o.max_inflight_bytes = 8 * SIZE as u64).running();
+    let cluster =
+        Cluster::new("aab").with_options(|o| o.max_inflight_bytes = 8 * SIZE as u64).running();
     cluster.write(3, &commands("first", 1));
     cluster.wire.hold_appends_to(3);
     cluster.write(1, &commands(&"x".repeat(SIZE), 30));

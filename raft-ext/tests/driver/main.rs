@@ -2,6 +2,7 @@
 
 mod adoption;
 mod appends;
+mod catch_up;
 mod conformance;
 mod crashes;
 mod disks;

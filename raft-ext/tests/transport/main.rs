@@ -6,6 +6,7 @@ mod memory;
 mod proxy;
 mod refusals;
 mod released;
+mod resuming;
 mod samples;
 mod snapshots;
 mod support;

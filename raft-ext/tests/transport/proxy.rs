@@ -23,6 +23,8 @@ pub struct Faults {
     pub swallow_below: AtomicUsize,
     /// Unless 0, a connection stalls once it has carried this many bytes.
     pub stall_after: AtomicUsize,
+    /// Unless 0, a connection breaks once it has carried this many bytes.
+    pub break_after: AtomicUsize,
     pub connections: AtomicUsize,
     pub target: Mutex<Option<SocketAddr>>,
 }
@@ -81,6 +83,9 @@ impl Faults {
             eventually("the stall to end", || !self.stall.load(SeqCst));
             let is_past = |limit: &AtomicUsize| (1..=carried).contains(&limit.load(SeqCst));
             eventually("the limit to be lifted", || !is_past(&self.stall_after));
+            if is_past(&self.break_after) {
+                return caller.shutdown(Shutdown::Both);
+            }
             carried += read;
             if read > 1000 && self.damage.swap(false, SeqCst) {
                 buffer[500] ^= 1;

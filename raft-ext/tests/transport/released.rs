@@ -1,12 +1,14 @@
 //! A peer on the first release, which knows two kinds of connection and refuses any other.
 
-use std::io::{Read, Write};
+use std::io::{Cursor, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
 use raft_ext::transport::Transport;
 
-use crate::support::{Member, PATIENCE, envelope_frame, hello, info, listener, message};
+use crate::support::{
+    Member, PATIENCE, envelope, envelope_frame, frame, hello, info, listener, message, pattern,
+};
 
 fn read_frame(mut socket: &TcpStream) -> Vec<u8> {
     let mut frame = vec![0; 9];
@@ -48,4 +50,17 @@ fn its_entries_take_the_one_connection_and_none_is_lost() {
     assert_eq!(refused, 1);
     assert!(sent.iter().all(|envelope| read_frame(&socket) == envelope_frame(envelope)));
     assert!(!one.found_unreachable(2));
+}
+
+#[test]
+fn its_snapshots_are_sent_plainly() {
+    let ((mut one, port), body) = (caller(), pattern(100_000));
+    let report = one.send_snapshot(2, Cursor::new(body.clone()));
+    let (mut socket, refused) = accept(&port);
+    assert_eq!(refused, 1);
+    let length = (body.len() as u64).to_le_bytes();
+    let expected = [envelope_frame(&envelope(1, 2, 0, 0)), frame(4, &body), frame(5, &length)];
+    assert!(expected.iter().all(|frame| read_frame(&socket) == *frame));
+    socket.write_all(&[2]).unwrap();
+    assert!(report.succeeded());
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
@@ -62,6 +62,7 @@ pub struct Mailbox {
     pub envelopes: Mutex<Vec<Envelope>>,
     pub unreachable: Mutex<Vec<MemberId>>,
     pub snapshots: Mutex<Vec<io::Result<Vec<u8>>>>,
+    pub snapshots_begun: AtomicUsize,
     pub refuse_snapshots: AtomicBool,
     log: Mutex<String>,
 }
@@ -76,6 +77,7 @@ impl Inbox for Mailbox {
     }
 
     fn receive_snapshot(&self, _: Envelope, body: &mut dyn Read) -> io::Result<()> {
+        self.snapshots_begun.fetch_add(1, Ordering::SeqCst);
         let mut bytes = Vec::new();
         let read = body.read_to_end(&mut bytes).map(|_| bytes);
         let accepted = read.is_ok() && !self.refuse_snapshots.load(Ordering::SeqCst);

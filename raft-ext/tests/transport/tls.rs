@@ -77,6 +77,7 @@ fn envelopes_and_snapshots_travel_over_tls() {
     let (mut one, mut two) = (authority.member(1), authority.member(2));
     crate::tcp::assert_delivery_in_order(&mut one, &two);
     crate::snapshots::assert_snapshots_arrive(&mut one, &two);
+    crate::resuming::assert_a_snapshot_is_resumed(&mut one, &two);
     two.reach(&one, 1);
 }
 

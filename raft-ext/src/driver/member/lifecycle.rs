@@ -118,6 +118,7 @@ impl<M: StateMachine> Member<M> {
             admin: Default::default(),
             appends: Default::default(),
             snapshots: Default::default(),
+            retention: Default::default(),
             figures: Default::default(),
         })
     }

@@ -9,6 +9,7 @@ mod observe;
 mod proposals;
 mod reads;
 mod ready;
+mod retention;
 mod snapshots;
 
 use std::sync::Arc;
@@ -60,6 +61,7 @@ pub struct Member<M: StateMachine> {
     admin: admin::Admin,
     appends: appends::Appends,
     snapshots: snapshots::Snapshots,
+    retention: retention::Retention,
     figures: observe::Figures,
 }
 
@@ -169,6 +171,7 @@ impl<M: StateMachine> Member<M> {
         self.node.set_wall_clock(since_1970.as_secs());
         self.node.tick();
         self.disk.tick();
+        self.tick_snapshots();
         self.count_degraded_time();
         self.expire_proposals();
         self.expire_reads();

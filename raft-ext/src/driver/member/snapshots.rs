@@ -1,4 +1,4 @@
-//! Takes snapshots, compacts the log behind them, and sends and receives them.
+//! Takes, sends and receives snapshots.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -28,10 +28,18 @@ pub struct Snapshots {
     taking: Option<Arc<AtomicBool>>,
     /// Each waits for a snapshot at or after an index.
     requests: Vec<(u64, Responder<u64>)>,
-    /// The receiver and index of each one being sent.
-    sending: Vec<(MemberId, u64)>,
+    /// Ticks since the last one was begun.
+    ticks_taking: u64,
+    sending: Vec<Sending>,
     /// One whose state is on disk, and which the node is deciding about.
     offered: Option<StoredSnapshot>,
+}
+
+struct Sending {
+    to: MemberId,
+    index: u64,
+    term: u64,
+    abandoned: Arc<AtomicBool>,
 }
 
 impl<M: StateMachine> Member<M> {
@@ -94,6 +102,7 @@ impl<M: StateMachine> Member<M> {
         let view = machine.snapshot(checkpoint.line());
         let view = view.map_err(|error| Fault::Machine(index, error))?;
         let abandoned = self.snapshots.taking.insert(Arc::default()).clone();
+        self.snapshots.ticks_taking = 0;
         self.spawn("snapshot", move |mailbox| {
             let file = write_state(&mailbox.shared, index, view, abandoned)?;
             let snapshot = file.map(|file| StoredSnapshot { checkpoint, file });
@@ -124,24 +133,26 @@ impl<M: StateMachine> Member<M> {
             return self.remove_files(vec![snapshot.file.id]);
         }
         let (index, bytes) = (snapshot.checkpoint.index(), snapshot.file.size);
-        let through = self.compaction_point(index);
         self.node.mut_store().set_snapshot(snapshot);
-        self.node.mut_store().compact(through);
+        self.claim_log_for_followers(self.snapshots.ticks_taking);
+        self.compact_log();
         self.figures.snapshots_taken += 1;
         slog::info!(self.options.logger, "took a snapshot"; "index" => index, "bytes" => bytes);
         Ok(())
     }
 
-    /// How much of the log can go when a snapshot at `index` replaces the stored one.
-    fn compaction_point(&self, index: u64) -> u64 {
-        let log = self.node.store();
-        let by_entries = index.saturating_sub(self.options.retain_entries);
-        let by_bytes = log.outline().reach_back(index, self.options.retain_bytes);
-        let previous = log.snapshot_index();
-        // Whoever is being sent the previous one needs what follows it. They get one reprieve.
-        let reprieve = self.snapshots.sending.iter().any(|sent| sent.1 == previous);
-        let limit = if reprieve { previous } else { index };
-        by_entries.max(by_bytes).min(limit)
+    pub(super) fn tick_snapshots(&mut self) {
+        self.snapshots.ticks_taking += 1;
+        // Its receiver would ignore a snapshot from an earlier term.
+        let term = self.node.term();
+        self.abandon_transfers(|_, sent_in| sent_in != term);
+        self.release_log();
+    }
+
+    /// Breaks off the transfers that `is_useless` picks by their receiver and their term.
+    pub(super) fn abandon_transfers(&self, is_useless: impl Fn(MemberId, u64) -> bool) {
+        let useless = self.snapshots.sending.iter().filter(|s| is_useless(s.to, s.term));
+        useless.for_each(|sending| sending.abandoned.store(true, Relaxed));
     }
 
     pub(super) fn send_snapshot(&mut self, envelope: Envelope) -> Step {
@@ -157,16 +168,18 @@ impl<M: StateMachine> Member<M> {
         let on_chunk = (self.shared).track(TransferPhase::Sending, Some(to), index, file.size);
         let state = StateReader::open(&*self.shared.store, file, on_chunk)?;
         let mailbox = self.mailbox.clone();
-        let body = Outgoing(state, mailbox.clone());
+        let abandoned = Arc::<AtomicBool>::default();
+        let body = Outgoing { state, mailbox: mailbox.clone(), abandoned: abandoned.clone() };
         let done = move |status| mailbox.notify(Notice::SnapshotSent(to, index, status));
-        self.snapshots.sending.push((to, index));
+        self.snapshots.sending.push(Sending { to, index, term: self.node.term(), abandoned });
+        self.claim_log(to, index);
         (self.transport).send_snapshot(OutgoingSnapshot::new(envelope, body, done));
         Ok(())
     }
 
     pub(super) fn on_snapshot_sent(&mut self, to: MemberId, index: u64, status: SnapshotStatus) {
         let sending = &mut self.snapshots.sending;
-        if let Some(position) = sending.iter().position(|sent| *sent == (to, index)) {
+        if let Some(position) = sending.iter().position(|s| (s.to, s.index) == (to, index)) {
             sending.swap_remove(position);
         }
         self.figures.snapshots_sent += u64::from(status == SnapshotStatus::Finish);
@@ -226,13 +239,20 @@ fn write_state(
 }
 
 /// A snapshot's state on its way to a peer. Damage found in it stops this member.
-struct Outgoing<M: StateMachine>(StateReader, Arc<Mailbox<M>>);
+struct Outgoing<M: StateMachine> {
+    state: StateReader,
+    mailbox: Arc<Mailbox<M>>,
+    abandoned: Arc<AtomicBool>,
+}
 
 impl<M: StateMachine> Read for Outgoing<M> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(out);
-        if let Err(error) = self.0.check() {
-            self.1.notify(Notice::Stop(error.into()));
+        if self.abandoned.load(Relaxed) {
+            return Err(io::Error::other("the snapshot is no longer of use to its receiver"));
+        }
+        let read = self.state.read(out);
+        if let Err(error) = self.state.check() {
+            self.mailbox.notify(Notice::Stop(error.into()));
         }
         read
     }

@@ -32,7 +32,8 @@ pub struct TcpConfig {
     #[cfg(feature = "tls")]
     pub tls: Option<TlsConfig>,
     /// How long connecting, a handshake, a stalled write or a peer's silence may last: 5 s by
-    /// default. A snapshot may stall six times as long. Use one value on all members.
+    /// default. A snapshot may stall six times as long, and is resumed after a break of up to sixty
+    /// times as long. Use one value on all members.
     pub timeout: Duration,
     /// The most inbound connections: 256 by default. Each peer needs up to three.
     pub max_connections: usize,
@@ -106,6 +107,11 @@ impl TcpConfig {
     /// A snapshot waits on disks at both ends, so it is given longer than a message.
     pub(super) fn snapshot_timeout(&self) -> Duration {
         self.timeout * 6
+    }
+
+    /// How long both ends of a snapshot transfer wait for a broken link to mend.
+    pub(super) fn resume_timeout(&self) -> Duration {
+        self.timeout * 60
     }
 
     fn listen_address(&self) -> &str {

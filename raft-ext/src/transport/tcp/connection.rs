@@ -14,6 +14,10 @@ use crate::{Address, MemberId};
 pub(super) const ALIVE: u8 = 1;
 /// The accepting end's signal that it has taken a whole snapshot.
 pub(super) const STORED: u8 = 2;
+/// The accepting end's signal that it has taken one more frame of a resumable snapshot.
+pub(super) const TAKEN: u8 = 3;
+/// The accepting end's signal that a frame follows.
+pub(super) const ANSWER: u8 = 4;
 
 /// Connects to `peer` at the first of its addresses where it answers.
 pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Result<Stream> {
@@ -107,7 +111,7 @@ pub(super) fn accept(config: &TcpConfig, tcp: Arc<TcpStream>) -> io::Result<(Str
 fn establish(config: &TcpConfig, mut stream: Stream, purpose: Purpose) -> io::Result<Stream> {
     stream.established(match purpose {
         Purpose::Envelopes | Purpose::Entries => config.timeout,
-        Purpose::Snapshot => config.snapshot_timeout(),
+        Purpose::Snapshot | Purpose::ResumableSnapshot => config.snapshot_timeout(),
     })?;
     Ok(stream)
 }

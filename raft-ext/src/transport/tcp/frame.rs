@@ -4,7 +4,7 @@
 
 use std::io::{self, Read};
 
-const HEADER_LEN: usize = 9;
+pub(super) const HEADER_LEN: usize = 9;
 
 /// A payload's first allocation. Past this, memory is spent only on bytes that have arrived.
 const EAGER_BYTES: usize = 2 << 20;
@@ -17,12 +17,25 @@ pub(crate) enum Kind {
     Ping = 3,
     /// A piece of a snapshot's body.
     Chunk = 4,
-    /// Ends a snapshot's body, and holds its length.
+    /// Ends a snapshot's body, and holds its length. It is empty if the sender gives up.
     End = 5,
+    /// Opens a transfer that can be resumed, and holds its name.
+    Begin = 6,
+    /// From the caller, the name of a transfer to go on with. In answer, the number of its frames
+    /// that have arrived, or nothing if the transfer is unknown.
+    Resume = 7,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [Self::Hello, Self::Envelope, Self::Ping, Self::Chunk, Self::End];
+    pub const ALL: [Self; 7] = [
+        Self::Hello,
+        Self::Envelope,
+        Self::Ping,
+        Self::Chunk,
+        Self::End,
+        Self::Begin,
+        Self::Resume,
+    ];
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +77,18 @@ pub(crate) fn append(
     let checksum = crc32fast::hash(&frame[4..]);
     frame[..4].copy_from_slice(&checksum.to_le_bytes());
     Ok(())
+}
+
+/// A frame that holds one number, or nothing.
+pub(super) fn of_number(kind: Kind, number: Option<u64>) -> Result<Vec<u8>, FrameError> {
+    let mut out = Vec::new();
+    append(&mut out, kind, 8, |out| out.extend(number.into_iter().flat_map(u64::to_le_bytes)))?;
+    Ok(out)
+}
+
+/// The number in the payload of such a frame.
+pub(super) fn number(payload: &[u8]) -> Option<u64> {
+    payload.try_into().ok().map(u64::from_le_bytes)
 }
 
 /// Reads one frame. A payload longer than `limit` is refused before any of it is read.

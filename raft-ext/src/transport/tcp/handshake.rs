@@ -23,10 +23,13 @@ pub(crate) enum Purpose {
     Snapshot = 2,
     /// Appends and proposals, apart from other envelopes. The first release lacks it.
     Entries = 3,
+    /// A snapshot that can go on over another connection. The first release lacks it.
+    ResumableSnapshot = 4,
 }
 
 impl Purpose {
-    const ALL: [Self; 3] = [Self::Envelopes, Self::Snapshot, Self::Entries];
+    const ALL: [Self; 4] =
+        [Self::Envelopes, Self::Snapshot, Self::Entries, Self::ResumableSnapshot];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -79,6 +79,7 @@ impl Drop for Listener {
             return;
         };
         acceptor.stopped.store(true, Ordering::SeqCst);
+        acceptor.shared.reception.close();
         lock(&acceptor.callers).clear();
         // Only a caller ends a blocked `accept`.
         let mut own = self.address;

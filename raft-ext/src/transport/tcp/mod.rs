@@ -8,6 +8,7 @@
 //! Left out: compression, and sharing connections between Raft groups.
 
 mod addresses;
+mod body;
 mod config;
 mod connection;
 pub(crate) mod frame;
@@ -16,6 +17,7 @@ mod inbound;
 mod line;
 mod link;
 mod listener;
+mod reception;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -76,6 +78,7 @@ impl TcpTransport {
             config,
             logger: logger.clone(),
             lines: Lines::default(),
+            reception: reception::Latest::default(),
             inbox: OnceLock::new(),
             last_complaint: Mutex::default(),
         };
@@ -160,6 +163,7 @@ struct Shared {
     logger: Logger,
     addresses: Mutex<AddressBook>,
     lines: Lines,
+    reception: reception::Latest,
     inbox: OnceLock<Weak<dyn Inbox>>,
     last_complaint: Mutex<Option<Instant>>,
 }

@@ -110,6 +110,11 @@ fn uninterrupted(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usiz
     }
 }
 
+/// Whether the path failed, and not what was sent over it, so that a new connection may do better.
+pub(super) fn is_break(error: &io::Error) -> bool {
+    error.kind() != io::ErrorKind::InvalidData
+}
+
 /// An error in an operator's words: the system's for a time-out or a closed socket say little.
 pub(super) fn describe(error: &io::Error) -> String {
     match error.kind() {

@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
+use super::body::{Body, CHUNK_BYTES, write_body};
 use super::frame::{self, Kind};
 use super::handshake::{Hello, Purpose};
-use super::transfer::{Body, write_body};
 use crate::{ClusterId, MemberId};
 
 const LIMIT: usize = 512;
@@ -32,17 +32,17 @@ fn flip(mut bytes: Vec<u8>, bit: Index) -> Vec<u8> {
 
 fn body_frames(body: &[u8]) -> Vec<Vec<u8>> {
     let mut frames = Vec::new();
-    let send = |frame: &[u8]| {
-        frames.push(frame.to_vec());
+    let send = |frame| {
+        frames.push(frame);
         Ok(())
     };
-    write_body(&mut { body }, send).unwrap();
+    write_body(&mut { body }, CHUNK_BYTES, send).unwrap();
     frames
 }
 
 /// What a reader gets before the end or an error, and which of the two it was.
-fn read_body(wire: &[u8]) -> (Vec<u8>, bool) {
-    let (mut body, mut got) = (Body::new(wire), Vec::new());
+fn read_body(mut wire: &[u8]) -> (Vec<u8>, bool) {
+    let (mut body, mut got) = (Body::new(&mut wire), Vec::new());
     let whole = body.read_to_end(&mut got).is_ok();
     assert_eq!(body.read(&mut [0]).ok(), whole.then_some(0), "both are final");
     (got, whole)
@@ -128,7 +128,7 @@ proptest! {
     fn a_well_framed_hello_needs_a_purpose_and_an_address(payload in vec(0..40u8, 0..28)) {
         let wire = [&b"RAFTEXT\x01"[..], &framed(Kind::Hello, &payload)].concat();
         if Hello::read(&mut &wire[..]).is_ok() {
-            prop_assert!(matches!(payload[24..], [1..=3, _, ..]));
+            prop_assert!(matches!(payload[24..], [1..=4, _, ..]));
         }
     }
 }

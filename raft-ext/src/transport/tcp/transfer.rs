@@ -1,25 +1,43 @@
-//! A snapshot on a connection of its own: its envelope, its body in chunks, and the body's length.
+//! Sends a snapshot on a connection of its own: its envelope, then its body.
 //!
-//! Each end holds one chunk at a time, so the receiver's disk sets the pace.
+//! A transfer outlives its connection. The sender names it with a random number, and keeps each
+//! frame until the receiver signals that it has taken it. When the connection breaks, the sender
+//! dials again and gives the name; the receiver (`reception`) answers with the number of frames that
+//! it has, and the rest follow. Neither the snapshot's reader nor the inbox notices.
+//!
+//! A small body has nothing to resume, and a peer on the first release cannot. Those are sent
+//! plainly, with no name and no signal but the last.
 
-use std::io::{self, Cursor, ErrorKind, Read};
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use slog::info;
 
 use super::Shared;
-use super::connection::{ALIVE, STORED, dial};
-use super::frame::{self, FrameError, Kind};
+use super::body::{CHUNK_BYTES, write_body};
+use super::connection::{ALIVE, ANSWER, STORED, TAKEN, dial, lacks_purpose};
+use super::frame::{self, Kind};
 use super::handshake::Purpose;
-use super::stream::{Stream, describe};
+use super::stream::{Stream, describe, is_break};
+use crate::MemberId;
+use crate::driver::random_seed;
 use crate::limits::MAX_FRAME_BYTES;
 use crate::transport::{OutgoingSnapshot, lock};
 
-const CHUNK_BYTES: usize = 256 << 10;
+/// A connection has to carry a whole chunk to be of any use, so these are small.
+const RESUMABLE_CHUNK_BYTES: usize = 64 << 10;
+/// The frames that are kept to be sent again: 16 MiB.
+const WINDOW: usize = 256;
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
 /// A snapshot being sent. Dropping it breaks the transfer off and waits for its thread.
 pub(super) struct Transfer {
     control: Arc<Mutex<Control>>,
+    wake: mpsc::Sender<Wake>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -29,15 +47,27 @@ struct Control {
     ended: bool,
 }
 
+/// What a transfer's thread waits for while it has no connection.
+enum Wake {
+    Dialled(io::Result<Stream>),
+    Ended,
+}
+
 impl Transfer {
     pub fn start(mut snapshot: OutgoingSnapshot, shared: &Arc<Shared>) -> Option<Self> {
-        let control = Arc::<Mutex<Control>>::default();
-        let (shared, own_control) = (shared.clone(), control.clone());
+        let (control, (wake, woken)) = (Arc::<Mutex<Control>>::default(), mpsc::channel());
+        let dialler = Dialler {
+            shared: shared.clone(),
+            peer: snapshot.envelope().to(),
+            control: control.clone(),
+            wake: wake.clone(),
+            woken,
+        };
         let run = move || {
-            let outcome = send(&shared, &own_control, &mut snapshot);
+            let Dialler { shared, peer, control, .. } = &dialler;
+            let outcome = send(&dialler, &mut snapshot);
             // Before the report, which may prompt the next transfer at once.
-            lock(&own_control).ended = true;
-            let peer = snapshot.envelope().to();
+            lock(control).ended = true;
             match outcome.map_err(|error| describe(&error)) {
                 Ok(()) => snapshot.finish(),
                 Err(e) => shared.complain(format_args!("a snapshot for member {peer} failed: {e}")),
@@ -45,7 +75,7 @@ impl Transfer {
         };
         let thread = thread::Builder::new().name("raft-snapshot".into());
         let thread = Some(thread.spawn(run).ok()?);
-        Some(Self { control, thread })
+        Some(Self { control, wake, thread })
     }
 
     pub fn is_running(&self) -> bool {
@@ -65,111 +95,186 @@ impl Drop for Transfer {
             let _ = socket.shutdown(Shutdown::Both);
         }
         drop(control);
+        let _ = self.wake.send(Wake::Ended);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-fn send(
-    shared: &Shared,
-    control: &Mutex<Control>,
-    snapshot: &mut OutgoingSnapshot,
-) -> io::Result<()> {
-    let mut stream = dial(shared, snapshot.envelope().to(), Purpose::Snapshot)?;
-    match &mut *lock(control) {
-        Control { ended: true, .. } => return Err(ErrorKind::ConnectionAborted.into()),
-        control => control.socket = Arc::downgrade(&stream.socket.tcp),
+/// Makes a transfer's connections, in such a way that ending the transfer never has to wait.
+struct Dialler {
+    shared: Arc<Shared>,
+    peer: MemberId,
+    control: Arc<Mutex<Control>>,
+    wake: mpsc::Sender<Wake>,
+    woken: mpsc::Receiver<Wake>,
+}
+
+impl Dialler {
+    fn dial(&self, purpose: Purpose) -> io::Result<Stream> {
+        self.check_running()?;
+        // Nothing can interrupt a name look-up or a connect, so another thread waits for them.
+        let (shared, peer, wake) = (self.shared.clone(), self.peer, self.wake.clone());
+        let thread = thread::Builder::new().name("raft-dial".into());
+        thread.spawn(move || drop(wake.send(Wake::Dialled(dial(&shared, peer, purpose)))))?;
+        let Ok(Wake::Dialled(stream)) = self.woken.recv() else { return Err(stopping()) };
+        let stream = stream?;
+        lock(&self.control).socket = Arc::downgrade(&stream.socket.tcp);
+        self.check_running().map(|()| stream)
     }
-    let mut out = Vec::new();
+
+    fn pause(&self) -> io::Result<()> {
+        let _ = self.woken.recv_timeout(REDIAL_PAUSE);
+        self.check_running()
+    }
+
+    fn check_running(&self) -> io::Result<()> {
+        if lock(&self.control).ended { Err(stopping()) } else { Ok(()) }
+    }
+}
+
+fn stopping() -> io::Error {
+    io::Error::other("this member is stopping")
+}
+
+fn send(dialler: &Dialler, snapshot: &mut OutgoingSnapshot) -> io::Result<()> {
+    let (mut envelope, mut start) = (Vec::new(), Vec::new());
     let encode = |out: &mut Vec<u8>| snapshot.envelope().encode(out);
-    frame::append(&mut out, Kind::Envelope, MAX_FRAME_BYTES, encode)?;
-    stream.send(&out)?;
-    write_body(snapshot, |frame| stream.send(frame))?;
-    await_stored(&mut stream)
-}
-
-/// If `body` fails, no end frame follows, so the receiver cannot take a part for the whole.
-pub(super) fn write_body(
-    body: &mut impl Read,
-    mut send: impl FnMut(&[u8]) -> io::Result<()>,
-) -> io::Result<()> {
-    let (mut out, mut total) = (Vec::new(), 0u64);
-    loop {
-        let mut read = Ok(0);
-        let fill = |out: &mut Vec<u8>| read = body.take(CHUNK_BYTES as u64).read_to_end(out);
-        frame::append(&mut out, Kind::Chunk, CHUNK_BYTES, fill)?;
-        match read? {
-            0 => break,
-            read => total += read as u64,
+    frame::append(&mut envelope, Kind::Envelope, MAX_FRAME_BYTES, encode)?;
+    let is_large = snapshot.take(RESUMABLE_CHUNK_BYTES as u64).read_to_end(&mut start)?
+        == RESUMABLE_CHUNK_BYTES;
+    let mut body = start.as_slice().chain(snapshot);
+    if is_large {
+        match dialler.dial(Purpose::ResumableSnapshot) {
+            Err(error) if lacks_purpose(&error) => {}
+            stream => return Resumable::send(dialler, stream?, &envelope, &mut body),
         }
-        send(&out)?;
-        out.clear();
     }
-    out.clear();
-    frame::append(&mut out, Kind::End, 8, |out| out.extend(total.to_le_bytes()))?;
-    send(&out)
+    let mut stream = dialler.dial(Purpose::Snapshot)?;
+    stream.send(&envelope)?;
+    write_body(&mut body, CHUNK_BYTES, |frame| stream.send(&frame))?;
+    match next_signal(&mut stream)? {
+        STORED => Ok(()),
+        _ => Err(bad_signal()),
+    }
 }
 
-fn await_stored(stream: &mut Stream) -> io::Result<()> {
+/// The next signal that is more than a sign of life.
+fn next_signal(stream: &mut Stream) -> io::Result<u8> {
     let mut signal = [ALIVE];
     while signal == [ALIVE] {
         stream.read_exact(&mut signal)?;
     }
-    match signal {
-        [STORED] => Ok(()),
-        _ => Err(io::Error::other("the receiver sent an unknown signal")),
-    }
+    Ok(signal[0])
 }
 
-/// A body as the receiver reads it. It yields only verified chunks, and ends only if whole.
-pub(super) struct Body<R> {
-    input: R,
-    chunk: Cursor<Vec<u8>>,
-    total: u64,
-    stage: Stage,
+fn bad_signal() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "the receiver's answer makes no sense")
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Reading,
-    Whole,
-    /// Reading on after an error would skip the bad chunk.
-    Broken,
+/// The sending end of a transfer that can be resumed.
+struct Resumable<'a> {
+    dialler: &'a Dialler,
+    name: u64,
+    stream: Stream,
+    /// How many of the body's frames the receiver has taken, and those sent since.
+    taken: u64,
+    untaken: VecDeque<Vec<u8>>,
+    /// When an attempt to resume failed, if the receiver has taken nothing since.
+    stuck_since: Option<Instant>,
 }
 
-impl<R: Read> Body<R> {
-    pub fn new(input: R) -> Self {
-        Self { input, chunk: Cursor::default(), total: 0, stage: Stage::Reading }
-    }
-
-    fn next_frame(&mut self) -> io::Result<Stage> {
-        match frame::read(&mut self.input, CHUNK_BYTES)? {
-            (Kind::Chunk, chunk) => {
-                self.total += chunk.len() as u64;
-                self.chunk = Cursor::new(chunk);
-                Ok(Stage::Reading)
-            }
-            (Kind::End, total) if total == self.total.to_le_bytes() => Ok(Stage::Whole),
-            (Kind::End, _) => Err(incomplete()),
-            (kind, _) => Err(FrameError::OutOfTurn(kind).into()),
+impl<'a> Resumable<'a> {
+    fn send(
+        dialler: &'a Dialler,
+        mut stream: Stream,
+        envelope: &[u8],
+        body: &mut impl Read,
+    ) -> io::Result<()> {
+        let name = random_seed();
+        stream.send(&[&frame::of_number(Kind::Begin, Some(name))?, envelope].concat())?;
+        let untaken = VecDeque::new();
+        let mut this = Self { dialler, name, stream, taken: 0, untaken, stuck_since: None };
+        let outcome = write_body(body, RESUMABLE_CHUNK_BYTES, |frame| this.send_frame(frame));
+        if outcome.is_err() {
+            // Otherwise the receiver would wait for this transfer to come back.
+            let _ = this.stream.send(&frame::of_number(Kind::End, None)?);
+            this.linger();
+            return outcome;
         }
+        while !this.await_signal()? {}
+        Ok(())
     }
-}
 
-impl<R: Read> Read for Body<R> {
-    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+    /// Reads until the receiver hangs up. Closing with its signals unread would reset the
+    /// connection, and lose the last frames.
+    fn linger(&mut self) {
+        while next_signal(&mut self.stream).is_ok() {}
+    }
+
+    fn send_frame(&mut self, frame: Vec<u8>) -> io::Result<()> {
+        while self.untaken.len() >= WINDOW {
+            if self.await_signal()? {
+                return Err(bad_signal());
+            }
+        }
+        let sent = self.stream.send(&frame);
+        self.untaken.push_back(frame);
+        sent.or_else(|error| self.resume(error))
+    }
+
+    /// Waits for one signal, or for a new connection. Returns whether the snapshot is stored.
+    fn await_signal(&mut self) -> io::Result<bool> {
+        match next_signal(&mut self.stream) {
+            Ok(STORED) => return Ok(true),
+            Ok(TAKEN) => self.note_taken(self.taken + 1)?,
+            Ok(_) => return Err(bad_signal()),
+            Err(error) => self.resume(error)?,
+        }
+        Ok(false)
+    }
+
+    fn note_taken(&mut self, taken: u64) -> io::Result<()> {
+        let more = taken.checked_sub(self.taken).filter(|more| *more <= self.untaken.len() as u64);
+        if self.untaken.drain(..more.ok_or_else(bad_signal)? as usize).count() > 0 {
+            (self.taken, self.stuck_since) = (taken, None);
+        }
+        Ok(())
+    }
+
+    /// Replaces the connection that `error` ended, and sends again what that one lost.
+    fn resume(&mut self, mut error: io::Error) -> io::Result<()> {
+        let Dialler { shared, peer, .. } = self.dialler;
+        let mut is_overdue = false;
         loop {
-            let read = self.chunk.read(buf)?;
-            if read > 0 || buf.is_empty() || self.stage == Stage::Whole {
-                return Ok(read);
+            let _ = self.stream.socket.tcp.shutdown(Shutdown::Both);
+            if !is_break(&error) || is_overdue {
+                return Err(error);
             }
-            if std::mem::replace(&mut self.stage, Stage::Broken) == Stage::Broken {
-                return Err(incomplete());
-            }
-            self.stage = self.next_frame()?;
+            self.dialler.pause()?;
+            error = match self.ask_what_is_missing() {
+                Ok(Some(taken)) => {
+                    info!(shared.logger, "resuming a snapshot for member {}", peer);
+                    self.note_taken(taken)?;
+                    match self.untaken.iter().try_for_each(|frame| self.stream.send(frame)) {
+                        Ok(()) => return Ok(()),
+                        Err(error) => error,
+                    }
+                }
+                Ok(None) => return Err(io::Error::other("it gave up on it; its log may say why")),
+                Err(error) => error,
+            };
+            let stuck_for = self.stuck_since.get_or_insert_with(Instant::now).elapsed();
+            is_overdue = stuck_for > shared.config.resume_timeout();
         }
     }
-}
 
-fn incomplete() -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, "part of the snapshot is missing")
+    /// The number of frames that the receiver has, unless it no longer knows this transfer.
+    fn ask_what_is_missing(&mut self) -> io::Result<Option<u64>> {
+        self.stream = self.dialler.dial(Purpose::ResumableSnapshot)?;
+        self.stream.send(&frame::of_number(Kind::Resume, Some(self.name))?)?;
+        if next_signal(&mut self.stream)? != ANSWER {
+            return Err(bad_signal());
+        }
+        Ok(frame::number(&frame::expect(&mut self.stream, Kind::Resume, 8)?))
+    }
 }
