@@ -10,8 +10,12 @@ pub const MAX_HEAD_BYTES: usize = 32 << 10;
 pub const MAX_ADMIN_BYTES: usize = 256 << 10;
 /// Request bodies up to this size never wait on, or count against, [`MAX_UPLOAD_BYTES`].
 pub const SMALL_BODY_BYTES: usize = 16 << 10;
-/// The memory for all larger request bodies that are still arriving.
+/// The memory for all larger values that are still arriving.
 pub const MAX_UPLOAD_BYTES: usize = 64 << 20;
+/// The same for admin requests, which uploads can thus not keep out.
+pub const MAX_ADMIN_UPLOAD_BYTES: usize = 16 << 20;
+/// Connections past `max_connections`, on which everything but `/kv/` is served.
+pub const RESERVED_CONNECTIONS: usize = 128;
 /// The largest configuration, key, certificate or plan file.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The longest operator name.

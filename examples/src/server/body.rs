@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::reject::{Answer, Rejection};
-use crate::limits::{MAX_UPLOAD_BYTES, SMALL_BODY_BYTES};
+use crate::limits::SMALL_BODY_BYTES;
 
 pub(super) struct Bodies {
     budget: Semaphore,
@@ -17,8 +17,8 @@ pub(super) struct Bodies {
 }
 
 impl Bodies {
-    pub fn new(timeout: Duration) -> Self {
-        Self { budget: Semaphore::new(MAX_UPLOAD_BYTES), timeout }
+    pub fn new(budget: usize, timeout: Duration) -> Self {
+        Self { budget: Semaphore::new(budget), timeout }
     }
 
     pub async fn read(&self, headers: &HeaderMap, mut body: Body, limit: usize) -> Answer<Vec<u8>> {
@@ -82,10 +82,11 @@ fn over_budget() -> Rejection {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::MAX_UPLOAD_BYTES;
 
     #[tokio::test]
     async fn large_uploads_get_back_pressure_while_small_ones_pass() {
-        let bodies = Bodies::new(Duration::from_secs(60));
+        let bodies = Bodies::new(MAX_UPLOAD_BYTES, Duration::from_secs(60));
         let read = async |len: usize| {
             bodies.read(&HeaderMap::new(), vec![0; len].into(), usize::MAX).await
         };

@@ -9,6 +9,7 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use raft_ext::driver::Applied;
+use tokio::sync::Semaphore;
 
 use super::Member;
 use super::body::too_large;
@@ -16,6 +17,9 @@ use super::reject::{Answer, Rejection, on_disk};
 use crate::api::{RAFT_EPOCH, RAFT_INDEX};
 use crate::kv::{Command, Op, TooLarge, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+
+const MAX_REFRESHES: usize = 32;
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A place in the cluster's history. An index means nothing without its epoch.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,12 +37,22 @@ impl Position {
 }
 
 /// The furthest position that this member is known to have reached.
-#[derive(Default)]
-pub(super) struct LastPosition(Mutex<Position>);
+pub(super) struct LastPosition {
+    position: Mutex<Position>,
+    /// Asking the driver draws on its room for admin requests, which a crowd of refused clients
+    /// must not use up.
+    refreshes: Semaphore,
+}
+
+impl Default for LastPosition {
+    fn default() -> Self {
+        Self { position: Mutex::default(), refreshes: Semaphore::new(MAX_REFRESHES) }
+    }
+}
 
 impl LastPosition {
     fn lock(&self) -> MutexGuard<'_, Position> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.position.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn get(&self) -> Position {
@@ -97,7 +111,7 @@ async fn answer(member: &Member, request: Request) -> Answer<Served> {
         }
     };
     let body = if op == Op::Delete { Body::empty() } else { body };
-    let value = member.bodies.read(&head.headers, body, MAX_VALUE_BYTES).await?;
+    let value = member.uploads.read(&head.headers, body, MAX_VALUE_BYTES).await?;
     let command = Command { op, key: &key, value: &value }.encode();
     drop(value);
     write(member, op, command).await
@@ -179,9 +193,11 @@ async fn check_epoch(member: &Member, headers: &HeaderMap) -> Answer<()> {
 }
 
 async fn refresh_position(member: &Member) {
-    if let Ok(Ok(status)) =
-        tokio::time::timeout(Duration::from_secs(1), member.driver.status()).await
-    {
+    let status = async {
+        let _turn = member.position.refreshes.acquire().await;
+        member.driver.status().await
+    };
+    if let Ok(Ok(status)) = tokio::time::timeout(REFRESH_TIMEOUT, status).await {
         member
             .position
             .reach(Position { epoch: status.epoch.number(), index: status.applied_index });

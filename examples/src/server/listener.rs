@@ -1,5 +1,5 @@
 //! Accepts clients. Each connection is a task of its own with deadlines of its own, so a slow or
-//! silent client holds up nobody else.
+//! silent client holds up nobody else. Past the limit of connections, only `/kv/` is refused.
 
 use std::convert::Infallible;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -18,21 +18,19 @@ use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::Member;
 use super::peers::Identity;
 use super::reject::Rejection;
+use super::reserve::{Place, Reserve};
 use crate::config::{Endpoint, NodeConfig};
 use crate::failure::{Failure, Result};
 use crate::limits::MAX_HEAD_BYTES;
 
-/// Connections past the limit that are kept just long enough to be told so.
-const MAX_REFUSING: usize = 64;
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
-/// File descriptors that clients can never take from peers and the store.
+/// File descriptors that clients can never take from peers, operators and the store.
 const RESERVED_FILES: u64 = 512;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -92,27 +90,22 @@ impl Listener {
 
     pub fn serve(self, member: &Arc<Member>) -> Result<Clients> {
         let (stop, stopping) = watch::channel(());
-        let door = |store, routes, places, timeout| Door {
-            store,
-            routes: TowerToHyperService::new(routes),
-            places: Arc::new(Semaphore::new(places)),
-            timeout,
-            tls: self.tls.clone(),
-            stopping: stopping.clone(),
+        let door = Door {
+            member: member.clone(),
+            routes: TowerToHyperService::new(super::routes(member.clone())),
+            max_connections: self.max_connections,
+            timeout: self.timeout,
+            tls: self.tls,
+            stopping,
         };
-        let open = door(
-            Some(member.clone()),
-            super::routes(member.clone()),
-            self.max_connections,
-            self.timeout,
-        );
-        let full = door(
-            None,
-            refusal(member.clone(), self.max_connections),
-            MAX_REFUSING,
-            REFUSAL_TIMEOUT,
-        );
-        tokio::spawn(accept(self.socket.listen(1024)?, [open, full], stopping));
+        let accept = accept(self.socket.listen(1024)?, Arc::new(door));
+        let mut stopping = stop.subscribe();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = accept => {}
+                _ = stopping.changed() => {}
+            }
+        });
         Ok(Clients(stop))
     }
 }
@@ -122,13 +115,6 @@ fn spare_files() -> u64 {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     files.saturating_sub(RESERVED_FILES).max(files / 4)
-}
-
-fn refusal(member: Arc<Member>, limit: usize) -> Router {
-    Router::new().fallback(async move || {
-        let message = format!("this member has its limit of {limit} client connections; close some, or ask another member");
-        member.refuse(Rejection::unavailable("too_many_connections", message))
-    })
 }
 
 /// The listener and its connections.
@@ -142,75 +128,110 @@ impl Clients {
     }
 }
 
-/// Sends each connection through the first door that has room.
-async fn accept(listener: TcpListener, doors: [Door; 2], mut stopping: watch::Receiver<()>) {
+/// Gives each connection an ordinary place if there is one, and otherwise a reserved one.
+async fn accept(listener: TcpListener, door: Arc<Door>) {
+    let (places, reserve) = (Arc::new(Semaphore::new(door.max_connections)), Reserve::new());
     loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
-            _ = stopping.changed() => return,
-        };
-        let Ok((stream, _)) = accepted else {
+        let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let place = doors
-            .iter()
-            .find_map(|door| Some((door, door.places.clone().try_acquire_owned().ok()?)));
-        if let Some((door, place)) = place {
-            tokio::spawn(door.clone().admit(stream, place));
+        let door = door.clone();
+        if let Ok(place) = places.clone().try_acquire_owned() {
+            tokio::spawn(async move {
+                door.admit(stream, None).await;
+                drop(place);
+            });
+        } else if let Some(place) = reserve.enter().await {
+            tokio::spawn(async move { door.admit_to_reserve(stream, &place).await });
         }
     }
 }
 
-#[derive(Clone)]
 struct Door {
-    /// Absent from the door that only refuses, and that closes after one answer.
-    store: Option<Arc<Member>>,
+    member: Arc<Member>,
     routes: TowerToHyperService<Router>,
-    places: Arc<Semaphore>,
+    max_connections: usize,
     timeout: Duration,
     tls: Option<TlsAcceptor>,
     stopping: watch::Receiver<()>,
 }
 
 impl Door {
-    async fn admit(mut self, stream: TcpStream, _place: OwnedSemaphorePermit) {
+    async fn admit_to_reserve(&self, stream: TcpStream, place: &Place) {
+        tokio::select! {
+            biased;
+            spoke = timeout(self.timeout, stream.readable()) => if spoke.is_err() { return },
+            () = place.lost_by_silence() => return,
+        }
+        tokio::select! {
+            biased;
+            () = self.admit(stream, Some(place)) => {}
+            () = place.lost_by_delay() => {}
+        }
+    }
+
+    /// A connection in a `reserved` place is closed after one answer.
+    async fn admit(&self, stream: TcpStream, reserved: Option<&Place>) {
         let _ = stream.set_nodelay(true);
         // Ends a connection whose client has stopped reading its answer.
         #[cfg(target_os = "linux")]
         let _ =
             rustix::net::sockopt::set_tcp_user_timeout(&stream, self.timeout.as_millis() as u32);
-        match self.tls.take() {
-            None => self.converse(stream).await,
+        match &self.tls {
+            None => self.converse(stream, reserved).await,
             Some(tls) => {
                 if let Ok(Ok(stream)) = timeout(self.timeout, tls.accept(stream)).await {
-                    self.converse(stream).await;
+                    self.converse(stream, reserved).await;
                 }
             }
         }
     }
 
     /// Reads and writes skip the router, which would cost as much as the rest of their handling.
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response, Infallible> {
-        match &self.store {
-            Some(member) if request.uri().path().starts_with("/kv/") => {
-                Ok(super::data::handle(member, request.map(Body::new)).await)
-            }
-            _ => self.routes.call(request).await,
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        reserved: Option<&Place>,
+    ) -> Result<Response, Infallible> {
+        let path = request.uri().path();
+        if path.starts_with("/kv/") {
+            return Ok(match reserved {
+                None => super::data::handle(&self.member, request.map(Body::new)).await,
+                Some(_) => self.refuse_client(),
+            });
         }
+        // Clients ask for `/health` too, and it is slow just when an operator is needed.
+        if let Some(place) = reserved.filter(|_| path != "/health") {
+            place.keep();
+        }
+        self.routes.call(request).await
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    fn refuse_client(&self) -> Response {
+        let message = format!(
+            "this member has its limit of {} client connections; close some, or ask another member",
+            self.max_connections
+        );
+        self.member.refuse(Rejection::unavailable("too_many_connections", message))
+    }
+
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        reserved: Option<&Place>,
+    ) {
+        let service = service_fn(|request| self.answer(request, reserved));
         let mut stopping = self.stopping.clone();
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.timeout)
             .max_header_size(MAX_HEAD_BYTES)
             .max_buf_size(2 * MAX_HEAD_BYTES)
-            .keep_alive(self.store.is_some())
+            .keep_alive(reserved.is_none())
             .half_close(true)
             .title_case_headers(true)
-            .serve_connection(TokioIo::new(stream), service_fn(|request| self.answer(request)));
+            .serve_connection(TokioIo::new(stream), service);
         tokio::pin!(connection);
         tokio::select! {
             biased;

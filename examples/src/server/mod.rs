@@ -11,6 +11,7 @@ mod metrics;
 mod observe;
 mod peers;
 mod reject;
+mod reserve;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -29,6 +30,7 @@ use crate::cli::ServeArgs;
 use crate::config::{NodeConfig, Operators};
 use crate::failure::{Failure, Result};
 use crate::kv::Machine;
+use crate::limits::{MAX_ADMIN_UPLOAD_BYTES, MAX_UPLOAD_BYTES};
 use listener::Listener;
 use peers::Identity;
 use reject::Rejection;
@@ -39,7 +41,9 @@ struct Member {
     config: Config,
     tick: Duration,
     doorman: auth::Doorman,
+    /// The bodies of admin requests, and those of writes.
     bodies: body::Bodies,
+    uploads: body::Bodies,
     position: data::LastPosition,
     /// Requests turned away before they reached the driver, which counts its own.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
@@ -124,7 +128,8 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
         driver: driver::start(&config, options, store, transport, machine)
             .map_err(|error| Failure::refused("start", error))?,
         doorman: auth::Doorman::new(&config, operators)?,
-        bodies: body::Bodies::new(node.client_timeout()),
+        bodies: body::Bodies::new(MAX_ADMIN_UPLOAD_BYTES, node.client_timeout()),
+        uploads: body::Bodies::new(MAX_UPLOAD_BYTES, node.client_timeout()),
         position: data::LastPosition::default(),
         refusals: Mutex::default(),
         config,

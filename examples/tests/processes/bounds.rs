@@ -8,14 +8,14 @@ use zonekv::limits::{MAX_ADMIN_BYTES, MAX_HEAD_BYTES, MAX_KEY_BYTES, MAX_VALUE_B
 
 use crate::support::*;
 
-fn connect(port: u16, opening: &str) -> TcpStream {
+pub fn connect(port: u16, opening: &str) -> TcpStream {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     stream.write_all(opening.as_bytes()).unwrap();
     stream
 }
 
-fn status_line(stream: TcpStream) -> String {
+pub fn status_line(stream: TcpStream) -> String {
     BufReader::new(stream).lines().next().and_then(Result::ok).unwrap_or_default()
 }
 
@@ -94,11 +94,11 @@ fn slow_and_silent_callers_hold_up_nobody_and_are_dropped() {
 fn a_connection_past_the_limit_is_told_so() {
     let cluster = Cluster::init("--member 1:a", "").with("max_connections = 8").running();
     let port = cluster.http.port(1);
-    let ask = || status_line(connect(port, "GET /status HTTP/1.1\r\n\r\n"));
+    let ask = || status_line(connect(port, "GET /kv/key HTTP/1.1\r\n\r\n"));
     let held: Vec<_> = (0..8).map(|_| connect(port, "")).collect();
     until("a ninth connection is served", || ask().contains("503"));
     drop(held);
-    until("no connection is served", || ask().contains("200"));
+    until("no connection is served", || ask().contains("404"));
     assert!(cluster.http.metric(1, "refusals_total{reason=\"too_many_connections\"}") >= 1.0);
 }
 

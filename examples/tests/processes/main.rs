@@ -2,6 +2,7 @@
 
 mod bounds;
 mod crashes;
+mod crowds;
 mod disks;
 mod drill;
 mod faults;
