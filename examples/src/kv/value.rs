@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -18,6 +19,8 @@ use bytes::Bytes;
 const MIN_SPILLED_BYTES: usize = 1 << 10;
 /// The memory for larger values.
 const RESIDENT_BYTES: usize = 32 << 20;
+/// A value on disk has a checksum for each piece of this size, so it can be read piece by piece.
+const PIECE_BYTES: usize = 32 << 10;
 /// Left to the kernel, the file is written out in bursts that hold up the log's syncs.
 const WRITE_BACK_BYTES: usize = 2 << 20;
 
@@ -51,15 +54,33 @@ impl Value {
     pub fn load(&self) -> io::Result<Bytes> {
         match &self.0 {
             Place::Small(bytes) => Ok(Bytes::from_owner(bytes.clone())),
-            Place::Resident(resident) => Ok(resident.bytes.clone()),
-            Place::Spilled(spilled) => spilled.load(),
+            Place::Resident(resident) => Ok(Bytes::from_owner(Shared(resident.clone()))),
+            Place::Spilled(spilled) => spilled.load(0..spilled.len),
         }
+    }
+
+    /// Its bytes from `offset` on. If it is on disk, only to the end of the piece that they start in.
+    pub(crate) fn load_from(&self, offset: usize) -> io::Result<Bytes> {
+        let Place::Spilled(spilled) = &self.0 else {
+            return Ok(self.load()?.slice(offset..));
+        };
+        let start = offset - offset % PIECE_BYTES;
+        Ok(spilled.load(start..spilled.len.min(start + PIECE_BYTES))?.slice(offset - start..))
     }
 }
 
 struct Resident {
-    bytes: Bytes,
+    bytes: Box<[u8]>,
     home: Arc<Values>,
+}
+
+/// Keeps a value counted as resident for as long as a reader has its bytes.
+struct Shared(Arc<Resident>);
+
+impl AsRef<[u8]> for Shared {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes
+    }
 }
 
 impl Drop for Resident {
@@ -71,15 +92,18 @@ impl Drop for Resident {
 struct Spilled {
     offset: u64,
     len: usize,
-    checksum: u32,
+    checksums: Box<[u32]>,
     home: Arc<Values>,
 }
 
 impl Spilled {
-    fn load(&self) -> io::Result<Bytes> {
-        let mut bytes = vec![0; self.len];
-        self.home.file()?.read_exact_at(&mut bytes, self.offset)?;
-        if crc32fast::hash(&bytes) != self.checksum {
+    /// `range` must be whole pieces.
+    fn load(&self, range: Range<usize>) -> io::Result<Bytes> {
+        let mut bytes = vec![0; range.len()];
+        self.home.file()?.read_exact_at(&mut bytes, self.offset + range.start as u64)?;
+        let mut pieces =
+            bytes.chunks(PIECE_BYTES).zip(&self.checksums[range.start / PIECE_BYTES..]);
+        if pieces.any(|(piece, checksum)| crc32fast::hash(piece) != *checksum) {
             let problem =
                 "a value in the scratch file is corrupt; check the disk and restart this member";
             return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
@@ -146,11 +170,12 @@ impl Values {
         let home = self.clone();
         if self.resident.load(Ordering::Relaxed) + len <= RESIDENT_BYTES {
             self.resident.fetch_add(len, Ordering::Relaxed);
-            let bytes = Bytes::copy_from_slice(bytes);
+            let bytes = bytes.into();
             return Ok(Value(Place::Resident(Arc::new(Resident { bytes, home }))));
         }
         let offset = self.space().claim(len);
-        let spilled = Spilled { offset, len, checksum: crc32fast::hash(bytes), home };
+        let checksums = bytes.chunks(PIECE_BYTES).map(crc32fast::hash).collect();
+        let spilled = Spilled { offset, len, checksums, home };
         self.file()?.write_all_at(bytes, offset)?;
         self.dirty.fetch_add(len, Ordering::Relaxed);
         Ok(Value(Place::Spilled(Arc::new(spilled))))

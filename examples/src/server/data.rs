@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::Member;
 use super::body::too_large;
-use super::reject::{Answer, Rejection, on_disk};
+use super::reject::{Answer, Rejection};
 use crate::api::{RAFT_EPOCH, RAFT_INDEX};
 use crate::kv::{Command, Op, TooLarge, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
@@ -140,17 +140,11 @@ fn no_append(member: &Member) -> Rejection {
 
 async fn read(member: &Member, key: Vec<u8>) -> Answer<Served> {
     let applied = member.driver.read(move |machine| machine.get(&key)).await?;
-    let bytes = match applied.value.clone() {
-        None => {
-            return Ok(Served::at(
-                &applied,
-                Rejection::new(StatusCode::NOT_FOUND, "not_found", "no such key"),
-            ));
-        }
-        Some(value) if value.is_on_disk() => on_disk(move || value.load()).await?,
-        Some(value) => value.load().map_err(|error| Rejection::unavailable("disk_error", error))?,
+    let response = match applied.value.clone() {
+        Some(value) => member.downloads.send(value).await?,
+        None => Rejection::new(StatusCode::NOT_FOUND, "not_found", "no such key").into_response(),
     };
-    Ok(Served::at(&applied, bytes))
+    Ok(Served::at(&applied, response))
 }
 
 /// All of the path after `/kv/`, percent-decoded to any bytes at all.

@@ -4,6 +4,7 @@ mod admin;
 mod auth;
 mod body;
 mod data;
+mod download;
 mod export;
 mod listener;
 mod log;
@@ -44,6 +45,7 @@ struct Member {
     /// The bodies of admin requests, and those of writes.
     bodies: body::Bodies,
     uploads: body::Bodies,
+    downloads: download::Downloads,
     position: data::LastPosition,
     /// Requests turned away before they reached the driver, which counts its own.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
@@ -130,6 +132,7 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
         doorman: auth::Doorman::new(&config, operators)?,
         bodies: body::Bodies::new(MAX_ADMIN_UPLOAD_BYTES, node.client_timeout()),
         uploads: body::Bodies::new(MAX_UPLOAD_BYTES, node.client_timeout()),
+        downloads: download::Downloads::new(logger.clone()),
         position: data::LastPosition::default(),
         refusals: Mutex::default(),
         config,

@@ -1,6 +1,8 @@
 //! Clients in great numbers.
 
-use zonekv::limits::RESERVED_CONNECTIONS;
+use std::io::Read;
+
+use zonekv::limits::{MAX_VALUE_BYTES, RESERVED_CONNECTIONS};
 
 use crate::bounds::{connect, status_line};
 use crate::support::*;
@@ -23,4 +25,38 @@ fn the_operator_gets_through_a_crowd_of_clients() {
     assert_eq!(cluster.http.ask(3, "GET /kv/key", &[]).refusal(), "503 too_many_connections");
     cluster.recover("--lost-zone a", "lossless");
     cluster.await_healthy(3);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn slow_readers_hold_little_memory_and_keep_nobody_waiting() {
+    const READERS: usize = 60;
+    let mut cluster =
+        Cluster::init("--member 1:a", "").with("client_timeout_ms = 3600000").running();
+    let value =
+        |seed: usize| Vec::from_iter((0..MAX_VALUE_BYTES - 7).map(|i| ((i + seed) % 251) as u8));
+    // The first eight fill the memory for values, so the last is on disk.
+    (0..9).for_each(|n| drop(cluster.http.put(1, &format!("key{n}"), value(n))));
+    let status = format!("/proc/{}/status", cluster.sandbox.process(1).unwrap().id());
+    let resident_bytes = || {
+        let status = std::fs::read_to_string(&status).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+    };
+    let before = resident_bytes();
+    let request = "GET /kv/key8 HTTP/1.1\r\nConnection: close\r\n\r\n";
+    let mut readers: Vec<_> =
+        (0..READERS).map(|_| connect(cluster.http.port(1), request)).collect();
+    readers.iter().for_each(|reader| assert_eq!(reader.peek(&mut [0]).unwrap(), 1));
+    assert!(cluster.http.insist(1, "GET /kv/key8", &[]).body == value(8));
+    let growth = resident_bytes().saturating_sub(before);
+    assert!(growth < READERS * MAX_VALUE_BYTES / 4, "memory grew by {growth} bytes");
+
+    // A download is of the value that was read, whatever is written meanwhile.
+    (0..3).for_each(|n| drop(cluster.http.put(1, "key8", value(n))));
+    let mut answer = Vec::new();
+    readers[0].read_to_end(&mut answer).unwrap();
+    assert!(answer.ends_with(&value(8)));
+    let length = format!("Content-Length: {}", MAX_VALUE_BYTES - 7);
+    assert_mentions(&String::from_utf8_lossy(&answer[..300]), &["200 OK", &length]);
 }
