@@ -5,7 +5,9 @@
 //! line can decode neither, as would be true of a real earlier release.
 
 mod command;
+mod scratch;
 mod snapshot;
+mod space;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -98,7 +100,7 @@ impl StateMachine for Machine {
             None => self.set(index, op, key, value)?,
         }
         self.table.expire_tombstones();
-        self.values.write_back_soon();
+        self.values.scratch.write_back_soon();
         Ok(Ok(()))
     }
 
@@ -118,7 +120,7 @@ impl StateMachine for Machine {
         for record in SnapshotReader::new(state, self.binary)? {
             let record = record?;
             self.set(record.index, record.op, &record.key, &record.value)?;
-            self.values.write_back()?;
+            self.values.scratch.write_back()?;
         }
         self.table.sort_tombstones();
         Ok(())
