@@ -197,7 +197,7 @@ fn founding_section(rule: CommitRule, founders: &[(MemberInfo, Role)]) -> String
         )
     };
     format!(
-        "\n# How the cluster began: the same on every founder, and fixed once it has started.\n\
+        "\n# How the cluster began: the same on every founder, and fixed but for addresses.\n\
          # Change it after that with `zonekv member` and `zonekv commit-rule`.\n\
          commit_rule = \"{rule}\"\nfounders = [\n{}]\n",
         founders.iter().map(line).collect::<String>()

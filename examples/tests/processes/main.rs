@@ -1,5 +1,6 @@
 //! `zonekv` as its users meet it: real processes, sockets and disks, all on loopback.
 
+mod addresses;
 mod bounds;
 mod crashes;
 mod crowds;

@@ -35,6 +35,11 @@ pub trait Transport: Send + 'static {
     /// therefore also be able to answer any member that has called it.
     fn set_peers(&mut self, peers: &[MemberInfo]);
 
+    /// Gives the addresses that this member's configuration lists, to be tried where those of
+    /// [`set_peers`](Self::set_peers) fail. If all members have moved at once, the registry cannot
+    /// say so until they have found each other.
+    fn suggest_peers(&mut self, _peers: &[MemberInfo]) {}
+
     /// Queues an envelope, or drops it if its recipient is unknown or too far behind.
     ///
     /// Appends and proposals can be large. Keep them in order among themselves, and let all else

@@ -47,6 +47,8 @@ pub fn start<M: StateMachine>(
     let entrance = Arc::new(Entrance::new(mailbox.clone()));
     let started = member.transport.start(entrance.clone()).and_then(|()| {
         member.transport.set_peers(&member.node.peers());
+        let founders: Vec<_> = config.founders.iter().map(|(info, _)| info.clone()).collect();
+        member.transport.suggest_peers(&founders);
         let thread = thread::Builder::new().name(format!("raft-{}", config.member.id));
         let entrance = entrance.clone();
         thread.spawn(move || member.run(&entrance))

@@ -11,11 +11,15 @@ const MAX_LEARNT: usize = 2 * MAX_MEMBERS;
 
 #[derive(Default)]
 pub(super) struct AddressBook {
-    /// The operator's word, which overrides the other two.
+    /// The operator's word, which overrides all others.
     routes: BTreeMap<MemberId, Address>,
     registered: BTreeMap<MemberId, Address>,
     /// Oldest first. Callers can push one another out of here, but never out of `registered`.
     learnt: VecDeque<(MemberId, Address)>,
+    /// From the configuration, which may be years old. Each goes once its member has been reached.
+    suggested: BTreeMap<MemberId, Address>,
+    /// Where each member last answered. An address that is gone can take a time-out to fail.
+    reached: BTreeMap<MemberId, Address>,
 }
 
 impl AddressBook {
@@ -35,7 +39,24 @@ impl AddressBook {
                 _ => {}
             }
         }
+        self.reached.retain(|id, _| !moved.contains(id));
         moved
+    }
+
+    pub fn suggest(&mut self, peers: &[MemberInfo]) {
+        self.suggested = peers.iter().map(|peer| (peer.id, peer.address.clone())).collect();
+    }
+
+    /// Notes that `id` has answered at `address`. Returns its registered address if that is another,
+    /// and this is news.
+    pub fn confirm(&mut self, id: MemberId, address: &Address) -> Option<Address> {
+        self.suggested.remove(&id);
+        let mut reached = std::mem::take(&mut self.reached);
+        reached.retain(|id, _| self.knows(*id));
+        let is_news = reached.insert(id, address.clone()).as_ref() != Some(address);
+        self.reached = reached;
+        let registered = self.registered.get(&id).filter(|_| !self.routes.contains_key(&id));
+        registered.filter(|registered| is_news && *registered != address).cloned()
     }
 
     pub fn learn(&mut self, id: MemberId, address: Address) {
@@ -52,9 +73,11 @@ impl AddressBook {
         if let Some(route) = self.routes.get(&id) {
             return vec![route.clone()];
         }
-        let both = self.registered.get(&id).into_iter().chain(self.learnt(id));
-        let mut candidates: Vec<_> = both.cloned().collect();
-        candidates.dedup();
+        let (reached, registered) = (self.reached.get(&id), self.registered.get(&id));
+        let mut candidates = Vec::new();
+        for address in [reached, registered, self.learnt(id), self.suggested.get(&id)] {
+            candidates.extend(address.filter(|address| !candidates.contains(*address)).cloned());
+        }
         candidates
     }
 
@@ -100,6 +123,19 @@ mod tests {
         assert_eq!(book.candidates(MemberId(1)), [address(1), address(2)]);
         assert_eq!(book.register(&[member(1, 2)]), [MemberId(1)]);
         assert_eq!(book.candidates(MemberId(1)), [address(2)]);
+    }
+
+    #[test]
+    fn a_suggestion_comes_last_and_the_address_that_worked_first() {
+        let (mut book, id) = (AddressBook::default(), MemberId(1));
+        book.register(&[member(1, 1)]);
+        book.suggest(&[member(1, 2)]);
+        assert_eq!(book.candidates(id), [address(1), address(2)]);
+        assert_eq!(book.confirm(id, &address(2)), Some(address(1)));
+        assert_eq!(book.confirm(id, &address(2)), None);
+        assert_eq!(book.candidates(id), [address(2), address(1)]);
+        book.register(&[member(1, 3)]);
+        assert_eq!(book.candidates(id), [address(3)]);
     }
 
     #[test]

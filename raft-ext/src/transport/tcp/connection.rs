@@ -4,6 +4,8 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 
+use slog::warn;
+
 use super::handshake::{HandshakeError, Hello, Purpose};
 use super::stream::{Stream, describe};
 use super::{Shared, TcpConfig};
@@ -25,7 +27,10 @@ pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Res
     let mut failures = Vec::new();
     for address in candidates {
         match dial_address(&shared.config, &address, peer, purpose) {
-            Ok(stream) => return Ok(stream),
+            Ok(stream) => {
+                note_reached(shared, peer, &address);
+                return Ok(stream);
+            }
             Err(error) if lacks_purpose(&error) => return Err(error),
             Err(error) => failures.push(format!("{}: {}", address.as_str(), describe(&error))),
         }
@@ -34,6 +39,20 @@ pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Res
         return Err(io::Error::other("its address is unknown"));
     }
     Err(io::Error::other(failures.join("; ")))
+}
+
+fn note_reached(shared: &Shared, peer: MemberId, address: &Address) {
+    let registered = lock(&shared.addresses).confirm(peer, address);
+    if let Some(registered) = registered {
+        warn!(
+            shared.logger,
+            "member {} answers at {} and not at its registered address {}; if it has moved, \
+             set its address",
+            peer,
+            address,
+            registered
+        );
+    }
 }
 
 /// Whether `dial` reached the member, and it runs a release without that kind of connection.

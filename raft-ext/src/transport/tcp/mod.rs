@@ -125,6 +125,10 @@ impl Transport for TcpTransport {
         }
     }
 
+    fn suggest_peers(&mut self, peers: &[MemberInfo]) {
+        lock(&self.shared.addresses).suggest(peers);
+    }
+
     fn send(&mut self, envelope: Envelope) {
         match self.link(envelope.to()) {
             Some(link) => link.push(&envelope),
