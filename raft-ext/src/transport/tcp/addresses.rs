@@ -81,6 +81,19 @@ impl AddressBook {
         candidates
     }
 
+    /// The first address to try for each member that is registered or routed.
+    pub fn preferred(&self) -> Vec<Address> {
+        let ids = self.registered.keys().chain(self.routes.keys());
+        ids.filter_map(|id| self.candidates(*id).into_iter().next()).collect()
+    }
+
+    /// Every address that may be dialled.
+    pub fn all(&self) -> Vec<Address> {
+        let learnt = self.learnt.iter().map(|(id, _)| id);
+        let ids = self.registered.keys().chain(self.routes.keys()).chain(learnt);
+        ids.flat_map(|id| self.candidates(*id)).collect()
+    }
+
     pub fn knows(&self, id: MemberId) -> bool {
         self.routes.contains_key(&id)
             || self.registered.contains_key(&id)

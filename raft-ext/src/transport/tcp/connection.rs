@@ -1,12 +1,13 @@
 //! Making and accepting a connection: TCP, then TLS if configured, then hellos.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use slog::warn;
 
 use super::handshake::{HandshakeError, Hello, Purpose};
+use super::names::Names;
 use super::stream::{Stream, describe};
 use super::{Shared, TcpConfig};
 use crate::transport::lock;
@@ -26,7 +27,7 @@ pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Res
     let candidates = lock(&shared.addresses).candidates(peer);
     let mut failures = Vec::new();
     for address in candidates {
-        match dial_address(&shared.config, &address, peer, purpose) {
+        match dial_address(shared, &address, peer, purpose) {
             Ok(stream) => {
                 note_reached(shared, peer, &address);
                 return Ok(stream);
@@ -61,21 +62,34 @@ pub(super) fn lacks_purpose(error: &io::Error) -> bool {
     matches!(cause, Some(HandshakeError::UnknownPurpose))
 }
 
-/// Resolves on every attempt, so a host name can move.
+/// Tries where the name led before, and only then looks it up. A host name can thus move, and a
+/// name server that is down holds up no call to a member that has stayed.
 fn dial_address(
-    config: &TcpConfig,
-    address: &Address,
+    shared: &Shared,
+    name: &Address,
     peer: MemberId,
     purpose: Purpose,
 ) -> io::Result<Stream> {
-    let mut outcome = Err(io::Error::other("the host name has no address"));
-    for resolved in address.as_str().to_socket_addrs()? {
-        outcome = connect(config, resolved).and_then(|tcp| greet(config, tcp, peer, purpose));
-        if outcome.as_ref().err().is_none_or(lacks_purpose) {
-            break;
+    let (config, mut tried) = (&shared.config, Vec::new());
+    let mut failure = io::Error::other("the host name has no address");
+    for source in [|names: &Names, name: &Address| Ok(names.remembered(name)), Names::look_up] {
+        for address in source(&shared.names, name)? {
+            if tried.contains(&address) {
+                continue;
+            }
+            tried.push(address);
+            match connect(config, address).and_then(|tcp| greet(config, tcp, peer, purpose)) {
+                Ok(stream) => {
+                    let in_use = lock(&shared.addresses).all();
+                    shared.names.confirm(name, address, &in_use);
+                    return Ok(stream);
+                }
+                Err(error) if lacks_purpose(&error) => return Err(error),
+                Err(error) => failure = error,
+            }
         }
     }
-    outcome
+    Err(failure)
 }
 
 fn connect(config: &TcpConfig, address: SocketAddr) -> io::Result<TcpStream> {

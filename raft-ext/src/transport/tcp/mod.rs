@@ -17,6 +17,7 @@ mod inbound;
 mod line;
 mod link;
 mod listener;
+mod names;
 mod reception;
 mod stream;
 #[cfg(test)]
@@ -77,6 +78,7 @@ impl TcpTransport {
             addresses: Mutex::new(AddressBook::new(config.routes.clone())),
             config,
             logger: logger.clone(),
+            names: names::Names::default(),
             lines: Lines::default(),
             reception: reception::Latest::default(),
             inbox: OnceLock::new(),
@@ -123,6 +125,7 @@ impl Transport for TcpTransport {
         for peer in moved {
             self.links.remove(&peer);
         }
+        names::prefetch(&self.shared);
     }
 
     fn suggest_peers(&mut self, peers: &[MemberInfo]) {
@@ -166,6 +169,7 @@ struct Shared {
     config: TcpConfig,
     logger: Logger,
     addresses: Mutex<AddressBook>,
+    names: names::Names,
     lines: Lines,
     reception: reception::Latest,
     inbox: OnceLock<Weak<dyn Inbox>>,
