@@ -53,6 +53,23 @@ pub(super) fn guarded(node: &NodeConfig, setting: &str, endpoint: &Endpoint) -> 
     Err(Failure::refused("plaintext", message))
 }
 
+/// What to tell the operator if a host name, which is meant for other hosts, has led to loopback.
+/// Debian maps a host's own name to 127.0.1.1. Listening more widely than told is not for the
+/// member to decide, so it only says how: with `setting`.
+pub(super) fn loopback_warning(
+    setting: &str,
+    endpoint: &Endpoint,
+    address: SocketAddr,
+) -> Option<String> {
+    (address.ip().is_loopback() && !endpoint.host.is_loopback()).then(|| {
+        format!(
+            "{endpoint} leads to {address} on this host, so no other host can reach that port; \
+             set {setting} = \"0.0.0.0:{}\", or correct /etc/hosts",
+            endpoint.port
+        )
+    })
+}
+
 /// A port that is taken but not yet listened on: while the member loads its state, clients are
 /// refused outright and go elsewhere.
 pub(super) struct Listener {
@@ -245,6 +262,18 @@ impl Door {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_host_name_that_leads_to_loopback_is_pointed_out() {
+        let warning = |endpoint: &str, address: &str| {
+            loopback_warning("peer_listen", &endpoint.parse().unwrap(), address.parse().unwrap())
+        };
+        let told = warning("db1:7003", "127.0.1.1:7003").unwrap();
+        assert!(told.contains("127.0.1.1") && told.contains("peer_listen = \"0.0.0.0:7003\""));
+        assert_eq!(warning("db1:7003", "192.0.2.1:7003"), None);
+        assert_eq!(warning("localhost:7003", "127.0.0.1:7003"), None);
+        assert_eq!(warning("127.0.1.1:7003", "127.0.1.1:7003"), None);
+    }
 
     #[test]
     fn listening_beyond_loopback_needs_tls_or_consent() {

@@ -24,7 +24,7 @@ use axum::routing::{get, post};
 use raft_ext::driver::{self, Handle, StopReason};
 use raft_ext::store::RedbStore;
 use raft_ext::{Binary, Config, Operator};
-use slog::{Logger, info};
+use slog::{Logger, info, warn};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::ServeArgs;
@@ -112,11 +112,13 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
     let config = core_config(node, binary, &operators)?;
     let identity = node.tls.as_ref().map(Identity::load).transpose()?;
     let client_socket = listener::guarded(node, "client_address", &node.client_address.0)?;
-    let peer_socket = listener::guarded(
-        node,
-        "peer_address",
-        &node.peer_listen.as_ref().unwrap_or(&node.peer_address).0,
-    )?;
+    let peer_endpoint = &node.peer_listen.as_ref().unwrap_or(&node.peer_address).0;
+    let peer_socket = listener::guarded(node, "peer_address", peer_endpoint)?;
+    let warnings = [
+        listener::loopback_warning("client_address", &node.client_address.0, client_socket),
+        listener::loopback_warning("peer_listen", peer_endpoint, peer_socket),
+    ];
+    warnings.iter().flatten().for_each(|warning| warn!(logger, "{}", warning));
 
     let data_dir = &node.data_dir.0;
     let store = RedbStore::open(data_dir).map_err(|error| Failure::file(data_dir, error))?;

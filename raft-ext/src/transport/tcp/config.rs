@@ -94,6 +94,16 @@ impl TcpConfig {
         self.allow_plaintext || address.ip().to_canonical().is_loopback()
     }
 
+    /// Whether the name that is meant for other hosts has led to loopback here. Debian maps a
+    /// host's own name to 127.0.1.1.
+    pub(super) fn is_local_by_accident(&self, listening: SocketAddr) -> bool {
+        let name = self.advertise.as_str();
+        let is_meant = self.listen.is_some()
+            || name.parse::<SocketAddr>().is_ok()
+            || name.to_ascii_lowercase().starts_with("localhost:");
+        !is_meant && listening.ip().to_canonical().is_loopback()
+    }
+
     pub(super) fn cannot_listen(&self, source: io::Error) -> BindError {
         let address = self.listen_address().to_owned();
         BindError::Listen { address, source }
@@ -178,6 +188,18 @@ mod tests {
             config.allow_plaintext = true;
             assert!(config.check(address).is_ok(), "{open}");
         }
+    }
+
+    #[test]
+    fn only_a_host_name_leads_to_loopback_by_accident() {
+        let is_accident = |advertise: &str, listening: &str| {
+            let config = TcpConfig { advertise: advertise.parse().unwrap(), ..config() };
+            config.is_local_by_accident(listening.parse().unwrap())
+        };
+        assert!(is_accident("db1:1", "127.0.1.1:1") && is_accident("db1:1", "[::1]:1"));
+        assert!(!is_accident("db1:1", "192.0.2.1:1"));
+        assert!(!is_accident("localhost:1", "127.0.0.1:1"));
+        assert!(!is_accident("127.0.1.1:1", "127.0.1.1:1"));
     }
 
     #[test]

@@ -63,7 +63,18 @@ impl TcpTransport {
     /// Checks the configuration and opens the port. Callers wait until the transport is started.
     pub fn bind(config: TcpConfig, logger: &Logger) -> Result<Self, BindError> {
         let socket = config.bind()?;
-        Self::from_listener(config, socket, logger)
+        let transport = Self::from_listener(config, socket, logger)?;
+        let (config, address) = (&transport.shared.config, transport.local_addr());
+        if config.is_local_by_accident(address) {
+            warn!(
+                logger,
+                "{} leads to {} on this host, so no member on another host can reach this one; \
+                 listen on an address that they can reach, or correct the hosts file",
+                config.advertise,
+                address
+            );
+        }
+        Ok(transport)
     }
 
     /// Like [`bind`](Self::bind), on a port that is already open. `config.listen` is ignored.
