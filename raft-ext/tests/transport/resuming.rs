@@ -1,13 +1,14 @@
 //! Snapshots across connections that break.
 
-use std::io::Cursor;
+use std::io::{Cursor, Write};
+use std::net::Shutdown;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use raft_ext::transport::{TcpConfig, Transport};
 
 use crate::proxy::Proxy;
-use crate::support::{Member, Report, eventually, info, listener, pattern};
+use crate::support::{Member, Report, eventually, hello, info, listener, pattern};
 
 /// More than the sender keeps to send again.
 const LEN: usize = 20 << 20;
@@ -93,4 +94,25 @@ fn neither_end_waits_for_ever() {
     let (_proxy, report) = stranded(&mut one, &two);
     assert!(!report.succeeded());
     await_failure(&two);
+}
+
+#[test]
+fn a_hang_up_is_noticed_while_a_write_is_held_up() {
+    let (mut one, port) = (Member::new(1), listener());
+    one.transport.set_peers(&[info(2, port.local_addr().unwrap())]);
+    // It reads nothing and sends no reset, so no write ever fails.
+    let hang_up_on_caller = || {
+        let (mut socket, _) = port.accept().unwrap();
+        socket.write_all(&hello(2, 1)).unwrap();
+        socket.shutdown(Shutdown::Write).unwrap();
+        socket
+    };
+    one.send(2, 1, LEN);
+    let _first = hang_up_on_caller();
+    eventually("a report", || one.found_unreachable(2));
+
+    let _report = one.send_snapshot(2, Cursor::new(pattern(LEN)));
+    let _second = hang_up_on_caller();
+    port.set_nonblocking(true).unwrap();
+    eventually("the transfer to dial again", || port.accept().is_ok());
 }

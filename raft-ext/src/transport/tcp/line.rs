@@ -4,7 +4,7 @@
 //! and no other thread wakes. Whatever might block (connecting, and draining a backlog) is left to
 //! the line's worker, which takes the connection away while it does so.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
@@ -155,7 +155,7 @@ impl State {
     /// Writes what the connection takes at once, and queues the rest. An error loses both.
     fn offer(&mut self, mut frames: &[u8]) -> io::Result<()> {
         if let Some(mut connection) = self.ready.take() {
-            match connection.write_now(&mut frames) {
+            match connection.stream.write_some(&mut frames) {
                 Ok(()) => self.ready = Some(connection),
                 Err(e) if e.kind() == ErrorKind::WouldBlock => self.stalled = Some(connection),
                 Err(error) => return Err(error),
@@ -176,17 +176,6 @@ struct Connection {
 }
 
 impl Connection {
-    /// Advances `frames` past whatever was written.
-    fn write_now(&mut self, frames: &mut &[u8]) -> io::Result<()> {
-        while !frames.is_empty() {
-            match self.stream.write(frames)? {
-                0 => return Err(ErrorKind::WriteZero.into()),
-                written => *frames = &frames[written..],
-            }
-        }
-        self.stream.flush()
-    }
-
     /// Takes the peer's signs of life, without blocking. Fails if it has hung up.
     fn listen(&mut self) -> io::Result<()> {
         let mut signals = [0; 256];
@@ -244,7 +233,7 @@ impl Worker {
         };
         let socket = connection.stream.socket.tcp.clone();
         socket.set_nonblocking(false)?;
-        connection.stream.flush()?;
+        connection.stream.send(&[])?;
         loop {
             let mut state = lock(&self.line.state);
             let backlog = mem::take(&mut state.queue);
@@ -257,6 +246,10 @@ impl Worker {
             state.socket = Arc::downgrade(&socket);
             drop(state);
             connection.stream.send(&backlog)?;
+            // A long backlog would otherwise let the peer's signs of life pile up unread.
+            socket.set_nonblocking(true)?;
+            connection.listen()?;
+            socket.set_nonblocking(false)?;
         }
     }
 
