@@ -14,8 +14,9 @@ pub const SMALL_BODY_BYTES: usize = 16 << 10;
 pub const MAX_UPLOAD_BYTES: usize = 64 << 20;
 /// The same for admin requests, which uploads can thus not keep out.
 pub const MAX_ADMIN_UPLOAD_BYTES: usize = 16 << 20;
-/// Connections past `max_connections`, on which everything but `/kv/` is served.
-pub const RESERVED_CONNECTIONS: usize = 128;
+/// Connections past `max_connections`, on which everything but `/kv/` is served. There are fewer
+/// if open files are limited.
+pub const RESERVED_CONNECTIONS: usize = 1024;
 /// The largest configuration, key, certificate or plan file.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The longest operator name.

@@ -28,10 +28,12 @@ use super::reject::Rejection;
 use super::reserve::{Place, Reserve};
 use crate::config::{Endpoint, NodeConfig};
 use crate::failure::{Failure, Result};
-use crate::limits::MAX_HEAD_BYTES;
+use crate::limits::{MAX_HEAD_BYTES, RESERVED_CONNECTIONS};
 
-/// File descriptors that clients can never take from peers, operators and the store.
+/// File descriptors that clients can never take from peers and the store.
 const RESERVED_FILES: u64 = 512;
+/// No longer than the reserve is large, so that a caller in it waits for one round of making way.
+const BACKLOG: u32 = RESERVED_CONNECTIONS as u32;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Resolves an address to listen on, and refuses to expose it without TLS unless told to.
@@ -76,6 +78,7 @@ pub(super) struct Listener {
     socket: TcpSocket,
     tls: Option<TlsAcceptor>,
     max_connections: usize,
+    reserved_connections: usize,
     timeout: Duration,
 }
 
@@ -97,10 +100,13 @@ impl Listener {
                 format!("cannot listen on {address}: {error}; free it or change client_address"),
             )
         })?;
+        let spare = spare_files();
+        let reserved = (RESERVED_CONNECTIONS as u64).min(spare / 8).max(1);
         Ok(Self {
             socket,
             tls: identity.map(|identity| identity.clients.clone().into()),
-            max_connections: node.max_connections().min(spare_files()) as usize,
+            max_connections: node.max_connections().min(spare.saturating_sub(reserved)) as usize,
+            reserved_connections: reserved as usize,
             timeout: node.client_timeout(),
         })
     }
@@ -115,7 +121,8 @@ impl Listener {
             tls: self.tls,
             stopping,
         };
-        let accept = accept(self.socket.listen(1024)?, Arc::new(door));
+        let reserve = Reserve::new(self.reserved_connections);
+        let accept = accept(self.socket.listen(BACKLOG)?, Arc::new(door), reserve);
         let mut stopping = stop.subscribe();
         tokio::spawn(async move {
             tokio::select! {
@@ -146,8 +153,8 @@ impl Clients {
 }
 
 /// Gives each connection an ordinary place if there is one, and otherwise a reserved one.
-async fn accept(listener: TcpListener, door: Arc<Door>) {
-    let (places, reserve) = (Arc::new(Semaphore::new(door.max_connections)), Reserve::new());
+async fn accept(listener: TcpListener, door: Arc<Door>, reserve: Reserve) {
+    let places = Arc::new(Semaphore::new(door.max_connections));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;

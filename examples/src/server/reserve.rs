@@ -11,8 +11,6 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::sleep;
 
-use crate::limits::RESERVED_CONNECTIONS;
-
 /// A caller's first bytes follow its connection at once, however far away it is.
 const TIME_TO_SPEAK: Duration = Duration::from_millis(100);
 /// The rest of its request may have to wait for a TLS handshake.
@@ -24,8 +22,8 @@ pub(super) struct Reserve {
 }
 
 impl Reserve {
-    pub fn new() -> Self {
-        let places = Arc::new(Semaphore::new(RESERVED_CONNECTIONS));
+    pub fn new(places: usize) -> Self {
+        let places = Arc::new(Semaphore::new(places));
         Self { places, is_crowded: watch::Sender::new(false) }
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use zonekv::limits::{MAX_VALUE_BYTES, RESERVED_CONNECTIONS};
 
 use crate::bounds::{connect, status_line};
@@ -16,6 +17,8 @@ fn the_operator_gets_through_a_crowd_of_clients() {
     let ask = |path: &str| status_line(connect(port, &format!("GET {path} HTTP/1.1\r\n\r\n")));
     // The connections that the test has used so far are closed, to leave the crowd every place.
     cluster.http = Http::new(cluster.sandbox.base_port(), "127.0.0.1", None);
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let mut crowd = Vec::new();
     for opening in ["", "GET /kv/key HT", "GET /kv/key HTTP/1.1\r\n\r\n"] {
         crowd.extend((0..RESERVED_CONNECTIONS + 20).map(|_| connect(port, opening)));

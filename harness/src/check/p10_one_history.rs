@@ -27,8 +27,11 @@ impl Checker for OneHistory {
                     );
                 }
             }
-            Seen::Event(Event::Alarm(alarm @ (Alarm::OtherFounders { .. } | Alarm::OtherHistory { .. }))) => {
-                let lists = facts.members.values().map(|m| &m.founders).filter(|list| !list.is_empty());
+            Seen::Event(Event::Alarm(
+                alarm @ (Alarm::OtherFounders { .. } | Alarm::OtherHistory { .. }),
+            )) => {
+                let lists =
+                    facts.members.values().map(|m| &m.founders).filter(|list| !list.is_empty());
                 let has_cause = lists.collect::<BTreeSet<_>>().len() > 1
                     || facts.members.values().any(|member| member.lost_disk);
                 require!(has_cause, "m{id} raised a false alarm: {alarm}");
