@@ -32,7 +32,7 @@ use crate::limits::{MAX_HEAD_BYTES, RESERVED_CONNECTIONS};
 
 /// File descriptors that clients can never take from peers and the store.
 const RESERVED_FILES: u64 = 512;
-/// No longer than the reserve is large, so that a caller in it waits for one round of making way.
+/// As long as a full reserve, so that a caller in this queue waits for one round of making way.
 const BACKLOG: u32 = RESERVED_CONNECTIONS as u32;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -183,9 +183,10 @@ struct Door {
 
 impl Door {
     async fn admit_to_reserve(&self, stream: TcpStream, place: &Place) {
+        let mut first_byte = [0];
         tokio::select! {
             biased;
-            spoke = timeout(self.timeout, stream.readable()) => if spoke.is_err() { return },
+            spoke = timeout(self.timeout, stream.peek(&mut first_byte)) => if spoke.is_err() { return },
             () = place.lost_by_silence() => return,
         }
         tokio::select! {
