@@ -1,6 +1,8 @@
 //! The driver, its stores and the ways to embed them, through the public interface.
 
 mod adoption;
+mod appends;
+mod catch_up;
 mod conformance;
 mod crashes;
 mod disks;

@@ -1,9 +1,12 @@
 //! The transports, through their public interface, on loopback.
 #![cfg(feature = "tcp")]
 
+mod entries;
 mod memory;
 mod proxy;
 mod refusals;
+mod released;
+mod resuming;
 mod samples;
 mod snapshots;
 mod support;

@@ -1,6 +1,7 @@
 //! The Raft thread. This file is its loop; each of the others is one of its duties.
 
 mod admin;
+mod appends;
 mod apply;
 mod disk;
 mod lifecycle;
@@ -8,6 +9,7 @@ mod observe;
 mod proposals;
 mod reads;
 mod ready;
+mod retention;
 mod snapshots;
 
 use std::sync::Arc;
@@ -57,7 +59,9 @@ pub struct Member<M: StateMachine> {
     proposals: proposals::Proposals<M::Output>,
     reads: reads::Reads<M>,
     admin: admin::Admin,
+    appends: appends::Appends,
     snapshots: snapshots::Snapshots,
+    retention: retention::Retention,
     figures: observe::Figures,
 }
 
@@ -139,6 +143,7 @@ impl<M: StateMachine> Member<M> {
     }
 
     fn step(&mut self, envelope: Envelope) {
+        self.appends.note_answer(&envelope);
         let carries_entries = envelope.raft_message().is_some_and(|message| {
             matches!(message.msg_type, MsgAppend | MsgPropose) && !message.entries.is_empty()
         });
@@ -168,6 +173,7 @@ impl<M: StateMachine> Member<M> {
         self.node.set_wall_clock(since_1970.as_secs());
         self.node.tick();
         self.disk.tick();
+        self.tick_snapshots();
         self.count_degraded_time();
         self.expire_proposals();
         self.expire_reads();

@@ -32,11 +32,13 @@ pub struct TcpConfig {
     #[cfg(feature = "tls")]
     pub tls: Option<TlsConfig>,
     /// How long connecting, a handshake, a stalled write or a peer's silence may last: 5 s by
-    /// default. A snapshot may stall six times as long. Use one value on all members.
+    /// default. A snapshot may stall six times as long, and is resumed after a break of up to sixty
+    /// times as long. Use one value on all members.
     pub timeout: Duration,
-    /// The most inbound connections: 256 by default. Each peer needs up to two.
+    /// The most inbound connections: 256 by default. Each peer needs up to three.
     pub max_connections: usize,
-    /// The most bytes waiting for one peer, past which its envelopes are dropped: 64 MiB by default.
+    /// The most bytes waiting on one connection to a peer, past which envelopes are dropped:
+    /// 64 MiB by default. Keep it well above the driver's `max_inflight_bytes`.
     pub max_queued_bytes: usize,
 }
 
@@ -92,6 +94,16 @@ impl TcpConfig {
         self.allow_plaintext || address.ip().to_canonical().is_loopback()
     }
 
+    /// Whether the name that is meant for other hosts has led to loopback here. Debian maps a
+    /// host's own name to 127.0.1.1.
+    pub(super) fn is_local_by_accident(&self, listening: SocketAddr) -> bool {
+        let name = self.advertise.as_str();
+        let is_meant = self.listen.is_some()
+            || name.parse::<SocketAddr>().is_ok()
+            || name.to_ascii_lowercase().starts_with("localhost:");
+        !is_meant && listening.ip().to_canonical().is_loopback()
+    }
+
     pub(super) fn cannot_listen(&self, source: io::Error) -> BindError {
         let address = self.listen_address().to_owned();
         BindError::Listen { address, source }
@@ -105,6 +117,11 @@ impl TcpConfig {
     /// A snapshot waits on disks at both ends, so it is given longer than a message.
     pub(super) fn snapshot_timeout(&self) -> Duration {
         self.timeout * 6
+    }
+
+    /// How long both ends of a snapshot transfer wait for a broken link to mend.
+    pub(super) fn resume_timeout(&self) -> Duration {
+        self.timeout * 60
     }
 
     fn listen_address(&self) -> &str {
@@ -171,6 +188,18 @@ mod tests {
             config.allow_plaintext = true;
             assert!(config.check(address).is_ok(), "{open}");
         }
+    }
+
+    #[test]
+    fn only_a_host_name_leads_to_loopback_by_accident() {
+        let is_accident = |advertise: &str, listening: &str| {
+            let config = TcpConfig { advertise: advertise.parse().unwrap(), ..config() };
+            config.is_local_by_accident(listening.parse().unwrap())
+        };
+        assert!(is_accident("db1:1", "127.0.1.1:1") && is_accident("db1:1", "[::1]:1"));
+        assert!(!is_accident("db1:1", "192.0.2.1:1"));
+        assert!(!is_accident("localhost:1", "127.0.0.1:1"));
+        assert!(!is_accident("127.0.1.1:1", "127.0.1.1:1"));
     }
 
     #[test]

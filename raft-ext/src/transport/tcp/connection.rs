@@ -1,10 +1,13 @@
 //! Making and accepting a connection: TCP, then TLS if configured, then hellos.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use super::handshake::{Hello, Purpose};
+use slog::warn;
+
+use super::handshake::{HandshakeError, Hello, Purpose};
+use super::names::Names;
 use super::stream::{Stream, describe};
 use super::{Shared, TcpConfig};
 use crate::transport::lock;
@@ -14,14 +17,22 @@ use crate::{Address, MemberId};
 pub(super) const ALIVE: u8 = 1;
 /// The accepting end's signal that it has taken a whole snapshot.
 pub(super) const STORED: u8 = 2;
+/// The accepting end's signal that it has taken one more frame of a resumable snapshot.
+pub(super) const TAKEN: u8 = 3;
+/// The accepting end's signal that a frame follows.
+pub(super) const ANSWER: u8 = 4;
 
 /// Connects to `peer` at the first of its addresses where it answers.
 pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Result<Stream> {
     let candidates = lock(&shared.addresses).candidates(peer);
     let mut failures = Vec::new();
     for address in candidates {
-        match dial_address(&shared.config, &address, peer, purpose) {
-            Ok(stream) => return Ok(stream),
+        match dial_address(shared, &address, peer, purpose) {
+            Ok(stream) => {
+                note_reached(shared, peer, &address);
+                return Ok(stream);
+            }
+            Err(error) if lacks_purpose(&error) => return Err(error),
             Err(error) => failures.push(format!("{}: {}", address.as_str(), describe(&error))),
         }
     }
@@ -31,21 +42,54 @@ pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Res
     Err(io::Error::other(failures.join("; ")))
 }
 
-/// Resolves on every attempt, so a host name can move.
+fn note_reached(shared: &Shared, peer: MemberId, address: &Address) {
+    let registered = lock(&shared.addresses).confirm(peer, address);
+    if let Some(registered) = registered {
+        warn!(
+            shared.logger,
+            "member {} answers at {} and not at its registered address {}; if it has moved, \
+             set its address",
+            peer,
+            address,
+            registered
+        );
+    }
+}
+
+/// Whether `dial` reached the member, and it runs a release without that kind of connection.
+pub(super) fn lacks_purpose(error: &io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(HandshakeError::UnknownPurpose))
+}
+
+/// Tries where the name led before, and only then looks it up. A host name can thus move, and a
+/// name server that is down holds up no call to a member that has stayed.
 fn dial_address(
-    config: &TcpConfig,
-    address: &Address,
+    shared: &Shared,
+    name: &Address,
     peer: MemberId,
     purpose: Purpose,
 ) -> io::Result<Stream> {
-    let mut outcome = Err(io::Error::other("the host name has no address"));
-    for resolved in address.as_str().to_socket_addrs()? {
-        outcome = connect(config, resolved).and_then(|tcp| greet(config, tcp, peer, purpose));
-        if outcome.is_ok() {
-            break;
+    let (config, mut tried) = (&shared.config, Vec::new());
+    let mut failure = io::Error::other("the host name has no address");
+    for source in [|names: &Names, name: &Address| Ok(names.remembered(name)), Names::look_up] {
+        for address in source(&shared.names, name)? {
+            if tried.contains(&address) {
+                continue;
+            }
+            tried.push(address);
+            match connect(config, address).and_then(|tcp| greet(config, tcp, peer, purpose)) {
+                Ok(stream) => {
+                    let in_use = lock(&shared.addresses).all();
+                    shared.names.confirm(name, address, &in_use);
+                    return Ok(stream);
+                }
+                Err(error) if lacks_purpose(&error) => return Err(error),
+                Err(error) => failure = error,
+            }
         }
     }
-    outcome
+    Err(failure)
 }
 
 fn connect(config: &TcpConfig, address: SocketAddr) -> io::Result<TcpStream> {
@@ -99,8 +143,8 @@ pub(super) fn accept(config: &TcpConfig, tcp: Arc<TcpStream>) -> io::Result<(Str
 
 fn establish(config: &TcpConfig, mut stream: Stream, purpose: Purpose) -> io::Result<Stream> {
     stream.established(match purpose {
-        Purpose::Envelopes => config.timeout,
-        Purpose::Snapshot => config.snapshot_timeout(),
+        Purpose::Envelopes | Purpose::Entries => config.timeout,
+        Purpose::Snapshot | Purpose::ResumableSnapshot => config.snapshot_timeout(),
     })?;
     Ok(stream)
 }

@@ -1,19 +1,24 @@
 //! Envelopes over TCP, on plain threads.
 //!
 //! Each connection carries data one way, from the member that dialled it. After both ends have
-//! sent a hello (`handshake`) it carries checksummed frames (`frame`): either envelopes (`link`)
-//! or one snapshot (`transfer`). The accepting end (`listener`) answers only with one-byte signals.
+//! sent a hello (`handshake`) it carries checksummed frames (`frame`): either envelopes (`line`)
+//! or one snapshot (`transfer`). The accepting end (`listener`) answers only with short signals.
+//! Entries have a connection to themselves (`link`), so that nothing waits behind them.
 //!
 //! Left out: compression, and sharing connections between Raft groups.
 
 mod addresses;
+mod body;
 mod config;
 mod connection;
 pub(crate) mod frame;
 pub(crate) mod handshake;
 mod inbound;
+mod line;
 mod link;
 mod listener;
+mod names;
+mod reception;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -34,7 +39,8 @@ pub use config::{BindError, TcpConfig};
 pub use tls::{TlsConfig, TlsError, certificate_name};
 
 use self::addresses::AddressBook;
-use self::link::{Lines, Link};
+use self::line::Lines;
+use self::link::Link;
 use self::listener::Listener;
 use self::transfer::Transfer;
 use super::{Inbox, OutgoingSnapshot, Transport, lock};
@@ -57,7 +63,18 @@ impl TcpTransport {
     /// Checks the configuration and opens the port. Callers wait until the transport is started.
     pub fn bind(config: TcpConfig, logger: &Logger) -> Result<Self, BindError> {
         let socket = config.bind()?;
-        Self::from_listener(config, socket, logger)
+        let transport = Self::from_listener(config, socket, logger)?;
+        let (config, address) = (&transport.shared.config, transport.local_addr());
+        if config.is_local_by_accident(address) {
+            warn!(
+                logger,
+                "{} leads to {} on this host, so no member on another host can reach this one; \
+                 listen on an address that they can reach, or correct the hosts file",
+                config.advertise,
+                address
+            );
+        }
+        Ok(transport)
     }
 
     /// Like [`bind`](Self::bind), on a port that is already open. `config.listen` is ignored.
@@ -72,7 +89,9 @@ impl TcpTransport {
             addresses: Mutex::new(AddressBook::new(config.routes.clone())),
             config,
             logger: logger.clone(),
+            names: names::Names::default(),
             lines: Lines::default(),
+            reception: reception::Latest::default(),
             inbox: OnceLock::new(),
             last_complaint: Mutex::default(),
         };
@@ -117,6 +136,11 @@ impl Transport for TcpTransport {
         for peer in moved {
             self.links.remove(&peer);
         }
+        names::prefetch(&self.shared);
+    }
+
+    fn suggest_peers(&mut self, peers: &[MemberInfo]) {
+        lock(&self.shared.addresses).suggest(peers);
     }
 
     fn send(&mut self, envelope: Envelope) {
@@ -156,7 +180,9 @@ struct Shared {
     config: TcpConfig,
     logger: Logger,
     addresses: Mutex<AddressBook>,
+    names: names::Names,
     lines: Lines,
+    reception: reception::Latest,
     inbox: OnceLock<Weak<dyn Inbox>>,
     last_complaint: Mutex<Option<Instant>>,
 }
