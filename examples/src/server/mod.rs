@@ -4,6 +4,7 @@ mod admin;
 mod auth;
 mod body;
 mod data;
+mod download;
 mod export;
 mod listener;
 mod log;
@@ -11,6 +12,7 @@ mod metrics;
 mod observe;
 mod peers;
 mod reject;
+mod reserve;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -22,13 +24,14 @@ use axum::routing::{get, post};
 use raft_ext::driver::{self, Handle, StopReason};
 use raft_ext::store::RedbStore;
 use raft_ext::{Binary, Config, Operator};
-use slog::{Logger, info};
+use slog::{Logger, info, warn};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::ServeArgs;
 use crate::config::{NodeConfig, Operators};
 use crate::failure::{Failure, Result};
 use crate::kv::Machine;
+use crate::limits::{MAX_ADMIN_UPLOAD_BYTES, MAX_UPLOAD_BYTES};
 use listener::Listener;
 use peers::Identity;
 use reject::Rejection;
@@ -39,7 +42,10 @@ struct Member {
     config: Config,
     tick: Duration,
     doorman: auth::Doorman,
+    /// The bodies of admin requests, and those of writes.
     bodies: body::Bodies,
+    uploads: body::Bodies,
+    downloads: download::Downloads,
     position: data::LastPosition,
     /// Requests turned away before they reached the driver, which counts its own.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
@@ -106,11 +112,13 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
     let config = core_config(node, binary, &operators)?;
     let identity = node.tls.as_ref().map(Identity::load).transpose()?;
     let client_socket = listener::guarded(node, "client_address", &node.client_address.0)?;
-    let peer_socket = listener::guarded(
-        node,
-        "peer_address",
-        &node.peer_listen.as_ref().unwrap_or(&node.peer_address).0,
-    )?;
+    let peer_endpoint = &node.peer_listen.as_ref().unwrap_or(&node.peer_address).0;
+    let peer_socket = listener::guarded(node, "peer_address", peer_endpoint)?;
+    let warnings = [
+        listener::loopback_warning("client_address", &node.client_address.0, client_socket),
+        listener::loopback_warning("peer_listen", peer_endpoint, peer_socket),
+    ];
+    warnings.iter().flatten().for_each(|warning| warn!(logger, "{}", warning));
 
     let data_dir = &node.data_dir.0;
     let store = RedbStore::open(data_dir).map_err(|error| Failure::file(data_dir, error))?;
@@ -124,7 +132,9 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
         driver: driver::start(&config, options, store, transport, machine)
             .map_err(|error| Failure::refused("start", error))?,
         doorman: auth::Doorman::new(&config, operators)?,
-        bodies: body::Bodies::new(node.client_timeout()),
+        bodies: body::Bodies::new(MAX_ADMIN_UPLOAD_BYTES, node.client_timeout()),
+        uploads: body::Bodies::new(MAX_UPLOAD_BYTES, node.client_timeout()),
+        downloads: download::Downloads::new(logger.clone()),
         position: data::LastPosition::default(),
         refusals: Mutex::default(),
         config,

@@ -1,7 +1,9 @@
 //! `zonekv` as its users meet it: real processes, sockets and disks, all on loopback.
 
+mod addresses;
 mod bounds;
 mod crashes;
+mod crowds;
 mod disks;
 mod drill;
 mod faults;

@@ -17,6 +17,9 @@ pub struct Options {
     /// How large they may be together; each counts for at least its even share. It also bounds
     /// entries waiting for the disk or for a restore, and messages waiting to be read. 64 MiB.
     pub max_pending_bytes: usize,
+    /// A leader sends a member no more entries while this much is unacknowledged. Keep it under
+    /// what the transport can queue for one peer. 32 MiB.
+    pub max_inflight_bytes: u64,
     /// Take a snapshot this many entries after the last. 100,000.
     pub snapshot_entries: u64,
     /// Take a snapshot this many bytes of log after the last. 64 MiB.
@@ -28,6 +31,9 @@ pub struct Options {
     pub retain_entries: u64,
     /// Keep at most this many bytes of them. 16 MiB.
     pub retain_bytes: u64,
+    /// For a member that is catching up, a leader keeps more: up to this many bytes and twice the
+    /// size of the snapshot. 256 MiB.
+    pub catch_up_bytes: u64,
     /// How much of the end of the log stays in memory once it is on disk. 16 MiB.
     pub cache_bytes: usize,
     /// Where the node and the driver log. Nowhere.
@@ -67,10 +73,12 @@ impl Default for Options {
             admin_timeout: Duration::from_secs(30),
             max_pending: 16_384,
             max_pending_bytes: 64 << 20,
+            max_inflight_bytes: 32 << 20,
             snapshot_entries: 100_000,
             snapshot_bytes: 64 << 20,
             retain_entries: 10_000,
             retain_bytes: 16 << 20,
+            catch_up_bytes: 256 << 20,
             cache_bytes: 16 << 20,
             logger: slog::Logger::root(slog::Discard, slog::o!()),
         }

@@ -35,13 +35,24 @@ pub trait Transport: Send + 'static {
     /// therefore also be able to answer any member that has called it.
     fn set_peers(&mut self, peers: &[MemberInfo]);
 
+    /// Gives the addresses that this member's configuration lists, to be tried where those of
+    /// [`set_peers`](Self::set_peers) fail. If all members have moved at once, the registry cannot
+    /// say so until they have found each other.
+    fn suggest_peers(&mut self, _peers: &[MemberInfo]) {}
+
     /// Queues an envelope, or drops it if its recipient is unknown or too far behind.
+    ///
+    /// Appends and proposals can be large. Keep them in order among themselves, and let all else
+    /// overtake them: a heartbeat that waits behind one on a narrow link causes an election.
     fn send(&mut self, envelope: Envelope);
 
     /// Ends a batch of [`send`](Self::send) calls. Nothing need leave before this.
     fn flush(&mut self);
 
     /// Streams a snapshot's body beside ordinary traffic, which it must not delay.
+    ///
+    /// A snapshot that fails is sent again from its first byte. On a link that breaks now and
+    /// then, a transport should therefore carry a transfer over to the next connection.
     fn send_snapshot(&mut self, snapshot: OutgoingSnapshot);
 }
 
