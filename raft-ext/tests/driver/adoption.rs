@@ -121,7 +121,8 @@ fn a_bare_cluster_is_adopted_with_its_log_hard_state_and_snapshots() {
     run_until(&mut members, is_founded).unwrap();
     members[2].node.propose("", "e").unwrap();
     run_until(&mut members, |all| all.iter().all(|m| m.state == b"abcde")).unwrap();
-    assert!(members.iter().all(|m| m.node.registry() == members[0].node.registry()));
+    run_until(&mut members, |all| all.iter().all(|m| m.node.registry() == all[0].node.registry()))
+        .unwrap();
 
     // The old snapshots have no registry, so a new member needs the leader to take another.
     let (member, binary) = (info(5, 'b'), "1.2.0".parse().unwrap());
