@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use raft_ext::Epoch;
 use raft_ext::driver::Applied;
 use tokio::sync::Semaphore;
 
 use super::Member;
 use super::body::too_large;
 use super::reject::{Answer, Rejection};
-use crate::api::{RAFT_EPOCH, RAFT_INDEX};
+use crate::api::{EpochView, RAFT_EPOCH, RAFT_INDEX, RAFT_PLAN};
 use crate::kv::{Command, Op, TooLarge, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
@@ -24,13 +25,17 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 /// A place in the cluster's history. An index means nothing without its epoch.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
-    epoch: u64,
+    epoch: Epoch,
     index: u64,
 }
 
 impl Position {
     fn stamp(self, mut response: Response) -> Response {
-        response.headers_mut().insert(RAFT_EPOCH, self.epoch.into());
+        let EpochView { epoch, plan_id } = self.epoch.into();
+        response.headers_mut().insert(RAFT_EPOCH, epoch.into());
+        if let Some(plan) = plan_id.and_then(|id| HeaderValue::try_from(id).ok()) {
+            response.headers_mut().insert(RAFT_PLAN, plan);
+        }
         response.headers_mut().insert(RAFT_INDEX, self.index.into());
         response
     }
@@ -88,7 +93,7 @@ struct Served {
 
 impl Served {
     fn at<T>(applied: &Applied<T>, response: impl IntoResponse) -> Self {
-        let position = Position { epoch: applied.epoch.number(), index: applied.index };
+        let position = Position { epoch: applied.epoch, index: applied.index };
         Self { response: response.into_response(), position }
     }
 }
@@ -173,10 +178,10 @@ async fn check_epoch(member: &Member, headers: &HeaderMap) -> Answer<()> {
     let seen = seen.ok_or_else(|| {
         Rejection::bad_request("Raft-Epoch must be the number from an earlier answer")
     })?;
-    if seen > member.position.get().epoch {
+    if seen > member.position.get().epoch.number() {
         refresh_position(member).await;
     }
-    let own = member.position.get().epoch;
+    let own = member.position.get().epoch.number();
     if seen > own {
         let message = format!(
             "the client has seen epoch {seen}, but this member is in epoch {own}; ask another member"
@@ -192,8 +197,6 @@ async fn refresh_position(member: &Member) {
         member.driver.status().await
     };
     if let Ok(Ok(status)) = tokio::time::timeout(REFRESH_TIMEOUT, status).await {
-        member
-            .position
-            .reach(Position { epoch: status.epoch.number(), index: status.applied_index });
+        member.position.reach(Position { epoch: status.epoch, index: status.applied_index });
     }
 }

@@ -87,6 +87,9 @@ fn rivals_that_have_not_met_are_told_apart_and_introduced() {
     cluster.out_of_reach(&[3], || cluster.recover("--lost-zone b", "lossless"));
     let [a, b] = [1, 3].map(|id| cluster.http.insist(id, "GET /health", &[]).json());
     assert!(a["epoch"] == b["epoch"] && a["plan_id"] != b["plan_id"], "{a} and {b}");
+    for (id, health) in [(1, a), (3, b)] {
+        assert_eq!(cluster.ok(&format!("--node {id} get key"))["plan_id"], health["plan_id"]);
+    }
 
     for command in ["get key", "put key value"] {
         until("the command picks a side", || {
