@@ -98,6 +98,13 @@ pub enum StopReason {
     /// One of its threads panicked, or could not be started.
     #[error("a thread of the member failed: {0}")]
     Panicked(String),
+    /// It was asked to stop, and a call to its store or state machine outlasted
+    /// [`stop_timeout`](super::Options::stop_timeout). The store stays open until that call
+    /// returns, so end the process.
+    #[error(
+        "its disk or state machine did not answer in time; no acknowledged write is lost, but check the disk before you start it again"
+    )]
+    Stalled,
 }
 
 impl StopReason {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::mailbox::{Call, Input, Mailbox, Notice, Proposal};
 use super::member::{Member, Wait};
 use super::reply::{self, Responder};
+use super::watchdog::Watchdog;
 use super::{
     Applied, Export, Metrics, Options, Reply, StateMachine, StopReason, Stopped, TimedEvent,
 };
@@ -19,18 +20,24 @@ use crate::{
 /// A running member. Clone it freely; any member takes any request.
 ///
 /// Only the methods on quarantines block. Dropping the last handle stops the member at once,
-/// without handing over leadership, waits for its threads and closes its store.
+/// without handing over leadership, waits for its threads and closes its store. Threads that
+/// outlast [`Options::stop_timeout`] are left behind.
 pub struct Handle<M: StateMachine>(Arc<Running<M>>);
 
 struct Running<M: StateMachine> {
     mailbox: Arc<Mailbox<M>>,
     thread: Option<JoinHandle<()>>,
+    watchdog: Arc<Watchdog>,
 }
 
 impl<M: StateMachine> Handle<M> {
-    pub(super) fn new(mailbox: Arc<Mailbox<M>>, thread: JoinHandle<()>) -> Self {
+    pub(super) fn new(
+        mailbox: Arc<Mailbox<M>>,
+        thread: JoinHandle<()>,
+        watchdog: Arc<Watchdog>,
+    ) -> Self {
         let thread = Some(thread);
-        Self(Arc::new(Running { mailbox, thread }))
+        Self(Arc::new(Running { mailbox, thread, watchdog }))
     }
 
     /// Replicates a command, and answers once this member has applied it.
@@ -150,10 +157,13 @@ impl<M: StateMachine> Handle<M> {
         Ok(deleted.transpose()?.is_some())
     }
 
-    /// Refuses new requests, lets those under way finish, hands over leadership and stops. It
-    /// gives up waiting after two election time-outs.
+    /// Refuses new requests, lets those under way finish, hands over leadership and stops.
+    ///
+    /// That may take [`Options::request_timeout`], or two election time-outs if those are longer.
+    /// If the disk hangs, it ends as [`StopReason::Stalled`] after [`Options::stop_timeout`] more.
     pub fn shutdown(&self) -> Stopped {
         self.0.mailbox.notify(Notice::Shutdown);
+        self.0.watchdog.watch_shutdown();
         self.stopped()
     }
 
@@ -215,7 +225,9 @@ impl<M: StateMachine> Drop for Running<M> {
         self.mailbox.notify(Notice::Stop(StopReason::Shutdown));
         // A query may have held the last handle, and a thread cannot wait for itself.
         let other = |thread: &mut JoinHandle<()>| thread.thread().id() != thread::current().id();
-        if let Some(thread) = self.thread.take_if(other) {
+        if let Some(thread) = self.thread.take_if(other)
+            && self.watchdog.await_end()
+        {
             // A panic has been reported through `stopped`.
             let _ = thread.join();
         }

@@ -20,6 +20,7 @@ mod options;
 mod reply;
 mod shared;
 pub(crate) mod state_file;
+mod watchdog;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -49,8 +50,7 @@ pub fn start<M: StateMachine>(
 ) -> Result<Handle<M>, StartFailure> {
     options.validate()?;
     let (store, transport) = (Arc::new(store), Box::new(transport));
-    let (mailbox, thread) = member::start(config, options, store, transport, machine)?;
-    Ok(Handle::new(mailbox, thread))
+    member::start(config, options, store, transport, machine)
 }
 
 /// A seed for [`Config::new`] that differs on every call.

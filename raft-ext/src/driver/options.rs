@@ -12,6 +12,8 @@ pub struct Options {
     pub request_timeout: Duration,
     /// How long a change or an emergency waits for its outcome. 30 s.
     pub admin_timeout: Duration,
+    /// How long a member that stops waits for its store and its state machine. 5 s.
+    pub stop_timeout: Duration,
     /// How many proposals and reads may be under way. 16,384.
     pub max_pending: usize,
     /// How large they may be together; each counts for at least its even share. It also bounds
@@ -52,6 +54,8 @@ impl Options {
             "tick must be between 1 ms and 60 s"
         } else if self.request_timeout.min(self.admin_timeout) < self.tick {
             "request_timeout and admin_timeout must each be at least one tick"
+        } else if self.stop_timeout < self.tick {
+            "stop_timeout must be at least one tick"
         } else if !(1..=MOST_PENDING).contains(&self.max_pending) {
             "max_pending must be between 1 and 1048576"
         } else if self.max_pending_bytes == 0 {
@@ -71,6 +75,7 @@ impl Default for Options {
             tick: Duration::from_millis(50),
             request_timeout: Duration::from_secs(5),
             admin_timeout: Duration::from_secs(30),
+            stop_timeout: Duration::from_secs(5),
             max_pending: 16_384,
             max_pending_bytes: 64 << 20,
             max_inflight_bytes: 32 << 20,

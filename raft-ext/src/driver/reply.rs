@@ -124,9 +124,10 @@ impl Stopped {
         Self(Arc::default())
     }
 
+    /// The first reason stands.
     pub(super) fn resolve(&self, reason: StopReason) {
         let mut ending = lock(&self.0);
-        ending.reason = Some(reason);
+        ending.reason.get_or_insert(reason);
         let wakers = std::mem::take(&mut ending.wakers);
         drop(ending);
         wakers.into_iter().for_each(Waker::wake);

@@ -8,10 +8,12 @@ mod crashes;
 mod disks;
 mod lifecycle;
 mod limits;
+mod partial;
 mod quarantine;
 mod records;
 mod requests;
 mod snapshots;
+mod stopping;
 mod support;
 mod versions;
 

@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use super::Member;
 use super::disk::AfterSync;
+use crate::driver::log::Log;
 use crate::driver::reply::Responder;
 use crate::driver::{Error, StateMachine, Uncertainty};
 use crate::{
-    Change, EmergencyRecord, Epoch, Event, MemberId, Outcome, Plan, PlanRequest, Refusal,
+    Change, EmergencyRecord, Epoch, Event, MemberId, Node, Outcome, Plan, PlanRequest, Refusal,
     RequestId, SignedPlan,
 };
 
@@ -38,20 +39,23 @@ pub struct Admin {
     leader: Option<MemberId>,
 }
 
+impl Admin {
+    pub fn is_idle(&self) -> bool {
+        self.requests.is_empty() && self.handovers.is_empty()
+    }
+}
+
 impl<M: StateMachine> Member<M> {
     pub fn change(&mut self, change: Change, responder: Responder<u64>) {
-        let request = self.node.propose_change(change);
-        self.await_event(request, Asker::Change(responder));
+        self.begin(Asker::Change(responder), |node| node.propose_change(change));
     }
 
     pub fn plan_emergency(&mut self, request: PlanRequest, responder: Responder<Plan>) {
-        let request = self.node.plan_emergency(request);
-        self.await_event(request, Asker::Plan(responder));
+        self.begin(Asker::Plan(responder), |node| node.plan_emergency(request));
     }
 
     pub fn apply_emergency(&mut self, plan: SignedPlan, responder: Responder<Epoch>) {
-        let request = self.node.apply_emergency(plan);
-        self.await_event(request, Asker::Emergency(responder));
+        self.begin(Asker::Emergency(responder), |node| node.apply_emergency(plan));
     }
 
     /// Nobody may hear of a decision that a crash could still undo, so this waits for the disk.
@@ -88,14 +92,25 @@ impl<M: StateMachine> Member<M> {
     }
 
     pub fn transfer_leader(&mut self, to: MemberId, responder: Responder<()>) {
+        if self.shutdown.is_some() {
+            return responder.send(Err(self.shared.counted(Error::Stopped)));
+        }
         match self.node.transfer_leader(to) {
             Ok(()) => self.admin.handovers.push((self.now, to, responder)),
             Err(refusal) => responder.send(Err(self.shared.counted(refusal))),
         }
     }
 
-    fn await_event(&mut self, request: Result<RequestId, Refusal>, asker: Asker) {
-        match request {
+    /// Makes a request that an event will end, unless the member is about to stop.
+    fn begin(
+        &mut self,
+        asker: Asker,
+        ask: impl FnOnce(&mut Node<Log>) -> Result<RequestId, Refusal>,
+    ) {
+        if self.shutdown.is_some() {
+            return asker.fail(self.shared.counted(Error::Stopped));
+        }
+        match ask(&mut self.node) {
             Ok(request) => drop(self.admin.requests.insert(request, (self.now, asker))),
             Err(refusal) => asker.fail(self.shared.counted(refusal)),
         }

@@ -2,17 +2,18 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Instant;
 
 use super::apply::Applier;
 use super::proposals::Proposals;
 use super::reads::Reads;
-use super::{Member, Step};
+use super::{Member, Step, shutdown};
 use crate::driver::log::Log;
 use crate::driver::mailbox::{Entrance, Mailbox, Notice};
 use crate::driver::shared::Shared;
-use crate::driver::{Options, StartFailure, StateMachine, StopReason};
+use crate::driver::watchdog::Watchdog;
+use crate::driver::{Handle, Options, StartFailure, StateMachine, StopReason};
 use crate::store::{Store, StoreError};
 use crate::transport::Transport;
 use crate::{Config, Node};
@@ -20,19 +21,13 @@ use crate::{Config, Node};
 /// A long log is applied in pieces of this size, with ticks and heartbeats in between.
 const APPLY_BYTES_PER_TURN: u64 = 1 << 20;
 
-pub struct Shutdown {
-    deadline: Instant,
-    /// Whether leadership has been offered to another member, once that has been considered.
-    handing_over: Option<bool>,
-}
-
 pub fn start<M: StateMachine>(
     config: &Config,
     options: Options,
     store: Arc<dyn Store>,
     transport: Box<dyn Transport>,
     machine: M,
-) -> Result<(Arc<Mailbox<M>>, JoinHandle<()>), StartFailure> {
+) -> Result<Handle<M>, StartFailure> {
     let kept = machine.applied_index();
     let node = open_node(config, &options, store.clone(), kept)?;
     let (files, in_use) = (store.files()?, node.store().files_in_use()?);
@@ -45,15 +40,21 @@ pub fn start<M: StateMachine>(
     }
     let mailbox = member.mailbox.clone();
     let entrance = Arc::new(Entrance::new(mailbox.clone()));
+    let winding_down = shutdown::time_limit(&member.options, member.election_timeout);
+    let (watchdog, alive) =
+        Watchdog::new(member.shared.stopped.clone(), winding_down, member.options.stop_timeout);
     let started = member.transport.start(entrance.clone()).and_then(|()| {
         member.transport.set_peers(&member.node.peers());
         let founders: Vec<_> = config.founders.iter().map(|(info, _)| info.clone()).collect();
         member.transport.suggest_peers(&founders);
         let thread = thread::Builder::new().name(format!("raft-{}", config.member.id));
-        let entrance = entrance.clone();
-        thread.spawn(move || member.run(&entrance))
+        let (entrance, watchdog) = (entrance.clone(), watchdog.clone());
+        thread.spawn(move || {
+            member.run(&entrance, &watchdog);
+            drop(alive);
+        })
     });
-    Ok((mailbox, started.inspect_err(|_| entrance.shut())?))
+    Ok(Handle::new(mailbox, started.inspect_err(|_| entrance.shut())?, watchdog))
 }
 
 /// `kept` is how far the state machine has got by itself.
@@ -126,7 +127,7 @@ impl<M: StateMachine> Member<M> {
         })
     }
 
-    fn run(mut self, entrance: &Entrance<M>) {
+    fn run(mut self, entrance: &Entrance<M>, watchdog: &Arc<Watchdog>) {
         let ended = guarded(|| {
             loop {
                 self.turn()?;
@@ -136,6 +137,7 @@ impl<M: StateMachine> Member<M> {
         if !reason.is_clean() {
             slog::crit!(self.options.logger, "stopping"; "why" => %reason);
         }
+        watchdog.watch_ending(&reason);
         self.mailbox.close();
         self.abandon_snapshot();
         self.disk.close();
@@ -165,35 +167,6 @@ impl<M: StateMachine> Member<M> {
             let _ = finished.join();
         }
         self.workers.push(worker);
-        Ok(())
-    }
-
-    pub(super) fn begin_shutdown(&mut self) {
-        self.shutdown.get_or_insert(Shutdown {
-            deadline: self.now + 2 * self.election_timeout,
-            handing_over: None,
-        });
-    }
-
-    pub(super) fn stop_if_done(&mut self) -> Step {
-        // An exclusion is for good, so its record reaches the disk first.
-        if self.is_synced()
-            && let Some(exclusion) = self.exclusion.take()
-        {
-            return Err(StopReason::Excluded(exclusion));
-        }
-        let Some(mut shutdown) = self.shutdown.take() else {
-            return Ok(());
-        };
-        let handing_over =
-            *shutdown.handing_over.get_or_insert_with(|| self.node.hand_over().is_some());
-        let succeeded = self.node.leader().is_some() && !self.node.is_leader();
-        let late = self.now >= shutdown.deadline;
-        self.shutdown = Some(shutdown);
-        let idle = self.proposals.len() + self.reads.len() == 0 && self.is_synced();
-        if late || (idle && (succeeded || !handing_over)) {
-            return Err(StopReason::Shutdown);
-        }
         Ok(())
     }
 }

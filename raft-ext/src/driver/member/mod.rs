@@ -10,6 +10,7 @@ mod proposals;
 mod reads;
 mod ready;
 mod retention;
+mod shutdown;
 mod snapshots;
 
 use std::sync::Arc;
@@ -51,7 +52,7 @@ pub struct Member<M: StateMachine> {
     next_tick: Instant,
     /// The epoch that the requests under way were made in.
     epoch: Epoch,
-    shutdown: Option<lifecycle::Shutdown>,
+    shutdown: Option<shutdown::Shutdown>,
     exclusion: Option<Exclusion>,
 
     applier: apply::Applier<M>,

@@ -167,8 +167,10 @@ impl<M: StateMachine> Member<M> {
         let tagged = self.proposals.take(&entry.context);
         if entry.term != self.proposals.applied_term {
             self.proposals.applied_term = entry.term;
-            // These will not come unless one was still on its way to a leader.
-            self.fail_proposals(Uncertainty::LeaderChanged, |batch| batch.term < entry.term);
+            // The entries of a new term are no part of a batch that began in the last.
+            if let Some(batch) = self.proposals.applying.take() {
+                self.fail_batch(batch, &Error::Unknown(Uncertainty::LeaderChanged));
+            }
         }
         if let Some(mut batch) = tagged {
             self.shared.requests.release(std::mem::take(&mut batch.cost));
@@ -189,6 +191,12 @@ impl<M: StateMachine> Member<M> {
 
     pub(super) fn expire_proposals(&mut self) {
         let (now, timeout) = (self.now, self.options.request_timeout);
+        // A batch of an earlier term will hardly come now. But a leader that has handed over
+        // refuses what it did not append, and that answer may be slower than its successor's entries.
+        let (term, patience) = (self.proposals.applied_term, self.election_timeout);
+        self.fail_proposals(Uncertainty::LeaderChanged, |batch| {
+            batch.term < term && now - batch.since >= patience
+        });
         self.fail_proposals(Uncertainty::TimedOut, |batch| now - batch.since >= timeout);
     }
 

@@ -10,7 +10,7 @@ use raft_ext::driver::{
 use raft_ext::transport::MemoryNetwork;
 use raft_ext::{
     Change, ClusterId, Config, Epoch, MemberId, MemberInfo, Operator, PlanRequest, Role, Scope,
-    SecretKey, Status,
+    SecretKey, SignedPlan, Status,
 };
 
 use super::{Disk, History, PATIENCE, Wire, eventually, until};
@@ -243,12 +243,16 @@ impl Cluster {
         commands
     }
 
-    pub fn try_recover(&self, survivors: &[u64]) -> Result<Epoch, Error> {
+    /// A plan that the first of `survivors` coordinates.
+    pub fn plan(&self, survivors: &[u64]) -> Result<SignedPlan, Error> {
         let scope = Scope::Survivors(survivors.iter().copied().map(MemberId).collect());
         let request = PlanRequest::new(scope, "ops", "zone a is lost").unwrap();
-        let coordinator = &self[survivors[0]];
-        let plan = coordinator.plan_emergency(request).wait()?;
-        coordinator.apply_emergency(key().sign_plan(&plan, true)?).wait()
+        let plan = self[survivors[0]].plan_emergency(request).wait()?;
+        Ok(key().sign_plan(&plan, true)?)
+    }
+
+    pub fn try_recover(&self, survivors: &[u64]) -> Result<Epoch, Error> {
+        self[survivors[0]].apply_emergency(self.plan(survivors)?).wait()
     }
 
     #[track_caller]

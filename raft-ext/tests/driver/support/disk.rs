@@ -3,6 +3,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use raft_ext::Bytes;
 use raft_ext::raft::eraftpb::Entry;
@@ -35,6 +36,7 @@ struct State {
     fault: Option<Fault>,
     failed: bool,
     batches: u64,
+    sync_time: Duration,
 }
 
 impl Disk {
@@ -48,6 +50,10 @@ impl Disk {
 
     pub fn fail(&self, fault: Fault) {
         self.state.lock().unwrap().fault = Some(fault);
+    }
+
+    pub fn slow_down(&self, sync_time: Duration) {
+        self.state.lock().unwrap().sync_time = sync_time;
     }
 
     pub fn has_failed(&self) -> bool {
@@ -95,6 +101,8 @@ impl Store for OnDisk {
 
     fn write(&self, batch: Batch) -> Result<(), StoreError> {
         self.1.syncing.pass();
+        let sync_time = self.1.state.lock().unwrap().sync_time;
+        std::thread::sleep(sync_time);
         self.1.state.lock().unwrap().batches += 1;
         self.1.attempt(|| self.0.write(batch))
     }
