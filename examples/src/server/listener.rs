@@ -9,6 +9,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
+use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -35,6 +36,9 @@ const RESERVED_FILES: u64 = 512;
 /// As long as a full reserve, so that a caller in this queue waits for one round of making way.
 const BACKLOG: u32 = RESERVED_CONNECTIONS as u32;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a member that is stopping keeps an idle connection. A request that crosses the closing
+/// of its connection gets no answer, so a busy client must be told in an answer instead.
+const LAST_CALL: Duration = Duration::from_millis(250);
 
 /// Resolves an address to listen on, and refuses to expose it without TLS unless told to.
 pub(super) fn guarded(node: &NodeConfig, setting: &str, endpoint: &Endpoint) -> Result<SocketAddr> {
@@ -122,14 +126,7 @@ impl Listener {
             stopping,
         };
         let reserve = Reserve::new(self.reserved_connections);
-        let accept = accept(self.socket.listen(BACKLOG)?, Arc::new(door), reserve);
-        let mut stopping = stop.subscribe();
-        tokio::spawn(async move {
-            tokio::select! {
-                () = accept => {}
-                _ = stopping.changed() => {}
-            }
-        });
+        tokio::spawn(accept(self.socket.listen(BACKLOG)?, Arc::new(door), reserve));
         Ok(Clients(stop))
     }
 }
@@ -146,8 +143,13 @@ pub(super) struct Clients(watch::Sender<()>);
 
 impl Clients {
     /// Stops accepting, and gives the requests in flight a moment to finish.
-    pub async fn drain(self) {
+    pub async fn dismiss(&self) {
         let _ = self.0.send(());
+        self.drain().await;
+    }
+
+    /// Waits a moment for the connections that are left to end.
+    pub async fn drain(&self) {
         let _ = timeout(DRAIN_TIMEOUT, self.0.closed()).await;
     }
 }
@@ -155,8 +157,15 @@ impl Clients {
 /// Gives each connection an ordinary place if there is one, and otherwise a reserved one.
 async fn accept(listener: TcpListener, door: Arc<Door>, reserve: Reserve) {
     let places = Arc::new(Semaphore::new(door.max_connections));
+    let mut stopping = door.stopping.clone();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        // Callers that are queued have sent their requests already, so they are let in first.
+        let accepted = tokio::select! {
+            biased;
+            accepted = listener.accept() => accepted,
+            _ = stopping.changed() => return,
+        };
+        let Ok((stream, _)) = accepted else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
@@ -233,6 +242,13 @@ impl Door {
         self.routes.call(request).await
     }
 
+    fn mark_if_last(&self, mut response: Response) -> Response {
+        if self.stopping.has_changed().unwrap_or(true) {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
     fn refuse_client(&self) -> Response {
         let message = format!(
             "this member has its limit of {} client connections; close some, or ask another member",
@@ -246,8 +262,15 @@ impl Door {
         stream: impl AsyncRead + AsyncWrite + Unpin,
         reserved: Option<&Place>,
     ) {
-        let service = service_fn(|request| self.answer(request, reserved));
+        let service = service_fn(|request| async {
+            let answer = self.answer(request, reserved).await;
+            answer.map(|response| self.mark_if_last(response))
+        });
         let mut stopping = self.stopping.clone();
+        let last_call = async {
+            let _ = stopping.changed().await;
+            tokio::time::sleep(LAST_CALL).await;
+        };
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.timeout)
@@ -261,7 +284,7 @@ impl Door {
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,
-            _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+            () = last_call => connection.as_mut().graceful_shutdown(),
         }
         let _ = connection.await;
     }

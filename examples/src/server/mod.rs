@@ -15,6 +15,7 @@ mod reject;
 mod reserve;
 
 use std::collections::BTreeMap;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -66,9 +67,10 @@ pub fn serve(args: &ServeArgs) -> Result<()> {
         std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8));
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let result = runtime.block_on(run(&node, binary, logger, args.exit_with_stdin));
+    let ended = runtime.block_on(run(&node, binary, logger, args.exit_with_stdin));
     runtime.shutdown_timeout(Duration::from_secs(1));
-    result
+    let (member, reason) = ended?;
+    close(member, reason, node.driver_options().stop_timeout)
 }
 
 async fn run(
@@ -76,7 +78,7 @@ async fn run(
     binary: Binary,
     logger: Logger,
     exit_with_stdin: bool,
-) -> Result<()> {
+) -> Result<(Arc<Member>, StopReason)> {
     let asked_to_stop = stop_request(exit_with_stdin)?;
     let (member, listener) = start(node, binary, logger)?;
     let member = Arc::new(member);
@@ -86,23 +88,33 @@ async fn run(
         reason = member.driver.stopped() => Some(reason),
         () = asked_to_stop => None,
     };
-    // Requests in flight get their answers before leadership moves.
-    clients.drain().await;
+    // Requests in flight get their answers before leadership moves. The driver goes on with any
+    // that are slow, and their answers must still be sent.
+    clients.dismiss().await;
     let reason = match failure {
         Some(reason) => reason,
         None => member.driver.shutdown().await,
     };
-    report_stop(&member, reason)
+    clients.drain().await;
+    Ok((member, reason))
 }
 
-fn report_stop(member: &Member, reason: StopReason) -> Result<()> {
+/// Closes the data directory, which writes to it and so must not be waited for without end.
+fn close(member: Arc<Member>, reason: StopReason, patience: Duration) -> Result<()> {
+    let (id, logger) = (member.config.member.id.0, member.logger.clone());
+    let (closed, closing) = mpsc::channel();
+    std::thread::spawn(move || {
+        drop(member);
+        closed.send(())
+    });
+    let reason = match closing.recv_timeout(patience) {
+        Err(RecvTimeoutError::Timeout) if reason.is_clean() => StopReason::Stalled,
+        _ => reason,
+    };
     if !reason.is_clean() {
-        return Err(Failure::refused(
-            "stopped",
-            format!("member {} stopped: {reason}", member.config.member.id.0),
-        ));
+        return Err(Failure::refused("stopped", format!("member {id} stopped: {reason}")));
     }
-    info!(member.logger, "stopped");
+    info!(logger, "stopped");
     Ok(())
 }
 
