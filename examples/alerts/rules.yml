@@ -91,12 +91,41 @@ groups:
         annotations:
           summary: "A write on {{ $labels.instance }} is stuck on its disk."
 
+      # The others still hear a member whose own metrics cannot be read.
+      - alert: ZonekvMemberDiskStalled
+        expr: zonekv_member_disk_stalled == 1 and ignoring (member) zonekv_is_leader == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The leader does not count on member {{ $labels.member }}, whose disk has stalled. Repair it, or replace the member."
+
+      - alert: ZonekvNotCommitting
+        expr: zonekv_unavailable{reason="not_committing"} == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "The leader is answered, but its entries reach no quorum. Check the speed of its links, or move the lead."
+
+      - alert: ZonekvUnheard
+        expr: zonekv_unavailable{reason="unheard"} == 1
+        for: 30s
+        labels: { severity: warning }
+        annotations:
+          summary: "The leader gets nothing that {{ $labels.instance }} sends. Repair the link in that direction."
+
+      - alert: ZonekvLosingGround
+        expr: zonekv_unavailable{reason="losing_ground"} == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is falling further behind. Give it a faster link or disk, or write less."
+
       - alert: ZonekvSlowSync
         expr: histogram_quantile(0.99, rate(zonekv_sync_latency_seconds_bucket[5m])) > 0.25
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "The disk of {{ $labels.instance }} is slow enough to cause elections."
+          summary: "The disk of {{ $labels.instance }} is slow, and so are the writes and elections that need it."
 
       - alert: ZonekvMemberLagging
         expr: zonekv_replication_lag_entries > 10000

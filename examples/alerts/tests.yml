@@ -93,3 +93,24 @@ tests:
           - { labels: '{alertname="ZonekvLeaderUnstable"}', value: 1 }
           - { labels: '{alertname="ZonekvOverloaded"}', value: 1 }
           - { labels: '{alertname="ZonekvDowngradeStuck"}', value: 1 }
+
+  - name: a partial failure is named if it lasts, and a stalled disk only by the leader
+    interval: 1m
+    input_series:
+      - { series: 'zonekv_unavailable{instance="a1", reason="not_committing"}', values: "1 1 1 stale" }
+      - { series: 'zonekv_unavailable{instance="a2", reason="unheard"}', values: "1 1 1 stale" }
+      - { series: 'zonekv_unavailable{instance="b1", reason="losing_ground"}', values: "1 1 1 stale" }
+      - { series: 'zonekv_is_leader{instance="a1"}', values: "1x4" }
+      - { series: 'zonekv_is_leader{instance="a2"}', values: "0x4" }
+      - { series: 'zonekv_member_disk_stalled{instance="a1", member="4"}', values: "1 1 1 0 0" }
+      - { series: 'zonekv_member_disk_stalled{instance="a2", member="4"}', values: "1x4" }
+    promql_expr_test:
+      - { eval_time: 0m, expr: *firing, exp_samples: [] }
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvLosingGround"}', value: 1 }
+          - { labels: '{alertname="ZonekvMemberDiskStalled"}', value: 1 }
+          - { labels: '{alertname="ZonekvNotCommitting"}', value: 1 }
+          - { labels: '{alertname="ZonekvUnheard"}', value: 1 }
+      - { eval_time: 4m, expr: *firing, exp_samples: [] }

@@ -14,6 +14,7 @@ pub(crate) use admin::{
 };
 pub use epoch::EpochView;
 pub use history::{Content, EmergencyView, EventView, ExportLine, GivenUpView, QuarantineView};
+pub(crate) use status::LOSING_GROUND;
 pub use status::{MemberView, StatusView, TransferView};
 pub use warnings::Warning;
 

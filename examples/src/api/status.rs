@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use raft_ext::driver::{Metrics, Transfer, TransferPhase};
-use raft_ext::{Forecast, Member, Outlook, Plan, ProtocolLevel, Status};
+use raft_ext::{Forecast, Member, MemberId, Outlook, Plan, ProtocolLevel, Refusal, Status};
 use serde::{Deserialize, Serialize};
 
 use super::{EpochView, Problem, Warning};
+
+pub(crate) const LOSING_GROUND: &str = "losing_ground";
 
 /// The answer to `GET /status`. `docs/zonekv.md` describes each field.
 ///
@@ -24,6 +26,12 @@ pub struct StatusView {
     pub mode: String,
     pub explanation: String,
     pub unavailable: Option<Problem>,
+    #[serde(default)]
+    pub losing_ground: bool,
+    #[serde(default)]
+    pub disk_stalled: bool,
+    #[serde(default)]
+    pub disk_wait_ms: u64,
     pub leader: Option<u64>,
     pub tick_ms: u64,
     pub term: u64,
@@ -60,6 +68,13 @@ fn first_level() -> u8 {
     ProtocolLevel::ONE.number()
 }
 
+fn has_stalled(status: &Status, member: MemberId) -> bool {
+    match status.peers.iter().find(|peer| peer.id == member) {
+        Some(peer) => peer.disk_stalled,
+        None => status.unavailable == Some(Refusal::DiskStalled { member }),
+    }
+}
+
 impl StatusView {
     pub fn new(config: &raft_ext::Config, metrics: &Metrics, tick: Duration) -> Self {
         let (status, registry) = (&metrics.status, &metrics.status.registry);
@@ -76,6 +91,9 @@ impl StatusView {
                 .unavailable
                 .as_ref()
                 .map(|why| Problem { code: why.code().to_owned(), error: why.to_string() }),
+            losing_ground: status.losing_ground,
+            disk_stalled: has_stalled(status, status.id),
+            disk_wait_ms: metrics.sync_stalled_for.as_millis() as u64,
             leader: status.leader.map(|id| id.0),
             tick_ms: tick.as_millis() as u64,
             term: status.term,
@@ -111,8 +129,29 @@ impl StatusView {
         }
     }
 
+    /// Why a request to this member would fail. `status`, `/health` and the metrics all go by this.
+    pub fn obstacle(&self) -> Option<Problem> {
+        let behind = || Problem {
+            code: LOSING_GROUND.to_owned(),
+            error: format!(
+                "this member is {} entries behind and losing ground; use another member, and give this one a faster link or disk",
+                self.lag
+            ),
+        };
+        self.unavailable.clone().or_else(|| self.losing_ground.then(behind))
+    }
+
+    /// Whether it takes requests. They may still time out: see [`obstacle`](Self::obstacle).
     pub fn is_serving(&self) -> bool {
         self.unavailable.is_none()
+    }
+
+    pub fn is_unheard(&self) -> bool {
+        self.refuses_with("unheard")
+    }
+
+    pub fn refuses_with(&self, code: &str) -> bool {
+        self.unavailable.as_ref().is_some_and(|problem| problem.code == code)
     }
 
     pub fn is_fenced(&self) -> bool {
@@ -148,6 +187,9 @@ pub struct MemberView {
     /// The role that an emergency took from it, until it has that role back.
     pub former_role: Option<String>,
     pub last_heard_ms: Option<u64>,
+    /// Whether its disk had stalled when it was last heard from.
+    #[serde(default)]
+    pub disk_stalled: bool,
     /// How many of the leader's entries it lacks. Only the leader knows.
     pub lag: Option<u64>,
 }
@@ -168,6 +210,7 @@ impl MemberView {
             address: member.info.address.to_string(),
             former_role: member.owed.map(|role| role.to_string()),
             last_heard_ms: ticks.map(|ticks| ticks.saturating_mul(tick.as_millis() as u64)),
+            disk_stalled: has_stalled(status, member.info.id),
             lag: peer
                 .and_then(|peer| peer.matched)
                 .map(|matched| status.last_index.saturating_sub(matched)),

@@ -9,6 +9,7 @@ mod init;
 mod keys;
 mod member;
 mod next_step;
+mod outage;
 mod status;
 
 use std::fmt::Display;

@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 
 use crate::api::{MemberView, StatusView};
 use crate::client::{Cluster, Dissent, Survey};
-use crate::text::{joined, shell_word};
+use crate::text::joined;
 
-const PLAN_TAIL: &str = "--reason 'WHY' --out plan.json";
+pub(super) const PLAN_TAIL: &str = "--reason 'WHY' --out plan.json";
 
 /// Lines of advice, the most urgent first; none if all is well.
 pub fn next_steps(
@@ -36,6 +36,7 @@ pub fn next_steps(
         );
     } else if status.is_serving() {
         advice.unfenced(dissent);
+        advice.ailing();
         advice.silent_members();
         advice.failback();
         advice.downgrade();
@@ -43,24 +44,25 @@ pub fn next_steps(
     } else if status.gated && status.last_index == 0 {
         advice.unfounded();
     } else if !is_alarmed {
+        advice.ailing();
         advice.outage();
     }
     advice.lines
 }
 
-struct Advice<'a> {
+pub(super) struct Advice<'a> {
     cluster: &'a Cluster,
-    status: &'a StatusView,
-    survey: &'a Survey,
+    pub status: &'a StatusView,
+    pub survey: &'a Survey,
     lines: Vec<String>,
 }
 
 impl Advice<'_> {
-    fn say(&mut self, why: impl std::fmt::Display, command: impl std::fmt::Display) {
+    pub fn say(&mut self, why: impl std::fmt::Display, command: impl std::fmt::Display) {
         self.lines.push(format!("  {why}\n    {}", self.cluster.command(command)));
     }
 
-    fn ids(&self, wanted: impl Fn(&MemberView) -> bool) -> Vec<u64> {
+    pub fn ids(&self, wanted: impl Fn(&MemberView) -> bool) -> Vec<u64> {
         self.status.members.iter().filter(|member| wanted(member)).map(|member| member.id).collect()
     }
 
@@ -142,69 +144,14 @@ impl Advice<'_> {
         }
     }
 
-    fn silent(&self) -> Vec<u64> {
-        self.ids(|member| !member.is_fenced() && !self.answers(member))
-    }
-
     fn silent_members(&mut self) {
-        let silent = self.silent();
+        let silent = self.ids(|member| !member.is_fenced() && !self.answers(member));
         if !silent.is_empty() {
             let why = format!(
                 "No emergency is needed. Start the silent members ({}), or replace any that is gone for good.",
                 joined(&silent, ", ")
             );
             self.say(why, "status --watch");
-        }
-    }
-
-    fn outage(&mut self) {
-        let silent = self.silent();
-        let mut others = self.survey.answered.iter().map(|contact| &contact.status);
-        if let Some(serving) =
-            others.find(|other| other.is_serving() && other.epoch == self.status.epoch)
-        {
-            self.say(
-                format!(
-                    "Member {} is serving, so check this member's links to the others.",
-                    serving.id
-                ),
-                format!("--node {} status", serving.id),
-            );
-        } else if silent.is_empty() {
-            self.say("Every member answers. If this lasts beyond a few seconds, check the links between them.", "status --watch");
-            if self.status.emergencies_enabled {
-                self.say(
-                    "If a link cannot be restored, give up one zone, and only one:",
-                    format!("emergency plan --lost-zone ZONE {PLAN_TAIL}"),
-                );
-            }
-        } else if self.status.emergencies_enabled {
-            let why = format!(
-                "Bring back member {} if you can: that loses nothing. If you cannot, plan an emergency (planning changes nothing):",
-                joined(&silent, " or ")
-            );
-            self.say(why, format!("emergency plan {} {PLAN_TAIL}", self.scope()));
-        } else {
-            let why = format!(
-                "Bring back member {}. An emergency first needs `enable_emergency = true` on every member, and a restart.",
-                joined(&silent, " or ")
-            );
-            self.say(why, "status --watch");
-        }
-    }
-
-    /// The lost zone, if the silent members are exactly one; or else the members that answer.
-    fn scope(&self) -> String {
-        let current = self.status.members.iter().filter(|member| !member.is_fenced());
-        let (alive, silent): (Vec<_>, Vec<_>) = current.partition(|member| self.answers(member));
-        let silent_zones: BTreeSet<_> = silent.iter().map(|member| &member.zone).collect();
-        match silent_zones.first() {
-            Some(zone)
-                if silent_zones.len() == 1 && alive.iter().all(|member| member.zone != **zone) =>
-            {
-                format!("--lost-zone {}", shell_word(zone))
-            }
-            _ => joined(alive.iter().map(|member| format!("--survivor {}", member.id)), " "),
         }
     }
 

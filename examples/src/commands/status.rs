@@ -120,7 +120,7 @@ fn alarms(survey: &Survey) -> String {
 }
 
 fn summary(status: &StatusView, survey: &Survey) -> String {
-    let serving = match &status.unavailable {
+    let serving = match status.obstacle() {
         Some(problem) => format!("NO: {}", problem.error),
         None => "yes".to_owned(),
     };
@@ -229,6 +229,9 @@ fn describe_state(
         Some(format!("up, at index {}", own.applied_index)),
         elsewhere.then(|| format!("IN EPOCH {}", own.epoch_view())),
         (own.mode != status.mode).then(|| own.mode.clone()),
+        own.disk_stalled.then(|| format!("DISK STALLED for {}", text::duration(own.disk_wait_ms))),
+        own.is_unheard().then(|| "NOT HEARD by the leader".to_owned()),
+        own.losing_ground.then(|| "LOSING GROUND".to_owned()),
         own.gated.then(|| "behind the restart gate".to_owned()),
         (behind > 0 && !elsewhere).then(|| format!("{behind} behind")),
     ];

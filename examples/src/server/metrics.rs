@@ -146,11 +146,24 @@ fn versions(page: &mut Page, status: &StatusView) {
 }
 
 fn replication(page: &mut Page, status: &StatusView, metrics: &Metrics) {
+    let obstacle = status.obstacle();
     page.flag(
         "available",
         "1 if this member knows of nothing that stops it serving.",
-        status.is_serving(),
+        obstacle.is_none(),
     );
+    page.family("unavailable", "gauge", "1 for the reason that this member cannot serve.");
+    if let Some(obstacle) = &obstacle {
+        page.sample(&[("reason", &obstacle.code)], 1);
+    }
+    page.family(
+        "member_disk_stalled",
+        "gauge",
+        "1 for each member whose disk had stalled when it was last heard from.",
+    );
+    for member in &status.members {
+        page.sample(&[("member", &member.id)], u8::from(member.disk_stalled));
+    }
     page.flag("is_leader", "1 on the leader.", status.leader == Some(status.id));
     page.counter(
         "leader_changes_total",

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
+use raft_ext::Refusal;
 use serde_json::{Value, json};
 
 use super::Member;
 use super::reject::{Answer, Rejection, on_disk};
-use crate::api::{EmergencyView, EpochView, EventView, QuarantineView, StatusView, Warning};
+use crate::api::{
+    EmergencyView, EpochView, EventView, LOSING_GROUND, QuarantineView, StatusView, Warning,
+};
 
 /// How long a healthy member may take over a read or a sync.
 const HEALTH_DEADLINE: Duration = Duration::from_secs(2);
@@ -31,8 +34,9 @@ pub(super) async fn health(State(member): State<Arc<Member>>) -> Answer<Json<Val
     let failed = |error: raft_ext::driver::Error| Rejection::unavailable(error.code(), error);
     let check = async {
         let metrics = member.driver.metrics().await.map_err(failed)?;
-        if let Some(refusal) = &metrics.status.unavailable {
-            return Err(Rejection::unavailable(refusal.code(), refusal));
+        if let Some(obstacle) = StatusView::new(&member.config, &metrics, member.tick).obstacle() {
+            let code = metrics.status.unavailable.as_ref().map_or(LOSING_GROUND, Refusal::code);
+            return Err(Rejection::unavailable(code, obstacle.error));
         }
         if metrics.sync_stalled_for > HEALTH_DEADLINE {
             return Err(stalled("a write has waited on the disk"));

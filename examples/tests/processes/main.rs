@@ -13,6 +13,7 @@ mod losses;
 mod membership;
 mod observability;
 mod one_history;
+mod partial;
 mod partitions;
 mod plans;
 mod security;
