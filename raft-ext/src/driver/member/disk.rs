@@ -30,6 +30,8 @@ pub struct Disk {
     writer: Option<Sender<Batch>>,
     /// When the batch that the writer has was given to it.
     busy_since: Option<Instant>,
+    /// How long the last batch took.
+    pub last_sync: Duration,
     /// How many batches have been started, and how many are durable.
     started: u64,
     durable: u64,
@@ -156,6 +158,7 @@ impl<M: StateMachine> Member<M> {
     pub(super) fn on_synced(&mut self, took: Duration) -> Step {
         self.figures.sync_latency.record(took, 1);
         self.disk.busy_since = None;
+        self.disk.last_sync = took;
         self.note_durable();
         self.release_synced()
     }

@@ -148,9 +148,12 @@ impl<M: StateMachine> Member<M> {
         let carries_entries = envelope.raft_message().is_some_and(|message| {
             matches!(message.msg_type, MsgAppend | MsgPropose) && !message.entries.is_empty()
         });
+        let is_proposal = envelope.raft_message().is_some_and(|m| m.msg_type == MsgPropose);
         // Heartbeats are still answered, appends are sent again, and a proposal is refused.
         if carries_entries && self.is_backed_up() {
             self.shared.dropped_messages.fetch_add(1, Relaxed);
+            self.node.decline(envelope);
+        } else if is_proposal && self.is_handing_over() {
             self.node.decline(envelope);
         } else if let Err(error) = self.node.step(envelope) {
             slog::debug!(self.options.logger, "dropped a message"; "why" => %error);

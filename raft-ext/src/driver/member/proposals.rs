@@ -110,6 +110,7 @@ impl<M: StateMachine> Member<M> {
         // They cannot be answered before the next sync anyway. Meanwhile more arrive, and all
         // cost the followers one message and one sync.
         if self.node.is_leader()
+            && self.shutdown.is_none()
             && self.disk.busy_for().is_some_and(|busy| busy < self.options.tick)
         {
             return;

@@ -31,6 +31,12 @@ impl<M: StateMachine> Member<M> {
         self.shutdown.get_or_insert(Shutdown { began: self.now, offered: None, succeeded: None });
     }
 
+    /// Whether it must append nothing more. raft-rs goes back to taking proposals after an election
+    /// time-out, and a successor on a slow disk would then lose its election for lack of them.
+    pub(super) fn is_handing_over(&self) -> bool {
+        self.node.is_leader() && self.shutdown.as_ref().is_some_and(|own| own.offered.is_some())
+    }
+
     pub(super) fn stop_if_done(&mut self) -> Step {
         // An exclusion is for good, so its record reaches the disk first.
         if self.is_synced()
@@ -58,12 +64,11 @@ impl<M: StateMachine> Member<M> {
     fn give_up_lead(&mut self, shutdown: &mut Shutdown) -> bool {
         if self.node.is_leader() {
             shutdown.succeeded = None;
-            let is_recent = |at: Instant| self.now - at < self.election_timeout;
-            // A change of leader would leave a change under way in doubt. And raft-rs drops a
-            // hand-over after an election time-out, so it is then offered again.
-            if !self.admin.is_idle() && is_recent(shutdown.began)
-                || shutdown.offered.is_some_and(is_recent)
-            {
+            // A change of leader would leave a change under way in doubt.
+            let awaits_change = !self.admin.is_idle() && self.now - shutdown.began < self.election_timeout;
+            // A second offer would split the vote with the first, which takes a few syncs.
+            let patience = self.election_timeout + 4 * self.disk.last_sync;
+            if awaits_change || shutdown.offered.is_some_and(|at| self.now - at < patience) {
                 return false;
             }
             shutdown.offered = self.node.hand_over().map(|_| self.now);
