@@ -13,6 +13,11 @@ fn impatient(cluster: Cluster) -> Cluster {
     cluster.with_options(|options| options.stop_timeout = Duration::from_millis(100))
 }
 
+/// Waits until a member that was told to shut down refuses new requests.
+fn await_winding_down(cluster: &Cluster, id: u64) {
+    until("it winds down", || matches!(cluster[id].read(|_| ()).wait(), Err(Error::Stopped)));
+}
+
 #[test]
 fn a_clean_stop_of_the_leader_or_a_follower_leaves_no_request_in_doubt() {
     for stopping in [1, 3] {
@@ -63,6 +68,30 @@ fn a_leader_that_stops_prefers_a_successor_in_its_zone() {
 }
 
 #[test]
+fn a_leader_appends_nothing_more_however_long_its_hand_over_takes() {
+    let mut cluster = Cluster::new("aa");
+    cluster.members.values_mut().for_each(|member| member.config.raft.election_tick = 200);
+    let cluster = cluster.running();
+    cluster[2].transfer_leader(MemberId(1)).wait().unwrap();
+    cluster.write(1, &["before".into()]);
+    // The successor cannot catch up, so the hand-over outlasts an election time-out.
+    let (disk, last) = (cluster.disk(2).syncing.shut(), cluster.status(1).last_index);
+    let first = cluster[1].propose("first");
+    until("it is appended", || cluster.status(1).last_index > last);
+    let stopped = cluster[1].shutdown();
+    await_winding_down(&cluster, 1);
+    let last = cluster.status(1).last_index;
+    until("an election time-out and a half pass", || {
+        assert!(cluster[2].propose("late").wait().unwrap_err().is_transient());
+        cluster.metrics(2).sync_stalled_for > 300 * cluster.options.tick
+    });
+    assert_eq!(cluster.status(1).last_index, last);
+    drop(disk);
+    first.wait().unwrap();
+    assert!(stopped.wait().is_clean());
+}
+
+#[test]
 fn a_stop_waits_for_a_change_under_way_and_refuses_the_next() {
     let cluster = Cluster::new("aab").running();
     let disks = [2, 3].map(|id| cluster.disk(id).syncing.shut());
@@ -70,8 +99,7 @@ fn a_stop_waits_for_a_change_under_way_and_refuses_the_next() {
     let change = cluster[1].change(Change::Demote(MemberId(3)));
     until("it is appended", || cluster.status(1).last_index > last);
     let stopped = cluster[1].shutdown();
-    // Once this is answered, the member has read the request to stop or is about to.
-    cluster.status(1);
+    await_winding_down(&cluster, 1);
     assert!(matches!(cluster[1].change(Change::Demote(MemberId(2))).wait(), Err(Error::Stopped)));
     drop(disks);
     change.wait().unwrap();

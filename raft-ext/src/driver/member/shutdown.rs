@@ -65,7 +65,8 @@ impl<M: StateMachine> Member<M> {
         if self.node.is_leader() {
             shutdown.succeeded = None;
             // A change of leader would leave a change under way in doubt.
-            let awaits_change = !self.admin.is_idle() && self.now - shutdown.began < self.election_timeout;
+            let awaits_change =
+                !self.admin.is_idle() && self.now - shutdown.began < self.election_timeout;
             // A second offer would split the vote with the first, which takes a few syncs.
             let patience = self.election_timeout + 4 * self.disk.last_sync;
             if awaits_change || shutdown.offered.is_some_and(|at| self.now - at < patience) {
