@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use raft_ext::driver::{Error, StopReason};
-use raft_ext::{Change, MemberId};
+use raft_ext::{Change, MemberId, Role};
 
 use crate::support::{Cluster, History, commands, until};
 
@@ -69,8 +69,10 @@ fn a_leader_that_stops_prefers_a_successor_in_its_zone() {
 
 #[test]
 fn a_leader_appends_nothing_more_however_long_its_hand_over_takes() {
-    let mut cluster = Cluster::new("aa");
-    cluster.members.values_mut().for_each(|member| member.config.raft.election_tick = 200);
+    let mut cluster = Cluster::new("aaa");
+    for member in cluster.members.values_mut() {
+        (member.config.raft.election_tick, member.config.founders[2].1) = (200, Role::Learner);
+    }
     let cluster = cluster.running();
     cluster[2].transfer_leader(MemberId(1)).wait().unwrap();
     cluster.write(1, &["before".into()]);
@@ -82,7 +84,7 @@ fn a_leader_appends_nothing_more_however_long_its_hand_over_takes() {
     await_winding_down(&cluster, 1);
     let last = cluster.status(1).last_index;
     until("an election time-out and a half pass", || {
-        assert!(cluster[2].propose("late").wait().unwrap_err().is_transient());
+        assert!(cluster[3].propose("late").wait().unwrap_err().is_transient());
         cluster.metrics(2).sync_stalled_for > 300 * cluster.options.tick
     });
     assert_eq!(cluster.status(1).last_index, last);
@@ -94,6 +96,11 @@ fn a_leader_appends_nothing_more_however_long_its_hand_over_takes() {
 #[test]
 fn a_stop_waits_for_a_change_under_way_and_refuses_the_next() {
     let cluster = Cluster::new("aab").running();
+    until("the cluster has no change of its own to make", || {
+        let status = cluster.status(1);
+        status.registry.level() == status.max_level && status.applied_index == status.last_index
+    });
+    (2..=3).for_each(|id| drop(cluster.read(id)));
     let disks = [2, 3].map(|id| cluster.disk(id).syncing.shut());
     let last = cluster.status(1).last_index;
     let change = cluster[1].change(Change::Demote(MemberId(3)));
