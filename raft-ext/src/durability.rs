@@ -16,6 +16,8 @@ pub(crate) struct Durability {
     /// The last that wrote a term or a vote, and the last that asked for a sync of any kind.
     vote: u64,
     sync: u64,
+    /// The last that wrote a term.
+    term: u64,
     /// `sync` and `persisted` at the last tick.
     watched: (u64, u64),
     pace: Pace,
@@ -47,6 +49,9 @@ impl Durability {
         if let Some(&HardState { term, vote, .. }) = hard_state
             && (term, vote) != self.saved
         {
+            if term != self.saved.0 {
+                self.term = self.issued;
+            }
             (self.saved, self.vote, writes_promise) = ((term, vote), self.issued, true);
         }
         if writes_log || writes_promise {
@@ -78,6 +83,12 @@ impl Durability {
     #[inline]
     pub fn are_promises_durable(&self) -> bool {
         self.is_persisted(self.promise)
+    }
+
+    /// Whether the term that a member has now is on its disk.
+    #[inline]
+    pub fn is_term_durable(&self, term: u64) -> bool {
+        term == self.saved.0 && self.is_persisted(self.term)
     }
 
     /// Whether the term and vote that a member has now are on its disk.

@@ -353,9 +353,9 @@ pub enum Refusal {
         /// The member.
         member: MemberId,
     },
-    /// The leader is answered, but its entries have not reached a quorum for a long time.
+    /// The leader's entries do not reach a quorum, and no disk or lost zone explains it.
     #[error(
-        "entries from the leader, member {member}, are not reaching a quorum, though its heartbeats are; check the speed of its links, or move the lead"
+        "entries from the leader, member {member}, are not reaching a quorum; check its links and their speed, or move the lead"
     )]
     NotCommitting {
         /// The leader.

@@ -24,13 +24,17 @@ impl Pace {
     /// Slow is not stalled: a disk is allowed a few times what it took before.
     #[inline]
     pub fn is_stalled(self, election_ticks: u64) -> bool {
-        u64::from(self.waiting)
-            > PATIENCE * u64::from(self.last).clamp(election_ticks, SLOWEST * election_ticks)
+        u64::from(self.waiting) > PATIENCE * self.usual(election_ticks).max(election_ticks)
     }
 
     /// How long a write is likely to take.
-    pub fn expected(self) -> u64 {
-        self.waiting.max(self.last).into()
+    pub fn expected(self, election_ticks: u64) -> u64 {
+        self.usual(election_ticks).max(self.waiting.into())
+    }
+
+    #[inline]
+    fn usual(self, election_ticks: u64) -> u64 {
+        u64::from(self.last).min(SLOWEST * election_ticks)
     }
 }
 
@@ -39,7 +43,7 @@ impl Pace {
 pub(crate) enum Hindrance {
     /// This member's disk has stalled.
     Disk(MemberId),
-    /// Enough members answer and can write, and still no entry reaches them.
+    /// No disk is to blame, and still its entries reach no quorum.
     Backlog,
 }
 
@@ -60,5 +64,10 @@ mod tests {
         let stalled = |waiting, last| Pace { waiting, last }.is_stalled(10);
         assert_eq!([stalled(30, 0), stalled(31, 0)], [false, true]);
         assert_eq!([stalled(200, 100), stalled(301, 100)], [false, true]);
+    }
+
+    #[test]
+    fn one_long_hang_does_not_make_every_later_wait_long() {
+        assert_eq!(Pace { waiting: 0, last: 36_000 }.expected(10), 200);
     }
 }

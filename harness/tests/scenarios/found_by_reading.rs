@@ -47,8 +47,8 @@ fn a_snapshot_of_another_history_replaces_nothing() {
     assert!(alarmed[2]);
 }
 
-#[test]
-fn a_second_emergency_does_not_forget_who_holds_the_first_ones_losses() {
+/// An emergency has lost a write that only 5 and 6 hold. 4 has not heard of them.
+fn with_holders_unknown_to_a_survivor() -> Cluster {
     let mut c = start("a a b c:learner");
     c.partition(&[1, 2], &[3, 4]);
     c.join(1, 5, "a", "1.2.0");
@@ -72,7 +72,25 @@ fn a_second_emergency_does_not_forget_who_holds_the_first_ones_losses() {
     c.await_role(3, &[1, 2], Role::Learner);
     c.tick(2 * ELECTION);
     assert_eq!(c.status(3).losses.potential, None);
+    c
+}
 
+#[test]
+fn a_second_emergency_does_not_forget_who_holds_the_first_ones_losses() {
+    assert_second_count_stays_open(with_holders_unknown_to_a_survivor());
+}
+
+#[test]
+fn a_second_emergency_that_loses_their_reports_waits_for_them_again() {
+    let mut c = with_holders_unknown_to_a_survivor();
+    [5, 6].into_iter().for_each(|id| c.restart(id).unwrap());
+    c.run_until("the count is final", |c| c.status(3).losses.potential.is_some());
+    c.tick(ELECTION);
+    [5, 6].into_iter().for_each(|id| c.crash(id));
+    assert_second_count_stays_open(c);
+}
+
+fn assert_second_count_stays_open(mut c: Cluster) {
     [1, 2, 3].into_iter().for_each(|id| c.crash(id));
     c.heal();
     c.recover(4, survivors(&[4])).unwrap();
@@ -138,4 +156,27 @@ fn a_disowned_plan_does_not_take_a_member_that_missed_the_disowning() {
     c.tick(10 * ELECTION);
     assert_eq!(c.status(3).fenced_by, None);
     c.write(3, "still-a-member");
+}
+
+#[test]
+fn nothing_is_applied_in_a_term_that_is_not_yet_on_disk() {
+    let mut c = Cluster::builder("a a a a a").tells_applied(false).start();
+    let known = c.status(2).commit_index;
+    c.drop_where(move |e| e.to().0 == 2 && e.raft_message().is_some_and(|m| m.commit > known));
+    c.write(1, "its-commit-is-unknown-to-2");
+    c.tick(2);
+    c.crash(1);
+    c.clear_filters();
+    c.hold_where(|e| e.to().0 == 2 || e.from().0 == 2);
+    c.wait_leader_among(&[3, 4, 5]);
+    c.tick(2);
+
+    // Both arrive before one `Ready`: the first raises the term, and the second tells of the commit.
+    for kind in ["MsgHeartbeat", "MsgAppend"] {
+        let envelope = c.held().iter().find(|e| e.kind() == kind).unwrap().clone();
+        c.node_mut(2).step(envelope).unwrap();
+    }
+    let mut ready = c.node_mut(2).ready();
+    assert!(ready.take_write().must_sync);
+    assert_eq!(ready.take_committed_entries(), []);
 }

@@ -15,6 +15,7 @@ mod keys;
 mod levels;
 mod membership;
 mod one_history;
+mod partial_failure;
 mod plans;
 mod proposals;
 mod quarantine;

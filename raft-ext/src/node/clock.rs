@@ -19,6 +19,8 @@ pub(super) struct Clock {
     pub next_notice: Tick,
     /// When its present term began, or its vote in it reached the disk.
     voted: Tick,
+    /// For how many ticks it has been handing over the lead.
+    handing_over: u64,
     /// The commit index up to an election time-out ago.
     earlier_commit: u64,
     /// The commit index at which it last fell idle.
@@ -33,6 +35,7 @@ impl Clock {
             dice: mix(mix(seed)),
             next_notice: 0,
             voted: 0,
+            handing_over: 0,
             earlier_commit: 0,
             idle_commit: 0,
         }
@@ -133,7 +136,17 @@ impl<S: Storage> Node<S> {
     }
 
     fn tick_leader(&mut self) {
+        let successor = self.raw.raft.lead_transferee;
         self.raw.tick();
+        self.clock.handing_over = if successor.is_some() { self.clock.handing_over + 1 } else { 0 };
+        // raft-rs gives up a hand-over after one time-out. On slow disks the successor has not yet
+        // asked for votes by then, and one more entry would lose it the election.
+        if successor.is_some()
+            && self.is_leader()
+            && self.clock.handing_over < 4 * self.quorum_sync_ticks()
+        {
+            self.raw.raft.lead_transferee = successor;
+        }
         self.stamp_heartbeats();
         self.watch_learners();
     }

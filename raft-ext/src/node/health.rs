@@ -13,8 +13,8 @@ const PATIENCE: u64 = 8;
 /// What a member has seen of the cluster's progress.
 #[derive(Default)]
 pub(super) struct Progress {
-    /// On a leader: where its log ended at some tick, which stays until that much has committed.
-    awaited: (u64, Tick),
+    /// On a leader: its commit index, and since when entries have waited for that to rise.
+    waiting: (u64, Tick),
     /// When it last knew of a leader that could commit.
     pub committing: Tick,
     /// How far it was behind its leader at the last review, and whether that was more than before.
@@ -40,6 +40,11 @@ impl<S: Storage> Node<S> {
         if id == self.id() { self.durability.pace() } else { of_peer() }
     }
 
+    /// How long a member's next write is likely to take.
+    pub(super) fn sync_ticks_of(&self, id: MemberId) -> u64 {
+        self.pace_of(id).expected(self.election_ticks())
+    }
+
     #[inline]
     pub(super) fn is_stalled(&self, pace: Pace) -> bool {
         pace.is_stalled(self.election_ticks()) && Rule::StalledDisks.holds()
@@ -56,7 +61,7 @@ impl<S: Storage> Node<S> {
         let is_heard = |contact: &Contact| self.is_fresh(contact.heard);
         let ticks = |id| {
             let is_present = id == self.id() || self.contacts.get(id).is_some_and(is_heard);
-            (is_present && !self.has_stalled(id)).then(|| self.pace_of(id).expected())
+            (is_present && !self.has_stalled(id)).then(|| self.sync_ticks_of(id))
         };
         let suffices = |most: &u64| {
             layout.satisfies(CommitRule::Majority, |voter| {
@@ -70,8 +75,8 @@ impl<S: Storage> Node<S> {
     pub(super) fn watch_progress(&mut self) {
         let (log, now) = (&self.raw.raft.raft_log, self.clock.now);
         let commit = log.committed;
-        if commit >= self.progress.awaited.0 || !self.is_leader() {
-            self.progress.awaited = (log.last_index(), now);
+        if commit != self.progress.waiting.0 || commit == log.last_index() || !self.is_leader() {
+            self.progress.waiting = (commit, now);
         }
         if self.is_leader() {
             (self.leadership.standing, self.leadership.hindrance) = self.judge_own_lead();
@@ -94,11 +99,11 @@ impl<S: Storage> Node<S> {
         if self.has_stalled(self.id()) {
             (Standing::Stalled, Some(Hindrance::Disk(self.id())))
         } else if layout.can_commit(|voter| self.answers(voter.id) && !self.has_stalled(voter.id)) {
-            let waited = self.clock.now - self.progress.awaited.1;
+            let waited = self.clock.now - self.progress.waiting.1;
             let syncs = || {
                 answering()
                     .filter(|id| !self.has_stalled(*id))
-                    .map(|id| self.pace_of(id).expected())
+                    .map(|id| self.sync_ticks_of(id))
                     .max()
             };
             match waited.checked_sub(PATIENCE * self.election_ticks()) {
@@ -111,6 +116,9 @@ impl<S: Storage> Node<S> {
             (Standing::Stalled, answering().find(|id| self.has_stalled(*id)).map(Hindrance::Disk))
         } else if layout.rule == CommitRule::CrossZone && self.is_leadership_old() {
             (Standing::Stalled, None)
+        } else if !self.settings.raft.check_quorum && self.is_leadership_old() {
+            // Nothing will make it step down.
+            (Standing::Stalled, Some(Hindrance::Backlog))
         } else {
             (Standing::Active, None)
         }
@@ -123,7 +131,8 @@ impl<S: Storage> Node<S> {
 
     /// Whether it has known no such leader for longer than any election or hand-over takes.
     pub(super) fn is_stuck(&self) -> bool {
-        let patience = PATIENCE * self.election_ticks() + 4 * self.quorum_sync_ticks();
+        let elections = PATIENCE * self.settings.raft.max_election_tick() as u64 / 2;
+        let patience = elections + 4 * self.quorum_sync_ticks();
         self.clock.now - self.progress.committing > patience
     }
 

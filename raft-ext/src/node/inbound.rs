@@ -261,16 +261,23 @@ impl<S: Storage> Node<S> {
     /// may outlive the commit index, the term on disk is all that shows what it can have applied.
     #[inline]
     fn limit_commit(&self, message: &mut Message) {
+        use MessageType::*;
         let is_early = match message.msg_type {
-            MessageType::MsgRequestPreVote => message.term > self.term() + 1,
-            MessageType::MsgAppend if !self.settings.applied_is_exact => {
-                message.term > self.term() || !self.durability.are_promises_durable()
-            }
-            _ => false,
+            MsgRequestPreVote if message.term > self.term() + 1 => true,
+            // A heartbeat's commit index is at most what this member has acknowledged in its term.
+            _ if self.settings.applied_is_exact || message.msg_type == MsgHeartbeat => false,
+            MsgRequestPreVote => !self.has_on_disk(self.term()),
+            _ => !self.has_on_disk(message.term),
         };
         if is_early {
             message.commit = 0;
         }
+    }
+
+    /// Whether the term on this member's disk is at least `term`.
+    #[inline]
+    fn has_on_disk(&self, term: u64) -> bool {
+        term <= self.term() && self.durability.is_term_durable(self.term())
     }
 
     #[inline]
@@ -325,6 +332,13 @@ impl<S: Storage> Node<S> {
         }
         if message.term >= self.term() {
             self.check_replacement(header, &checkpoint)?;
+        }
+        // All that raft-rs takes from a snapshot that matches the log is a commit index.
+        if !self.settings.applied_is_exact
+            && !self.has_on_disk(message.term)
+            && self.raw.raft.raft_log.match_term(checkpoint.index(), checkpoint.term())
+        {
+            return Ok(());
         }
         self.raw.step(message).ok();
         self.note_leadership();

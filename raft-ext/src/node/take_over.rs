@@ -10,7 +10,7 @@ use crate::contacts::{Contact, Tick, is_recent};
 use crate::envelope::Standing;
 use crate::mutants::Rule;
 use crate::vitals::Hindrance;
-use crate::{MemberId, Storage};
+use crate::{CommitRule, MemberId, Storage};
 
 /// Election time-outs for which a follower asks for the lead before it takes it.
 const PATIENCE: u64 = 2;
@@ -48,7 +48,7 @@ impl<S: Storage> Node<S> {
     fn could_commit_within(&self, ticks: u64) -> bool {
         let greets =
             |id| self.contacts.get(id).is_some_and(|contact| self.is_fresh(contact.greeted));
-        let is_quick = |id| !self.has_stalled(id) && self.pace_of(id).expected() <= ticks;
+        let is_quick = |id| !self.has_stalled(id) && self.sync_ticks_of(id) <= ticks;
         let counts = |id: MemberId| (id == self.id() || greets(id)) && is_quick(id);
         is_quick(self.id()) && self.registry().layout.can_commit(|voter| counts(voter.id))
     }
@@ -62,6 +62,7 @@ impl<S: Storage> Node<S> {
     pub(super) fn tick_bid(&mut self) {
         if self.is_leader() && self.leadership.standing == Standing::Stalled {
             self.bid.failed = self.clock.now;
+            self.yield_stalled_lead();
         }
         let doubts = self.doubts_leader();
         self.progress.could_lead = doubts
@@ -93,6 +94,19 @@ impl<S: Storage> Node<S> {
         }
     }
 
+    /// A leader whose own disk has stalled knows that others would do better, if they can commit
+    /// without it. It does not wait to be asked, as members on level 1 never ask.
+    fn yield_stalled_lead(&mut self) {
+        let can_write = |id| self.answers(id) && !self.has_stalled(id);
+        if self.has_stalled(self.id())
+            && self.raw.raft.lead_transferee.is_none()
+            && self.registry().layout.can_commit(|voter| can_write(voter.id))
+            && Rule::TakeOver.holds()
+        {
+            self.hand_over();
+        }
+    }
+
     /// Campaigns as if the leader had handed over, which voters heed although they have a leader.
     /// It is an ordinary election, so it is safe whoever starts it.
     fn take_lead(&mut self, leader: MemberId) {
@@ -106,11 +120,14 @@ impl<S: Storage> Node<S> {
 
     /// Whether to leave an election to a voter that could commit, as this member could not, or has
     /// just failed to. The other may lack entries and be unable to win, so this does not last.
+    ///
+    /// Under the majority rule, whoever wins an election has shown that it can commit.
     pub(super) fn stands_aside(&self) -> bool {
         let is_better =
             |contact: &Contact| self.is_fresh(contact.heard) && contact.vitals.could_lead;
         let (now, ticks) = (self.clock.now, DEFERENCE * self.election_ticks());
-        (!self.progress.could_lead || is_recent(self.bid.failed, now, ticks))
+        let needs_zones = self.registry().layout.rule == CommitRule::CrossZone;
+        (needs_zones && !self.progress.could_lead || is_recent(self.bid.failed, now, ticks))
             && now - self.leadership.heard < ticks
             && self.contacts.iter().any(is_better)
             && Rule::TakeOver.holds()

@@ -156,7 +156,8 @@ impl<S: Storage> Node<S> {
             matched: progress.map(|progress| progress.matched),
             ticks_since_heard: contact.map(|contact| self.clock.now - contact.heard),
             max_level: contact.map(|contact| contact.max_level),
-            disk_stalled: self.has_stalled(id),
+            disk_stalled: contact.is_some_and(|contact| self.is_fresh(contact.heard))
+                && self.has_stalled(id),
         }
     }
 }

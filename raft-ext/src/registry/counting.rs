@@ -140,12 +140,17 @@ impl Registry {
     }
 
     /// Everyone that some count is waiting for, to be handed on to a later one.
+    ///
+    /// That includes those whom the latest count has heard, as their reports may be lost with this
+    /// history. Earlier reports are in every log of its epoch.
     pub(crate) fn awaited_holders(&self) -> Vec<Holder> {
         let missing = self.emergencies.iter().flat_map(|emergency| {
             let by_id = emergency.awaited.iter().filter(|_| !self.counts_by_disk());
             by_id.map(|id| Holder::new(*id, None)).chain(emergency.missing.iter().copied())
         });
-        distinct(missing.map(|holder| Holder { is_inherited: true, ..holder }))
+        let latest = self.emergencies.iter().rfind(|emergency| emergency.may_lose());
+        let heard = latest.into_iter().flat_map(|emergency| emergency.accounted.iter().copied());
+        distinct(missing.chain(heard).map(|holder| Holder { is_inherited: true, ..holder }))
     }
 
     /// Whether a count has taken the report of this very member.

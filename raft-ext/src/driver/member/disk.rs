@@ -70,6 +70,15 @@ impl<M: StateMachine> Member<M> {
         self.disk.waiting.push_back((batch, action));
     }
 
+    /// For a `Ready` that needs no sync. It does not wait for a batch that the driver began for
+    /// its own sake: the node knows nothing of that one, and would be silent for as long as it took.
+    pub(super) fn after_earlier_readies(&mut self, action: AfterSync) {
+        let waiting = &mut self.disk.waiting;
+        let last = waiting.iter().rposition(|(_, action)| matches!(action, AfterSync::Ready(..)));
+        let (place, batch) = last.map_or((0, 0), |at| (at + 1, waiting[at].0));
+        waiting.insert(place, (batch.max(self.disk.silent_until), action));
+    }
+
     pub(super) fn answer_once_synced<T: Send + 'static>(
         &mut self,
         responder: Responder<T>,

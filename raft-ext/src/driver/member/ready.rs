@@ -15,6 +15,7 @@ impl<M: StateMachine> Member<M> {
         let (messages, persisted) = (ready.take_messages(), ready.take_persisted_messages());
         let (committed, reads) = (ready.take_committed_entries(), ready.take_read_states());
         let write = ready.take_write();
+        let needs_sync = write.must_sync;
 
         let rewind = write.rewind.as_ref();
         if rewind.is_some_and(|rewind| rewind.keep.is_none()) {
@@ -35,7 +36,12 @@ impl<M: StateMachine> Member<M> {
             self.abandon_proposals(Uncertainty::SnapshotSkipped);
             self.after_sync(AfterSync::Restore(snapshot));
         }
-        self.after_sync(AfterSync::Ready(number, persisted.collect()));
+        let done = AfterSync::Ready(number, persisted.collect());
+        if needs_sync {
+            self.after_sync(done)
+        } else {
+            self.after_earlier_readies(done)
+        }
         self.reads.confirm(reads);
         self.apply(committed)
     }

@@ -1,0 +1,127 @@
+//! Faults that leave members running: hung disks, single broken links, and long backlogs.
+
+use raft_ext::{Change, MemberId, Role};
+use raft_ext_harness::{Cluster, Stage};
+
+use crate::support::*;
+
+#[test]
+fn a_majority_zone_serves_again_when_its_leader_restarts_with_an_unsent_entry() {
+    let mut c = start("a a a b b");
+    c.crash_zone("b");
+    c.write(1, "before");
+    c.start_put(1, "unsent", "unsent");
+    c.pump(1);
+    c.take_in_flight();
+    c.restart(1).unwrap();
+    let leader = c.wait_leader();
+    c.write(leader, "after");
+}
+
+#[test]
+fn a_plan_is_made_when_only_a_learner_saw_a_change_commit() {
+    let mut c = start("a a b b b:learner");
+    let commit = c.status(1).commit_index;
+    c.drop_where(move |e| {
+        [3, 4].contains(&e.to().0) && e.raft_message().is_some_and(|m| m.commit > commit)
+    });
+    c.start_change(1, Change::Demote(MemberId(2))).unwrap();
+    c.step_until("5 applies it", |c| c.with_role(5, Role::Learner).contains(&2));
+    c.crash_zone("a");
+    c.take_in_flight();
+    c.clear_filters();
+    assert!(c.expect_outage());
+    c.expect_recovery(3, &lost("a"));
+}
+
+#[test]
+fn a_plan_is_made_when_only_a_learner_got_the_last_emergencys_entry() {
+    let mut c = start("a a a b b b b:learner");
+    let plan = c.plan_loss("a", 4);
+    c.drop_where(|e| e.kind() == "MsgAppend" && e.to().0 != 7);
+    c.start_emergency(&c.sign(&plan)).unwrap();
+    c.step_until("7 has the entry", |c| c.registry(7).epoch() == plan.epoch());
+    c.crash(4);
+    c.take_in_flight();
+    c.clear_filters();
+    c.tick(20 * ELECTION);
+    c.recover(5, survivors(&[5, 6, 7])).unwrap();
+    let leader = c.wait_leader_among(&[5, 6, 7]);
+    c.write(leader, "after");
+}
+
+#[test]
+fn a_plan_made_just_after_the_zone_went_can_be_applied_at_once() {
+    for (seed, delay) in (0..20).flat_map(|seed| [0, 1, 5].map(|delay| (seed, delay))) {
+        let mut c = Cluster::builder("a a a b b").seed(seed).start();
+        c.crash_zone("a");
+        c.tick(delay);
+        let plan = c.plan(4, lost("a")).unwrap();
+        c.apply_emergency(&c.sign(&plan)).unwrap();
+    }
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_hands_over_to_members_that_never_ask() {
+    let mut c = start("a a a");
+    c.drop_where(|e| e.kind() == "MsgTransferLeader");
+    c.pause(1, Stage::Disk);
+    c.start_put(1, "stuck", "stuck");
+    // A follower would take the lead unasked only two time-outs later.
+    assert!(c.try_run_until(4 * ELECTION, |c| c.leader().is_some_and(|leader| leader != 1)));
+}
+
+#[test]
+fn a_disk_that_has_recovered_is_not_called_stalled_by_a_member_that_no_longer_hears_it() {
+    let mut c = start("a a a");
+    c.pause(1, Stage::Disk);
+    c.start_put(1, "stuck", "stuck");
+    c.wait_leader_among(&[2, 3]);
+    c.resume(1, Stage::Disk);
+    c.tick(5 * ELECTION);
+    for id in [2, 3] {
+        assert!(c.status(id).peers.iter().all(|peer| !peer.disk_stalled), "as m{id} sees it");
+    }
+}
+
+#[test]
+fn a_leader_that_works_through_a_long_backlog_is_left_to_it() {
+    let one_at_a_time = |config: &mut raft_ext::Config| {
+        (config.raft.max_inflight_msgs, config.raft.max_size_per_msg) = (1, 0);
+    };
+    let mut c = Cluster::builder("a a a").configure(one_at_a_time).start();
+    [2, 3].into_iter().for_each(|id| c.narrow_link(1, id, ELECTION / 2));
+    let term = c.node(1).term();
+    let writes: Vec<_> = (0..50).map(|n| c.start_put(1, &format!("k{n}"), "v")).collect();
+    let last = c.status(1).commit_index + writes.len() as u64;
+    let began = c.now();
+    while c.status(1).commit_index < last {
+        assert_eq!((c.node(1).availability(), c.node(1).term()), (Ok(()), term));
+        c.tick(1);
+    }
+    assert!(c.now() - began > 20 * ELECTION, "the backlog must outlast the leader's patience");
+}
+
+#[test]
+fn a_leader_that_never_steps_down_says_when_it_has_no_quorum() {
+    let builder = Cluster::builder("a a a").emergencies(false);
+    let mut c = builder.configure(|config| config.raft.check_quorum = false).start();
+    c.isolate(1);
+    c.tick(3 * ELECTION);
+    refused(c.node(1).availability(), "not_committing");
+}
+
+#[test]
+fn a_hand_over_on_slow_disks_is_not_undone_by_the_next_write() {
+    let mut c = start("a a a");
+    c.ids().into_iter().for_each(|id| c.slow_disk(id, ELECTION));
+    c.write(1, "shows-the-pace");
+    c.start_put(1, "on-its-way", "v");
+    c.node_mut(1).transfer_leader(MemberId(2)).unwrap();
+    let term = c.node(1).term();
+    for n in 0..10 * ELECTION {
+        c.start_put(1, &format!("k{n}"), "v");
+        c.tick(1);
+    }
+    assert_eq!((c.leader(), c.node(2).term()), (Some(2), term + 1));
+}
