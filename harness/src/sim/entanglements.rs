@@ -77,6 +77,22 @@ impl World {
         self.call_operator(&rest, self.loss_of(id));
     }
 
+    /// A zone is cut off, takes a last write, and loses power. On its return the power fails again
+    /// for a member that is starting over.
+    pub fn lose_power_just_after_the_link(&mut self) -> Option<()> {
+        let leader = self.cluster.leader()?;
+        let (lost, rest) = self.zone_and_rest(leader);
+        self.cluster.partition(&lost, &rest);
+        self.write_at(leader);
+        self.then(1..=3, move |world| world.lose_zone_and_return_unseen(leader));
+        self.lie_in_wait(Cue::StartingOver, 3 * SPAN, |world, id| {
+            world.cluster.crash_after(id, usize::MAX);
+            world.within(10, Later::Start(id));
+            Some(())
+        });
+        Some(())
+    }
+
     /// A zone that is cut off and given up goes on changing its members. They return one by one, to
     /// an operator who hands out their ids again and removes those who are back.
     pub fn let_the_lost_zone_move_on(&mut self) -> Option<()> {

@@ -75,7 +75,7 @@ impl World {
         learners.first()?;
         learners.truncate(self.dice.of([1, 2, 3]));
         // A script gone wrong: the same learner, more often than fits in an entry.
-        if self.dice.within(1..=500) == 1 {
+        if self.dice.within(1..=100) == 1 {
             learners = vec![learners[0]; 530_000];
         }
         self.request(via, Change::Promote(learners))

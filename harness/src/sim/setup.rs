@@ -88,6 +88,8 @@ pub(super) const MANOEUVRES: &[(u32, Move)] = &[
     (1, World::lose_a_zone_that_has_just_grown),
     (1, World::let_the_lost_zone_move_on),
     (1, World::keep_a_member_far_behind),
+    (1, World::lose_power_just_after_the_link),
+    (1, World::wipe_disks),
 ];
 
 /// The percentage of runs that are given over to [`MANOEUVRES`].
@@ -174,11 +176,12 @@ pub(super) fn draw_cluster(
         (zones.split(' ').count() as u64, mode == Mode::Liveness || focused && dice.chance(70));
     let quirks = Rc::new(RefCell::new(Quirks::draw(dice, emergencies, founders, is_plain)));
     let own_quirks = quirks.clone();
-    let tells_applied = dice.chance(70);
+    let durable_state = dice.chance(30);
+    // It matters most where the state machine outlives a crash.
+    let tells_applied = dice.chance(if durable_state { 50 } else { 80 });
     let windows = (dice.of([2, 3, 6, 256, 256, 256]), dice.of([1, 2, 128, 128, 128]));
     let uncommitted = dice.of([200, u64::MAX, u64::MAX, u64::MAX]);
     let rule = dice.of([CommitRule::Majority, CommitRule::CrossZone]);
-    let durable_state = dice.chance(30);
     let (heartbeat, batch) = (dice.of([1, 2, 3, 3]), dice.chance(30));
     let message_size = dice.of([0, 200, 1 << 20]);
     let apply_size = dice.of([1, u64::MAX, u64::MAX]);
