@@ -119,6 +119,10 @@ fn run_all(options: &Options) -> Tally {
 fn collect(options: &Options, finished: mpsc::Receiver<(u64, Run)>) -> Tally {
     let (mut tally, mut shown) = (Tally::default(), Instant::now());
     for (seed, run) in finished {
+        // A long search can be acted on before it ends.
+        if let Some(violation) = run.violation.as_ref().filter(|_| options.keep_going) {
+            eprintln!("found seed {seed}: {violation}");
+        }
         tally.add(seed, run);
         if !tally.failures.is_empty() && !options.keep_going {
             break;
