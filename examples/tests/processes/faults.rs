@@ -18,6 +18,12 @@ use crate::support::*;
 const ALL: [u64; 5] = [1, 2, 3, 4, 5];
 const ZONES: [(&str, &[u64]); 2] = [("a", &[1, 2, 3]), ("b", &[4, 5])];
 const KEYS: u8 = 6;
+/// Added to every sync. A write waits for a few in turn, and must still end before its client
+/// gives up.
+const SLOW_SYNC: Duration = Duration::from_millis(40);
+/// Bytes a second. The large value takes longer than an election time-out to cross such a link.
+const NARROW: usize = 64 << 10;
+const LARGE_VALUE: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -27,21 +33,40 @@ enum Fault {
     IsolateLeader,
     ZoneDies,
     ZoneCutOff,
+    LeaderDiskHangs,
+    FollowerDiskHangs,
+    /// Every member's syncs are slow, and the lead must move meanwhile.
+    SlowSyncs,
+    /// The links between the zones are narrow, and a large value must cross them.
+    NarrowLinks,
+    /// The leader keeps its own zone and loses the other.
+    LeaderCutFromZone,
+    /// The link between the leader and one follower is cut one way, the other way, and both ways.
+    SingleLink,
 }
 
 impl Fault {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 12] = [
         Self::KillAny,
         Self::KillAll,
         Self::PauseLeader,
         Self::IsolateLeader,
         Self::ZoneDies,
         Self::ZoneCutOff,
+        Self::LeaderDiskHangs,
+        Self::FollowerDiskHangs,
+        Self::SlowSyncs,
+        Self::NarrowLinks,
+        Self::LeaderCutFromZone,
+        Self::SingleLink,
     ];
 
-    fn play(self, cluster: &mut Cluster, clients: &Clients, rng: &mut Rng) {
+    /// Each fault lasts until writes have gone on in spite of it. False if a cut stopped no message:
+    /// should the lead move by itself, a link that was the leader's falls idle.
+    fn play(self, cluster: &mut Cluster, clients: &Clients, rng: &mut Rng) -> bool {
         let leader = cluster.leader(1);
         let others: Vec<_> = ALL.into_iter().filter(|&id| id != leader).collect();
+        let follower = *rng.choice(&others).unwrap();
         let await_successor = |cluster: &Cluster| {
             cluster.http.await_status(others[0], |status| {
                 status["leader"].as_u64().is_some_and(|id| id != leader)
@@ -65,12 +90,41 @@ impl Fault {
                 cluster.signal(leader, Signal::CONT);
             }
             Self::IsolateLeader => {
-                cluster.network.partition(&[leader], &others);
-                await_successor(cluster);
-                cluster.network.heal();
+                let links = both_ways(&[leader], &others);
+                return while_cut(cluster, &links, || await_successor(cluster));
             }
             Self::ZoneDies | Self::ZoneCutOff => self.lose_zone(cluster, clients, rng.usize(..2)),
+            Self::LeaderDiskHangs => while_hung(cluster, leader, || await_successor(cluster)),
+            Self::FollowerDiskHangs => while_hung(cluster, follower, || clients.await_progress()),
+            Self::SlowSyncs => {
+                ALL.into_iter().for_each(|id| cluster.disks().slow(id, SLOW_SYNC));
+                until("no sync is slowed", || ALL.iter().all(|&id| cluster.disks().has_held(id)));
+                // The leader is still heard, and hears nobody.
+                let links: Vec<_> = others.iter().map(|&id| (id, leader)).collect();
+                let took_place = while_cut(cluster, &links, || await_successor(cluster));
+                ALL.into_iter().for_each(|id| cluster.disks().mend(id));
+                return took_place;
+            }
+            Self::NarrowLinks => {
+                let links = both_ways(ZONES[0].1, ZONES[1].1);
+                links.iter().for_each(|&(from, to)| cluster.network.narrow(from, to, NARROW));
+                cluster.http.put(leader, "large", [b'x'; LARGE_VALUE]);
+                let carried_it = |&(from, to): &Link| cluster.network.held(from, to) >= LARGE_VALUE;
+                assert!(links.iter().any(carried_it), "the value crossed no narrow link");
+                clients.await_progress();
+                cluster.network.heal();
+            }
+            Self::LeaderCutFromZone => {
+                let (_, far) = ZONES.iter().find(|(_, ids)| !ids.contains(&leader)).unwrap();
+                return while_cut(cluster, &both_ways(&[leader], far), || await_successor(cluster));
+            }
+            Self::SingleLink => {
+                let (out, back) = ((leader, follower), (follower, leader));
+                let cuts = [&[out][..], &[back], &[out, back]];
+                return cuts.iter().all(|cut| while_cut(cluster, cut, || clients.await_progress()));
+            }
         }
+        true
     }
 
     fn lose_zone(self, cluster: &mut Cluster, clients: &Clients, zone: usize) {
@@ -87,6 +141,30 @@ impl Fault {
         }
         cluster.fail_back(kept[0], lost);
     }
+}
+
+/// From one member to another.
+type Link = (u64, u64);
+
+fn both_ways(one: &[u64], other: &[u64]) -> Vec<Link> {
+    one.iter().flat_map(|&a| other.iter().flat_map(move |&b| [(a, b), (b, a)])).collect()
+}
+
+/// Returns whether the cut stopped any message.
+fn while_cut(cluster: &Cluster, links: &[Link], meanwhile: impl FnOnce()) -> bool {
+    links.iter().for_each(|&(from, to)| cluster.network.cut(from, to));
+    meanwhile();
+    let stopped_any = links.iter().any(|&(from, to)| cluster.network.held(from, to) > 0);
+    cluster.network.heal();
+    stopped_any
+}
+
+#[track_caller]
+fn while_hung(cluster: &Cluster, id: u64, meanwhile: impl FnOnce()) {
+    cluster.disks().hang(id);
+    until("no sync hangs", || cluster.disks().has_held(id));
+    meanwhile();
+    cluster.disks().mend(id);
 }
 
 #[derive(Clone, Debug)]
@@ -175,19 +253,17 @@ impl Clients {
         })
     }
 
-    fn answered(&self) -> usize {
-        self.history
-            .lock()
-            .unwrap()
-            .iter()
-            .filter(|operation| operation.return_time != NEVER)
-            .count()
+    fn acknowledged_writes(&self) -> usize {
+        let history = self.history.lock().unwrap();
+        let answered = history.iter().filter(|operation| operation.return_time != NEVER);
+        answered.filter(|operation| !matches!(operation.op.1, Access::Get(_))).count()
     }
 
+    /// Reads do not count, because they can go on while no disk takes a write.
     #[track_caller]
     fn await_progress(&self) {
-        let goal = self.answered() + 40;
-        until("the clients get no answers", || self.answered() >= goal);
+        let goal = self.acknowledged_writes() + 10;
+        until("no write is acknowledged", || self.acknowledged_writes() >= goal);
     }
 }
 
@@ -232,11 +308,12 @@ fn setting(name: &str) -> u64 {
 }
 
 #[test]
-fn the_history_stays_linearizable_through_kills_pauses_partitions_and_emergencies() {
+fn the_history_stays_linearizable_through_faults_of_processes_disks_links_and_zones() {
     let mut rng = Rng::with_seed(setting("ZONEKV_SEED"));
     let mut cluster = Cluster::init(THREE_PLUS_TWO, CROSS_ZONE)
-        .with("snapshot_entries = 200\nretain_entries = 20")
-        .proxied();
+        .with("tick_ms = 30\nsnapshot_entries = 200\nretain_entries = 20")
+        .proxied()
+        .on_faulty_disks();
     cluster.version = "1.3.0";
     let mut cluster = cluster.running();
     let clients = &Clients {
@@ -255,7 +332,10 @@ fn the_history_stays_linearizable_through_kills_pauses_partitions_and_emergencie
             rng.shuffle(&mut faults);
             for fault in faults {
                 println!("{:.1?}: {fault:?}", clients.began.elapsed());
-                fault.play(&mut cluster, clients, &mut rng);
+                let mut rng = rng.fork();
+                until("the fault does not take place", || {
+                    fault.play(&mut cluster, clients, &mut rng)
+                });
                 ALL.into_iter().for_each(|id| cluster.await_healthy(id));
                 clients.await_progress();
             }

@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use zonekv::sandbox::Sandbox;
 
+use super::disks::Disks;
 use super::network::Network;
 use super::{Http, eventually, member};
 
@@ -19,6 +20,7 @@ pub struct Cluster {
     /// The release that members are started as.
     pub version: &'static str,
     pub network: Network,
+    disks: Option<Disks>,
 }
 
 impl Cluster {
@@ -40,6 +42,7 @@ impl Cluster {
             founders: ids.collect(),
             version: "1.2.0",
             network: Network::default(),
+            disks: None,
             program,
             sandbox,
         }
@@ -63,6 +66,16 @@ impl Cluster {
             self.configure(from, &format!("dial = {{ {} }}", routes.join(", ")));
         }
         self
+    }
+
+    /// Starts every member from now on with one of [`Cluster::disks`].
+    pub fn on_faulty_disks(mut self) -> Self {
+        self.disks = Some(Disks::new(self.sandbox.directory()));
+        self
+    }
+
+    pub fn disks(&self) -> &Disks {
+        self.disks.as_ref().expect("the cluster is on faulty disks")
     }
 
     /// Starts the founders, and waits until each serves and knows every version.
@@ -101,7 +114,11 @@ impl Cluster {
     pub fn start_as(&mut self, id: u64, version: &str) {
         let file = format!("node-{id}.toml");
         let serve = ["serve", &file, "--exit-with-stdin", "--binary-version", version];
-        self.sandbox.spawn(id, self.command(&serve)).unwrap();
+        let mut command = self.command(&serve);
+        if let Some(disks) = &self.disks {
+            disks.attach(id, &mut command);
+        }
+        self.sandbox.spawn(id, command).unwrap();
     }
 
     /// `zonekv ARGS` in the cluster's directory, out of reach of the terminal's Ctrl-C.

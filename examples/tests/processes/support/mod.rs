@@ -5,6 +5,7 @@
 
 mod cluster;
 mod commands;
+mod disks;
 mod http;
 mod load;
 mod network;

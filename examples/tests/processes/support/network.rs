@@ -1,13 +1,14 @@
 //! A proxy on every link between two members.
 //!
 //! A cut link is silent, like a real partition: nothing is refused or reset, and what was on its
-//! way arrives late, once the link heals.
+//! way arrives late, once the link heals. The benchmarks use this file too.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 type Link = (u64, u64);
 
@@ -28,17 +29,31 @@ struct Rules {
     cut: BTreeSet<Link>,
     /// A connection stalls once it has carried this many bytes.
     quota: Option<usize>,
+    /// The bytes a second that each connection carries over a narrow link.
+    rates: BTreeMap<Link, usize>,
+    /// The bytes that have met a cut or narrow link.
+    held: BTreeMap<Link, usize>,
     closed: bool,
 }
 
 impl Network {
     /// An address at which member `from` reaches member `to`, which listens on `port`.
     pub fn link(&mut self, from: u64, to: u64, port: u16) -> SocketAddr {
+        self.shared_link(move |_| from, to, port)
+    }
+
+    /// One address at which all members reach member `to`. `identify` tells who has connected.
+    pub fn shared_link(
+        &mut self,
+        identify: impl Fn(&TcpStream) -> u64 + Send + 'static,
+        to: u64,
+        port: u16,
+    ) -> SocketAddr {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let (address, shared) = (listener.local_addr().unwrap(), self.shared.clone());
         self.proxies.push((
             address,
-            std::thread::spawn(move || shared.accept(&listener, (from, to), port)),
+            std::thread::spawn(move || shared.accept(&listener, identify, to, port)),
         ));
         address
     }
@@ -59,6 +74,15 @@ impl Network {
     /// Stalls bulk transfers after `bytes`, while heartbeats go on.
     pub fn ration(&self, bytes: usize) {
         self.change(|rules| rules.quota = Some(bytes));
+    }
+
+    pub fn narrow(&self, from: u64, to: u64, bytes_per_second: usize) {
+        self.change(|rules| rules.rates.extend([((from, to), bytes_per_second)]));
+    }
+
+    /// How many bytes have found this link cut or narrow since the network was last healed.
+    pub fn held(&self, from: u64, to: u64) -> usize {
+        self.shared.rules.lock().unwrap().held.get(&(from, to)).copied().unwrap_or(0)
     }
 
     pub fn heal(&self) {
@@ -82,11 +106,18 @@ impl Drop for Network {
 }
 
 impl Shared {
-    fn accept(self: Arc<Self>, listener: &TcpListener, (from, to): Link, port: u16) {
+    fn accept(
+        self: Arc<Self>,
+        listener: &TcpListener,
+        identify: impl Fn(&TcpStream) -> u64,
+        to: u64,
+        port: u16,
+    ) {
         for caller in listener.incoming().flatten() {
             if self.rules.lock().unwrap().closed {
                 return;
             }
+            let from = identify(&caller);
             let Ok(callee) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) else { continue };
             for (source, sink, link) in
                 [(&caller, &callee, (from, to)), (&callee, &caller, (to, from))]
@@ -103,6 +134,7 @@ impl Shared {
         let (mut buffer, mut carried) = ([0; 16 << 10], 0);
         loop {
             let count = source.read(&mut buffer).unwrap_or(0);
+            self.hold(link, count);
             if !self.await_open(link, carried)
                 || count == 0
                 || sink.write_all(&buffer[..count]).is_err()
@@ -112,6 +144,19 @@ impl Shared {
             carried += count;
         }
         let _ = sink.shutdown(Shutdown::Both);
+    }
+
+    /// Counts `bytes` if they meet a fault, and waits while they cross a narrow link.
+    fn hold(&self, link: Link, bytes: usize) {
+        let mut rules = self.rules.lock().unwrap();
+        let rate = rules.rates.get(&link).copied();
+        if rate.is_some() || rules.cut.contains(&link) {
+            *rules.held.entry(link).or_default() += bytes;
+        }
+        drop(rules);
+        if let Some(rate) = rate {
+            std::thread::sleep(Duration::from_secs_f64(bytes as f64 / rate as f64));
+        }
     }
 
     /// False if the network is gone.
