@@ -43,6 +43,9 @@ enum Group {
     /// An emergency, beside etcd's forced new cluster, and the failback after it
     #[cfg(feature = "peers")]
     Recovery,
+    /// The time until writes resume after each kind of failure, beside etcd
+    #[cfg(feature = "peers")]
+    Failover,
     /// A member catching up with 1 GiB of state
     #[cfg(feature = "peers")]
     CatchUp,
@@ -70,6 +73,8 @@ fn main() -> Result<()> {
         #[cfg(feature = "peers")]
         Group::Recovery => process::recovery(),
         #[cfg(feature = "peers")]
+        Group::Failover => process::failover(),
+        #[cfg(feature = "peers")]
         Group::CatchUp => process::catch_up(),
     })
 }
@@ -77,11 +82,12 @@ fn main() -> Result<()> {
 /// Finds or builds the servers first, so that none is missed minutes into a run.
 #[cfg(feature = "peers")]
 fn prepare(groups: &[Group]) -> Result<()> {
-    use Group::{CatchUp, CrossZone, Puts, Recovery};
-    if groups.iter().any(|group| matches!(group, Puts | Recovery)) {
+    use Group::{CatchUp, CrossZone, Failover, Puts, Recovery};
+    if groups.iter().any(|group| matches!(group, Puts | Recovery | Failover)) {
         println!("{}", process::etcd_version()?);
     }
-    if groups.iter().any(|group| matches!(group, Puts | CrossZone | Recovery | CatchUp)) {
+    if groups.iter().any(|group| matches!(group, Puts | CrossZone | Recovery | Failover | CatchUp))
+    {
         process::build_zonekv()?;
     }
     Ok(())

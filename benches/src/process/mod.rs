@@ -2,9 +2,16 @@
 
 mod catch_up;
 mod client;
+#[path = "../../../examples/tests/processes/support/disks.rs"]
+mod disks;
 mod distance;
 mod etcd;
+mod failover;
 mod load;
+#[allow(dead_code, reason = "the process tests use the rest")]
+#[path = "../../../examples/tests/processes/support/network.rs"]
+mod network;
+mod pulse;
 mod puts;
 mod recovery;
 mod server;
@@ -16,6 +23,7 @@ use anyhow::{Context, Result};
 
 pub use catch_up::catch_up;
 pub use etcd::version as etcd_version;
+pub use failover::failover;
 pub use puts::{cross_zone, puts};
 pub use recovery::recovery;
 pub use zonekv::build as build_zonekv;

@@ -14,7 +14,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::client::{Endpoint, Http};
+use super::disks::Disks;
 use super::distance::relay;
+use super::network::Network;
 use super::server::{Server, build_directory, free_ports, loopback, scratch};
 use super::until;
 
@@ -31,35 +33,62 @@ impl Zonekv {
 
     /// A cluster in which messages between the zones take `distance`.
     pub fn apart(commit_rule: &str, distance: Duration) -> Result<Self> {
-        let mut cluster =
-            Self { members: BTreeMap::new(), base_port: free_ports()?, directory: scratch()? };
-        cluster.run(&format!(
-            "init cluster --member 1:a --member 2:a --member 3:b --base-port {} \
-             --commit-rule {commit_rule} --enable-emergency",
-            cluster.base_port
-        ))?;
+        let mut cluster = Self::init(commit_rule)?;
         if !distance.is_zero() {
-            for (id, peers) in [(1, &[3][..]), (2, &[3]), (3, &[1, 2])] {
-                cluster.route(id, peers, distance)?;
+            for (id, peers) in [(1, [3].as_slice()), (2, &[3]), (3, &[1, 2])] {
+                cluster.route(id, peers, |_, port| Ok(relay(loopback(port), distance)?))?;
             }
         }
         (1..=3).try_for_each(|id| cluster.serve(id))?;
         Ok(cluster)
     }
 
-    fn route(&self, id: u16, peers: &[u16], distance: Duration) -> Result<()> {
+    /// A cluster whose links are those of `network`, and whose disks are `disks`.
+    pub fn fallible(commit_rule: &str, network: &mut Network, disks: &Disks) -> Result<Self> {
+        let mut cluster = Self::init(commit_rule)?;
+        for (id, peers) in [(1, [2, 3]), (2, [1, 3]), (3, [1, 2])] {
+            cluster
+                .route(id, &peers, |peer, port| Ok(network.link(id.into(), peer.into(), port)))?;
+            cluster.serve_with(id, |command| disks.attach(id.into(), command))?;
+        }
+        Ok(cluster)
+    }
+
+    fn init(commit_rule: &str) -> Result<Self> {
+        let cluster =
+            Self { members: BTreeMap::new(), base_port: free_ports()?, directory: scratch()? };
+        cluster.run(&format!(
+            "init cluster --member 1:a --member 2:a --member 3:b --base-port {} \
+             --commit-rule {commit_rule} --enable-emergency",
+            cluster.base_port
+        ))?;
+        Ok(cluster)
+    }
+
+    /// Has member `id` reach each of `peers` at the address that `detour` gives for it and its port.
+    fn route(
+        &self,
+        id: u16,
+        peers: &[u16],
+        mut detour: impl FnMut(u16, u16) -> Result<SocketAddr>,
+    ) -> Result<()> {
         let path = self.directory.path().join(format!("cluster/node-{id}.toml"));
         let mut file = File::options().append(true).open(path)?;
         writeln!(file, "\n[dial]")?;
-        for peer in peers {
-            let relay = relay(loopback(self.base_port + 2 * peer + 1), distance)?;
-            writeln!(file, "{peer} = \"{relay}\"")?;
+        for &peer in peers {
+            let address = detour(peer, self.base_port + 2 * peer + 1)?;
+            writeln!(file, "{peer} = \"{address}\"")?;
         }
         Ok(())
     }
 
     pub fn serve(&mut self, id: u16) -> Result<()> {
+        self.serve_with(id, |_| {})
+    }
+
+    fn serve_with(&mut self, id: u16, prepare: impl FnOnce(&mut Command)) -> Result<()> {
         let mut command = self.command(&format!("serve cluster/node-{id}.toml"))?;
+        prepare(&mut command);
         let log = self.directory.path().join(format!("{id}.log"));
         self.members.insert(id, Server::spawn(&mut command, &log)?);
         Ok(())
