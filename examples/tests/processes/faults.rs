@@ -137,7 +137,11 @@ impl Fault {
         clients.await_progress();
         match self {
             Self::ZoneDies => cluster.start(lost),
-            _ => cluster.network.heal(),
+            _ => {
+                let is_felt = |&(from, to): &Link| cluster.network.held(from, to) > 0;
+                assert!(both_ways(lost, kept).iter().any(is_felt), "the cut stopped no message");
+                cluster.network.heal();
+            }
         }
         cluster.fail_back(kept[0], lost);
     }
