@@ -47,6 +47,11 @@ impl LogShape {
         (self.last_term(), self.last)
     }
 
+    /// Whether it still knows the term of the entry at `index`.
+    pub fn remembers(&self, index: u64) -> bool {
+        self.spans.first().is_some_and(|span| span.first <= index)
+    }
+
     /// Each span with its end, as if another log parted from this one there.
     fn ends(&self) -> impl DoubleEndedIterator<Item = (&Span, Fork)> {
         self.spans.iter().enumerate().map(|(position, span)| {

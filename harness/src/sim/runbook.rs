@@ -5,7 +5,8 @@
 //! that no admitted binary can open.
 
 use raft_ext::{
-    Alarm, Change, Exclusion, Member, MemberId, MemberInfo, Plan, Refusal, Registry, Role, Scope,
+    Alarm, Change, Exclusion, Member, MemberId, MemberInfo, Plan, ProtocolLevel, Refusal, Registry,
+    Role, Scope,
 };
 
 use super::marks::Mark;
@@ -213,10 +214,12 @@ impl World {
     fn must_be_replaced(&self, member: &Member) -> bool {
         let id = member.info.id.0;
         if self.cluster.is_up(id) {
-            return matches!(
-                self.cluster.status(id).rejoin_refusal,
-                Some(Refusal::IdTaken { .. } | Refusal::WrongZone { .. })
-            );
+            // Level 1 has no word for a wrong zone, so there the operator compares the two zones.
+            let is_misplaced = self.cluster.zone_of(id) != member.info.zone.as_str()
+                && self.cluster.facts().members[&id].max_level == ProtocolLevel::ONE;
+            let refusal = self.cluster.status(id).rejoin_refusal;
+            return is_misplaced
+                || matches!(refusal, Some(Refusal::IdTaken { .. } | Refusal::WrongZone { .. }));
         }
         matches!(
             self.cluster.exclusion(id),

@@ -179,3 +179,27 @@ fn a_founder_is_not_stranded_by_a_snapshot_of_a_version_that_was_never_confirmed
     c.restart_on(2, &version).expect("the binary that the cluster asks for starts");
     c.finish();
 }
+
+/// Neither side remembers a term of the other's, and the restored one has committed less.
+#[test]
+fn a_restored_member_that_is_given_up_keeps_nothing_on_the_strength_of_its_commit_index() {
+    let mut c = Cluster::builder("a a b").windows(2, 128).start();
+    c.tick(2 * ELECTION);
+    let images = [1, 2].map(|id| (id, c.backup(id)));
+    for leader in [2, 1, 2, 1] {
+        c.elect(leader);
+        c.write_many(leader, &format!("kept at {}", c.now()), 5);
+    }
+    c.tick(2);
+    c.expect_two_histories();
+    images.into_iter().for_each(|(id, image)| c.roll_back(id, image));
+    c.drop_where(|e| (e.from().0 == 3 || e.to().0 == 3) && e.raft_message().is_some());
+    c.restart_zone("a");
+    let leader = c.wait_leader_among(&[1, 2]);
+    c.write(leader, "given up");
+    c.tick(2);
+    c.clear_filters();
+    c.lose_zone("a", 3);
+    c.bring_back("a", 3);
+    assert_eq!([1, 2].map(|id| c.value(id, "given up")), [None, None]);
+}

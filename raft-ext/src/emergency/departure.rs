@@ -15,7 +15,10 @@ impl Departure {
     /// The state machine may have applied through `maybe_applied` in an earlier run. `term` is
     /// this member's Raft term.
     pub fn new(own: &Report, term: u64, record: &Record, maybe_applied: u64) -> Self {
-        let shared = match record.source_epoch {
+        // Only survivors have compared their histories with the source's. Any other member may have
+        // come from a restored disk, so it keeps no more than it can show to be shared.
+        let survives = record.plan().survivor(own.id()).is_some();
+        let shared = match record.source_epoch.filter(|_| survives) {
             Some(epoch) => own.fork(&record.log, epoch, record.source_commit),
             None => own.log.fork(&record.log),
         };

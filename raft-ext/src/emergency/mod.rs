@@ -104,9 +104,13 @@ impl Report {
     ///
     /// Logs remember only their latest terms. If these two have none in common, one epoch still
     /// commits one history, so the member that has committed more holds all that this one has.
+    /// Unless both remember the term of this commit index: then restored disks have made two.
     pub fn fork(&self, other: &LogShape, epoch: Epoch, commit: u64) -> Option<Fork> {
-        let is_behind =
-            self.epoch == epoch && self.commit <= commit && Rule::ForgottenTerms.holds();
+        let is_forgotten = !self.log.remembers(self.commit) || !other.remembers(self.commit);
+        let is_behind = self.epoch == epoch
+            && self.commit <= commit
+            && is_forgotten
+            && Rule::ForgottenTerms.holds();
         let committed = Fork { index: self.commit, writes: self.committed_writes };
         self.log.fork(other).or(is_behind.then_some(committed))
     }
