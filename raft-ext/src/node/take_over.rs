@@ -61,7 +61,11 @@ impl<S: Storage> Node<S> {
 
     pub(super) fn tick_bid(&mut self) {
         if self.is_leader() && self.leadership.standing == Standing::Stalled {
-            self.bid.failed = self.clock.now;
+            // A leader that has merely lost its majority is as good a candidate as any.
+            let layout = &self.registry().layout;
+            if layout.satisfies(CommitRule::Majority, |voter| self.answers(voter.id)) {
+                self.bid.failed = self.clock.now;
+            }
             self.yield_stalled_lead();
         }
         let doubts = self.doubts_leader();

@@ -120,7 +120,10 @@ message!(Participation { epoch, survivors });
 message!(Returning { newcomer } and holders);
 message!(Promises {
     highest_number, record, seals, fence, rivals, past, took_part, returning, lost,
-} if |promises| promises.returning.is_none() || promises.record.is_some());
+} if |promises| match &promises.record {
+    Some(record) => record.epoch().number() <= promises.highest_number,
+    None => promises.returning.is_none(),
+});
 convert!(Box<Promises>, pb::Promises, |this| Promises::put(this), |value| Promises::take(value)
     .map(Box::new));
 message!(Local { cluster, member, disk, line, disk_lost, starting_over, promises });
