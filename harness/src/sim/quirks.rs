@@ -58,6 +58,8 @@ pub(super) struct Quirks {
     /// Members whose build has another library than is usual for its line.
     pub levels: BTreeMap<u64, ProtocolLevel>,
     pub priorities: BTreeMap<u64, i64>,
+    /// State machines outlive a crash, and nodes are not told how far they have applied.
+    pub hides_applied: bool,
     /// These founders list only each other.
     pub splinter: BTreeSet<u64>,
 }
@@ -76,6 +78,7 @@ impl Quirks {
             level_two_from: line("1.0"),
             levels: BTreeMap::new(),
             priorities: BTreeMap::new(),
+            hides_applied: false,
             splinter: BTreeSet::new(),
         };
         if quirks.mixes_levels {

@@ -138,7 +138,7 @@ impl World {
     fn declare_emergency(&mut self) -> Option<()> {
         let mut kept = self.dice.shuffled(self.cluster.running());
         let mut resolving = false;
-        for _ in 0..2 * kept.len() {
+        for _ in 0..3 * kept.len() {
             kept.retain(|&id| self.cluster.is_up(id));
             let everyone = Scope::Survivors(kept.iter().copied().map(MemberId).collect());
             let scope = if resolving { Scope::ResolveConflict } else { everyone };
@@ -168,6 +168,9 @@ impl World {
                     self.cluster.stop(member.0)
                 }
                 Err(Refusal::CanCommit) => return self.remove_sealed(),
+                Err(Refusal::NoData) => {
+                    kept = self.all_but(&kept);
+                }
                 Err(Refusal::NoSource) => self.cluster.stop(kept.pop()?),
                 Err(_) => return None,
             }

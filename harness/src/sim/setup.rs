@@ -179,6 +179,7 @@ pub(super) fn draw_cluster(
     let durable_state = dice.chance(30);
     // It matters most where the state machine outlives a crash.
     let tells_applied = dice.chance(if durable_state { 50 } else { 80 });
+    quirks.borrow_mut().hides_applied = durable_state && !tells_applied;
     let windows = (dice.of([2, 3, 6, 256, 256, 256]), dice.of([1, 2, 128, 128, 128]));
     let uncommitted = dice.of([200, u64::MAX, u64::MAX, u64::MAX]);
     let rule = dice.of([CommitRule::Majority, CommitRule::CrossZone]);

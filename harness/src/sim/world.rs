@@ -126,9 +126,15 @@ impl World {
         self.lay_ambushes(length);
         if !self.quirks.borrow().splinter.is_empty() {
             self.expect_two_histories();
-        } else if !self.quirks.borrow().mixes_levels && self.dice.chance(6) {
+        } else if self.can_tell_histories_apart() && self.dice.chance(6) {
             self.then(20..=length - 70, |world| _ = world.restore_images());
         }
+    }
+
+    /// P10's conditions, where disks are restored.
+    fn can_tell_histories_apart(&self) -> bool {
+        let quirks = self.quirks.borrow();
+        !quirks.mixes_levels && !quirks.hides_applied
     }
 
     fn tick(&mut self, troubled: bool) {
