@@ -13,6 +13,8 @@ fn probing() -> (Cluster, Vec<String>) {
     cluster.write(1, &written[..1]);
     cluster.wire.hold_appends_to(3);
     cluster.start(3);
+    // The small entry must be on its way again first, or the large one would rightly be rejected.
+    cluster.wire.await_heartbeats();
     cluster.write(1, &written[1..]);
     cluster.wire.await_heartbeats();
     (cluster, written.into())
