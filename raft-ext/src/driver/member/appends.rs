@@ -69,6 +69,10 @@ impl Flight {
             entries.retain(|entry| !self.is_full && entry.index > self.last_index);
             append.set_entries(entries.into());
             (append.index, append.log_term) = (self.last_index, self.last_term);
+        } else if append.index < self.last_index {
+            // A follower throws away an append that begins before its commit index. The next probe
+            // begins here too, and may bring a large entry.
+            append.commit = append.commit.min(append.index);
         }
         self.last_asked = self.last_asked.max(append.index);
         if let Some(last) = append.entries.last().filter(|last| last.index > self.last_index) {
