@@ -203,3 +203,26 @@ fn a_restored_member_that_is_given_up_keeps_nothing_on_the_strength_of_its_commi
     c.bring_back("a", 3);
     assert_eq!([1, 2].map(|id| c.value(id, "given up")), [None, None]);
 }
+
+#[test]
+fn a_neighbour_does_not_vouch_on_entries_that_it_has_not_read() {
+    let mut c = start("a a a");
+    c.tick(2 * ELECTION);
+    c.hold_where(|e| e.kind() == "MsgAppend" && e.to().0 == 3);
+    c.add_learner(1, 4, "b", "1.2.0");
+    c.tick(3);
+    c.crash_zone("a");
+    c.clear_filters();
+    c.recover(4, lost("a")).unwrap();
+    c.cut_zones("a", "b");
+    c.hold_where(|e| e.kind() == "Hello" && e.to().0 == 3);
+    c.restart_zone("a");
+    c.tick(4);
+    c.clear_filters();
+    // The delayed appends and the hellos all arrive before one `Ready`.
+    for envelope in c.take_held() {
+        c.node_mut(3).step(envelope).ok();
+    }
+    c.tick(5 * ELECTION);
+    assert!(c.status(1).gated && c.status(2).gated);
+}

@@ -3,7 +3,7 @@
 use raft::StateRole;
 
 use super::Node;
-use crate::envelope::{Header, Signal};
+use crate::envelope::{Header, Signal, Standing};
 use crate::gate::{Gate, Witness};
 use crate::mutants::Rule;
 use crate::{Epoch, Event, MemberId, Storage};
@@ -94,8 +94,11 @@ impl<S: Storage> Node<S> {
         }
         let (last_term, last_index) = self.log_position();
         let voucher = self.gate.voucher(self.id());
-        // A log that has left the other zone behind needs nobody's word.
-        let gated = voucher.is_none() && (self.gate.is_closed() || self.knows_other_zone());
+        // A log that has left the other zone behind needs nobody's word. Entries that have come
+        // since the last `Ready` are not yet read, and may add one.
+        let has_unread = !self.raw.raft.raft_log.unstable_entries().is_empty();
+        let gated =
+            voucher.is_none() && (self.gate.is_closed() || has_unread || self.knows_other_zone());
         self.send(from, Signal::Greeting { nonce, gated, voucher, last_term, last_index });
         // A survivor says hello on installing, and its vote may be the one that the source lacked.
         if self.epoch().number() > 0
@@ -129,6 +132,12 @@ impl<S: Storage> Node<S> {
             voucher,
             is_up_to_date: log >= self.log_position(),
         };
+        // One that returns under a neighbour's id, with no disk on record, may be another history's
+        // member of that id. It can have been in any zone, and passed on anyone's word.
+        let is_unknown = self.registry().member(header.from).is_some_and(|m| m.disk.is_none());
+        if header.standing == Standing::Fenced && is_unknown && !witness.in_other_zone {
+            return;
+        }
         let is_member = |id| id == self.id() || zone_of(id).is_some();
         if let Some(voucher) = self.gate.passes_on(&witness, is_member) {
             self.set_gate(Gate::Passed { voucher });

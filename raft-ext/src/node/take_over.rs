@@ -129,7 +129,9 @@ impl<S: Storage> Node<S> {
     pub(super) fn stands_aside(&self) -> bool {
         let is_better =
             |contact: &Contact| self.is_fresh(contact.heard) && contact.vitals.could_lead;
-        let (now, ticks) = (self.clock.now, DEFERENCE * self.election_ticks());
+        // On slow disks the others need time for a split vote and a second election.
+        let now = self.clock.now;
+        let ticks = DEFERENCE * self.election_ticks() + 6 * self.quorum_sync_ticks();
         let needs_zones = self.registry().layout.rule == CommitRule::CrossZone;
         (needs_zones && !self.progress.could_lead || is_recent(self.bid.failed, now, ticks))
             && now - self.leadership.heard < ticks
