@@ -40,15 +40,22 @@ impl<S: Storage> Node<S> {
     }
 
     /// The layer's part of a snapshot at `index`, which must be handed out, and not before the
-    /// last index reported as applied. A founder has none until it has published its version,
-    /// which takes the first leader a round or two.
+    /// last index reported as applied. There is none until the cluster has a version. Among
+    /// founders on different versions, each has none until it has published its own.
     pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
         let registry =
             self.ledger.at(index).filter(|_| (1..=self.handed).contains(&index))?.clone();
         // This binary may yet be turned away, and must not leave data that only it can open. An
         // adopted log cannot wait: the quorum that sets the version may need the snapshot.
-        // Until this member has published, other founders can take the version anywhere.
+        // Until this member has published, founders on another line can take the version anywhere.
+        let is_alike = |member: &crate::Member| {
+            let heard = self.contacts.get(member.info.id).filter(|contact| contact.heard != 0);
+            let line = heard.map(|contact| contact.line);
+            let line = line.or(member.binary.as_ref().map(|binary| binary.line()));
+            member.info.id == self.id() || line == Some(self.local.line)
+        };
         let is_counted = self.registry().versions.confirmed
+            || self.registry().members().iter().all(is_alike)
             || self.registry().member(self.id()).is_some_and(|own| own.binary.is_some());
         let version = registry.cluster_version().filter(|_| is_counted);
         let line = version.or(self.settings.adopt.then_some(self.local.line))?;
