@@ -40,8 +40,8 @@ impl<S: Storage> Node<S> {
     }
 
     /// The layer's part of a snapshot at `index`, which must be handed out, and not before the
-    /// last index reported as applied. There is none until the cluster has a version. Among
-    /// founders on different versions, each has none until it has published its own.
+    /// last index reported as applied. There is none until the cluster has a version. A founder
+    /// has none until it has published its own, unless it holds writes and all run one version.
     pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
         let registry =
             self.ledger.at(index).filter(|_| (1..=self.handed).contains(&index))?.clone();
@@ -54,8 +54,10 @@ impl<S: Storage> Node<S> {
             let line = line.or(member.binary.as_ref().map(|binary| binary.line()));
             member.info.id == self.id() || line == Some(self.local.line)
         };
+        // One of them may still restart on another, so that is risked only for a state worth saving.
+        let has_writes = registry.spans.last().is_some_and(|span| index > span.overhead);
         let is_counted = self.registry().versions.confirmed
-            || self.registry().members().iter().all(is_alike)
+            || has_writes && self.registry().members().iter().all(is_alike)
             || self.registry().member(self.id()).is_some_and(|own| own.binary.is_some());
         let version = registry.cluster_version().filter(|_| is_counted);
         let line = version.or(self.settings.adopt.then_some(self.local.line))?;
