@@ -33,6 +33,8 @@ pub(crate) struct Contact {
     pub answered: Tick,
     /// Since when it has been close enough to the leader to be promoted.
     pub caught_up: Tick,
+    /// The last term for which this member held back its own campaign in that one's favour.
+    pub favoured_for: u64,
     /// The last round of reads that it confirmed.
     pub read_round: u64,
     /// When it was last told that it is out of step.
@@ -108,6 +110,7 @@ impl Contacts {
             heard: 0,
             answered: 0,
             caught_up: 0,
+            favoured_for: 0,
             read_round: 0,
             told: 0,
             alarmed: 0,

@@ -82,9 +82,7 @@ pub enum StartError {
         member: MemberId,
     },
     /// The configured zone is not the registered one.
-    #[error(
-        "this member is registered in zone {registered}; configure that zone, or add a new member in the other"
-    )]
+    #[error("{}", crate::Refusal::WrongZone { registered: registered.clone() })]
     WrongZone {
         /// The zone in the registry.
         registered: Zone,

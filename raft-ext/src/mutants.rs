@@ -92,6 +92,8 @@ rules! {
     TakeOver,
     /// An election waits for the disks of those who vote in it.
     PatientElections,
+    /// A member does not campaign against a candidate that asked first.
+    OneCandidate,
     /// A seal waits for the disks of the survivors.
     PatientSeals,
     /// A cluster can commit only if one of its voters can be elected.

@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 
+use crate::envelope::Signal;
 use crate::limits::Windows;
+use crate::{Envelope, Epoch};
 
 thread_local!(pub(crate) static WINDOWS: Cell<Windows> = const { Cell::new(Windows::FULL) });
 
@@ -10,4 +12,12 @@ thread_local!(pub(crate) static WINDOWS: Cell<Windows> = const { Cell::new(Windo
 pub fn set_windows(terms: usize, emergencies: usize) {
     let Windows { spans, audited } = Windows::FULL;
     WINDOWS.set(Windows { spans: terms.clamp(1, spans), audited: emergencies.clamp(1, audited) });
+}
+
+/// The epoch of the emergency whose record an envelope carries. It need not be the sender's.
+pub fn record_in(envelope: &Envelope) -> Option<Epoch> {
+    match envelope.signal.as_deref()? {
+        Signal::Record { record, .. } => Some(record.epoch()),
+        _ => None,
+    }
 }

@@ -1,6 +1,7 @@
 //! Runs the simulator over a range of seeds.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -39,6 +40,9 @@ struct Options {
     /// Fail unless every rare path was reached.
     #[arg(long)]
     require_paths: bool,
+    /// Print a digest of every message and write of all the runs. A refactoring leaves it unchanged.
+    #[arg(long)]
+    digest: bool,
 }
 
 #[derive(Default)]
@@ -47,6 +51,7 @@ struct Tally {
     operations: u64,
     ticks: u64,
     marks: Marks,
+    digest: u64,
     failures: BTreeMap<u64, Violation>,
 }
 
@@ -56,6 +61,9 @@ impl Tally {
         self.operations += run.operations;
         self.ticks += run.ticks;
         self.marks += &run.marks;
+        // Runs end in any order, which a sum does not show.
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((seed, &run.timeline));
+        self.digest = self.digest.wrapping_add(hash);
         self.failures.extend(run.violation.map(|violation| (seed, violation)));
     }
 
@@ -82,6 +90,9 @@ fn main() -> ExitCode {
     for (seed, violation) in &tally.failures {
         println!("seed {seed}: {violation}");
     }
+    if options.digest {
+        println!("digest {:016x}", tally.digest);
+    }
     let Tally { runs, operations, ticks, .. } = tally;
     let (failed, unreached, seconds) =
         (tally.failures.len(), tally.unreached(options.mode), started.elapsed().as_secs_f64());
@@ -97,6 +108,7 @@ fn main() -> ExitCode {
 
 fn run_all(options: &Options) -> Tally {
     let jobs = options.jobs.or_else(|| thread::available_parallelism().ok());
+    let detail = if options.digest { Detail::Messages } else { Detail::Silent };
     let taken = &AtomicU64::new(0);
     let (results, finished) = mpsc::sync_channel(256);
     thread::scope(|scope| {
@@ -108,7 +120,7 @@ fn run_all(options: &Options) -> Tally {
                     .map(|n| options.seed.wrapping_add(n));
                 // Sending fails once the tally has seen enough.
                 seeds
-                    .map(|seed| (seed, sim::run_in(options.mode, seed, Detail::Silent)))
+                    .map(|seed| (seed, sim::run_in(options.mode, seed, detail)))
                     .try_for_each(|run| results.send(run).ok());
             });
         }

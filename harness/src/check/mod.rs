@@ -113,9 +113,10 @@ pub(crate) enum Seen<'a> {
     /// The node handed out an envelope, which may have to wait for a write.
     Produced(&'a Envelope),
     Sent(&'a Envelope),
-    /// The node has stepped the signed record of another epoch.
+    /// The node has stepped the signed record of `record`, from a member of another epoch.
     ToldOf {
         epoch: Epoch,
+        record: Epoch,
         status: &'a Status,
     },
     /// The state machine went from digest `parent` to `digest`.

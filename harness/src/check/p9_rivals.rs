@@ -10,7 +10,10 @@ pub(super) struct Rivals;
 impl Checker for Rivals {
     fn observe(&mut self, facts: &Facts, id: u64, seen: Seen) -> Finding {
         match seen {
-            Seen::ToldOf { epoch, status } if facts.are_rivals(epoch, status.epoch) => {
+            // A sender that passes on the record which gave up its own side is no rival any more.
+            Seen::ToldOf { epoch, record, status }
+                if facts.supersedes(record, epoch) && facts.supersedes(record, status.epoch) => {}
+            Seen::ToldOf { epoch, status, .. } if facts.are_rivals(epoch, status.epoch) => {
                 // A fenced member has no side left to defend.
                 let out = status.fenced_by.is_some() || status.exclusion.is_some();
                 let own = status.epoch;

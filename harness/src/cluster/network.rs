@@ -186,7 +186,7 @@ impl Cluster {
         }
         self.note_delivery(&envelope);
         self.report_snapshot(&envelope, SnapshotStatus::Finish);
-        let kind = envelope.kind();
+        let record = raft_ext::simulation::record_in(&envelope);
         let forwarded = self.forwarded_to_leader(&envelope);
         let news = envelope.raft_message().map(|append| (append.term, append.index));
         let result = self.node_mut(to).step(envelope);
@@ -204,9 +204,9 @@ impl Cluster {
         }
         // A node that is writing its way into an epoch reads nothing until that is durable.
         let unread = matches!(result, Err(StepError::Refused(Refusal::Busy)));
-        if from_epoch != self.node(to).epoch() && kind == "Record" && !unread {
+        if let Some(record) = record.filter(|_| from_epoch != self.node(to).epoch() && !unread) {
             let status = self.status(to);
-            self.observe(to, Seen::ToldOf { epoch: from_epoch, status: &status });
+            self.observe(to, Seen::ToldOf { epoch: from_epoch, record, status: &status });
         }
         result
     }

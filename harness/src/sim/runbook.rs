@@ -268,6 +268,10 @@ impl World {
         let mut ready = ready.map(|member| member.info.id.0);
         if let Some(id) = ready.find(|&id| self.cluster.binary_of(id).line() != downgrade.target) {
             self.cluster.stop(id);
+            // A line can have builds of both levels, and the cluster ran this one on its present level.
+            if registry.level() > ProtocolLevel::ONE {
+                self.quirks.borrow_mut().levels.insert(id, registry.level());
+            }
             let started =
                 self.cluster.restart_on(id, release(downgrade.target).expect("a release"));
             started.map_err(|error| format!("m{id} is ready for the downgrade, yet: {error}"))?;

@@ -38,7 +38,7 @@ impl Departure {
         // can lose the commit index and leave the state machine, so entries from before a restart
         // count too, unless it is certain that this member cannot have known them to be committed.
         let starts_over =
-            quarantine.has_state() || maybe_applied > fork && !knew_no_more(own, term, record);
+            quarantine.has_state() || maybe_applied > fork && !knew_no_more(own, term, record, survives);
         let keep = (!starts_over).then_some(fork);
         let quarantine = (potentially_lost > 0 || starts_over).then_some(quarantine);
         let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });
@@ -54,9 +54,8 @@ impl Departure {
 ///
 /// After a lossless verdict it holds every committed entry of its epoch. Otherwise it holds those
 /// that were committed before the term of its last entry, and of that term as many as any survivor.
-fn knew_no_more(own: &Report, term: u64, record: &Record) -> bool {
+fn knew_no_more(own: &Report, term: u64, record: &Record, survives: bool) -> bool {
     let last_term = record.log.last_term();
-    let survives = record.plan().survivor(own.id()).is_some();
     let is_own_epoch = record.log.spans.last().is_some_and(|span| span.plan == own.epoch.plan());
     is_own_epoch && (record.verdict == Verdict::Lossless || survives && term <= last_term)
 }

@@ -19,6 +19,8 @@ pub(super) struct Clock {
     pub next_notice: Tick,
     /// When its present term began, or its vote in it reached the disk.
     voted: Tick,
+    /// Until when it leaves the election to a candidate that asked first.
+    pub yields_until: Tick,
     /// For how many ticks it has been handing over the lead.
     handing_over: u64,
     /// The commit index up to an election time-out ago.
@@ -35,6 +37,7 @@ impl Clock {
             dice: mix(mix(seed)),
             next_notice: 0,
             voted: 0,
+            yields_until: 0,
             handing_over: 0,
             earlier_commit: 0,
             idle_commit: 0,
@@ -182,8 +185,8 @@ impl<S: Storage> Node<S> {
         let timeout = self.settings.raft.min_election_tick() + self.election_spread() as usize;
         self.raw.raft.set_randomized_election_timeout(timeout);
         let times_out = self.raw.raft.election_elapsed + 1 >= timeout;
-        let awaits_votes = self.awaits_votes(timeout as u64);
-        if times_out && !awaits_votes && self.campaign_block().is_ok() && !self.stands_aside() {
+        let waits = self.awaits_votes(timeout as u64) || self.clock.now <= self.clock.yields_until;
+        if times_out && !waits && self.campaign_block().is_ok() && !self.stands_aside() {
             self.clock.dice = mix(self.clock.dice);
             self.raw.tick();
             return;

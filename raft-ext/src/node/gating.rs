@@ -3,7 +3,7 @@
 use raft::StateRole;
 
 use super::Node;
-use crate::envelope::{Header, Signal, Standing};
+use crate::envelope::{Header, Signal};
 use crate::gate::{Gate, Witness};
 use crate::mutants::Rule;
 use crate::{Epoch, Event, MemberId, Storage};
@@ -132,10 +132,8 @@ impl<S: Storage> Node<S> {
             voucher,
             is_up_to_date: log >= self.log_position(),
         };
-        // One that returns under a neighbour's id, with no disk on record, may be another history's
-        // member of that id. It can have been in any zone, and passed on anyone's word.
-        let is_unknown = self.registry().member(header.from).is_some_and(|m| m.disk.is_none());
-        if header.standing == Standing::Fenced && is_unknown && !witness.in_other_zone {
+        // A neighbour's namesake can have been in any zone, and passed on anyone's word.
+        if self.may_be_namesake(header) && !witness.in_other_zone {
             return;
         }
         let is_member = |id| id == self.id() || zone_of(id).is_some();

@@ -184,7 +184,8 @@ impl<S: Storage> Node<S> {
             .or_else(|error| if Rule::EpochFence.holds() { Err(error) } else { Ok(()) })?;
         self.admit(header)?;
         let is_proposal = message.msg_type == MsgPropose;
-        if header.standing == Standing::Fenced && !is_proposal && self.may_be_namesake(header) {
+        // A namesake's acknowledgements must not be booked to the id's new owner.
+        if self.may_be_namesake(header) && self.is_leader() && !is_proposal {
             return Ok(None);
         }
         let (kind, is_current, now) =
@@ -205,6 +206,7 @@ impl<S: Storage> Node<S> {
             self.check_sole_leader(header, message.term)?;
         }
         self.limit_commit(message);
+        let priority = message.priority;
         match kind {
             MsgAppendResponse
                 if answers
@@ -232,6 +234,7 @@ impl<S: Storage> Node<S> {
             {
                 return Ok(None);
             }
+            MsgRequestPreVote => self.avoid_split_vote(header.from, message, priority),
             MsgTransferLeader if !self.is_leader() || message.term != self.term() => {
                 return Ok(None);
             }
@@ -247,10 +250,10 @@ impl<S: Storage> Node<S> {
     }
 
     /// Whether the sender is returning under an id whose disk is not on record. It may be from
-    /// another history, and its acknowledgements must not be booked to the id's new owner.
-    #[cold]
-    fn may_be_namesake(&self, header: &Header) -> bool {
-        self.is_leader()
+    /// another history, in which that id belonged to another member.
+    #[inline]
+    pub(super) fn may_be_namesake(&self, header: &Header) -> bool {
+        header.standing == Standing::Fenced
             && self.registry().member(header.from).is_some_and(|member| member.disk.is_none())
     }
 

@@ -1,7 +1,9 @@
 //! Who leads next: hand-overs, and raft-rs's election priorities.
 
-use raft::CAMPAIGN_TRANSFER;
+use std::cmp::Reverse;
+
 use raft::eraftpb::{Message, MessageType};
+use raft::{CAMPAIGN_TRANSFER, INVALID_ID, StateRole};
 
 use super::Node;
 use crate::layout::Layout;
@@ -69,6 +71,36 @@ impl<S: Storage> Node<S> {
             if message.msg_type == MessageType::MsgHeartbeatResponse {
                 message.priority = priority;
             }
+        }
+    }
+
+    /// Makes way for a member that asks for a pre-vote and is about to get it.
+    ///
+    /// raft-rs grants a pre-vote to any number of candidates, which then split the real vote. That is
+    /// rare when disks are quick. But a candidate asks for votes only once its own is on its disk, and
+    /// during a slow sync another is likely to begin, in every round.
+    #[cold]
+    pub(super) fn avoid_split_vote(&mut self, from: MemberId, request: &Message, priority: i64) {
+        let (log, own_log) = ((request.log_term, request.index), self.log_position());
+        let is_led = self.leader().is_some() && self.is_fresh(self.leadership.heard);
+        if request.term <= self.term() || log < own_log || is_led || !Rule::OneCandidate.holds() {
+            return;
+        }
+        // Of two that began together, both can tell which is to go on.
+        let own_rank = (own_log, self.raw.raft.priority, Reverse(self.id()));
+        let raft = &mut self.raw.raft;
+        if raft.state == StateRole::PreCandidate && (log, priority, Reverse(from)) > own_rank {
+            let (term, elapsed) = (raft.term, raft.election_elapsed);
+            raft.become_follower(term, INVALID_ID);
+            raft.election_elapsed = elapsed;
+        }
+        // Only once for each candidate and term, since one that cannot win asks for ever.
+        let syncs = self.quorum_sync_ticks();
+        if let Some(contact) = self.contacts.get_mut(from)
+            && std::mem::replace(&mut contact.favoured_for, request.term) != request.term
+            && syncs > 0
+        {
+            self.clock.yields_until = self.clock.now + syncs + 1;
         }
     }
 
