@@ -226,3 +226,17 @@ fn a_neighbour_does_not_vouch_on_entries_that_it_has_not_read() {
     c.tick(5 * ELECTION);
     assert!(c.status(1).gated && c.status(2).gated);
 }
+
+#[test]
+fn a_zone_can_be_given_up_while_the_removal_of_its_last_member_waits_to_commit() {
+    let mut c = start("a b");
+    c.tick(2 * ELECTION);
+    c.drop_where(|e| e.kind() == "MsgAppend");
+    let before = c.status(1).last_index;
+    c.start_change(1, Change::Remove(MemberId(2))).unwrap();
+    c.run_until("the removal is appended", |c| c.status(1).last_index > before);
+    c.clear_filters();
+    c.lose_zone("b", 1);
+    c.write(1, "after");
+    assert!(c.registry(1).member(MemberId(2)).is_none());
+}

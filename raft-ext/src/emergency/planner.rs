@@ -157,7 +157,10 @@ impl Draft<'_> {
 
     fn check_need(&self) -> Result<(), Refusal> {
         if let Scope::LostZone(zone) = &self.request.scope {
-            let known = distinct(self.members().map(|member| member.zone.clone()));
+            // A voter whose removal is in the log, and cannot commit without it, still has its zone.
+            let voters = self.answers.iter().flat_map(|answer| answer.layout.voters());
+            let zones = self.members().map(|member| &member.zone);
+            let known = distinct(zones.chain(voters.map(|voter| &voter.zone)).cloned());
             if !known.contains(zone) {
                 return Err(Refusal::UnknownZone { zone: zone.clone(), known });
             }
