@@ -66,10 +66,16 @@ impl Contacts {
 
     /// Notes an envelope from a member of this epoch.
     #[inline]
-    pub fn hear(&mut self, header: &Header, now: Tick) -> &mut Contact {
+    pub fn hear(&mut self, header: &Header, now: Tick) {
+        self.hear_without_vitals(header, now).vitals = header.vitals;
+    }
+
+    /// The same for one that may have been long on its way.
+    #[inline]
+    pub fn hear_without_vitals(&mut self, header: &Header, now: Tick) -> &mut Contact {
         let contact = self.entry(header);
         (contact.heard, contact.standing, contact.line) = (now, header.standing, header.line);
-        (contact.max_level, contact.vitals) = (header.max_level, header.vitals);
+        contact.max_level = header.max_level;
         contact
     }
 

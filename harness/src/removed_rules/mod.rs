@@ -23,7 +23,7 @@ pub struct Case {
 }
 
 /// One case for each rule.
-pub const CASES: [Case; 39] = [
+pub const CASES: [Case; 40] = [
     case("SourceChoice", Promise::P4, scripts::figure_8_among_survivors),
     case("Settled", Promise::P6, scripts::leader_applies_the_rule_last),
     case("CrossZoneReads", Promise::P6, scripts::read_in_the_zone_given_up),
@@ -61,6 +61,7 @@ pub const CASES: [Case; 39] = [
     case("StalledDisks", Promise::P11, progress::storage_of_a_zone_hangs),
     case("TakeOver", Promise::P11, progress::leader_is_cut_from_the_other_zone),
     case("PatientElections", Promise::P11, progress::election_on_slow_disks),
+    case("OneCandidate", Promise::P11, progress::candidates_on_slow_disks),
     case("PatientSeals", Promise::P11, progress::emergency_on_slow_disks),
     case("ElectableVoter", Promise::P11, progress::only_a_learner_knows_the_layout),
 ];

@@ -39,6 +39,18 @@ pub(super) fn election_on_slow_disks() -> Cluster {
     c
 }
 
+/// All time-outs are equal, so the candidates begin together in every round.
+pub(super) fn candidates_on_slow_disks() -> Cluster {
+    let mut c = Cluster::builder("a a b b")
+        .configure(|config| config.raft.max_election_tick = config.raft.election_tick + 1)
+        .start();
+    c.tick(ELECTION_TICKS);
+    c.ids().into_iter().for_each(|id| c.slow_disk(id, 12));
+    c.crash(1);
+    c.expect_progress(&[2, 3, 4], 0);
+    c
+}
+
 pub(super) fn emergency_on_slow_disks() -> Cluster {
     let mut c = on_slow_disks("a a a b b", 25);
     c.crash_zone("a");

@@ -125,3 +125,17 @@ fn a_hand_over_on_slow_disks_is_not_undone_by_the_next_write() {
     }
     assert_eq!((c.leader(), c.node(2).term()), (Some(2), term + 1));
 }
+
+#[test]
+fn entries_that_were_long_on_their_way_do_not_make_a_stalled_leader_look_healthy() {
+    let mut c = start("a b c");
+    c.tick(2 * ELECTION);
+    c.hold_where(|e| e.raft_message().is_some_and(|m| !m.entries.is_empty()));
+    c.start_put(1, "key", "value");
+    c.tick(10 * ELECTION);
+    let stalled = Err(raft_ext::Refusal::NotCommitting { member: raft_ext::MemberId(1) });
+    assert_eq!(c.node(2).availability(), stalled);
+    let oldest = c.take_held().into_iter().find(|e| e.to().0 == 2).unwrap();
+    c.deliver(oldest).unwrap();
+    assert_eq!(c.node(2).availability(), stalled);
+}

@@ -37,8 +37,8 @@ impl Departure {
         // What is committed may have been applied, and a state machine cannot be wound back. A crash
         // can lose the commit index and leave the state machine, so entries from before a restart
         // count too, unless it is certain that this member cannot have known them to be committed.
-        let starts_over =
-            quarantine.has_state() || maybe_applied > fork && !knew_no_more(own, term, record, survives);
+        let starts_over = quarantine.has_state()
+            || maybe_applied > fork && !knew_no_more(own, term, record, survives);
         let keep = (!starts_over).then_some(fork);
         let quarantine = (potentially_lost > 0 || starts_over).then_some(quarantine);
         let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });

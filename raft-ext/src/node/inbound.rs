@@ -24,6 +24,7 @@ impl<S: Storage> Node<S> {
         let (standing, hindrance) = (envelope.header.standing, envelope.header.vitals.hindrance);
         let is_heartbeat = envelope.message.msg_type == MessageType::MsgHeartbeat;
         let is_unheard = is_heartbeat.then_some(envelope.message.reject);
+        let is_bulk = is_bulk(&envelope.message);
         // raft-rs's only errors are for a dropped proposal and an answer from a former member.
         self.raw.step(envelope.message).ok();
         self.note_leadership();
@@ -31,9 +32,11 @@ impl<S: Storage> Node<S> {
             && !self.is_leader()
         {
             let known = &mut self.leadership;
-            (known.heard, known.standing) = (self.clock.now, standing);
-            (known.hindrance, known.is_unheard) =
-                (hindrance, is_unheard.unwrap_or(known.is_unheard));
+            known.heard = self.clock.now;
+            if !is_bulk || known.standing == Standing::Active {
+                (known.standing, known.hindrance) = (standing, hindrance);
+            }
+            known.is_unheard = is_unheard.unwrap_or(known.is_unheard);
             known.highest_commit = known.highest_commit.max(commit);
         }
         Ok(())
@@ -192,7 +195,10 @@ impl<S: Storage> Node<S> {
             (message.msg_type, message.term >= self.term(), self.clock.now);
         let answers = message.term == self.term()
             && matches!(kind, MsgAppendResponse | MsgHeartbeatResponse | MsgRequestVoteResponse);
-        let contact = self.contacts.hear(header, now);
+        let contact = self.contacts.hear_without_vitals(header, now);
+        if !is_bulk(message) {
+            contact.vitals = header.vitals;
+        }
         if answers {
             contact.answered = now;
         }
@@ -355,4 +361,11 @@ impl<S: Storage> Node<S> {
         }
         Ok(())
     }
+}
+
+/// Entries and snapshots can queue for long on a narrow link, while heartbeats overtake them. So
+/// what they say of their sender's health may be old news.
+#[inline]
+fn is_bulk(message: &Message) -> bool {
+    !message.entries.is_empty() || message.msg_type == MessageType::MsgSnapshot
 }
