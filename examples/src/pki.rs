@@ -1,6 +1,8 @@
-//! A cluster's own certificate authority, for those who have no other.
+//! The cryptography behind HTTPS, and a cluster's own certificate authority for those who have no
+//! other.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use raft_ext::transport::certificate_name;
@@ -9,6 +11,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
 };
+use rustls::crypto::CryptoProvider;
 
 use crate::config::Host;
 use crate::failure::{Failure, Result};
@@ -16,6 +19,12 @@ use crate::files::{self, NewFile};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LIFETIME_DAYS: u32 = 3650;
+
+/// Both ends of HTTPS use `ring`, as the library does between members.
+#[allow(deprecated, reason = "rustls prefers post-quantum key exchange, which `ring` lacks")]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 pub struct Authority {
     cluster: ClusterId,

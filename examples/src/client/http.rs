@@ -12,13 +12,14 @@ use ureq::{Agent, Body, Timeout};
 use crate::api::Problem;
 use crate::config::Endpoint;
 use crate::failure::{Failure, Kind, Result};
-use crate::files;
+use crate::{files, pki};
 
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than any time-out of the member's own, whose answer says more than ours could.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// An agent that trusts only `ca`, and goes to members directly whatever the environment says.
+/// Without `ca` it is for plain HTTP only: ureq is built with no roots and no crypto of its own.
 pub fn agent(ca: Option<&Path>) -> Result<Agent> {
     let mut config = Agent::config_builder()
         .http_status_as_error(false)
@@ -37,9 +38,10 @@ pub fn agent(ca: Option<&Path>) -> Result<Agent> {
         if certificates.is_empty() {
             return Err(Failure::file(path, "holds no PEM certificate"));
         }
-        config = config.tls_config(
-            TlsConfig::builder().root_certs(RootCerts::new_with_certs(&certificates)).build(),
-        );
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(pki::crypto_provider())
+            .root_certs(RootCerts::new_with_certs(&certificates));
+        config = config.tls_config(tls.build());
     }
     Ok(config.build().into())
 }

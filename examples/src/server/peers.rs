@@ -11,7 +11,7 @@ use slog::Logger;
 
 use crate::config::{NodeConfig, TlsFiles};
 use crate::failure::{Failure, Result};
-use crate::files;
+use crate::{files, pki};
 
 /// The member's one certificate, ready for peers and for clients.
 pub(super) struct Identity {
@@ -39,10 +39,7 @@ impl Identity {
         let chain = CertificateDer::pem_slice_iter(chain.as_bytes())
             .collect::<Result<_, _>>()
             .map_err(|error| unusable(&error))?;
-        // rustls would rather have post-quantum key exchange, which `ring` lacks.
-        #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let clients = ServerConfig::builder_with_provider(provider)
+        let clients = ServerConfig::builder_with_provider(pki::crypto_provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))
             .map_err(|error| unusable(&error))?;

@@ -86,3 +86,15 @@ fn a_zone_of_the_release_that_ignores_its_fence_raises_an_alarm() {
     cluster.http.await_status(3, |status| status["alarms"][0]["code"] == "still_commits");
     assert_mentions(&cluster.text("status"), &["ALARM on member 3", "writes that will be lost"]);
 }
+
+#[test]
+fn members_and_commands_of_both_builds_speak_tls_to_each_other() {
+    let mut cluster = Cluster::released("--tls");
+    let load = Load::start(&cluster.http, "key", &ALL);
+    cluster.move_to(1, Build::Today, &load);
+    for (command, member) in [(Build::Released, 1), (Build::Today, 2)] {
+        cluster.switch_to(command);
+        assert_eq!(cluster.ok(&format!("--node {member} status"))["id"], member);
+    }
+    cluster.http.assert_holds(&ALL, &load.finish());
+}

@@ -1,6 +1,7 @@
 //! A plain HTTP client, which shares no code with the `zonekv` command.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -47,7 +48,10 @@ impl Http {
         if let Some(path) = ca {
             let ca = Certificate::from_pem(&std::fs::read(path).unwrap()).unwrap();
             let roots = RootCerts::new_with_certs(&[ca]);
-            config = config.tls_config(TlsConfig::builder().root_certs(roots).build());
+            #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange")]
+            let ring = Arc::new(rustls::crypto::ring::default_provider());
+            let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(ring);
+            config = config.tls_config(tls.root_certs(roots).build());
         }
         Self {
             agent: config.build().into(),
