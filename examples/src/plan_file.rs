@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use crate::api::{GivenUpView, Warning};
 use crate::failure::{Failure, Result};
 use crate::files;
-use crate::text::{hex, timestamp};
+use crate::text::timestamp;
 
 const FORMAT: u64 = 1;
 /// Lists that the first release neither writes nor accepts. A file may be without them.
@@ -54,7 +54,7 @@ pub(crate) fn describe(plan: &Plan) -> Value {
         "reason": plan.reason(),
         "planned_at": timestamp(plan.planned_at()),
         "plan": BASE64_STANDARD.encode(&bytes),
-        "plan_sha256": hex(&Sha256::digest(&bytes)),
+        "plan_sha256": hex::encode(Sha256::digest(&bytes)),
     })
 }
 

@@ -1,7 +1,7 @@
 //! Text for terminals and logs.
 
-use std::fmt::{Display, Write};
-use std::io::{self, Write as _};
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Spells out every character that a terminal would obey or hide, line breaks included.
@@ -48,11 +48,8 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
 /// Quotes `word` if a shell would not take it as it stands.
 pub fn shell_word(word: impl Display) -> String {
     let word = word.to_string();
-    let harmless = |c: char| c.is_alphanumeric() || "_-./:=@+,".contains(c);
-    if !word.is_empty() && word.chars().all(harmless) {
-        return word;
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
+    // Only a NUL cannot be quoted, and no argument of a command can hold one.
+    shlex::try_quote(&word).map_or_else(|_| format!("{word:?}"), String::from)
 }
 
 pub fn unix_now() -> u64 {
@@ -74,13 +71,6 @@ pub fn duration(milliseconds: u64) -> String {
     humantime::format_duration(Duration::from_secs(milliseconds / 1000)).to_string()
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -94,6 +84,6 @@ mod tests {
     #[test]
     fn suggested_commands_can_be_pasted_into_a_shell() {
         assert_eq!(shell_word("dir/client.toml"), "dir/client.toml");
-        assert_eq!(shell_word("it's $HOME"), r"'it'\''s $HOME'");
+        assert_eq!(shell_word("it's $HOME"), r#""it's "'$HOME'"#);
     }
 }

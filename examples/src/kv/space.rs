@@ -3,8 +3,9 @@
 //! A value may lie in several extents, so any free space suits any value, and the file is never
 //! longer than the most that it has had to hold at once.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+
+use rangemap::RangeSet;
 
 /// Extents are multiples of this, which keeps a value from being scattered in crumbs.
 const UNIT: u64 = 256;
@@ -47,9 +48,7 @@ impl Space {
 
     /// Takes the last spare extent out of use, so that it can be given back.
     pub fn take_spare(&mut self) -> Option<Extent> {
-        let (start, end) = self.spare.ends.pop_last()?;
-        self.spare.bytes -= end - start;
-        Some(start..end)
+        self.spare.take_last()
     }
 
     pub fn add_hole(&mut self, extent: Extent) {
@@ -57,32 +56,34 @@ impl Space {
     }
 }
 
-/// A set of extents, in which neighbours are joined.
+/// A set of extents that knows its size.
 #[derive(Default)]
 struct Extents {
-    /// The end of each, by its start.
-    ends: BTreeMap<u64, u64>,
+    set: RangeSet<u64>,
     bytes: u64,
 }
 
 impl Extents {
-    fn add(&mut self, Range { start, end }: Extent) {
-        self.bytes += end - start;
-        let before = self.ends.range(..start).next_back().filter(|(_, end)| **end == start);
-        let start = before.map_or(start, |(start, _)| *start);
-        let end = self.ends.remove(&end).unwrap_or(end);
-        self.ends.insert(start, end);
+    fn add(&mut self, extent: Extent) {
+        self.bytes += extent.end - extent.start;
+        self.set.insert(extent);
     }
 
     /// Takes up to `most` bytes from the front.
     fn take_first(&mut self, most: u64) -> Option<Extent> {
-        let (start, end) = self.ends.pop_first()?;
-        let cut = end.min(start + most);
-        if cut < end {
-            self.ends.insert(cut, end);
-        }
-        self.bytes -= cut - start;
-        Some(start..cut)
+        let first = self.set.first()?;
+        Some(self.take(first.start..first.end.min(first.start + most)))
+    }
+
+    fn take_last(&mut self) -> Option<Extent> {
+        let last = self.set.last()?;
+        Some(self.take(last.clone()))
+    }
+
+    fn take(&mut self, extent: Extent) -> Extent {
+        self.bytes -= extent.end - extent.start;
+        self.set.remove(extent.clone());
+        extent
     }
 }
 

@@ -2,6 +2,10 @@
 //!
 //! A point-in-time view is one reference to each shard, however large the state. The first write
 //! to a shard that a view still holds copies that shard's slots, but no keys or values.
+//!
+//! A persistent map such as `imbl`'s gives the same views, but every write pays for them: its hash
+//! map takes about twice the memory for each key and is slower, and its ordered map takes three
+//! times as long to overwrite a key.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};

@@ -15,7 +15,6 @@ use raft_ext::{ClusterId, Config, Operator};
 use super::reject::{Answer, Rejection};
 use crate::config::OperatorName;
 use crate::credential::{Credential, Signed, random_bytes};
-use crate::text::hex;
 
 const CHALLENGE_SECONDS: u64 = 60;
 
@@ -36,7 +35,7 @@ impl Doorman {
             cluster: config.cluster,
             member: config.member.id.0,
             operators,
-            run: hex(&random_bytes::<16>()?),
+            run: hex::encode(random_bytes::<16>()?),
             started: Instant::now(),
             serial: AtomicU64::new(0),
             spent: Mutex::default(),

@@ -5,15 +5,13 @@
 //! waiting. A value in memory is shared by all who read it.
 
 use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
-use axum::body::{Body, HttpBody};
-use axum::http::header;
+use axum::body::Body;
+use axum::http::{HeaderValue, header};
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use hyper::body::{Frame, SizeHint};
+use futures_util::{Stream, StreamExt, stream};
 use slog::{Logger, error};
 use tokio::sync::Semaphore;
 
@@ -22,8 +20,6 @@ use crate::kv::Value;
 
 /// Each read takes a thread, and admin requests need some too.
 const MAX_DISK_READS: usize = 16;
-
-type Loading = Pin<Box<dyn Future<Output = io::Result<Bytes>> + Send>>;
 
 #[derive(Clone)]
 pub(super) struct Downloads {
@@ -46,44 +42,32 @@ impl Downloads {
         if first.len() == value.size() {
             return Ok(first.into_response());
         }
-        let loading: Loading = Box::pin(std::future::ready(Ok(first)));
-        let body = Download { downloads: self.clone(), value, sent: 0, loading: Some(loading) };
-        Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::new(body)).into_response())
+        let headers = [
+            (header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream")),
+            (header::CONTENT_LENGTH, value.size().into()),
+        ];
+        let rest = self.clone().pieces(value, first.len());
+        Ok((headers, Body::from_stream(stream::iter([Ok(first)]).chain(rest))).into_response())
+    }
+
+    /// The pieces from `offset` on. Each is read only when it is asked for.
+    fn pieces(self, value: Value, offset: usize) -> impl Stream<Item = io::Result<Bytes>> {
+        stream::try_unfold(offset, move |offset| {
+            let (downloads, value) = (self.clone(), value.clone());
+            async move {
+                if offset == value.size() {
+                    return Ok(None);
+                }
+                let piece = downloads.load(value, offset).await?;
+                let next = offset + piece.len();
+                Ok(Some((piece, next)))
+            }
+        })
     }
 
     async fn load(self, value: Value, offset: usize) -> io::Result<Bytes> {
         let _turn = self.disk_reads.acquire().await;
         let piece = tokio::task::spawn_blocking(move || value.load_from(offset)).await?;
         piece.inspect_err(|error| error!(self.logger, "cannot read a value"; "why" => %error))
-    }
-}
-
-struct Download {
-    downloads: Downloads,
-    value: Value,
-    sent: usize,
-    loading: Option<Loading>,
-}
-
-impl HttpBody for Download {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { downloads, value, sent, loading } = self.get_mut();
-        if *sent == value.size() {
-            return Poll::Ready(None);
-        }
-        let load = || Box::pin(downloads.clone().load(value.clone(), *sent)) as Loading;
-        let piece = ready!(loading.get_or_insert_with(load).as_mut().poll(context));
-        *loading = None;
-        Poll::Ready(Some(piece.inspect(|piece| *sent += piece.len()).map(Frame::data)))
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact((self.value.size() - self.sent) as u64)
     }
 }

@@ -4,15 +4,13 @@
 //! quarantined snapshot, as the keys last written after the fork.
 
 use std::io::{BufWriter, Write};
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::*;
 use bytes::Bytes;
-use hyper::body::Frame;
+use futures_util::stream;
 use raft_ext::driver::{BoxError, Export, Handle};
 use raft_ext::{Quarantine, ReleaseLine};
 use tokio::sync::mpsc;
@@ -22,7 +20,7 @@ use crate::api::{Content, ExportLine};
 use crate::kv::{Command, Machine, Op, SnapshotReader};
 
 pub(super) fn respond(member: &Member, quarantines: Vec<Quarantine>) -> Response {
-    let (sender, receiver) = mpsc::channel(4);
+    let (sender, mut receiver) = mpsc::channel(4);
     let (driver, logger) = (member.driver.clone(), member.logger.clone());
     tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(64 << 10, ChunkWriter(&sender));
@@ -32,7 +30,8 @@ pub(super) fn respond(member: &Member, quarantines: Vec<Quarantine>) -> Response
             let _ = sender.blocking_send(Err(error));
         }
     });
-    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::new(Chunks(receiver))).into_response()
+    let chunks = stream::poll_fn(move |context| receiver.poll_recv(context));
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(chunks)).into_response()
 }
 
 /// A quarantine can hold what a later binary wrote before a downgrade, and exporting applies none
@@ -131,19 +130,5 @@ impl Write for ChunkWriter<'_> {
 
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
-    }
-}
-
-struct Chunks(mpsc::Receiver<Chunk>);
-
-impl hyper::body::Body for Chunks {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        self.0.poll_recv(context).map(|chunk| chunk.map(|chunk| chunk.map(Frame::data)))
     }
 }

@@ -1,4 +1,6 @@
 //! The log: one line of plain text for each record, on standard error.
+//!
+//! `slog-term` would pass on the line breaks and terminal escapes in users' text.
 
 use std::fmt::{self, Write as _};
 use std::io::Write as _;
