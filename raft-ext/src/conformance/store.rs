@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use raft::eraftpb::Entry;
+use raft_ext_core::conformance::support::{BoxError, check, entries, same, same_entries};
 
-use super::expected::same_entries;
-use super::{BoxError, Violation, Writable, check, check_storage, entries, same};
+use super::{Violation, Writable, check_storage};
 use crate::driver::log::Log;
 use crate::driver::log::records::{self, StateFile, StoredSnapshot};
 use crate::store::{Batch, Op, Store};

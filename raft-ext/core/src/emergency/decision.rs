@@ -1,0 +1,155 @@
+//! Choosing the source and the verdict. Planning and deciding both use this one rule.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::emergency::report::distinct;
+use crate::emergency::{DecisionRecord, Report, SignedPlan, Verdict, loss};
+use crate::types::names::list;
+use crate::types::{Epoch, MemberId, Refusal, Rule};
+
+/// Why the verdict is what it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Grounds {
+    NoQuorumOutside,
+    /// These voters, none of them a survivor, can commit.
+    QuorumOutside(Vec<MemberId>),
+    FencedSurvivor(MemberId),
+    EarlierPlan(Epoch),
+    Conflict,
+}
+
+impl Grounds {
+    pub fn verdict(&self) -> Verdict {
+        if *self == Self::NoQuorumOutside { Verdict::Lossless } else { Verdict::MayLose }
+    }
+}
+
+impl fmt::Display for Grounds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoQuorumOutside => f.write_str("Nothing could commit without a survivor, so the source holds every acknowledged write."),
+            Self::QuorumOutside(voters) => write!(f, "The lost voters ({}) could commit by themselves, so they may hold acknowledged writes that no survivor has.", list(voters)),
+            Self::FencedSurvivor(member) => write!(f, "Survivor {member} was fenced by an earlier emergency, so it lacks whatever was written after that."),
+            Self::EarlierPlan(epoch) => write!(f, "Emergency epoch {epoch} may have gone ahead on members that are now lost, and the source holds none of it."),
+            Self::Conflict => f.write_str("The rival side has taken writes of its own, and they are given up."),
+        }
+    }
+}
+
+/// The best log among those that hold all that any survivor has committed.
+///
+/// The best log alone will not do. As in Figure 8 of the Raft paper, one survivor can have
+/// committed an entry of an old term while another holds a doomed entry of a newer term there.
+pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
+    let holds_all_commits = |candidate: &&Report| {
+        let holds =
+            |other: &Report| other.fork_from(candidate).unwrap_or_default().index >= other.commit;
+        survivors.iter().all(holds) || !Rule::SourceChoice.holds()
+    };
+    let candidates = survivors.iter().filter(holds_all_commits);
+    // Of equal logs, one whose holder votes already and knows most about what is committed.
+    let rank = |report: &&Report| {
+        (
+            report.log.position(),
+            report.layout.has_voter(report.id()),
+            report.commit,
+            std::cmp::Reverse(report.id()),
+        )
+    };
+    let source = candidates.max_by_key(rank).ok_or(Refusal::NoSource)?;
+    // A better log may be passed over only if it is known to lack a committed entry. One that
+    // cannot be compared may be the only log with the latest acknowledged writes.
+    let is_known_to_lack = |log: &Report| {
+        survivors
+            .iter()
+            .any(|other| other.fork_from(log).is_some_and(|fork| fork.index < other.commit))
+    };
+    let mut better = survivors.iter().filter(|other| other.log.position() > source.log.position());
+    if !better.all(is_known_to_lack) && Rule::ForgottenTerms.holds() {
+        return Err(Refusal::NoSource);
+    }
+    if !source.founded {
+        return Err(Refusal::NoData);
+    }
+    survivors.iter().try_for_each(|survivor| check_identity(survivor, source))?;
+    Ok(source)
+}
+
+/// A wiped survivor would stand in for acknowledgements that it no longer holds, and one from
+/// another history for a member of another zone.
+fn check_identity(survivor: &Report, source: &Report) -> Result<(), Refusal> {
+    let member = survivor.id();
+    match source.members.iter().find(|known| known.info.id == member) {
+        Some(known) if known.disk.is_some_and(|disk| disk != survivor.disk) => {
+            Err(Refusal::DiskLost { member })
+        }
+        Some(known) if known.info.zone != survivor.member.zone => Err(Refusal::IdTaken { member }),
+        _ => Ok(()),
+    }
+}
+
+/// Whether anything can have been committed, or can still be, that `source` lacks.
+/// `plan` is the plan being decided, if the survivors are sealed for it.
+pub(crate) fn grounds(survivors: &[Report], source: &Report, plan: Option<Epoch>) -> Grounds {
+    let survives = |id: MemberId| survivors.iter().any(|survivor| survivor.id() == id);
+    if survivors.iter().any(|survivor| survivor.in_conflict) {
+        return Grounds::Conflict;
+    }
+    if let Some(fenced) = survivors.iter().find(|survivor| survivor.fenced) {
+        return Grounds::FencedSurvivor(fenced.id());
+    }
+    // An earlier plan's absent survivors may have formed a layout that no log here shows.
+    let earlier = survivors
+        .iter()
+        .flat_map(|survivor| &survivor.took_part)
+        .filter(|part| Some(part.epoch) != plan);
+    for part in earlier {
+        let source_has_entry = source.log.spans.iter().any(|span| span.plan == part.epoch.plan());
+        if !source_has_entry && !part.survivors.iter().copied().all(survives) {
+            return Grounds::EarlierPlan(part.epoch);
+        }
+    }
+    match source.layouts.iter().find(|layout| layout.can_commit(|voter| !survives(voter.id))) {
+        Some(layout) => {
+            let lost = layout.voters().map(|voter| voter.id).filter(|id| !survives(*id));
+            Grounds::QuorumOutside(distinct(lost))
+        }
+        None => Grounds::NoQuorumOutside,
+    }
+}
+
+/// Decides a plan from the reports of all its sealed survivors, or says why it must be aborted.
+pub(crate) fn decide(
+    signed: &SignedPlan,
+    survivors: &[Report],
+) -> Result<Arc<DecisionRecord>, Refusal> {
+    let plan = signed.plan();
+    let source = choose_source(survivors)?;
+    // The plan may rest on what a member that is not a survivor said, which these reports lack.
+    let verdict = match plan.grounds() {
+        Grounds::Conflict | Grounds::EarlierPlan(_) => Verdict::MayLose,
+        _ => grounds(survivors, source, Some(plan.epoch())).verdict(),
+    };
+    if verdict == Verdict::MayLose && plan.verdict() == Verdict::Lossless {
+        return Err(Refusal::VerdictWorsened);
+    }
+    let mut losses = Vec::new();
+    let mut holders: Vec<_> = source.voters().chain(plan.holders()).collect();
+    for survivor in survivors {
+        let fork = survivor.fork_from(source);
+        loss::merge(&mut losses, survivor.log.lost_after(fork, survivor.committed_writes));
+        loss::merge(&mut losses, source.log.lacking(&survivor.lost));
+        holders.extend(survivor.holders_beyond(fork));
+    }
+    Ok(Arc::new(DecisionRecord {
+        signed: signed.clone(),
+        source: source.id(),
+        source_epoch: Some(source.epoch),
+        source_commit: source.commit,
+        verdict,
+        log: source.log.clone(),
+        losses,
+        holders: distinct(holders.into_iter()),
+    }))
+}

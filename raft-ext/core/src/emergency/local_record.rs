@@ -1,0 +1,55 @@
+//! The local record. It reaches disk before any message that depends on it leaves.
+
+use crate::emergency::{Plan, Promises};
+use crate::types::{ClusterId, DiskId, MemberId, Refusal, ReleaseLine};
+
+/// Who this member is, and what it has promised.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct LocalRecord {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    pub disk: DiskId,
+    /// The line of the binary that last ran here.
+    pub line: ReleaseLine,
+    pub disk_lost: bool,
+    /// The last write told the state machine to start over, and it may not have done so yet.
+    pub starting_over: bool,
+    /// Absent until the first emergency, which most members never see.
+    pub promises: Option<Box<Promises>>,
+}
+
+impl LocalRecord {
+    pub fn new(cluster: ClusterId, member: MemberId, disk: DiskId, line: ReleaseLine) -> Self {
+        Self { cluster, member, disk, line, disk_lost: false, starting_over: false, promises: None }
+    }
+
+    #[inline]
+    pub fn promises(&self) -> &Promises {
+        static NONE: Promises = Promises::NONE;
+        self.promises.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn promises_mut(&mut self) -> &mut Promises {
+        self.promises.get_or_insert_with(|| Box::new(Promises::NONE))
+    }
+
+    /// Whether this member can promise its log to `plan`.
+    pub fn check_seal(&self, plan: &Plan) -> Result<(), Refusal> {
+        let member = self.member;
+        let number = plan.epoch().number();
+        let highest = self.promises().highest_number;
+        if plan.cluster() != self.cluster {
+            return Err(Refusal::WrongCluster);
+        }
+        if number <= highest {
+            return Err(Refusal::StalePlan { number, highest });
+        }
+        if plan.survivor(member).ok_or(Refusal::NotSurvivor { member })?.disk != self.disk {
+            return Err(Refusal::DiskLost { member });
+        }
+        match self.promises().known_epochs().rfind(|known| !plan.supersedes(*known)) {
+            Some(epoch) => Err(Refusal::PlanOutdated { epoch }),
+            None => Ok(()),
+        }
+    }
+}

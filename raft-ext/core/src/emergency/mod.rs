@@ -1,0 +1,42 @@
+//! The values of an emergency, and the pure decisions about them.
+//!
+//! A coordinator asks every member for a [`Report`], and drafts a [`Plan`] from the answers
+//! (`planner`). An operator signs it (`keys`). Each survivor then promises its log to the plan
+//! (`promises`, kept in the `local_record`) and reports again. From those reports the coordinator
+//! picks the log to keep and the verdict (`decision`), and the resulting [`DecisionRecord`] begins
+//! the new epoch. Every member works out for itself what it must drop (`rewind_plan`), by comparing
+//! the shape of its log with the one that is kept (`log_shape`), and counts it (`loss`).
+//!
+//! Sending, waiting and writing to disk are left out. They are in `node::recovery`.
+
+pub(crate) mod decision;
+pub(crate) mod keys;
+mod local_record;
+pub(crate) mod log_shape;
+pub(crate) mod loss;
+mod plan;
+mod planner;
+mod promises;
+pub(crate) mod readiness;
+mod record;
+pub(crate) mod report;
+mod rewind;
+mod rewind_plan;
+
+pub(crate) use decision::Grounds;
+pub use keys::{Operator, PublicKey, SecretKey, SignedPlan};
+pub(crate) use local_record::LocalRecord;
+pub(crate) use log_shape::{Fork, LogShape, Span};
+pub use loss::Losses;
+pub(crate) use loss::{Account, Holder, LostRun};
+pub(crate) use plan::PlanBody;
+pub use plan::{GivenUp, Plan, Survivor, Verdict};
+pub(crate) use planner::Draft;
+pub use planner::{PlanRequest, Scope};
+pub(crate) use promises::{Bearing, Promises, Returning};
+pub use readiness::{Fingerprint, PublishedKey, Unready};
+pub(crate) use record::DecisionRecord;
+pub use record::EmergencyRecord;
+pub(crate) use report::{Known, Participation, Report};
+pub use rewind::{Quarantine, Rewind};
+pub(crate) use rewind_plan::RewindPlan;

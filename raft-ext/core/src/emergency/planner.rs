@@ -1,0 +1,265 @@
+//! Turning the answers to a probe into a plan, or a refusal.
+
+use crate::emergency::decision::{choose_source, grounds};
+use crate::emergency::report::distinct;
+use crate::emergency::{GivenUp, Grounds, Plan, PlanBody, Report, Survivor, Unready};
+use crate::types::limits::{MAX_REASON_LEN, MAX_ZONE_LEN};
+use crate::types::names::is_plain_text;
+use crate::types::{
+    ClusterId, CommitRule, Epoch, MemberId, MemberInfo, ParseError, Refusal, Rule, Voter, Zone,
+};
+
+/// Earlier emergencies that one plan describes. It supersedes any others all the same.
+const MAX_GIVEN_UP: usize = 32;
+
+/// Who is to survive an emergency.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// Every member outside this zone that answers.
+    LostZone(Zone),
+    /// Exactly these members.
+    Survivors(Vec<MemberId>),
+    /// Every member on the coordinator's side of a conflict that answers.
+    ResolveConflict,
+}
+
+/// What an operator asks [`Node::plan_emergency`](crate::Node::plan_emergency) for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlanRequest {
+    scope: Scope,
+    pub(crate) operator: String,
+    reason: String,
+}
+
+impl PlanRequest {
+    /// `operator` names the [`Operator`](crate::Operator) who will sign. It goes into the audit
+    /// history with `reason`, so both must be one line of plain text.
+    pub fn new(scope: Scope, operator: &str, reason: &str) -> Result<Self, ParseError> {
+        let (operator, reason) = (operator.trim(), reason.trim());
+        if !is_plain_text(operator, MAX_ZONE_LEN) {
+            return Err(ParseError::new("operator name", operator, "1 to 63 bytes of plain text"));
+        }
+        if !is_plain_text(reason, MAX_REASON_LEN) {
+            return Err(ParseError::new(
+                "reason",
+                reason,
+                "1 to 1024 bytes of plain text on one line",
+            ));
+        }
+        Ok(Self { scope, operator: operator.into(), reason: reason.into() })
+    }
+}
+
+/// A finished probe.
+pub(crate) struct Draft<'a> {
+    pub request: &'a PlanRequest,
+    pub cluster: ClusterId,
+    pub nonce: u64,
+    pub now: u64,
+    /// The coordinator's own report, which is also among `answers`.
+    pub own: &'a Report,
+    pub answers: &'a [Report],
+}
+
+impl Draft<'_> {
+    pub fn plan(&self) -> Result<Plan, Refusal> {
+        self.check_need()?;
+        let survivors = self.survivors()?;
+        let source = choose_source(&survivors)?;
+        let survives = |id| survivors.iter().any(|survivor| survivor.id() == id);
+        let members = source.members.iter().map(|known| &known.info);
+        let others = self.answers.iter().filter(|answer| !survives(answer.id()));
+        let highest = self.answers.iter().map(|answer| answer.highest_number).max().unwrap_or(0);
+        let body = PlanBody {
+            cluster: self.cluster,
+            number: highest.saturating_add(1),
+            nonce: self.nonce,
+            coordinator: self.own.id(),
+            survivors: survivors.iter().map(position).collect(),
+            fenced: members.filter(|info| !survives(info.id)).cloned().collect(),
+            superseded: self.known_epochs(),
+            source: source.id(),
+            grounds: self.grounds(&survivors, source),
+            given_up: self.given_up(source),
+            unready: self.unready(&survivors, source),
+            holders: distinct(others.flat_map(|answer| answer.holders.iter().copied())),
+            operator: self.request.operator.clone(),
+            reason: self.request.reason.clone(),
+            planned_at: self.now,
+            ticks_since_leader: survivors
+                .iter()
+                .filter_map(|survivor| survivor.ticks_since_leader)
+                .min(),
+            highest_commit_heard: survivors
+                .iter()
+                .map(|survivor| survivor.highest_commit_heard)
+                .max()
+                .unwrap_or(0),
+        };
+        if body.is_well_formed() { Ok(Plan::new(body)) } else { Err(Refusal::TooManyEmergencies) }
+    }
+
+    /// The plan supersedes what anyone who answered knows of, so that it can fence them all. An
+    /// epoch that only a fenced member knows of may be serving somewhere, and no survivor holds it.
+    fn grounds(&self, survivors: &[Report], source: &Report) -> Grounds {
+        if self.resolves() {
+            return Grounds::Conflict;
+        }
+        let is_unseen = |epoch: &Epoch| {
+            *epoch != Epoch::FIRST
+                && survivors.iter().all(|survivor| !survivor.known_epochs.contains(epoch))
+        };
+        let unseen = self.known_epochs().into_iter().rfind(is_unseen);
+        match unseen.filter(|_| Rule::UnseenEpoch.holds()) {
+            Some(epoch) => Grounds::EarlierPlan(epoch),
+            None => grounds(survivors, source, None),
+        }
+    }
+
+    fn given_up(&self, source: &Report) -> Vec<GivenUp> {
+        let is_kept = |epoch: Epoch| source.log.spans.iter().any(|span| span.plan == epoch.plan());
+        let decided = self.answers.iter().flat_map(|answer| &answer.decided);
+        let mut given_up = distinct(decided.filter(|earlier| !is_kept(earlier.epoch)).cloned());
+        given_up.drain(..given_up.len().saturating_sub(MAX_GIVEN_UP));
+        given_up
+    }
+
+    /// Judges each member by the keys with which the plan's operator can sign on the coordinator.
+    fn unready(&self, survivors: &[Report], source: &Report) -> Vec<Unready> {
+        let own = self.own.keys.iter().flatten();
+        let signing: Vec<_> = own
+            .filter(|key| !key.retired && key.operator == self.request.operator)
+            .cloned()
+            .collect();
+        let ids = source.members.iter().map(|known| known.info.id);
+        let judge = |id| {
+            let answered = self.answers.iter().find(|answer| answer.id() == id);
+            let known = source.members.iter().find(|known| known.info.id == id);
+            let held = answered
+                .and_then(|answer| answer.keys.as_ref())
+                .or(known.and_then(|known| known.keys.as_ref()));
+            let survives = survivors.iter().any(|survivor| survivor.id() == id);
+            Unready::of(id, held?, &signing).filter(|why| survives || why.prevents_fence())
+        };
+        distinct(ids.chain(survivors.iter().map(Report::id)))
+            .into_iter()
+            .filter_map(judge)
+            .collect()
+    }
+
+    fn resolves(&self) -> bool {
+        self.request.scope == Scope::ResolveConflict
+    }
+
+    fn check_need(&self) -> Result<(), Refusal> {
+        if let Scope::LostZone(zone) = &self.request.scope {
+            // A voter whose removal is in the log, and cannot commit without it, still has its zone.
+            let voters = self.answers.iter().flat_map(|answer| answer.layout.voters());
+            let zones = self.members().map(|member| &member.zone);
+            let known = distinct(zones.chain(voters.map(|voter| &voter.zone)).cloned());
+            if !known.contains(zone) {
+                return Err(Refusal::UnknownZone { zone: zone.clone(), known });
+            }
+        }
+        match (self.resolves(), self.answers.iter().any(|answer| answer.in_conflict)) {
+            (true, true) => Ok(()),
+            (true, false) => Err(Refusal::NoConflict),
+            (false, true) => Err(Refusal::Conflict),
+            (false, false) if self.can_commit() => Err(Refusal::CanCommit),
+            (false, false) => Ok(()),
+        }
+    }
+
+    /// Whether some voter could be elected by those who answered, and then commit with them.
+    ///
+    /// Each member campaigns under the layout that it has applied, so a newer one that only a
+    /// learner knows of elects nobody. And who answers the coordinator shows nothing of the links
+    /// between the others: if none has heard of a commit for long, that is the better evidence.
+    fn can_commit(&self) -> bool {
+        let voting =
+            || self.answers.iter().filter(|answer| answer.can_vote && !answer.disk_stalled);
+        let newest = voting().map(|answer| answer.epoch).max();
+        let voting = || voting().filter(|answer| Some(answer.epoch) == newest);
+        let could_lead = |candidate: &Report| {
+            let answer = |voter: &Voter| voting().find(|answer| answer.id() == voter.id);
+            let votes = |voter: &Voter| {
+                answer(voter).is_some_and(|own| own.log.position() <= candidate.log.position())
+            };
+            let is_electable = candidate.layout.has_voter(candidate.id())
+                && candidate.layout.satisfies(CommitRule::Majority, votes);
+            let mut layouts = [&candidate.layout].into_iter().chain(candidate.layouts.last());
+            (is_electable || !Rule::ElectableVoter.holds())
+                && layouts.all(|layout| layout.can_commit(|voter| answer(voter).is_some()))
+        };
+        voting().filter(|answer| answer.established).any(could_lead)
+            && (!voting().all(|answer| answer.is_stuck) || !Rule::ElectableVoter.holds())
+    }
+
+    fn survivors(&self) -> Result<Vec<Report>, Refusal> {
+        let side: Vec<_> = self
+            .answers
+            .iter()
+            .filter(|answer| !self.resolves() || answer.epoch == self.own.epoch)
+            .collect();
+        // A fenced member is a survivor only when nothing else is left.
+        let only_fenced = side.iter().all(|answer| answer.fenced || answer.disk_stalled);
+        // One whose disk has stalled could not record its seal.
+        let eligible = |answer: &Report| (only_fenced || !answer.fenced) && !answer.disk_stalled;
+        if self.own.disk_stalled {
+            return Err(Refusal::DiskStalled { member: self.own.id() });
+        }
+        if let Scope::Survivors(named) = &self.request.scope {
+            for &member in named {
+                let known = self.members().any(|info| info.id == member);
+                match side.iter().find(|answer| answer.id() == member) {
+                    Some(answer) if eligible(answer) => {}
+                    Some(answer) if answer.disk_stalled => {
+                        return Err(Refusal::DiskStalled { member });
+                    }
+                    Some(_) => return Err(Refusal::MemberFenced { member }),
+                    None if known => return Err(Refusal::NoAnswer { member }),
+                    None => return Err(Refusal::UnknownMember { member }),
+                }
+            }
+        }
+        let (kept, given_up): (Vec<_>, Vec<_>) =
+            side.into_iter().partition(|answer| eligible(answer) && self.is_in_scope(answer));
+        if !kept.iter().any(|answer| answer.id() == self.own.id()) {
+            return Err(Refusal::NotSurvivor { member: self.own.id() });
+        }
+        match given_up.iter().find(|answer| !answer.fenced && !answer.disk_stalled) {
+            Some(alive) => Err(Refusal::StillAnswers { member: alive.id() }),
+            None => Ok(kept.into_iter().cloned().collect()),
+        }
+    }
+
+    fn is_in_scope(&self, answer: &Report) -> bool {
+        match &self.request.scope {
+            Scope::LostZone(zone) => answer.member.zone != *zone,
+            Scope::Survivors(named) => named.contains(&answer.id()),
+            Scope::ResolveConflict => true,
+        }
+    }
+
+    fn members(&self) -> impl Iterator<Item = &MemberInfo> {
+        self.answers.iter().flat_map(|answer| {
+            answer.members.iter().map(|known| &known.info).chain([&answer.member])
+        })
+    }
+
+    fn known_epochs(&self) -> Vec<Epoch> {
+        distinct(self.answers.iter().flat_map(|answer| answer.known_epochs.iter().copied()))
+    }
+}
+
+fn position(report: &Report) -> Survivor {
+    Survivor {
+        member: report.member.clone(),
+        epoch: report.epoch,
+        last_term: report.log.last_term(),
+        last_index: report.log.last,
+        commit_index: report.commit,
+        disk: report.disk,
+    }
+}

@@ -1,0 +1,77 @@
+//! What a storage is told to drop and to set aside when its member enters a new epoch.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::types::{DecodeError, Epoch};
+use crate::wire;
+
+/// An order to drop what a new epoch's history lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rewind {
+    /// `Some(index)`: drop the entries after it. `None`: start over. Drop the log, the snapshot and
+    /// the state machine's state, and abandon any snapshot being made.
+    ///
+    /// A state machine on disk may be emptied before or after the write, but durably before the
+    /// write is reported as persisted. If a crash comes in between, the order is given again.
+    pub keep: Option<u64>,
+    /// If set, first move the entries after its `fork` into this quarantine. When starting over,
+    /// move the old state there too: the snapshot and the log after it.
+    pub quarantine: Option<Quarantine>,
+}
+
+impl Rewind {
+    /// A rewind, for testing a storage.
+    pub fn new(keep: Option<u64>, quarantine: Option<Quarantine>) -> Self {
+        Self { keep, quarantine }
+    }
+}
+
+/// Describes what a member set aside on entering an epoch. Only an operator deletes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quarantine {
+    /// The epoch entered. A member enters each at most once, so this is a key.
+    pub epoch: Epoch,
+    /// The epoch left.
+    pub from_epoch: Epoch,
+    /// The last index that both histories share; 0 if it could not be found.
+    pub fork: u64,
+    /// The last index that the member knew to be committed.
+    pub committed: u64,
+    /// The last index in its log.
+    pub last: u64,
+    /// Application entries past the fork that it knew to be committed.
+    pub confirmed_lost: u64,
+    /// All application entries past the fork.
+    pub potentially_lost: u64,
+}
+
+impl Quarantine {
+    /// Whether the member had committed past the fork, so that its old state is kept as well.
+    pub fn has_state(&self) -> bool {
+        self.committed > self.fork
+    }
+
+    /// Encodes it, with a format version.
+    pub fn encode(&self) -> Bytes {
+        wire::encode(self)
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote.
+    pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
+        wire::decode(bytes)
+    }
+}
+
+impl fmt::Display for Quarantine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { fork, last, confirmed_lost, potentially_lost, .. } = self;
+        write!(
+            f,
+            "the entries after {fork} up to {last}: {potentially_lost} writes, {confirmed_lost} known to be committed"
+        )
+    }
+}

@@ -1,0 +1,62 @@
+//! What a member keeps and what it sets aside when it leaves its epoch for a new one.
+
+use crate::emergency::report::distinct;
+use crate::emergency::{
+    DecisionRecord, Holder, LostRun, Quarantine, Report, Rewind, Verdict, loss,
+};
+
+pub(crate) struct RewindPlan {
+    /// `None` if the whole log is part of the new history.
+    pub rewind: Option<Rewind>,
+    pub lost: Vec<LostRun>,
+    pub holders: Vec<Holder>,
+}
+
+impl RewindPlan {
+    /// The state machine may have applied through `maybe_applied` in an earlier run. `term` is
+    /// this member's Raft term.
+    pub fn new(own: &Report, term: u64, record: &DecisionRecord, maybe_applied: u64) -> Self {
+        // Only survivors have compared their histories with the source's. Any other member may have
+        // come from a restored disk, so it keeps no more than it can show to be shared.
+        let survives = record.plan().survivor(own.id()).is_some();
+        let shared = match record.source_epoch.filter(|_| survives) {
+            Some(epoch) => own.fork(&record.log, epoch, record.source_commit),
+            None => own.log.fork(&record.log),
+        };
+        let fork = shared.unwrap_or_default().index;
+        let lost = own.log.lost_after(shared, own.committed_writes);
+        let (confirmed_lost, potentially_lost) = loss::count(&lost);
+        let quarantine = Quarantine {
+            epoch: record.epoch(),
+            from_epoch: own.epoch,
+            fork,
+            committed: own.commit,
+            last: own.log.last,
+            confirmed_lost,
+            potentially_lost,
+        };
+        // What is committed may have been applied, and a state machine cannot be wound back. A crash
+        // can lose the commit index and leave the state machine, so entries from before a restart
+        // count too, unless it is certain that this member cannot have known them to be committed.
+        let starts_over = quarantine.has_state()
+            || maybe_applied > fork && !knew_no_more(own, term, record, survives);
+        let keep = (!starts_over).then_some(fork);
+        let quarantine = (potentially_lost > 0 || starts_over).then_some(quarantine);
+        let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });
+        Self { rewind, lost, holders: distinct(own.holders_beyond(shared)) }
+    }
+
+    pub fn starts_over(&self) -> bool {
+        self.rewind.as_ref().is_some_and(|rewind| rewind.keep.is_none())
+    }
+}
+
+/// Whether the source holds every entry that a member in `term` can have seen committed.
+///
+/// After a lossless verdict it holds every committed entry of its epoch. Otherwise it holds those
+/// that were committed before the term of its last entry, and of that term as many as any survivor.
+fn knew_no_more(own: &Report, term: u64, record: &DecisionRecord, survives: bool) -> bool {
+    let last_term = record.log.last_term();
+    let is_own_epoch = record.log.spans.last().is_some_and(|span| span.plan == own.epoch.plan());
+    is_own_epoch && (record.verdict == Verdict::Lossless || survives && term <= last_term)
+}

@@ -1,0 +1,98 @@
+//! What travels between members.
+
+use bytes::Bytes;
+use raft::eraftpb::{Message, MessageType, Snapshot};
+
+use crate::message::{Header, Signal};
+use crate::types::{DecodeError, Epoch, MemberId};
+use crate::wire;
+
+/// A message from one member to another. Deliver it to [`to`](Self::to), or lose it.
+#[derive(Clone, Debug)]
+pub struct Envelope {
+    // Not an enum: raft-rs's messages are nearly all of the traffic, and this way each moves in
+    // and out in one piece. Beside a signal, only `to` is set.
+    pub(crate) message: Message,
+    pub(crate) header: Header,
+    pub(crate) signal: Option<Box<Signal>>,
+}
+
+impl Envelope {
+    #[cold]
+    pub(crate) fn of_signal(header: Header, to: MemberId, signal: Box<Signal>) -> Self {
+        Self { message: Message { to: to.0, ..Message::default() }, header, signal: Some(signal) }
+    }
+
+    /// The sender. A transport that authenticates its peers should check this.
+    #[inline]
+    pub fn from(&self) -> MemberId {
+        self.header.from
+    }
+
+    /// The recipient.
+    #[inline]
+    pub fn to(&self) -> MemberId {
+        MemberId(self.message.to)
+    }
+
+    /// The sender's epoch.
+    pub fn epoch(&self) -> Epoch {
+        self.header.epoch
+    }
+
+    /// The raft-rs message inside, unless it is one of the layer's own.
+    #[inline]
+    pub fn raft_message(&self) -> Option<&Message> {
+        self.signal.is_none().then_some(&self.message)
+    }
+
+    /// The snapshot inside. [Report](crate::Node::report_snapshot) whether it was delivered.
+    #[inline]
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.raft_message()
+            .filter(|message| message.get_msg_type() == MessageType::MsgSnapshot)
+            .map(Message::get_snapshot)
+    }
+
+    /// What kind of message it is, for logs and tests.
+    pub fn kind(&self) -> &'static str {
+        self.signal.as_deref().map_or_else(|| raft_kind(self.message.get_msg_type()), Signal::kind)
+    }
+
+    /// Appends its encoding, with a format version, to `buffer`.
+    ///
+    /// An append is cut short at the [limits](crate::limits) of a frame; Raft sends the rest again.
+    pub fn encode(&self, buffer: &mut Vec<u8>) {
+        wire::frame::encode(self, buffer);
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote. Entries share `bytes` and are not copied.
+    pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
+        wire::frame::decode(bytes)
+    }
+}
+
+fn raft_kind(kind: MessageType) -> &'static str {
+    match kind {
+        MessageType::MsgPropose => "MsgPropose",
+        MessageType::MsgAppend => "MsgAppend",
+        MessageType::MsgAppendResponse => "MsgAppendResponse",
+        MessageType::MsgRequestVote => "MsgRequestVote",
+        MessageType::MsgRequestVoteResponse => "MsgRequestVoteResponse",
+        MessageType::MsgRequestPreVote => "MsgRequestPreVote",
+        MessageType::MsgRequestPreVoteResponse => "MsgRequestPreVoteResponse",
+        MessageType::MsgSnapshot => "MsgSnapshot",
+        MessageType::MsgHeartbeat => "MsgHeartbeat",
+        MessageType::MsgHeartbeatResponse => "MsgHeartbeatResponse",
+        MessageType::MsgTransferLeader => "MsgTransferLeader",
+        MessageType::MsgTimeoutNow => "MsgTimeoutNow",
+        _ => "MsgOther",
+    }
+}
+
+/// Whether a message carries entries or a snapshot. It can then queue for long on a narrow link,
+/// while heartbeats overtake it, so what it says of its sender's health may be old news.
+#[inline]
+pub(crate) fn is_bulk(message: &Message) -> bool {
+    !message.entries.is_empty() || message.get_msg_type() == MessageType::MsgSnapshot
+}

@@ -1,0 +1,45 @@
+//! What every envelope says about its sender.
+
+use crate::message::Vitals;
+use crate::registry::Lineage;
+use crate::types::{ClusterId, DiskId, Epoch, MemberId, ProtocolLevel, ReleaseLine};
+
+/// What the sender is able to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Active,
+    /// It leads, and those who answer it can commit.
+    Committing,
+    /// It leads a majority and cannot commit: for want of a second zone, unless its vitals say why.
+    Stalled,
+    Sealed,
+    Fenced,
+}
+
+/// Who is speaking. It is checked before raft-rs sees a message, whose term alone would let a
+/// stale member depose a leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub cluster: ClusterId,
+    pub from: MemberId,
+    pub disk: DiskId,
+    pub epoch: Epoch,
+    pub line: ReleaseLine,
+    pub follows: Option<ReleaseLine>,
+    /// The index at which the sender's cluster version last changed. A member that knows of no
+    /// change as late as that cannot judge the sender's binary.
+    pub version_at: u64,
+    pub activity: Activity,
+    /// The highest protocol level that the sender supports.
+    pub max_level: ProtocolLevel,
+    pub lineage: Lineage,
+    pub vitals: Vitals,
+}
+
+impl Header {
+    /// Tells the sender from another process with its id, and from itself in another epoch.
+    #[inline]
+    pub fn sender(&self) -> (MemberId, DiskId, Epoch) {
+        (self.from, self.disk, self.epoch)
+    }
+}

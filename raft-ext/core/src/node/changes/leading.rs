@@ -1,0 +1,210 @@
+//! Which control entry a leader appends next.
+//!
+//! It appends one at a time, and only once it has applied an entry of its own term. Its registry
+//! is then the one that the new entry will meet, and no two layouts are ever pending.
+
+use self::super::quorum;
+
+use crate::message::{Activity, Signal};
+use crate::node::changes::Changes;
+use crate::node::changes::leader_queue::Queued;
+use crate::node::election::succession;
+use crate::node::replica::Replica;
+use crate::node::storage::Storage;
+use crate::registry::{Change, Control, Founder, Member, Op, Origin, Registry};
+use crate::types::{Epoch, ProtocolLevel, Refusal, Rule, Tick};
+
+/// Election time-outs that a change waits for members to answer or catch up.
+const PATIENCE: u64 = 2;
+
+/// Why a change is not appended now.
+enum Obstacle {
+    Final(Refusal),
+    /// It may pass, and is the answer if it does not.
+    ForNow(Refusal),
+}
+
+impl Changes {
+    /// Puts the founders in the log before any write, so that a log with a write has members too.
+    pub fn found_cluster(replica: &mut Replica<impl Storage>) {
+        let registry = replica.registry();
+        if registry.founded || replica.timeline.projected(u64::MAX).founded {
+            return;
+        }
+        let founder = |member: &Member| Founder { info: member.info.clone(), role: member.role };
+        let genesis = Op::Genesis {
+            founders: registry.members().iter().map(founder).collect(),
+            rule: registry.commit_rule(),
+            adopted: replica.settings.adopt,
+        };
+        append(replica, genesis);
+    }
+
+    /// Appends the next control entry, if one is due. An error is the registry's refusal of this
+    /// leader's own notice, which it must act on as on any other leader's.
+    pub fn lead(&mut self, replica: &mut Replica<impl Storage>) -> Result<(), Refusal> {
+        if replica.registry().term() != replica.term()
+            || replica.raft.has_pending_control()
+            || replica.raft.successor().is_some()
+        {
+            return Ok(());
+        }
+        let op = if replica.registry().is_settled() {
+            self.next_op(replica)?
+        } else {
+            settling_op(replica)
+        };
+        if let Some(op) = op {
+            append(replica, op);
+        }
+        self.queue.take_if(|queue| queue.is_blank());
+        Ok(())
+    }
+
+    fn next_op(&mut self, replica: &mut Replica<impl Storage>) -> Result<Option<Op>, Refusal> {
+        let own_accord = |replica| version_to_raise(replica).or_else(|| level_to_raise(replica));
+        let op = self.next_notice(replica)?.or_else(|| own_accord(replica));
+        Ok(op.or_else(|| self.next_change(replica)))
+    }
+
+    fn next_notice(&mut self, replica: &mut Replica<impl Storage>) -> Result<Option<Op>, Refusal> {
+        while let Some(op) = self.queue.as_mut().and_then(|queue| queue.next_notice()) {
+            let registry = replica.registry();
+            let is_repeat = matches!(&op, Op::Rejoin { member, disk, .. }
+                if registry.has_rejoined(member.id) && !registry.is_other_disk(member.id, *disk));
+            match (registry.trial(&op).and_then(|next| check_zone(&op, next)), &op) {
+                (Ok(next), _) if next != **registry && !is_repeat => return Ok(Some(op)),
+                (
+                    Err(refusal),
+                    Op::Publish { binary, disk, .. } | Op::Rejoin { binary, disk, .. },
+                ) => {
+                    let Some(member) = op.subject().filter(|member| *member != replica.id()) else {
+                        return Err(refusal);
+                    };
+                    let refusal = replica.readable_by(member, refusal);
+                    replica.send(
+                        member,
+                        Signal::TurnedAway { disk: *disk, line: binary.line(), refusal },
+                    )
+                }
+                // It changes nothing, or has been overtaken. Its member asks again if need be.
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_change(&mut self, replica: &mut Replica<impl Storage>) -> Option<Op> {
+        while let Some(Queued { origin, change, arrived }) =
+            self.queue.as_ref()?.first_change().cloned()
+        {
+            let verdict = check_queued(replica, origin, &change, arrived);
+            if matches!(verdict, Err(Obstacle::ForNow(_)))
+                && replica.now - arrived < PATIENCE * replica.election_ticks()
+            {
+                return None;
+            }
+            if let Some(epoch) = seal_to_disown(replica, &change).filter(|_| verdict.is_ok()) {
+                return Some(Op::Disown(epoch));
+            }
+            self.queue.as_mut()?.take_change();
+            match verdict {
+                Ok(()) => return Some(Op::Requested { origin, change }),
+                Err(Obstacle::Final(refusal) | Obstacle::ForNow(refusal)) => {
+                    self.reject(replica, origin, refusal)
+                }
+            }
+        }
+        None
+    }
+}
+
+fn append(replica: &mut Replica<impl Storage>, op: Op) {
+    replica.raft.append_control(Control { at: replica.wall_clock, op }.to_entry());
+    replica.read_new_entries();
+}
+
+/// Every leader finishes what an earlier one began, so a joint configuration always ends.
+fn settling_op(replica: &mut Replica<impl Storage>) -> Option<Op> {
+    let registry = replica.registry().clone();
+    if !registry.unsettled.is_empty() {
+        return Some(Op::Settled(registry.layout_at));
+    }
+    if registry.layout.incoming.iter().any(|voter| voter.id == replica.id()) {
+        return Some(Op::LeaveJoint);
+    }
+    // It would remove itself, so it leaves that to one who stays.
+    succession::hand_over_within(replica, &registry.layout);
+    None
+}
+
+/// The next cluster version, once every member has just answered on it.
+fn version_to_raise(replica: &Replica<impl Storage>) -> Option<Op> {
+    replica.registry().raisable().filter(|line| replica.silent_on(*line).is_empty()).map(Op::Raise)
+}
+
+/// The next level, once every member has just answered on a build that supports it.
+fn level_to_raise(replica: &Replica<impl Storage>) -> Option<Op> {
+    let (registry, level) = (replica.registry(), replica.registry().level().next());
+    if level > replica.settings.max_level || !registry.may_raise_level() {
+        return None;
+    }
+    let supports = |member: &Member| {
+        let contact = replica.contacts.get(member.info.id);
+        member.info.id == replica.id() || contact.is_some_and(|contact| contact.max_level >= level)
+    };
+    let all_support = replica.silent_on(registry.cluster_version()?).is_empty()
+        && registry.members().iter().all(supports);
+    (all_support || !Rule::LevelWaits.holds()).then_some(Op::RaiseLevel(level))
+}
+
+/// The plan that a member which `change` removes is sealed for. Its coordinator may have decided
+/// it, and come back long after with a record that would undo all that is committed from here on.
+fn seal_to_disown(replica: &Replica<impl Storage>, change: &Change) -> Option<Epoch> {
+    let (Change::Remove(id) | Change::Replace { old: id, .. }) = change else { return None };
+    let contact =
+        replica.contacts.get(*id).filter(|contact| contact.activity == Activity::Sealed)?;
+    let registry = replica.registry();
+    let may_disown = registry.level() >= ProtocolLevel::TWO && Rule::Disowning.holds();
+    contact.sealed_for.filter(|epoch| may_disown && !registry.disowned.contains(epoch))
+}
+
+fn check_queued(
+    replica: &mut Replica<impl Storage>,
+    origin: Origin,
+    change: &Change,
+    arrived: Tick,
+) -> Result<(), Obstacle> {
+    let op = Op::Requested { origin, change: change.clone() };
+    op.check_size().map_err(Obstacle::Final)?;
+    let next = match replica.registry().trial(&op) {
+        // The founders have yet to publish their versions.
+        Err(Refusal::Busy) => return Err(Obstacle::ForNow(Refusal::Busy)),
+        next => next.map_err(Obstacle::Final)?,
+    };
+    if next.layout == replica.registry().layout {
+        return Ok(());
+    }
+    for &member in change.promoted() {
+        quorum::check_promotable(replica, member, arrived).map_err(Obstacle::ForNow)?;
+    }
+    quorum::check_live(replica, &next.layout, arrived).map_err(Obstacle::ForNow)?;
+    if !next.layout.has_voter(replica.id()) {
+        succession::hand_over_within(replica, &next.layout);
+        return Err(Obstacle::ForNow(Refusal::Busy));
+    }
+    Ok(())
+}
+
+/// A member is promoted on the strength of its return, perhaps before it has applied enough to see
+/// that it is registered in another zone. So it is not taken back at all.
+fn check_zone(op: &Op, next: Registry) -> Result<Registry, Refusal> {
+    if let Op::Rejoin { member, disk, .. } = op
+        && let Some(taken) = next.member(member.id).filter(|taken| taken.disk == Some(*disk))
+        && taken.info.zone != member.zone
+        && Rule::OwnZone.holds()
+    {
+        return Err(Refusal::WrongZone { registered: taken.info.zone.clone() });
+    }
+    Ok(next)
+}

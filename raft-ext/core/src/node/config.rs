@@ -1,0 +1,143 @@
+//! How a node is set up.
+
+use raft::ReadOnlyOption;
+
+use crate::emergency::Operator;
+use crate::registry::Role;
+use crate::types::limits::{MAX_MEMBERS, MAX_ZONE_LEN};
+use crate::types::names::is_plain_text;
+use crate::types::{Binary, ClusterId, CommitRule, MemberInfo, ProtocolLevel, StartError};
+
+/// raft-rs multiplies its tick counts, and allocates a slot for each message in flight.
+const MAX_RAFT_COUNT: usize = 1 << 28;
+
+/// Settings for [`Node::new`](crate::Node::new).
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// raft-rs's own settings. Its `id` is taken from `member`. Lease reads are refused, because
+    /// a lease knows nothing of zones or seals. A `priority` decides between members with equal
+    /// logs, in an election and when a leader [hands over](crate::Node::hand_over).
+    pub raft: raft::Config,
+    /// The cluster that this member belongs to.
+    pub cluster: ClusterId,
+    /// This member.
+    pub member: MemberInfo,
+    /// This binary.
+    pub binary: Binary,
+    /// The node's only randomness. **It must differ on every start**: it makes the disk's identity,
+    /// and tells answers to this run from delayed answers to an earlier one.
+    pub seed: u64,
+    /// The members that found the cluster, the same on each of them. Leave it empty on a member
+    /// that is added later.
+    pub founders: Vec<(MemberInfo, Role)>,
+    /// The commit rule at founding. Later it is switched with a [`Change`](crate::Change).
+    pub commit_rule: CommitRule,
+    /// Who may sign an emergency. With none, emergencies are off.
+    pub operators: Vec<Operator>,
+    /// Takes over storage that a bare `RawNode` wrote. `founders` must match its `ConfState`, and
+    /// `raft.applied` say where the state machine stands.
+    pub adopt: bool,
+    /// How many committed entries a learner may lack and still be promoted.
+    pub promotion_lag: u64,
+    /// Promises that `raft.applied` is exactly where the state machine stands, so 0 means that it is
+    /// empty. Without it the node allows for a machine on disk that has applied more, and after an
+    /// emergency it [starts over](crate::Rewind::keep) where dropping a few entries would have done.
+    pub applied_is_exact: bool,
+    /// The highest protocol level that this member offers and reads. One member with a lower one
+    /// keeps the whole cluster from rising past it.
+    pub max_level: ProtocolLevel,
+}
+
+impl Config {
+    /// Settings for a member that joins an existing cluster, with emergencies off.
+    pub fn new(cluster: ClusterId, member: MemberInfo, binary: Binary, seed: u64) -> Self {
+        let raft = raft::Config {
+            id: member.id.0,
+            election_tick: 10,
+            heartbeat_tick: 1,
+            pre_vote: true,
+            check_quorum: true,
+            max_size_per_msg: 1 << 20,
+            ..Default::default()
+        };
+        Self {
+            raft,
+            cluster,
+            member,
+            binary,
+            seed,
+            founders: Vec::new(),
+            commit_rule: CommitRule::Majority,
+            operators: Vec::new(),
+            adopt: false,
+            promotion_lag: 1024,
+            applied_is_exact: false,
+            max_level: ProtocolLevel::LATEST,
+        }
+    }
+
+    pub(crate) fn raft_config(&self) -> raft::Config {
+        raft::Config { id: self.member.id.0, ..self.raft.clone() }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), StartError> {
+        let raft = &self.raft;
+        let ticks = [raft.election_tick, raft.min_election_tick, raft.max_election_tick];
+        if ticks.into_iter().chain([raft.max_inflight_msgs]).any(|count| count > MAX_RAFT_COUNT) {
+            let fault = "election ticks and max_inflight_msgs must each be at most 2^28";
+            return Err(StartError::Config(fault.into()));
+        }
+        let valid = self.raft_config().validate();
+        valid.map_err(|error| StartError::Config(error.to_string()))?;
+        match self.fault().or_else(|| self.founding_fault()) {
+            Some(fault) => Err(StartError::Config(fault.into())),
+            None => Ok(()),
+        }
+    }
+
+    fn fault(&self) -> Option<&'static str> {
+        if self.raft.read_only_option != ReadOnlyOption::Safe {
+            Some("lease reads are not supported; use ReadOnlyOption::Safe")
+        } else if !(self.operators.is_empty() || self.raft.pre_vote && self.raft.check_quorum) {
+            Some("emergencies need pre_vote and check_quorum; turn both on")
+        } else if !self.operators.iter().all(|operator| is_plain_text(&operator.name, MAX_ZONE_LEN))
+        {
+            Some("an operator's name must be 1 to 63 bytes of plain text")
+        } else if self.adopt && self.commit_rule != CommitRule::Majority {
+            Some("an adopted log was committed by majority; adopt it so, then switch the rule")
+        } else {
+            None
+        }
+    }
+
+    fn founding_fault(&self) -> Option<&'static str> {
+        let founders = || self.founders.iter().map(|(info, _)| info);
+        let has_role = |wanted| self.founders.iter().any(|(_, role)| *role == wanted);
+        let clash = |a: &MemberInfo, b: &MemberInfo| a.id == b.id || a.address.is_same(&b.address);
+        if self.founders.is_empty() {
+            self.adopt.then_some("list the members of the adopted cluster as founders")
+        } else if self.founders.len() > MAX_MEMBERS {
+            Some("there are too many founders")
+        } else if !has_role(Role::Voter) || has_role(Role::Fenced) {
+            Some("founders are voters or learners, and at least one is a voter")
+        } else if founders().any(|a| a.id.0 == 0 || founders().filter(|b| clash(a, b)).count() > 1)
+        {
+            Some("each founder needs an id above 0 and an address, both its own")
+        } else if !founders().any(|founder| founder.id == self.member.id) {
+            Some("this member is not among the founders; a member added later lists none")
+        } else {
+            None
+        }
+    }
+}
+
+impl std::fmt::Debug for Config {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Config")
+            .field("cluster", &self.cluster)
+            .field("member", &self.member)
+            .field("binary", &self.binary)
+            .finish_non_exhaustive()
+    }
+}

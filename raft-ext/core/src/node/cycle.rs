@@ -1,0 +1,225 @@
+//! `ready` and `advance`.
+
+use std::num::NonZeroU64;
+
+use raft::eraftpb::{Message, MessageType};
+
+use self::super::proposals::entries;
+
+use crate::node::Node;
+use crate::node::ready::{LightReady, Ready, Work};
+use crate::node::replica::Replica;
+use crate::node::storage::{Storage, Write};
+use crate::types::Rule;
+use crate::wire;
+
+/// The memory that a busy node keeps for its next `Ready`, and an idle one gives back.
+#[derive(Default)]
+pub(super) struct Buffers {
+    spare: Option<Box<Work>>,
+    /// The commit index up to an election time-out ago.
+    earlier_commit: u64,
+    /// The commit index at which it last fell idle.
+    idle_commit: u64,
+}
+
+impl Buffers {
+    /// Call it once per election time-out.
+    pub fn free_if_idle(&mut self, replica: &mut Replica<impl Storage>) {
+        let committed = replica.raft.committed();
+        if std::mem::replace(&mut self.earlier_commit, committed) == committed {
+            replica.raft.free_buffers();
+            self.spare = None;
+            self.idle_commit = committed;
+        }
+    }
+
+    #[inline]
+    fn keep(&mut self, replica: &Replica<impl Storage>, work: Box<Work>) {
+        if work.outbox.is_none() && replica.raft.persisted() != self.idle_commit {
+            self.spare.get_or_insert(work);
+        }
+    }
+}
+
+impl<S: Storage> Node<S> {
+    /// Whether [`ready`](Self::ready) has work.
+    #[inline]
+    pub fn has_ready(&self) -> bool {
+        let replica = &self.replica;
+        let has_own = replica.chores_due
+            || replica.durability.record_due
+            || replica.durability.commit_due
+            || replica.outbox.is_some();
+        !replica.is_rewriting && (has_own || replica.raft.has_ready())
+            || self.recovery.has_write(replica)
+    }
+
+    /// Takes the work that is waiting. Give it back to one of the `advance` methods.
+    pub fn ready(&mut self) -> Ready {
+        let mut work =
+            self.buffers.spare.take().unwrap_or_else(|| Work::new(self.replica.header()));
+        if self.replica.is_rewriting || self.recovery.has_write(&self.replica) {
+            work.number = self.rewriting_ready();
+            work.holds_messages = true;
+        } else {
+            self.take_from_raft(&mut work);
+        }
+        work.header = self.replica.header();
+        if self.replica.outbox.is_some() {
+            work.outbox = self.replica.outbox.take();
+        }
+        Ready(work)
+    }
+
+    /// Numbers a `Ready` in which raft-rs has no part, because the member is entering an epoch.
+    #[cold]
+    fn rewriting_ready(&mut self) -> u64 {
+        if !self.recovery.has_write(&self.replica) {
+            return self.replica.durability.issue(false, false, None);
+        }
+        // The rewind is measured from the commit index, so the registry must have reached that.
+        if !self.replica.is_rewriting {
+            self.apply_registry();
+        }
+        self.recovering().write()
+    }
+
+    #[inline]
+    fn take_from_raft(&mut self, work: &mut Work) {
+        self.apply_registry();
+        if self.replica.chores_due {
+            self.do_chores();
+        }
+        let replica = &mut self.replica;
+        replica.read_new_entries();
+        entries::withhold_newer(replica);
+        if replica.raft.priority() != 0 {
+            replica.stamp_priority();
+        }
+        let overtakes = replica.durability.pace().waiting > 0 && overtake_disk(replica);
+        let raw = work.raw.get_or_insert_with(|| replica.raft.ready());
+        let has_snapshot = raw.snapshot().has_metadata();
+        if has_snapshot {
+            let metadata = raw.snapshot().get_metadata();
+            replica.delivery.handed = metadata.index;
+            replica.raft.storage_mut().note_snapshot(metadata);
+        }
+        replica.raft.storage_mut().note_entries(raw.entries());
+        if !replica.hand_out_as_is(raw.committed_entries()) {
+            replica.outbox().committed = replica.hand_out(raw.take_committed_entries());
+        }
+        let writes_record = replica.durability.record_due;
+        if writes_record || replica.durability.commit_due {
+            add_own_write(replica);
+        }
+        let writes_log = has_snapshot || !raw.entries().is_empty();
+        work.number = replica.durability.issue(writes_log, writes_record, raw.hs());
+        // A sole voter leads before its term is durable. After a crash it would use the term again.
+        work.holds_messages =
+            overtakes || !replica.is_leader() || !replica.durability.are_promises_durable();
+    }
+
+    /// Ends a `Ready` whose write is persisted and whose committed entries are applied.
+    #[inline]
+    pub fn advance(&mut self, ready: Ready) -> LightReady {
+        let applied = self.replica.delivery.handed;
+        let light = self.advance_append(ready);
+        self.advance_apply_to(applied);
+        light
+    }
+
+    /// Ends a `Ready` whose write, and all before it, is persisted.
+    #[inline]
+    pub fn advance_append(&mut self, Ready(mut work): Ready) -> LightReady {
+        self.replica.durability.persist(work.number);
+        let mut light = match work.raw.take() {
+            Some(raw) => self.replica.raft.advance_append(raw),
+            None => {
+                self.finish_entering();
+                return LightReady::empty(self.replica.header());
+            }
+        };
+        self.apply_registry();
+        let mut committed = light.take_committed_entries();
+        if !self.replica.hand_out_as_is(&committed) {
+            committed = self.replica.hand_out(committed);
+        }
+        let (header, commit_index) = (work.header, light.commit_index().and_then(NonZeroU64::new));
+        self.buffers.keep(&self.replica, work);
+        LightReady { header, commit_index, committed, messages: light.take_messages() }
+    }
+
+    /// Ends a `Ready` whose write can be read back, but is not yet persisted.
+    #[inline]
+    pub fn advance_append_async(&mut self, Ready(mut work): Ready) {
+        if let Some(raw) = work.raw.take() {
+            self.replica.raft.advance_append_async(raw);
+        }
+        self.buffers.keep(&self.replica, work);
+    }
+
+    /// Reports that the write of the `Ready` with this number, and all before it, is persisted.
+    #[inline]
+    pub fn on_persist_ready(&mut self, number: u64) {
+        self.replica.durability.persist(number);
+        if self.replica.is_rewriting {
+            self.finish_entering();
+        } else {
+            self.replica.raft.on_persist_ready(self.replica.durability.raft_number(number));
+        }
+    }
+
+    /// Reports that all that was handed out is applied.
+    #[inline]
+    pub fn advance_apply(&mut self) {
+        self.advance_apply_to(self.replica.delivery.handed);
+    }
+
+    /// Reports that the state machine has applied through `index`.
+    #[inline]
+    pub fn advance_apply_to(&mut self, index: u64) {
+        let Replica { delivery, timeline, .. } = &mut self.replica;
+        delivery.applied = index.clamp(delivery.applied, delivery.handed);
+        timeline.forget_before(delivery.applied);
+    }
+}
+
+/// Sets apart the messages that need not wait for a slow disk, if the others must. Otherwise a
+/// member whose syncs take longer than an election time-out would be taken for dead.
+///
+/// An answer to a heartbeat says only that this member is in the leader's term, and a pre-vote
+/// binds nobody. A leader's heartbeats wait for nothing but its term.
+#[cold]
+fn overtake_disk(replica: &mut Replica<impl Storage>) -> bool {
+    use MessageType::*;
+    if replica.is_leader() && replica.durability.are_promises_durable()
+        || !Rule::PromptAnswers.holds()
+    {
+        return false;
+    }
+    let has_term = replica.durability.is_vote_durable(replica.term(), replica.raft.vote());
+    let is_prompt = |message: &mut Message| match message.get_msg_type() {
+        MsgHeartbeatResponse | MsgTransferLeader => true,
+        MsgHeartbeat | MsgRequestPreVote | MsgRequestPreVoteResponse => has_term,
+        _ => false,
+    };
+    let outbox = replica.outbox.get_or_insert_default();
+    outbox.prompt_messages.extend(replica.raft.outgoing().extract_if(.., is_prompt));
+    let signals = outbox.signals.extract_if(.., |(_, signal)| signal.needs_no_write());
+    outbox.prompt_signals.extend(signals);
+    true
+}
+
+/// Adds the local record to the write, if it has changed. The commit index goes with it: a member
+/// that restarts must not find two changes of configuration in its log and believe neither committed.
+#[cold]
+fn add_own_write(replica: &mut Replica<impl Storage>) {
+    let local_record = replica.durability.record_due.then(|| wire::encode(&replica.local));
+    let hard_state = Some(replica.raft.hard_state());
+    replica.outbox().write =
+        Write { local_record, hard_state, must_sync: true, ..Write::default() };
+    replica.durability.record_due = false;
+    replica.durability.commit_due = false;
+    replica.durability.note_commit_sync();
+}

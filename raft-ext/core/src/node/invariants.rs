@@ -1,0 +1,81 @@
+//! What holds between any two calls on a node. The simulator checks it after each.
+
+use std::sync::Arc;
+
+use raft::StateRole;
+
+use crate::node::Node;
+use crate::node::replica::Replica;
+use crate::node::storage::Storage;
+use crate::registry::Registry;
+use crate::types::Rule;
+use crate::wire;
+
+impl<S: Storage> Node<S> {
+    /// The registry at an index that the state machine has yet to pass.
+    #[doc(hidden)]
+    pub fn registry_at(&self, index: u64) -> Option<&Arc<Registry>> {
+        self.replica.timeline.at(index)
+    }
+
+    /// Whether the voters in `set` can commit in each layout from this member's own to the last in its log.
+    #[doc(hidden)]
+    pub fn would_commit(&self, set: &[u64]) -> Vec<bool> {
+        let later = self.replica.timeline.future().map(|(_, registry)| registry);
+        let registries = [self.registry().clone()].into_iter().chain(later);
+        let registries = registries.filter(|registry| !registry.members().is_empty());
+        registries
+            .map(|registry| registry.layout.can_commit(|voter| set.contains(&voter.id.0)))
+            .collect()
+    }
+
+    /// Names the first invariant that does not hold.
+    #[doc(hidden)]
+    pub fn check_invariants(&self) -> Result<(), &'static str> {
+        let replica = &self.replica;
+        // raft-rs is about to be started afresh, and its state means nothing meanwhile.
+        if replica.is_rewriting {
+            return Ok(());
+        }
+        let Replica { raft, delivery, timeline, settings, gate, .. } = replica;
+        let (registry, epoch) = (self.registry(), self.epoch());
+        let follows = raft.role() == StateRole::Follower;
+        let invariants = [
+            (delivery.applied <= delivery.handed, "it applied what it had not handed out"),
+            (delivery.handed <= raft.committed(), "it handed out what is not committed"),
+            (timeline.index() <= raft.committed(), "its registry is ahead of the commit index"),
+            (registry.term() <= raft.term(), "its registry is of a later term"),
+            (registry.level() <= settings.max_level, "it is on a level that it cannot read"),
+            (registry.epoch().number() <= epoch.number(), "its log is of a later epoch"),
+            (
+                epoch.has_term(raft.term())
+                    || !(Rule::EpochTerms.holds() && Rule::EpochFence.holds()),
+                "its term is not one of its epoch's",
+            ),
+            (
+                replica.promises().highest_number >= epoch.number(),
+                "it has forgotten an epoch number",
+            ),
+            (follows || replica.check_active().is_ok(), "it campaigns or leads while halted"),
+            (follows || !gate.is_closed(), "it campaigns or leads behind the gate"),
+            (follows || registry.layout.has_voter(self.id()), "it campaigns or leads with no vote"),
+            (
+                registry.layout.voters().all(|voter| raft.has_voter(voter.id)),
+                "raft-rs lacks a voter of the registry",
+            ),
+        ];
+        invariants.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, broken)| Err(broken))
+    }
+
+    /// Names the first of the costlier invariants that does not hold: those of what is stored.
+    #[doc(hidden)]
+    pub fn check_stored_invariants(&self) -> Result<(), &'static str> {
+        if wire::decode(wire::encode(&**self.registry())).as_ref() != Ok(&**self.registry()) {
+            return Err("its registry is inconsistent, or does not read back");
+        }
+        if wire::decode(wire::encode(&self.replica.local)).as_ref() != Ok(&self.replica.local) {
+            return Err("its local record does not read back");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! Reads a storage at start-up, and checks all that raft-rs would panic on.
+
+use std::sync::Arc;
+
+use raft::eraftpb::{ConfState, Entry, EntryType, HardState};
+use raft::{GetEntriesContext, RaftState};
+
+use crate::emergency::LocalRecord;
+use crate::node::config::Config;
+use crate::node::storage::Storage;
+use crate::registry::{Checkpoint, Founder, Registry, RegistryTimeline, control};
+use crate::types::limits::MAX_INDEX;
+use crate::types::{Epoch, ProtocolLevel, ReleaseLine, Rule, StartError, codec};
+
+/// How much of the log is in memory at once.
+const CHUNK_BYTES: u64 = 4 << 20;
+
+pub(crate) struct Loaded {
+    /// Applied as far as the log is known to be committed.
+    pub timeline: RegistryTimeline,
+    /// Where the state machine stands.
+    pub applied: u64,
+    first: u64,
+    /// The newest line that the snapshot or an entry after it is written in.
+    line: Option<ReleaseLine>,
+    /// The same for protocol levels.
+    level: ProtocolLevel,
+}
+
+fn require(holds: bool, damage: &str) -> Result<(), StartError> {
+    if holds { Ok(()) } else { Err(StartError::Damaged(damage.into())) }
+}
+
+fn unusable(fault: &str) -> StartError {
+    StartError::Config(fault.into())
+}
+
+impl Loaded {
+    pub fn read(
+        config: &Config,
+        store: &impl Storage,
+        local: Option<&LocalRecord>,
+    ) -> Result<Self, StartError> {
+        let RaftState { hard_state, conf_state } = store.initial_state()?;
+        let (first, last, checkpoint) =
+            (store.first_index()?, store.last_index()?, store.checkpoint()?);
+        require(
+            last < MAX_INDEX && (1..=last + 1).contains(&first),
+            "the log's bounds are impossible",
+        )?;
+        let adopting = local.is_none() && (last > 0 || hard_state.term > 0);
+        require(!adopting || checkpoint.is_none(), "the local record is missing")?;
+        if adopting {
+            check_adoption(config, &hard_state, conf_state, first)?;
+        }
+        let timeline = base(config, store, checkpoint.as_ref(), first)?;
+        // A state machine that has yet to start over stands in a history that is gone.
+        let is_stale =
+            local.is_some_and(|local| local.starting_over) && Rule::RepeatStartOver.holds();
+        let applied = timeline.index().max(if is_stale { 0 } else { config.raft.applied });
+        let commit = hard_state.commit.max(applied);
+        require(commit <= last, "the log ends before entries that were committed")?;
+
+        let line = checkpoint.map(|checkpoint| checkpoint.line());
+        let mut stored =
+            Self { level: timeline.registry().level(), timeline, applied, first, line };
+        let last_term = stored.replay(store, commit, last, adopting)?;
+        config.max_level.check_reads(stored.level)?;
+        let epoch = local.map_or(Epoch::FIRST, |local| local.promises().epoch());
+        require(last_term <= hard_state.term, "the log is of a later term than the hard state")?;
+        require(
+            epoch.has_term(hard_state.term) || !Rule::EpochTerms.holds(),
+            "the term is not of the recorded epoch",
+        )?;
+        require(
+            stored.timeline.registry().epoch().number() <= epoch.number(),
+            "the log is of a later epoch than the local record",
+        )?;
+        Ok(stored)
+    }
+
+    /// Runs the log through the timeline, and returns its last term.
+    fn replay(
+        &mut self,
+        store: &impl Storage,
+        commit: u64,
+        last: u64,
+        adopting: bool,
+    ) -> Result<u64, StartError> {
+        let (mut index, mut term) = (self.timeline.index(), self.timeline.registry().term());
+        while index < last {
+            let entries =
+                store.entries(index + 1, last + 1, CHUNK_BYTES, GetEntriesContext::empty(false))?;
+            require(!entries.is_empty(), "the log has a gap")?;
+            for entry in &entries {
+                require(
+                    entry.index == index + 1 && entry.term >= term.max(1),
+                    "the log is out of order",
+                )?;
+                index = entry.index;
+                term = entry.term;
+                self.note(entry, adopting)?;
+            }
+            self.timeline.observe(&entries);
+            while self.timeline.advance(commit.min(index)).is_some() {}
+            self.timeline.forget_before(self.applied);
+        }
+        Ok(term)
+    }
+
+    fn note(&mut self, entry: &Entry, adopting: bool) -> Result<(), StartError> {
+        if adopting && control::is_reserved(&entry.context) {
+            return Err(StartError::Damaged("the local record is missing".into()));
+        }
+        if adopting && entry.index > self.applied && !codec::has_type(entry, EntryType::EntryNormal)
+        {
+            return Err(unusable(
+                "the log holds a conf change that is not applied; let the old binary apply it before adopting",
+            ));
+        }
+        let needs = control::needs(entry)?;
+        self.line = self.line.max(needs.line);
+        self.level = self.level.max(needs.level);
+        Ok(())
+    }
+
+    /// Checks the configured zone and binary against the data.
+    pub fn check_member(
+        &self,
+        config: &Config,
+        local: Option<&LocalRecord>,
+    ) -> Result<(), StartError> {
+        let (registry, id, binary) = (self.timeline.registry(), config.member.id, &config.binary);
+        if let Some(member) =
+            registry.member(id).filter(|member| member.info.zone != config.member.zone)
+        {
+            return Err(StartError::WrongZone { registered: member.info.zone.clone() });
+        }
+        // Only the current cluster version judges a binary. A member that is fenced, or that
+        // stopped while replaying the log from before it was added, does not know it; its peers
+        // will tell it.
+        let judged = registry.member(id).is_some()
+            && local.is_some_and(|local| {
+                local.line != binary.line() && local.promises().fenced_by().is_none()
+            });
+        let is_ready = self.first > registry.versions.lowered_at;
+        let left_behind =
+            registry.downgrade().filter(|_| judged && !is_ready).map(|downgrade| downgrade.from);
+        let opens = |line| Some(line) >= self.line.max(left_behind);
+        if opens(binary.line()) && (!judged || registry.check_binary(id, binary).is_ok()) {
+            return Ok(());
+        }
+        let mut allowed = registry.allowed_lines(id);
+        allowed.retain(|line| opens(*line));
+        if allowed.is_empty() {
+            allowed.extend(self.line);
+        }
+        Err(StartError::Version { member: id, version: binary.clone(), allowed })
+    }
+}
+
+fn seed(config: &Config) -> Registry {
+    let founder = |(info, role): &(_, _)| Founder { info: Clone::clone(info), role: *role };
+    Registry::seed(&config.founders.iter().map(founder).collect::<Vec<_>>(), config.commit_rule)
+}
+
+/// The timeline at the last index before the log is needed.
+fn base(
+    config: &Config,
+    store: &impl Storage,
+    checkpoint: Option<&Checkpoint>,
+    first: u64,
+) -> Result<RegistryTimeline, StartError> {
+    if let Some(checkpoint) = checkpoint {
+        let index = checkpoint.index();
+        require(
+            (first - 1..=store.last_index()?).contains(&index),
+            "the log does not reach the snapshot",
+        )?;
+        require(
+            index == 0 || store.term(index)? == checkpoint.term(),
+            "the log and the snapshot disagree",
+        )?;
+        return Ok(RegistryTimeline::new(index, checkpoint.registry().clone()));
+    }
+    let mut registry = seed(config);
+    if first > 1 {
+        require(config.adopt, "the start of the log is gone, and no snapshot replaces it")?;
+        let term = store.term(first - 1)?;
+        require(term > 0, "the log starts after an entry with no term")?;
+        registry.start_history(first - 1, term);
+    }
+    Ok(RegistryTimeline::new(first - 1, Arc::new(registry)))
+}
+
+fn check_adoption(
+    config: &Config,
+    hard_state: &HardState,
+    mut conf: ConfState,
+    first: u64,
+) -> Result<(), StartError> {
+    conf.voters.sort_unstable();
+    conf.learners.sort_unstable();
+    if !config.adopt {
+        Err(unusable(
+            "the storage holds a log but no local record; if a bare RawNode wrote it, set `adopt`",
+        ))
+    } else if conf != seed(config).conf_state() {
+        Err(unusable(
+            "the founders are not the stored ConfState; list its voters and learners, and leave any joint configuration first",
+        ))
+    } else if config.raft.applied < first - 1 {
+        Err(unusable(
+            "`raft.applied` is before the start of the log; set it to where the state machine stands",
+        ))
+    } else if !Epoch::FIRST.has_term(hard_state.term) {
+        Err(unusable("the stored term is 10^12 or more, and those terms belong to later epochs"))
+    } else {
+        Ok(())
+    }
+}

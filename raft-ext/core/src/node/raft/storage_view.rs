@@ -1,0 +1,189 @@
+//! The embedder's storage, as raft-rs is allowed to see it.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use raft::eraftpb::{ConfState, Entry, Snapshot, SnapshotMetadata};
+use raft::{GetEntriesContext, RaftState, StorageError};
+
+use crate::node::storage::Storage;
+use crate::registry::{Checkpoint, Registry, Role};
+use crate::types::{MemberId, ProtocolLevel, ReleaseLine};
+
+pub(crate) struct StorageView<S> {
+    /// Taken only to move it to the `RawNode` of a new epoch.
+    store: Option<S>,
+    /// What is applied is committed, whether or not that was saved.
+    committed: u64,
+    cluster_version: Option<ReleaseLine>,
+    level: ProtocolLevel,
+    /// A snapshot at or after this index has the present members and version.
+    current_from: u64,
+    /// The index of the snapshot that a peer is waiting for, or 0.
+    wanted: AtomicU64,
+    /// raft-rs asks about the end of the log many times for each entry. Only a `Ready` can change
+    /// that, so the storage is spared the questions.
+    tail: Option<Tail>,
+    /// The first index as of the last tick. raft-rs allows for a compaction that it has not seen,
+    /// since one may run on another thread.
+    first: Option<NonZeroU64>,
+}
+
+/// The last entries written, from `first` to `last`, all of which are of `term`.
+#[derive(Clone, Copy)]
+struct Tail {
+    first: u64,
+    last: NonZeroU64,
+    term: u64,
+}
+
+impl<S: Storage> StorageView<S> {
+    pub fn new(store: S, committed: u64) -> Self {
+        Self {
+            store: Some(store),
+            committed,
+            cluster_version: None,
+            level: ProtocolLevel::ONE,
+            current_from: 0,
+            wanted: AtomicU64::new(0),
+            tail: None,
+            first: None,
+        }
+    }
+
+    #[inline]
+    pub fn store(&self) -> &S {
+        self.store.as_ref().expect("a node has its storage")
+    }
+
+    #[inline]
+    pub fn mut_store(&mut self) -> &mut S {
+        self.store.as_mut().expect("a node has its storage")
+    }
+
+    pub fn take_store(&mut self) -> S {
+        self.store.take().expect("a node has its storage")
+    }
+
+    pub fn note_registry(&mut self, index: u64, registry: &Registry) {
+        self.current_from = index;
+        self.cluster_version = registry.cluster_version();
+        self.level = registry.level();
+    }
+
+    /// Notes a snapshot that is about to replace the log.
+    pub fn note_snapshot(&mut self, &SnapshotMetadata { index, term, .. }: &SnapshotMetadata) {
+        self.tail = NonZeroU64::new(index).map(|last| Tail { first: index, last, term });
+        self.first = NonZeroU64::new(index + 1);
+    }
+
+    pub fn note_compaction(&mut self) {
+        self.first = self.store().first_index().ok().and_then(NonZeroU64::new);
+    }
+
+    /// Notes the entries that the log is about to end with.
+    #[inline]
+    pub fn note_entries(&mut self, entries: &[Entry]) {
+        let Some(&Entry { index, term, .. }) = entries.last() else { return };
+        // One leader wrote the whole term, so no entry of it is ever replaced by another of it.
+        let continued = self.tail.filter(|tail| tail.term == term);
+        let first = continued.map_or(index, |tail| tail.first.min(index));
+        self.tail = NonZeroU64::new(index).map(|last| Tail { first, last, term });
+    }
+
+    /// The index at or after which a peer needs a snapshot, until one is stored.
+    #[inline]
+    pub fn wanted(&self) -> Option<u64> {
+        let wanted = Some(self.wanted.load(Relaxed)).filter(|index| *index != 0)?;
+        if self.store().checkpoint().ok().flatten().is_some_and(|stored| stored.index() >= wanted) {
+            self.wanted.store(0, Relaxed);
+            return None;
+        }
+        Some(wanted)
+    }
+
+    /// raft-rs discards a snapshot whose configuration lacks the receiver, and a member that has
+    /// been downgraded cannot read one of the line or level that it left.
+    fn will_do(&self, snapshot: &Snapshot, to: MemberId, compacted: u64) -> bool {
+        Checkpoint::from_snapshot(snapshot).is_ok_and(|(checkpoint, _)| {
+            checkpoint.index() >= compacted
+                && checkpoint
+                    .registry()
+                    .member(to)
+                    .is_some_and(|member| member.role != Role::Fenced)
+                && self.cluster_version.is_none_or(|line| checkpoint.line() <= line)
+                && checkpoint.registry().level() <= self.level
+        })
+    }
+}
+
+impl<S: Storage> raft::Storage for StorageView<S> {
+    /// The configuration is set afterwards, from the registry.
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        let mut hard_state = self.store().initial_state()?.hard_state;
+        hard_state.commit = hard_state.commit.max(self.committed);
+        Ok(RaftState::new(hard_state, ConfState::default()))
+    }
+
+    #[inline]
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        context: GetEntriesContext,
+    ) -> raft::Result<Vec<Entry>> {
+        self.store().entries(low, high, max_size, context)
+    }
+
+    #[inline]
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        match self.tail {
+            Some(Tail { first, last, term }) if (first..=last.get()).contains(&index) => Ok(term),
+            _ => self.store().term(index).or_else(|error| {
+                // What raft-rs answers itself for an index that it knows to be before the log.
+                if index + 1 < self.store().first_index()? { Ok(0) } else { Err(error) }
+            }),
+        }
+    }
+
+    #[inline]
+    fn first_index(&self) -> raft::Result<u64> {
+        self.first.map_or_else(|| self.store().first_index(), |first| Ok(first.get()))
+    }
+
+    #[inline]
+    fn last_index(&self) -> raft::Result<u64> {
+        self.tail.map_or_else(|| self.store().last_index(), |tail| Ok(tail.last.get()))
+    }
+
+    fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
+        let compacted = self.store().first_index()? - 1;
+        match self.store().snapshot(request_index, to) {
+            Ok(snapshot) if self.will_do(&snapshot, MemberId(to), compacted) => Ok(snapshot),
+            _ => {
+                self.wanted.store(self.current_from.max(compacted), Relaxed);
+                Err(StorageError::SnapshotTemporarilyUnavailable.into())
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use raft::Storage as _;
+    use raft::storage::MemStorage;
+
+    use super::*;
+
+    /// Term 0 for the entry just before the log would go out in an append, in place of a snapshot.
+    #[test]
+    fn a_compaction_since_the_last_tick_gives_the_answers_that_raft_rs_expects() {
+        let mut log = StorageView::new(MemStorage::new(), 0);
+        let entries = [1, 2, 3, 4].map(|index| Entry { index, term: 1, ..Entry::default() });
+        log.store().wl().append(&entries).unwrap();
+        log.note_compaction();
+        log.store().wl().compact(3).unwrap();
+        assert_eq!([1, 2, 3].map(|index| log.term(index).ok()), [Some(0), None, Some(1)]);
+    }
+}

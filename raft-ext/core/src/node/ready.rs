@@ -1,0 +1,204 @@
+//! The work that a node hands to its embedder.
+//!
+//! A `Ready` is moved several times for each entry, so it is one pointer, to a box that the node
+//! uses again. What raft-rs made stays there until it is taken.
+
+use std::mem::take;
+use std::num::NonZeroU64;
+
+use bytes::Bytes;
+use raft::eraftpb::{Entry, HardState, Message};
+use raft::{ReadState, SoftState};
+
+use crate::message::{Envelope, Header};
+use crate::node::event::Event;
+use crate::node::outbox::{Addressed, Outbox};
+use crate::node::storage::Write;
+
+/// One batch of work, as in raft-rs. [`Node`](crate::Node) gives the order to do it in.
+#[derive(Debug)]
+#[must_use = "a Ready must be carried out and given back to the node"]
+pub struct Ready(pub(crate) Box<Work>);
+
+#[derive(Debug)]
+pub(crate) struct Work {
+    /// Absent if the work is the layer's alone, and once it is given back.
+    pub raw: Option<raft::Ready>,
+    pub number: u64,
+    pub header: Header,
+    /// Whether the messages must wait for the write.
+    pub holds_messages: bool,
+    /// Absent from nearly every `Ready`.
+    pub outbox: Option<Box<Outbox>>,
+}
+
+impl Work {
+    #[cold]
+    pub fn new(header: Header) -> Box<Self> {
+        Box::new(Self { raw: None, number: 0, header, holds_messages: true, outbox: None })
+    }
+
+    /// What need not wait for a slow disk, although the rest must.
+    #[inline]
+    fn take_prompt(&mut self) -> (Vec<Message>, Vec<Addressed>) {
+        let Some(outbox) = &mut self.outbox else { return Default::default() };
+        (take(&mut outbox.prompt_messages), take(&mut outbox.prompt_signals))
+    }
+
+    #[inline]
+    fn take_rest(&mut self) -> (Vec<Message>, Vec<Addressed>) {
+        let messages = match &mut self.raw {
+            Some(raw) if raw.messages().is_empty() => raw.take_persisted_messages(),
+            Some(raw) => raw.take_messages(),
+            None => Vec::new(),
+        };
+        (messages, self.outbox.as_mut().map(|outbox| take(&mut outbox.signals)).unwrap_or_default())
+    }
+}
+
+impl Ready {
+    /// Its number, for [`Node::on_persist_ready`](crate::Node::on_persist_ready).
+    #[inline]
+    pub fn number(&self) -> u64 {
+        self.0.number
+    }
+
+    /// The leader and this member's Raft role, if either changed.
+    #[inline]
+    pub fn ss(&self) -> Option<&SoftState> {
+        self.0.raw.as_ref()?.ss()
+    }
+
+    /// The hard state in the write. Read it before the write is taken.
+    #[inline]
+    pub fn hs(&self) -> Option<&HardState> {
+        let own = self.own_write().and_then(|write| write.hard_state.as_ref());
+        own.or_else(|| self.0.raw.as_ref()?.hs())
+    }
+
+    /// The entries in the write, until that is taken.
+    #[inline]
+    pub fn entries(&self) -> &[Entry] {
+        match &self.0.raw {
+            Some(raw) => raw.entries(),
+            None => self.own_write().map_or(&[], |write| &write.entries),
+        }
+    }
+
+    /// The local record in the write, until that is taken.
+    #[inline]
+    pub fn local_record(&self) -> Option<&Bytes> {
+        self.own_write()?.local_record.as_ref()
+    }
+
+    #[inline]
+    fn own_write(&self) -> Option<&Write> {
+        self.0.outbox.as_ref().map(|outbox| &outbox.write)
+    }
+
+    /// All that must be stored, as one atomic write. Take it once.
+    #[inline]
+    pub fn take_write(&mut self) -> Write {
+        let own = self.0.outbox.as_mut().map(|outbox| take(&mut outbox.write)).unwrap_or_default();
+        let Some(raw) = &mut self.0.raw else { return own };
+        Write {
+            rewind: None,
+            snapshot: raw.snapshot().has_metadata().then(|| raw.snapshot().clone()),
+            entries: raw.take_entries(),
+            hard_state: own.hard_state.or_else(|| raw.hs().cloned()),
+            local_record: own.local_record,
+            must_sync: own.must_sync || raw.must_sync(),
+        }
+    }
+
+    /// Messages that may be sent at once.
+    #[inline]
+    pub fn take_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
+        let (messages, signals) =
+            if self.0.holds_messages { self.0.take_prompt() } else { self.0.take_rest() };
+        wrap(self.0.header, messages, signals)
+    }
+
+    /// Messages that may be sent only when this write, and all before it, are persisted.
+    #[inline]
+    pub fn take_persisted_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
+        let (messages, signals) =
+            if self.0.holds_messages { self.0.take_rest() } else { Default::default() };
+        wrap(self.0.header, messages, signals)
+    }
+
+    /// Entries to apply, with no gap in their indexes. The layer's own entries, and void ones,
+    /// come as empty entries; there are no conf changes to handle.
+    #[inline]
+    pub fn take_committed_entries(&mut self) -> Vec<Entry> {
+        match &mut self.0.outbox {
+            Some(outbox) if !outbox.committed.is_empty() => take(&mut outbox.committed),
+            _ => self.0.raw.as_mut().map(raft::Ready::take_committed_entries).unwrap_or_default(),
+        }
+    }
+
+    /// Confirmed reads. Serve each once its index is applied.
+    #[inline]
+    pub fn take_read_states(&mut self) -> Vec<ReadState> {
+        self.0.outbox.as_mut().map(|outbox| take(&mut outbox.read_states)).unwrap_or_default()
+    }
+
+    /// What has happened since the last `Ready`.
+    #[inline]
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.0.outbox.as_mut().map(|outbox| take(&mut outbox.events)).unwrap_or_default()
+    }
+}
+
+/// The work that follows from persisting a [`Ready`].
+#[derive(Debug)]
+pub struct LightReady {
+    pub(crate) header: Header,
+    pub(crate) commit_index: Option<NonZeroU64>,
+    pub(crate) committed: Vec<Entry>,
+    pub(crate) messages: Vec<Message>,
+}
+
+impl LightReady {
+    pub(crate) fn empty(header: Header) -> Self {
+        Self { header, commit_index: None, committed: Vec::new(), messages: Vec::new() }
+    }
+
+    /// The commit index, if it has risen. Saving it is optional and needs no sync; it narrows the
+    /// range of writes that an emergency reports as lost.
+    #[inline]
+    pub fn commit_index(&self) -> Option<u64> {
+        self.commit_index.map(NonZeroU64::get)
+    }
+
+    /// Messages that may be sent at once.
+    #[inline]
+    pub fn take_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
+        wrap(self.header, take(&mut self.messages), Vec::new())
+    }
+
+    /// Entries to apply, as from [`Ready::take_committed_entries`].
+    #[inline]
+    pub fn take_committed_entries(&mut self) -> Vec<Entry> {
+        take(&mut self.committed)
+    }
+}
+
+/// Puts raft-rs's messages in envelopes, and then the signals.
+#[inline]
+fn wrap(
+    header: Header,
+    messages: Vec<Message>,
+    signals: Vec<Addressed>,
+) -> impl ExactSizeIterator<Item = Envelope> {
+    let count = messages.len() + signals.len();
+    let (mut messages, mut signals) = (messages.into_iter(), signals.into_iter());
+    // A chain would do, if it knew its exact size.
+    (0..count).map(move |_| match messages.next() {
+        Some(message) => Envelope { message, header, signal: None },
+        None => {
+            let (to, signal) = signals.next().expect("the signals were counted");
+            Envelope::of_signal(header, to, signal)
+        }
+    })
+}

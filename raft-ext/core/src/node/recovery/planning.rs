@@ -1,0 +1,125 @@
+//! Probing the members for a plan. It changes nothing on any of them.
+
+use self::super::coordinator::Probe;
+
+use crate::emergency::{Draft, Plan, PlanRequest, Report};
+use crate::message::Signal;
+use crate::node::event::Event;
+use crate::node::recovery::Recovering;
+use crate::node::storage::Storage;
+use crate::types::{MemberId, Refusal, RequestId};
+
+/// Plans being made at once on one member.
+const MAX_PROBES: usize = 8;
+/// Election time-outs that a plan waits for the survivors to stop hearing of commits.
+const PATIENCE: u64 = 2;
+
+impl<S: Storage> Recovering<'_, S> {
+    pub fn plan(&mut self, request: PlanRequest) -> Result<RequestId, Refusal> {
+        let operators = &self.replica.settings.operators;
+        if operators.is_empty() {
+            return Err(Refusal::EmergenciesOff);
+        }
+        if !operators.iter().any(|operator| !operator.retired && operator.name == request.operator)
+        {
+            return Err(Refusal::UnknownOperator);
+        }
+        if self.replica.is_frozen() || self.replica.unverified.is_some() {
+            self.replica.check_active()?;
+        }
+        if self.state.probes.len() == MAX_PROBES {
+            return Err(Refusal::Busy);
+        }
+        // Longer than a contact stays fresh, so a silent member does not count as alive at the seal.
+        let deadline =
+            self.replica.now + self.replica.election_ticks() + 3 * self.replica.heartbeat_ticks();
+        let id = RequestId(self.replica.nonces.draw());
+        self.replica.read_new_entries();
+        self.state.probes.push(Probe { id, request, deadline, answers: Vec::new() });
+        self.replica.emit(Event::PeersChanged);
+        self.replica.broadcast(&Signal::Probe { nonce: id.0 });
+        self.end_probes();
+        Ok(id)
+    }
+
+    pub(super) fn tick_probes(&mut self) {
+        self.end_probes();
+        if self.replica.is_every(self.replica.heartbeat_ticks()) {
+            for nonce in self.state.probes.iter().map(|probe| probe.id.0).collect::<Vec<_>>() {
+                self.replica.broadcast(&Signal::Probe { nonce });
+            }
+        }
+    }
+
+    pub fn on_probe(&mut self, from: MemberId, nonce: u64) {
+        let report = Box::new(self.report());
+        self.replica.send(from, Signal::State { nonce, report });
+    }
+
+    pub fn on_state(&mut self, nonce: u64, report: Report) {
+        let known = self.replica.peers().len();
+        if let Some(probe) = self.state.probes.iter_mut().find(|probe| probe.id.0 == nonce) {
+            crate::emergency::report::file(&mut probe.answers, report);
+        }
+        self.note_probed();
+        if self.replica.peers().len() != known {
+            self.replica.emit(Event::PeersChanged);
+        }
+        self.end_probes();
+    }
+
+    fn end_probes(&mut self) {
+        if self.state.probes.is_empty() {
+            return;
+        }
+        let (peers, epoch, now) = (self.replica.peers(), self.replica.epoch(), self.replica.now);
+        let has_ended =
+            |probe: &mut Probe| now >= probe.deadline || probe.is_complete(&peers, epoch);
+        let patience = PATIENCE * self.replica.election_ticks();
+        for Probe { id, request, deadline, mut answers } in
+            self.state.probes.extract_if(.., has_ended).collect::<Vec<_>>()
+        {
+            let own = self.report();
+            crate::emergency::report::file(&mut answers, own.clone());
+            let draft = Draft {
+                request: &request,
+                cluster: self.replica.local.cluster,
+                nonce: id.0,
+                now: self.replica.wall_clock,
+                own: &own,
+                answers: &answers,
+            };
+            let result = draft.plan().map(Box::new);
+            // A leader's word that it commits outlasts its quorum by up to two election time-outs.
+            // A plan that is made meanwhile would only be refused at the seal.
+            let is_early = |plan: &Plan| {
+                let mut survivors =
+                    answers.iter().filter(|answer| plan.survivor(answer.id()).is_some());
+                !plan.resolves_conflict() && survivors.any(|survivor| survivor.hears_commits)
+            };
+            match result {
+                Ok(plan) if is_early(&plan) && now < deadline + patience => {
+                    self.state.probes.push(Probe { id, request, deadline, answers })
+                }
+                Ok(plan) if is_early(&plan) => self
+                    .replica
+                    .emit(Event::Planned { request: id, result: Err(Refusal::CanCommit) }),
+                result => self.replica.emit(Event::Planned { request: id, result }),
+            }
+        }
+        self.note_probed();
+    }
+
+    /// Ends the plans that this member can no longer see through.
+    pub(super) fn abandon_probes(&mut self, refusal: &Refusal) {
+        for probe in std::mem::take(&mut self.state.probes) {
+            self.replica.emit(Event::Planned { request: probe.id, result: Err(refusal.clone()) });
+        }
+        self.note_probed();
+    }
+
+    /// Lets the replica send to the members that only the answers name.
+    fn note_probed(&mut self) {
+        self.replica.probed = self.state.probes.iter().flat_map(Probe::members).cloned().collect();
+    }
+}

@@ -1,0 +1,75 @@
+//! A member's account of itself, for a probe or a seal.
+
+use crate::emergency::{GivenUp, Known, Report};
+use crate::node::recovery::Recovering;
+use crate::node::storage::Storage;
+use crate::registry::{Member, Registry, RegistryTimeline};
+use crate::types::{Epoch, Layout, Rule};
+
+impl<S: Storage> Recovering<'_, S> {
+    /// The report describes the log as it is in memory. One that a decision rests on leaves only
+    /// with the next `Ready`'s persisted messages, when all of that is durable.
+    pub(super) fn report(&mut self) -> Report {
+        self.replica.read_new_entries();
+        let replica = &*self.replica;
+        let (promises, standing) = (replica.promises(), replica.standing());
+        let (commit, last) = (replica.raft.committed(), replica.raft.last_index());
+        let (committed, end) =
+            (replica.timeline.projected(commit), replica.timeline.projected(last));
+        let established = committed.epoch() == replica.epoch();
+        let known = |member: &Member| Known {
+            info: member.info.clone(),
+            disk: member.disk,
+            keys: member.keys.clone(),
+        };
+        let own = committed.member(replica.id()).map_or(&replica.settings.member, |own| &own.info);
+        let heard = Some(replica.leadership.heard).filter(|heard| *heard != 0);
+        Report {
+            member: own.clone(),
+            disk: replica.local.disk,
+            epoch: replica.epoch(),
+            // A returning member that lacks its epoch's entry holds none of what was written there.
+            fenced: standing.has_left_epoch() || standing.awaits_rejoin() && !established,
+            can_vote: replica.check_active().is_ok()
+                && !replica.gate.is_closed()
+                && self.state.rejoin_refusal.is_none(),
+            disk_stalled: replica.has_stalled(replica.id()),
+            hears_commits: replica.hears_commits(),
+            is_stuck: replica.is_stuck(),
+            established,
+            founded: end.founded,
+            in_conflict: super::is_in_conflict(replica, self.alarms),
+            log: end.shape(last),
+            commit,
+            committed_writes: committed.writes_through(commit),
+            layout: committed.layout.clone(),
+            layouts: possible_layouts(&replica.timeline, &committed, commit),
+            members: end.members().iter().map(known).collect(),
+            known_epochs: promises.known_epochs().chain(replica.unverified).collect(),
+            highest_number: promises
+                .highest_number
+                .max(replica.unverified.map_or(0, Epoch::number)),
+            took_part: promises.took_part.clone(),
+            lost: promises.lost.clone(),
+            ticks_since_leader: heard.map(|heard| replica.now - heard),
+            highest_commit_heard: replica.highest_commit_heard(),
+            holders: promises.holders(),
+            awaited: end.awaited_holders(),
+            decided: promises.decided().map(GivenUp::of).collect(),
+            keys: Some(replica.settings.published_keys.to_vec()),
+        }
+    }
+}
+
+/// Every layout that some leader may be committing under, as far as this log can tell.
+fn possible_layouts(timeline: &RegistryTimeline, committed: &Registry, commit: u64) -> Vec<Layout> {
+    let mut layouts = if Rule::Settled.holds() {
+        committed.layouts().cloned().collect()
+    } else {
+        vec![committed.layout.clone()]
+    };
+    let uncommitted = timeline.future().filter(|(index, _)| *index > commit);
+    layouts.extend(uncommitted.map(|(_, registry)| registry.layout.clone()));
+    layouts.dedup();
+    layouts
+}

@@ -1,0 +1,229 @@
+//! Sealing the survivors, and deciding or aborting the plan.
+
+use crate::emergency::{Plan, Report, SignedPlan};
+use crate::message::{Activity, Header, Signal};
+use crate::node::event::Event;
+use crate::node::recovery::Recovering;
+use crate::node::recovery::coordinator::Sealing;
+use crate::node::storage::Storage;
+use crate::types::limits::MAX_PENDING_CHANGES;
+use crate::types::{Epoch, MemberId, Refusal, RequestId, Rule};
+
+/// Election time-outs that a coordinator waits for the survivors' reports.
+const PATIENCE: u64 = 3;
+
+impl<S: Storage> Recovering<'_, S> {
+    /// Starts sealing for a signed plan, on the member that made it.
+    pub fn apply(&mut self, signed: SignedPlan) -> Result<RequestId, Refusal> {
+        signed.authorize(&self.replica.settings.operators)?;
+        if self.replica.is_frozen() {
+            self.replica.check_active()?;
+        }
+        let (plan, request) = (signed.plan().clone(), RequestId(self.replica.nonces.draw()));
+        if let Some(sealing) = self.sealing(plan.epoch()) {
+            if sealing.waiting.len() == MAX_PENDING_CHANGES {
+                return Err(Refusal::Busy);
+            }
+            sealing.waiting.push(request);
+            return Ok(request);
+        }
+        if plan.coordinator() != self.replica.id()
+            && plan.cluster() == self.replica.local.cluster
+            && !self.replica.promises().is_past(plan.epoch())
+        {
+            return Err(Refusal::NotCoordinator { member: plan.coordinator() });
+        }
+        self.seal(signed.clone())?;
+        let (now, patience) = (self.replica.now, PATIENCE * self.replica.election_ticks());
+        self.state.sealing = Some(Sealing::new(signed, request, now, patience));
+        let own = self.report();
+        self.on_report(plan.epoch(), own);
+        self.ask_for_seals();
+        Ok(request)
+    }
+
+    fn sealing(&mut self, epoch: Epoch) -> Option<&mut Sealing> {
+        self.state.sealing.as_mut().filter(|sealing| sealing.epoch() == epoch)
+    }
+
+    /// Promises this member's log, as it stands, to an authorized plan.
+    fn seal(&mut self, signed: SignedPlan) -> Result<(), Refusal> {
+        let epoch = signed.plan().epoch();
+        self.replica.local.check_seal(signed.plan())?;
+        if let Some(epoch) = self.replica.unverified {
+            return Err(Refusal::CannotVerify { epoch });
+        }
+        self.check_still_needed(signed.plan())?;
+        self.abort_sealing(Refusal::PlanOutdated { epoch });
+        self.replica.promise().add_seal(signed);
+        self.state.first_seal.get_or_insert(epoch);
+        self.requests.withdraw(self.replica);
+        self.replica.emit_all([Event::Sealed { epoch }, Event::PeersChanged]);
+        Ok(())
+    }
+
+    /// A plan can be applied long after it was made, when the lost zone is back.
+    fn check_still_needed(&self, plan: &Plan) -> Result<(), Refusal> {
+        if plan.resolves_conflict() {
+            return Ok(());
+        }
+        if self.replica.hears_commits() {
+            return Err(Refusal::CanCommit);
+        }
+        let given_up = self
+            .replica
+            .contacts
+            .iter()
+            .filter(|contact| plan.fenced().iter().any(|member| member.id == contact.id));
+        let alive = given_up.filter(|contact| {
+            self.replica.is_fresh(contact.heard)
+                && contact.activity != Activity::Fenced
+                && !self.replica.has_stalled(contact.id)
+        });
+        match alive.map(|contact| contact.id).min() {
+            // A leader that was elected just now has yet to say that it commits.
+            Some(_) if self.replica.availability().is_ok() && !self.replica.is_leadership_old() => {
+                Err(Refusal::CanCommit)
+            }
+            Some(member) => Err(Refusal::StillAnswers { member }),
+            None if self.has_committed_past(plan) => Err(Refusal::PlanExpired),
+            None => Ok(()),
+        }
+    }
+
+    /// The operator read the plan's logs and gave its reason for one outage. A commit since then
+    /// shows that the outage ended, however soon the next one began.
+    fn has_committed_past(&self, plan: &Plan) -> bool {
+        self.replica.highest_commit_heard() > plan.highest_commit_heard() && Rule::OneOutage.holds()
+    }
+
+    fn ask_for_seals(&mut self) {
+        let Some(sealing) = &self.state.sealing else { return };
+        let (signed, missing) = (sealing.signed.clone(), sealing.missing().collect::<Vec<_>>());
+        for survivor in missing {
+            self.replica.send(survivor, Signal::Seal { signed: signed.clone() });
+        }
+    }
+
+    /// Whether this member, or a survivor that has yet to report, is busy with a write. A disk that
+    /// never finishes comes to count as stalled, so the wait ends.
+    fn awaits_disks(&self) -> bool {
+        let mut members = self
+            .state
+            .sealing
+            .iter()
+            .flat_map(Sealing::missing)
+            .filter(|id| self.replica.hears(*id))
+            .chain([self.replica.id()]);
+        members.any(|id| self.replica.pace_of(id).waiting > 0 && !self.replica.has_stalled(id))
+            && Rule::PatientSeals.holds()
+    }
+
+    pub(super) fn tick_seals(&mut self) {
+        let now = self.replica.now;
+        if self.awaits_disks() {
+            self.state.sealing.iter_mut().for_each(Sealing::extend);
+        }
+        let overdue = self.state.sealing.as_ref().filter(|sealing| now >= sealing.deadline);
+        if let Some(member) = overdue.and_then(|sealing| sealing.missing().next()) {
+            self.abort_sealing(Refusal::NoAnswer { member });
+        }
+        if self.replica.is_every(self.replica.heartbeat_ticks()) {
+            self.ask_for_seals();
+        }
+        if self.replica.is_every(self.replica.retry_ticks()) {
+            self.send_report();
+        }
+    }
+
+    pub fn on_seal(&mut self, header: &Header, signed: SignedPlan) {
+        let (from, epoch) = (header.from, signed.plan().epoch());
+        if signed.plan().coordinator() != from {
+            return;
+        }
+        let is_repeat = self.replica.promises().seal().is_some_and(|seal| seal.epoch() == epoch);
+        let sealed = if is_repeat {
+            Ok(())
+        } else {
+            signed.authorize(&self.replica.settings.operators).and_then(|()| self.seal(signed))
+        };
+        match sealed {
+            Ok(()) => self.send_report(),
+            Err(refusal) => {
+                let refusal = self.replica.readable_on(header.max_level, refusal);
+                self.replica.send(from, Signal::SealRefused { epoch, refusal })
+            }
+        }
+    }
+
+    /// A survivor reports until it hears how the plan ended.
+    fn send_report(&mut self) {
+        let Some(plan) =
+            self.replica.promises().seal().filter(|plan| plan.coordinator() != self.replica.id())
+        else {
+            return;
+        };
+        let (coordinator, epoch) = (plan.coordinator(), plan.epoch());
+        let report = Box::new(self.report());
+        self.replica.send(coordinator, Signal::Report { epoch, report });
+    }
+
+    pub fn on_report(&mut self, epoch: Epoch, report: Report) {
+        let from = report.id();
+        match self.sealing(epoch).map(|sealing| sealing.file(report)) {
+            Some(Some(Ok(record))) => self.begin_entering(record),
+            Some(Some(Err(refusal))) => self.abort_sealing(refusal),
+            Some(None) => {}
+            // A decision is recorded before anyone hears of it, so a plan that this member took up,
+            // and that is neither open nor past, was aborted.
+            None if epoch.number() <= self.replica.promises().highest_number
+                && !self.replica.promises().is_past(epoch)
+                && self.replica.promises().open_seal(epoch).is_none() =>
+            {
+                self.replica.send(from, Signal::Abort { epoch });
+            }
+            None => self.pass_on_past(from, epoch),
+        }
+    }
+
+    pub fn on_seal_refused(&mut self, member: MemberId, epoch: Epoch, refusal: Refusal) {
+        if self.sealing(epoch).is_some_and(|sealing| sealing.missing().any(|id| id == member)) {
+            self.abort_sealing(Refusal::SealRefused { member, cause: Box::new(refusal) });
+        }
+    }
+
+    /// Only the coordinator knows that its plan was not decided, and only with the disk it had then.
+    pub fn on_abort(&mut self, header: &Header, epoch: Epoch) {
+        let coordinator = self
+            .replica
+            .promises()
+            .open_seal(epoch)
+            .and_then(|plan| plan.survivor(plan.coordinator()));
+        if coordinator.is_some_and(|survivor| {
+            (survivor.member.id, survivor.disk) == (header.from, header.disk)
+        }) {
+            self.unseal(epoch);
+        }
+    }
+
+    /// Aborts the plan that this member coordinates, if there is one.
+    pub(super) fn abort_sealing(&mut self, refusal: Refusal) {
+        if let Some(sealing) = self.state.sealing.take() {
+            self.abort_plan(sealing.signed.plan());
+            self.replica.emit_all(sealing.end(Err(refusal)));
+        }
+    }
+
+    pub(super) fn abort_plan(&mut self, plan: &Plan) {
+        let (me, epoch) = (self.replica.id(), plan.epoch());
+        self.unseal(epoch);
+        for survivor in plan.survivor_ids().filter(|id| *id != me) {
+            self.replica.send(survivor, Signal::Abort { epoch });
+        }
+    }
+
+    fn unseal(&mut self, epoch: Epoch) {
+        self.replica.promise().abort_seal(epoch);
+        self.replica.emit(Event::Unsealed { epoch });
+    }
+}

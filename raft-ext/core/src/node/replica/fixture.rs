@@ -1,0 +1,69 @@
+//! A replica on a storage in memory, for unit tests.
+
+use raft::storage::MemStorage;
+
+use crate::message::{Header, Signal};
+use crate::node::config::Config;
+use crate::node::event::Event;
+use crate::node::replica::Replica;
+use crate::node::storage::Storage;
+use crate::registry::{Checkpoint, Role};
+use crate::types::{ClusterId, MemberId, MemberInfo, codec};
+
+impl Storage for MemStorage {
+    fn local_record(&self) -> raft::Result<Option<bytes::Bytes>> {
+        Ok(None)
+    }
+
+    fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
+        Ok(None)
+    }
+}
+
+/// Settings for founder `id` of voters 1, 2, …, one in each of `zones`.
+pub(crate) fn config(id: u64, zones: &str) -> Config {
+    let info = |(zone, id): (&str, u64)| {
+        MemberInfo::new(MemberId(id), zone.parse().unwrap(), format!("m{id}:1").parse().unwrap())
+    };
+    let founders: Vec<_> = zones.split(' ').zip(1..).map(info).collect();
+    let own = founders[id as usize - 1].clone();
+    let mut config = Config::new(ClusterId(1), own, "1.0.0".parse().unwrap(), id);
+    config.founders = founders.into_iter().map(|info| (info, Role::Voter)).collect();
+    config
+}
+
+impl Replica<MemStorage> {
+    pub fn with(config: &Config) -> Self {
+        let logger = slog::Logger::root(slog::Discard, slog::o!());
+        let (mut replica, _) = Self::open(config, MemStorage::new(), &logger).unwrap();
+        replica.attach_raft();
+        replica
+    }
+
+    pub fn founder(id: u64, zones: &str) -> Self {
+        Self::with(&config(id, zones))
+    }
+
+    /// The header of a peer that is otherwise like this member.
+    pub fn header_of(&self, id: u64) -> Header {
+        Header { from: MemberId(id), ..self.header() }
+    }
+
+    /// Takes a heartbeat from the leader of `term`.
+    pub fn follow(&mut self, leader: u64, term: u64) {
+        let kind = raft::eraftpb::MessageType::MsgHeartbeat;
+        let beat = raft::eraftpb::Message { from: leader, term, ..codec::message(kind) };
+        self.raft.step(beat).unwrap();
+        self.raft.outgoing().clear();
+        self.note_new_leadership();
+    }
+
+    /// The signals queued since the last call, each with its recipient.
+    pub fn take_signals(&mut self) -> Vec<(u64, Signal)> {
+        self.outbox().signals.drain(..).map(|(to, signal)| (to.0, *signal)).collect()
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.outbox().events.drain(..).filter(|event| *event != Event::PeersChanged).collect()
+    }
+}

@@ -1,0 +1,118 @@
+//! The restart gate.
+//!
+//! A zone that was given up while it was down still holds a quorum of the old epoch. Without the
+//! gate it would elect a leader on coming back, and take writes until it met a survivor. Founders
+//! with empty disks wait at the same gate: they cannot tell a first start from a lost disk.
+
+use crate::types::{MemberId, Rule};
+
+/// What a member has learnt, since it started, of whether its zone was given up.
+///
+/// A nonce tells answers to this run from delayed answers to an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gate {
+    /// It neither votes nor campaigns until it has found out.
+    Closed { nonce: u64 },
+    /// It started with no other zone to wait for. It votes, but it has found out nothing, so it
+    /// cannot vouch for a neighbour whose log shows more.
+    Unproven { nonce: u64 },
+    /// It knows that its zone was not given up, in the end on the word of `voucher`.
+    Passed { voucher: MemberId },
+}
+
+/// An answer from a member of this epoch that is not sealed, and knows of no later one.
+pub(crate) struct Witness {
+    pub id: MemberId,
+    pub nonce: u64,
+    pub in_other_zone: bool,
+    /// It has passed the gate, or its log shows no other zone.
+    pub passed: bool,
+    /// On whose word it passed, if anyone's. A member on level 1 does not say.
+    pub voucher: Option<MemberId>,
+    /// Whether its log is at least as up to date as this member's.
+    pub is_up_to_date: bool,
+}
+
+impl Gate {
+    #[inline]
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Closed { .. })
+    }
+
+    /// The nonce that an answer must carry, while one is wanted.
+    pub fn nonce(self) -> Option<u64> {
+        match self {
+            Self::Closed { nonce } | Self::Unproven { nonce } => Some(nonce),
+            Self::Passed { .. } => None,
+        }
+    }
+
+    /// On whose word `me` vouches for a neighbour, if it can.
+    pub fn voucher(self, me: MemberId) -> Option<MemberId> {
+        match self {
+            Self::Passed { voucher } => Some(voucher),
+            Self::Unproven { .. } if !Rule::ProvenNeighbour.holds() => Some(me),
+            Self::Closed { .. } | Self::Unproven { .. } => None,
+        }
+    }
+
+    /// On whose word `witness` lets this member pass, if it does.
+    ///
+    /// A member of another zone would be sealed or in a new epoch, had this zone been given up. A
+    /// neighbour can only hand on such a word, and it counts only if it is that of a member: a
+    /// neighbour with an older log may have believed one that was removed, and so was no survivor.
+    pub fn passes_on(
+        self,
+        witness: &Witness,
+        is_member: impl Fn(MemberId) -> bool,
+    ) -> Option<MemberId> {
+        if self.nonce() != Some(witness.nonce) || !is_member(witness.id) {
+            return None;
+        }
+        match witness.voucher {
+            _ if witness.in_other_zone => Some(witness.id),
+            Some(voucher) if is_member(voucher) => Some(voucher),
+            _ => (witness.passed && witness.is_up_to_date).then_some(witness.id),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GATE: Gate = Gate::Closed { nonce: 7 };
+    const NEIGHBOUR: Witness = Witness {
+        id: MemberId(2),
+        nonce: 7,
+        in_other_zone: false,
+        passed: true,
+        voucher: Some(MemberId(3)),
+        is_up_to_date: false,
+    };
+
+    fn passes(witness: Witness) -> Option<u64> {
+        GATE.passes_on(&witness, |id| id.0 <= 3).map(|voucher| voucher.0)
+    }
+
+    #[test]
+    fn a_member_of_another_zone_vouches_for_this_run_only() {
+        let far = Witness { in_other_zone: true, passed: false, voucher: None, ..NEIGHBOUR };
+        assert_eq!(passes(Witness { nonce: 6, ..far }), None);
+        assert_eq!(passes(far), Some(2));
+    }
+
+    #[test]
+    fn a_neighbour_that_is_behind_hands_on_only_the_word_of_a_member() {
+        assert_eq!(passes(NEIGHBOUR), Some(3));
+        assert_eq!(passes(Witness { voucher: Some(MemberId(9)), ..NEIGHBOUR }), None);
+        assert_eq!(passes(Witness { voucher: None, ..NEIGHBOUR }), None);
+    }
+
+    #[test]
+    fn a_neighbour_that_has_not_passed_vouches_for_nothing() {
+        let unproven = Witness { passed: false, voucher: None, is_up_to_date: true, ..NEIGHBOUR };
+        assert_eq!(passes(unproven), None);
+        assert_eq!(Gate::Unproven { nonce: 1 }.voucher(MemberId(2)), None);
+    }
+}

@@ -1,0 +1,139 @@
+//! Passing the restart gate, and vouching for those who wait at it.
+
+use crate::message::{Header, Signal};
+use crate::node::event::Event;
+use crate::node::replica::Replica;
+use crate::node::replica::gate::{Gate, Witness};
+use crate::node::storage::Storage;
+use crate::types::{Epoch, MemberId, Rule};
+
+impl<S: Storage> Replica<S> {
+    /// Forgets what this member knew of its zone, as a restart does.
+    pub fn reset_gate(&mut self) {
+        let nonce = self.nonces.draw();
+        if self.may_be_given_up() && Rule::RestartGate.holds() {
+            self.gate = Gate::Closed { nonce };
+        } else {
+            self.set_gate(Gate::Unproven { nonce });
+        }
+    }
+
+    /// Whether an emergency in another zone could leave this member out.
+    fn may_be_given_up(&self) -> bool {
+        !self.settings.operators.is_empty() && self.knows_other_zone()
+    }
+
+    fn knows_other_zone(&self) -> bool {
+        // Until its epoch's entry is applied, only the plan shows who the members are.
+        let spans_zones =
+            || match self.promises().record.as_ref().filter(|_| !self.is_established()) {
+                Some(record) => {
+                    let mut survivors = record.plan().survivors().iter();
+                    survivors.any(|survivor| survivor.member.zone != self.settings.member.zone)
+                }
+                None => self.registry().spans_zones(),
+            };
+        let will_span_zones = || {
+            let mut future = self.timeline.future().map(|(_, registry)| registry);
+            future.any(|registry| registry.epoch() == self.epoch() && registry.spans_zones())
+        };
+        spans_zones() || will_span_zones()
+    }
+
+    /// For a member that was elected or sealed in this run. Neither happens in a zone that was given
+    /// up while it was down, unless it makes a rival emergency of its own.
+    pub fn pass_gate(&mut self) {
+        self.set_gate(Gate::Passed { voucher: self.id() });
+    }
+
+    /// A word that came from a member which has since been removed is of no use to a neighbour.
+    pub fn review_voucher(&mut self) {
+        if let Gate::Passed { voucher } = self.gate
+            && self.registry().retired().contains(&voucher)
+        {
+            self.gate = Gate::Unproven { nonce: self.nonces.draw() };
+        }
+    }
+
+    fn set_gate(&mut self, gate: Gate) {
+        if std::mem::replace(&mut self.gate, gate).is_closed() {
+            self.emit(Event::GatePassed);
+        }
+    }
+
+    /// A member that nobody leads asks around. That is how it learns that it was removed, fenced
+    /// or turned away, and how it passes the gate.
+    pub fn seek_contact(&mut self) {
+        let is_due = match self.gate {
+            Gate::Closed { .. } if self.is_every(self.heartbeat_ticks()) => true,
+            _ if !self.is_every(self.retry_ticks()) => false,
+            Gate::Unproven { .. } if self.may_be_given_up() => true,
+            _ => self.doubts_leader(),
+        };
+        if is_due {
+            self.say_hello();
+        }
+    }
+
+    pub fn hello(&self) -> Signal {
+        let sealed_for = self.promises().seal().map(|plan| plan.epoch());
+        Signal::Hello { nonce: self.gate.nonce().unwrap_or(0), sealed_for }
+    }
+
+    pub fn say_hello(&mut self) {
+        self.broadcast(&self.hello());
+    }
+
+    pub fn on_hello(&mut self, from: MemberId, nonce: u64, sealed_for: Option<Epoch>) {
+        if let Some(contact) = self.contacts.get_mut(from) {
+            contact.sealed_for = sealed_for;
+        }
+        // The plan that sealed this member may be giving up the zone that asks.
+        if self.promises().seal().is_some() {
+            return;
+        }
+        let (last_term, last_index) = self.raft.position();
+        let voucher = self.gate.voucher(self.id());
+        // A log that has left the other zone behind needs nobody's word. Entries that have come
+        // since the last `Ready` are not yet read, and may add one.
+        let has_unread = !self.raft.new_entries().is_empty();
+        let gated =
+            voucher.is_none() && (self.gate.is_closed() || has_unread || self.knows_other_zone());
+        self.send(from, Signal::Greeting { nonce, gated, voucher, last_term, last_index });
+    }
+
+    /// `log` is the position of the sender's log.
+    pub fn on_greeting(
+        &mut self,
+        header: &Header,
+        nonce: u64,
+        gated: bool,
+        voucher: Option<MemberId>,
+        log: (u64, u64),
+    ) {
+        if let Some(contact) = self.contacts.get_mut(header.from) {
+            contact.greeted = self.now;
+        }
+        if self.gate.nonce() != Some(nonce) {
+            return;
+        }
+        let peers = self.peers();
+        let zone_of = |id| peers.iter().find(|peer| peer.id == id).map(|peer| &peer.zone);
+        let witness = Witness {
+            id: header.from,
+            nonce,
+            in_other_zone: zone_of(header.from) != Some(&self.settings.member.zone),
+            passed: !gated,
+            voucher,
+            is_up_to_date: log >= self.raft.position(),
+        };
+        // A neighbour's namesake can have been in any zone, and passed on anyone's word.
+        if self.may_be_namesake(header) && !witness.in_other_zone {
+            return;
+        }
+        let is_member = |id| id == self.id() || zone_of(id).is_some();
+        if let Some(voucher) = self.gate.passes_on(&witness, is_member) {
+            self.set_gate(Gate::Passed { voucher });
+        }
+    }
+}

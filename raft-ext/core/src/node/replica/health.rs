@@ -1,0 +1,202 @@
+//! Whether this member and its leader can commit, and what stands in the way if they cannot.
+
+use crate::message::{Activity, Hindrance, Pace, Vitals};
+use crate::node::replica::Replica;
+use crate::node::storage::Storage;
+use crate::types::{CommitRule, MemberId, Refusal, Rule, Tick};
+
+/// Election time-outs for which entries may wait, beyond the disks' own time, before it counts as a fault.
+const PATIENCE: u64 = 8;
+
+/// What a member has seen of the cluster's progress.
+#[derive(Default)]
+pub(crate) struct Health {
+    /// On a leader: its commit index, and since when entries have waited for that to rise.
+    commit: u64,
+    waiting_since: Tick,
+    /// When it last knew of a leader that could commit.
+    committing: Tick,
+    /// How far it was behind its leader at the last review, and whether that was more than before.
+    lag: u64,
+    lag_grows: bool,
+    /// It could commit if it led. It finds that out only while it doubts its leader.
+    pub could_lead: bool,
+}
+
+/// Disks.
+impl<S: Storage> Replica<S> {
+    #[inline]
+    pub(super) fn vitals(&self) -> Vitals {
+        Vitals {
+            pace: self.durability.pace(),
+            could_lead: self.health.could_lead,
+            hindrance: self.leadership.hindrance.filter(|_| self.is_leader()),
+        }
+    }
+
+    /// The pace of a member's disk, as it last said.
+    #[inline]
+    pub fn pace_of(&self, id: MemberId) -> Pace {
+        let of_peer =
+            || self.contacts.get(id).map(|contact| contact.vitals.pace).unwrap_or_default();
+        if id == self.id() { self.durability.pace() } else { of_peer() }
+    }
+
+    /// How long a member's next write is likely to take.
+    pub fn sync_ticks_of(&self, id: MemberId) -> u64 {
+        self.pace_of(id).expected(self.election_ticks())
+    }
+
+    #[inline]
+    pub fn has_stalled(&self, id: MemberId) -> bool {
+        self.pace_of(id).is_stalled(self.election_ticks()) && Rule::StalledDisks.holds()
+    }
+
+    /// The ticks in which the quickest majority of the voters that are heard from could each sync.
+    /// A slow disk that no majority needs makes nobody wait.
+    pub fn quorum_sync_ticks(&self) -> u64 {
+        let layout = &self.registry().layout;
+        let ticks = |id| {
+            let is_present = id == self.id() || self.hears(id);
+            (is_present && !self.has_stalled(id)).then(|| self.sync_ticks_of(id))
+        };
+        let suffices = |most: &u64| {
+            layout.satisfies(CommitRule::Majority, |voter| {
+                ticks(voter.id).is_some_and(|own| own <= *most)
+            })
+        };
+        layout.voters().filter_map(|voter| ticks(voter.id)).filter(suffices).min().unwrap_or(0)
+    }
+}
+
+/// Progress.
+impl<S: Storage> Replica<S> {
+    /// Notes how the cluster is getting on. A leader also judges its own lead.
+    pub fn watch_progress(&mut self) {
+        let commit = self.raft.committed();
+        if commit != self.health.commit || commit == self.raft.last_index() || !self.is_leader() {
+            self.health.commit = commit;
+            self.health.waiting_since = self.now;
+        }
+        if self.is_leader() {
+            let (activity, hindrance) = self.judge_own_lead();
+            self.leadership.activity = activity;
+            self.leadership.hindrance = hindrance;
+            self.leadership.heard = self.now;
+        }
+        if self.hears_commits() {
+            self.health.committing = self.now;
+        }
+        if self.is_every(PATIENCE * self.election_ticks()) {
+            let lag = self.lag();
+            let before = std::mem::replace(&mut self.health.lag, lag);
+            self.health.lag_grows = before > self.settings.promotion_lag && lag > before;
+        }
+    }
+
+    fn judge_own_lead(&self) -> (Activity, Option<Hindrance>) {
+        let layout = &self.registry().layout;
+        let answering = || layout.voters().map(|voter| voter.id).filter(|id| self.answers(*id));
+        // A leader applies only what is on its own disk, so it can do nothing without that.
+        if self.has_stalled(self.id()) {
+            (Activity::Stalled, Some(Hindrance::Disk(self.id())))
+        } else if layout.can_commit(|voter| self.answers(voter.id) && !self.has_stalled(voter.id)) {
+            let waited = self.now - self.health.waiting_since;
+            let syncs = || {
+                answering()
+                    .filter(|id| !self.has_stalled(*id))
+                    .map(|id| self.sync_ticks_of(id))
+                    .max()
+            };
+            match waited.checked_sub(PATIENCE * self.election_ticks()) {
+                Some(over) if over > 3 * syncs().unwrap_or(0) => {
+                    (Activity::Stalled, Some(Hindrance::Backlog))
+                }
+                _ => (Activity::Committing, None),
+            }
+        } else if layout.can_commit(|voter| self.answers(voter.id)) {
+            (Activity::Stalled, answering().find(|id| self.has_stalled(*id)).map(Hindrance::Disk))
+        } else if layout.rule == CommitRule::CrossZone && self.is_leadership_old() {
+            (Activity::Stalled, None)
+        } else if !self.settings.raft.check_quorum && self.is_leadership_old() {
+            // Nothing will make it step down.
+            (Activity::Stalled, Some(Hindrance::Backlog))
+        } else {
+            (Activity::Active, None)
+        }
+    }
+
+    fn lag(&self) -> u64 {
+        self.highest_commit_heard() - self.raft.committed()
+    }
+
+    /// Whether it is far behind its leader, and falling further.
+    pub fn is_losing_ground(&self) -> bool {
+        self.health.lag_grows && self.lag() > self.settings.promotion_lag
+    }
+
+    /// Whether it has just heard from a leader that can commit, or is one.
+    pub fn hears_commits(&self) -> bool {
+        self.leadership.activity == Activity::Committing && self.is_fresh(self.leadership.heard)
+    }
+
+    /// Whether it has known no such leader for longer than any election or hand-over takes.
+    pub fn is_stuck(&self) -> bool {
+        let elections = PATIENCE * self.settings.raft.max_election_tick() as u64 / 2;
+        self.now - self.health.committing > elections + 4 * self.quorum_sync_ticks()
+    }
+
+    /// Whether a follower has reason to find out who else it can reach.
+    pub fn doubts_leader(&self) -> bool {
+        let is_slow = |leader| u64::from(self.pace_of(leader).waiting) > self.election_ticks();
+        !self.is_leader()
+            && self.leader().is_none_or(|leader| {
+                self.leadership.activity == Activity::Stalled || is_slow(leader)
+            })
+    }
+}
+
+/// Service.
+impl<S: Storage> Replica<S> {
+    /// Whether this member takes reads and writes at present, and if not, why.
+    #[inline]
+    pub fn availability(&self) -> Result<(), Refusal> {
+        self.check_in_service()?;
+        if self.has_stalled(self.id()) {
+            return Err(Refusal::DiskStalled { member: self.id() });
+        }
+        match self.leader() {
+            Some(leader) => self.check_leader(leader),
+            None if self.is_other_zone_silent() => Err(Refusal::ZoneUnreachable),
+            None if self.gate.is_closed() => Err(Refusal::Gated),
+            None => Err(Refusal::NoLeader),
+        }
+    }
+
+    /// Why requests to the leader that this member knows would come to nothing, if they would.
+    #[inline]
+    fn check_leader(&self, leader: MemberId) -> Result<(), Refusal> {
+        match (self.leadership.activity, self.leadership.hindrance) {
+            (Activity::Stalled, Some(Hindrance::Disk(member))) => {
+                Err(Refusal::DiskStalled { member })
+            }
+            (Activity::Stalled, Some(Hindrance::Backlog)) => {
+                Err(Refusal::NotCommitting { member: leader })
+            }
+            (Activity::Stalled, None) => Err(Refusal::ZoneUnreachable),
+            _ if self.leadership.is_unheard => Err(Refusal::Unheard { member: leader }),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn is_other_zone_silent(&self) -> bool {
+        let layout = &self.registry().layout;
+        let mut others =
+            layout.voters().filter(|voter| voter.zone != self.settings.member.zone).peekable();
+        let needs_them = layout.rule == CommitRule::CrossZone
+            && others.peek().is_some()
+            && self.is_established();
+        needs_them && self.is_leadership_old() && others.all(|voter| !self.hears(voter.id))
+    }
+}

@@ -1,0 +1,103 @@
+//! Building a replica on its storage. Nothing here writes.
+
+use crate::emergency::{LocalRecord, readiness};
+use crate::node::config::Config;
+use crate::node::load::Loaded;
+use crate::node::raft::Raft;
+use crate::node::replica::contacts::Contacts;
+use crate::node::replica::delivery::Delivery;
+use crate::node::replica::durability::Durability;
+use crate::node::replica::gate::Gate;
+use crate::node::replica::health::Health;
+use crate::node::replica::leadership::Leadership;
+use crate::node::replica::{Replica, Settings};
+use crate::node::storage::Storage;
+use crate::types::ids::mix;
+use crate::types::{DiskId, Nonces, Rule, StartError};
+use crate::wire;
+
+impl<S: Storage> Replica<S> {
+    /// Also says whether the storage is from an earlier run. raft-rs has no voters yet.
+    pub fn open(
+        config: &Config,
+        store: S,
+        logger: &slog::Logger,
+    ) -> Result<(Self, bool), StartError> {
+        config.validate()?;
+        let recorded = recorded(config, &store)?;
+        let restarted = recorded.is_some();
+        let loaded = Loaded::read(config, &store, recorded.as_ref())?;
+        loaded.check_member(config, recorded.as_ref())?;
+
+        let line = config.binary.line();
+        let record_due = recorded.as_ref().is_none_or(|local| local.line != line);
+        let disk = DiskId(mix(!config.seed));
+        let blank = LocalRecord::new(config.cluster, config.member.id, disk, line);
+        let is_exact = config.applied_is_exact || !Rule::MaybeApplied.holds();
+        let maybe_applied = if is_exact { 0 } else { store.last_index()? };
+        let raft_config = raft::Config { applied: loaded.applied, ..config.raft_config() };
+        let raft = Raft::new(&raft_config, store, loaded.timeline.index(), logger)?;
+        let replica = Self {
+            leadership: Leadership::new(raft.term()),
+            durability: Durability::new(record_due, &raft.hard_state()),
+            raft,
+            settings: Settings::new(config, raft_config, logger),
+            local: LocalRecord { line, ..recorded.unwrap_or(blank) },
+            timeline: loaded.timeline,
+            delivery: Delivery { handed: loaded.applied, applied: loaded.applied, maybe_applied },
+            now: 1,
+            wall_clock: 0,
+            term_began: 0,
+            health: Health::default(),
+            contacts: Contacts::default(),
+            probed: Vec::new(),
+            gate: Gate::Unproven { nonce: mix(config.seed ^ disk.0) },
+            exclusion: None,
+            unverified: None,
+            is_rewriting: false,
+            nonces: Nonces::new(config.seed),
+            chores_due: true,
+            outbox: None,
+        };
+        Ok((replica, restarted))
+    }
+
+    /// Brings a new `RawNode` in line with the registry.
+    pub fn attach_raft(&mut self) {
+        self.raft.configure(self.timeline.registry());
+        self.note_registry();
+    }
+}
+
+impl Settings {
+    fn new(config: &Config, raft: raft::Config, logger: &slog::Logger) -> Self {
+        Self {
+            raft,
+            member: config.member.clone(),
+            binary: config.binary.clone(),
+            operators: config.operators.as_slice().into(),
+            published_keys: readiness::published(&config.operators).into(),
+            max_level: config.max_level,
+            applied_is_exact: config.applied_is_exact,
+            adopt: config.adopt,
+            promotion_lag: config.promotion_lag,
+            logger: logger.clone(),
+        }
+    }
+}
+
+fn recorded(config: &Config, store: &impl Storage) -> Result<Option<LocalRecord>, StartError> {
+    match store.local_record()?.map(wire::decode::<LocalRecord>).transpose()? {
+        Some(LocalRecord { cluster, member, .. })
+            if (cluster, member) != (config.cluster, config.member.id) =>
+        {
+            Err(StartError::Foreign { cluster, member })
+        }
+        Some(local) if local.disk_lost => Err(StartError::DiskLost),
+        // A release on level 1 may have run since, and stored entries without clearing the mark.
+        Some(local) if store.last_index()? > 0 => {
+            Ok(Some(LocalRecord { starting_over: false, ..local }))
+        }
+        recorded => Ok(recorded),
+    }
+}

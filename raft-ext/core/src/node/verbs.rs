@@ -1,0 +1,138 @@
+//! What the application and the operator can ask of a node.
+
+use bytes::Bytes;
+
+use self::super::proposals::entries;
+use self::super::{changes, election};
+
+use crate::emergency::{EmergencyRecord, PlanRequest, SignedPlan};
+use crate::node::Node;
+use crate::node::election::succession;
+use crate::node::storage::Storage;
+use crate::registry::Change;
+use crate::types::limits::MAX_FRAME_ENTRIES;
+use crate::types::{MemberId, Refusal, ReleaseLine, RequestId};
+
+/// Writes and reads.
+impl<S: Storage> Node<S> {
+    /// Proposes an entry. As in raft-rs, `Ok` does not mean that it will commit: look for
+    /// `context` among the committed entries. It takes effect at most once. If the leader turns it
+    /// down, it ends with [`Event::ProposalRefused`](crate::Event::ProposalRefused).
+    #[inline]
+    pub fn propose(
+        &mut self,
+        context: impl Into<Bytes>,
+        data: impl Into<Bytes>,
+    ) -> Result<(), Refusal> {
+        let entry = entries::plain(context.into(), data.into())?;
+        self.requests.proposals.submit(&mut self.replica, vec![entry])
+    }
+
+    /// Proposes several entries, each a context and its data, at the cost of one. A refusal is of all.
+    ///
+    /// The leader appends all of them, in order and side by side. As always in Raft, a change of
+    /// leader can leave only the first few committed.
+    pub fn propose_batch(
+        &mut self,
+        entries: impl IntoIterator<Item = (Bytes, Bytes)>,
+    ) -> Result<(), Refusal> {
+        let entries = entries.into_iter();
+        let mut batch = Vec::with_capacity(entries.size_hint().0.min(MAX_FRAME_ENTRIES));
+        for (context, data) in entries {
+            batch.push(entries::plain(context, data)?);
+        }
+        if batch.is_empty() {
+            return self.availability();
+        }
+        self.requests.proposals.submit(&mut self.replica, batch)
+    }
+
+    /// Proposes an entry that only a binary of `line` or later understands.
+    ///
+    /// If a downgrade gets ahead of it, it is void on every member: it is handed out empty, with
+    /// an [`Event::EntryVoided`](crate::Event::EntryVoided).
+    pub fn propose_gated(
+        &mut self,
+        line: ReleaseLine,
+        context: impl Into<Bytes>,
+        data: impl Into<Bytes>,
+    ) -> Result<(), Refusal> {
+        self.availability()?;
+        let entry = entries::gated(&self.replica, line, context.into(), data.into())?;
+        self.requests.proposals.submit(&mut self.replica, vec![entry])
+    }
+
+    /// Starts a linearizable read. It ends with a read state that carries `context`, or with
+    /// [`Event::ReadFailed`](crate::Event::ReadFailed). Contexts may repeat.
+    pub fn read_index(&mut self, context: Vec<u8>) -> Result<(), Refusal> {
+        self.availability()?;
+        self.requests.reads.get_or_insert_default().start(&mut self.replica, context)
+    }
+}
+
+/// Members and leaders.
+impl<S: Storage> Node<S> {
+    /// Proposes a change, on any member. It ends with [`Event::ChangeEnded`](crate::Event::ChangeEnded).
+    ///
+    /// It is checked here, by the leader, and by every member when it is applied.
+    pub fn propose_change(&mut self, change: Change) -> Result<RequestId, Refusal> {
+        self.requests.changes.propose(&mut self.replica, change)
+    }
+
+    /// Checks a change against this member's registry, and proposes nothing. Who is alive and
+    /// caught up is for the leader to check.
+    pub fn check_change(&self, change: &Change) -> Result<(), Refusal> {
+        changes::check(&self.replica, change)
+    }
+
+    /// Starts an election without waiting for a time-out.
+    pub fn campaign(&mut self) -> Result<(), Refusal> {
+        self.replica.check_active()?;
+        self.apply_registry();
+        election::check_may_campaign(&self.replica)?;
+        self.replica.raft.campaign()?;
+        self.follow_leadership();
+        Ok(())
+    }
+
+    /// Asks the leader to hand over to a voter. Watch [`leader`](Self::leader) for the result.
+    ///
+    /// It works while nothing commits, as long as there is a leader to ask.
+    pub fn transfer_leader(&mut self, to: MemberId) -> Result<(), Refusal> {
+        succession::transfer(&mut self.replica, to)
+    }
+
+    /// Offers the lead to the best placed voter, as a leader should before it stops, and says to
+    /// which. `None` if this member does not lead, or no other voter answers.
+    ///
+    /// Of the voters that have caught up, it prefers the highest `raft.priority`, then its own zone.
+    pub fn hand_over(&mut self) -> Option<MemberId> {
+        succession::hand_over(&mut self.replica)
+    }
+}
+
+/// Emergencies.
+impl<S: Storage> Node<S> {
+    /// Starts planning an emergency, with this member as the coordinator. It changes nothing, and
+    /// ends with [`Event::Planned`](crate::Event::Planned) once all have answered or an election
+    /// time-out has passed.
+    pub fn plan_emergency(&mut self, request: PlanRequest) -> Result<RequestId, Refusal> {
+        self.recovering().plan(request)
+    }
+
+    /// Applies a signed plan, on the member that made it. It ends with
+    /// [`Event::EmergencyEnded`](crate::Event::EmergencyEnded).
+    pub fn apply_emergency(&mut self, signed: SignedPlan) -> Result<RequestId, Refusal> {
+        self.recovering().apply(signed)
+    }
+
+    /// The record of the newest emergency that this member took part in or was fenced by.
+    pub fn latest_record(&self) -> Option<EmergencyRecord> {
+        super::recovery::fencing::latest_record(&self.replica)
+    }
+
+    /// Acts on a record that was carried here by hand, as it would on one from a peer.
+    pub fn accept_record(&mut self, carried: EmergencyRecord) -> Result<(), Refusal> {
+        self.recovering().accept_record(carried)
+    }
+}

@@ -1,0 +1,159 @@
+//! What a node shows of itself: status, peers and checkpoints.
+
+use self::super::recovery::is_in_conflict;
+
+use crate::emergency::{Losses, Verdict};
+use crate::node::Node;
+use crate::node::replica::Replica;
+use crate::node::replica::standing::Standing;
+use crate::node::status::{Mode, PeerStatus, Status};
+use crate::node::storage::{SnapshotWanted, Storage};
+use crate::registry::{Checkpoint, Member, VersionWait};
+use crate::types::{MemberId, MemberInfo};
+
+impl<S: Storage> Node<S> {
+    /// The members that this one may send to, with their addresses.
+    ///
+    /// It also answers members that it does not know of yet, so a transport should be able to
+    /// reply to whoever connects.
+    pub fn peers(&self) -> Vec<MemberInfo> {
+        self.replica.peers()
+    }
+
+    /// The layer's part of a snapshot at `index`, which must be handed out, and not before the
+    /// last index reported as applied. There is none until the cluster has a version. A founder
+    /// has none until it has published its own, unless it holds writes and all run one version.
+    pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
+        let replica = &self.replica;
+        let is_handed = (1..=replica.delivery.handed).contains(&index);
+        let registry = replica.timeline.at(index).filter(|_| is_handed)?.clone();
+        let has_writes = registry.spans.last().is_some_and(|span| index > span.overhead);
+        // This binary may yet be turned away, and must not leave data that only it can open. An
+        // adopted log cannot wait: the quorum that sets the version may need the snapshot.
+        let version = registry.cluster_version().filter(|_| may_trust_version(replica, has_writes));
+        let line = version.or(replica.settings.adopt.then_some(replica.local.line))?;
+        Some(Checkpoint { index, line: line.min(replica.local.line), registry })
+    }
+
+    /// The snapshot that a peer's catch-up or a downgrade is waiting for, if any.
+    #[inline]
+    pub fn snapshot_wanted(&self) -> Option<SnapshotWanted> {
+        let replica = &self.replica;
+        if replica.standing().has_left_epoch() || replica.is_frozen() {
+            return None;
+        }
+        let lowered_at = replica.registry().versions.lowered_at;
+        if lowered_at > 0
+            && replica.raft.new_snapshot().is_none()
+            && replica.holds_log_through(lowered_at)
+        {
+            return Some(SnapshotWanted { index: lowered_at, compact: true });
+        }
+        replica.raft.storage().wanted().map(|index| SnapshotWanted { index, compact: false })
+    }
+
+    /// This member's view of the cluster.
+    pub fn status(&self) -> Status {
+        let replica = &self.replica;
+        let (registry, promises) = (replica.registry(), replica.promises());
+        let others =
+            registry.members().iter().map(|member| member.info.id).filter(|id| *id != self.id());
+        Status {
+            id: self.id(),
+            epoch: self.epoch(),
+            mode: self.mode(),
+            leader: self.leader(),
+            term: self.term(),
+            commit_index: replica.raft.committed(),
+            applied_index: replica.delivery.applied,
+            last_index: replica.raft.last_index(),
+            highest_commit_heard: replica.highest_commit_heard(),
+            losing_ground: replica.is_losing_ground(),
+            disk_wait_ticks: replica.durability.pace().waiting.into(),
+            registry: registry.clone(),
+            protected: replica.is_established()
+                && promises.fenced_by().is_none()
+                && registry.is_protected(),
+            emergencies_enabled: !replica.settings.operators.is_empty(),
+            gated: replica.gate.is_closed(),
+            seals: promises.seals.iter().map(|seal| seal.plan().clone()).collect(),
+            rivals: promises.rivals.iter().map(|rival| rival.epoch()).collect(),
+            alarms: self.alarms.raised().collect(),
+            unready: registry.unready(),
+            max_level: replica.settings.max_level,
+            fenced_by: promises.fenced_by(),
+            rejoin_refusal: self.recovery.rejoin_refusal().cloned(),
+            exclusion: replica.exclusion.as_deref().cloned(),
+            unavailable: self.availability().err(),
+            version_wait: self.version_wait(),
+            losses: self.losses(),
+            fenced_messages: self.alarms.fenced_messages,
+            peers: others.map(|id| self.peer_status(id)).collect(),
+        }
+    }
+
+    fn mode(&self) -> Mode {
+        let replica = &self.replica;
+        match replica.standing() {
+            _ if replica.promises().seal().is_some() => Mode::Sealed,
+            Standing::Unverified { .. } | Standing::Fenced { .. } | Standing::Returning { .. } => {
+                Mode::Fenced
+            }
+            _ if is_in_conflict(replica, &self.alarms) => Mode::Conflict,
+            _ if replica.registry().is_degraded() || !replica.is_established() => Mode::Degraded,
+            Standing::Member | Standing::Joining => Mode::Normal,
+        }
+    }
+
+    fn losses(&self) -> Losses {
+        let losses = self.registry().losses();
+        // The registry has yet to hear of the latest emergency.
+        let unapplied =
+            self.replica.promises().head().filter(|head| head.epoch() != self.registry().epoch());
+        // In a conflict, the writes of one side are yet to be given up.
+        if is_in_conflict(&self.replica, &self.alarms)
+            || unapplied.is_some_and(|head| head.verdict == Verdict::MayLose)
+        {
+            Losses { potential: None, ..losses }
+        } else {
+            losses
+        }
+    }
+
+    fn version_wait(&self) -> Option<VersionWait> {
+        let silent = || {
+            let line = self.registry().raisable().filter(|_| self.is_leader())?;
+            let ids = self.replica.silent_on(line);
+            (!ids.is_empty()).then_some(VersionWait::Silent(line, ids))
+        };
+        self.registry().version_wait().or_else(silent)
+    }
+
+    fn peer_status(&self, id: MemberId) -> PeerStatus {
+        let replica = &self.replica;
+        let contact = replica.contacts.get(id).filter(|contact| contact.heard != 0);
+        PeerStatus {
+            id,
+            matched: replica.raft.matched(id).filter(|_| self.is_leader()),
+            ticks_since_heard: contact.map(|contact| replica.now - contact.heard),
+            max_level: contact.map(|contact| contact.max_level),
+            disk_stalled: replica.hears(id) && replica.has_stalled(id),
+        }
+    }
+}
+
+/// Until this member has published its version, founders on another line can take the cluster's
+/// anywhere. If all run this line, one of them may still restart on another, and that is risked
+/// only for a state that `has_writes`.
+fn may_trust_version(replica: &Replica<impl Storage>, has_writes: bool) -> bool {
+    let is_alike = |member: &Member| {
+        let heard = replica.contacts.get(member.info.id).filter(|contact| contact.heard != 0);
+        let line = heard.map(|contact| contact.line);
+        let line = line.or(member.binary.as_ref().map(|binary| binary.line()));
+        member.info.id == replica.id() || line == Some(replica.local.line)
+    };
+    let registry = replica.registry();
+    registry.versions.confirmed
+        || has_writes && registry.members().iter().all(is_alike)
+        || registry.member(replica.id()).is_some_and(|own| own.binary.is_some())
+}

@@ -1,0 +1,97 @@
+//! Signs that this cluster has two histories.
+
+use std::fmt;
+
+use crate::types::{Epoch, MemberId};
+
+/// A peer that this member cannot share a history with. An operator must act.
+///
+/// It stays in [`Status::alarms`](crate::Status::alarms) while the two are in contact, and for ten
+/// election time-outs more. Nothing is deleted on either side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Alarm {
+    /// The peer was configured with other founders.
+    OtherFounders {
+        /// The peer.
+        member: MemberId,
+    },
+    /// The peer has committed other entries in the same epoch.
+    OtherHistory {
+        /// The peer.
+        member: MemberId,
+    },
+    /// A member, this one or a peer, lacks the key that proves an emergency.
+    CannotVerify {
+        /// The member without the key.
+        member: MemberId,
+        /// The epoch that the emergency began.
+        epoch: Epoch,
+    },
+    /// The peer goes on committing in an epoch that an emergency ended, although it was told.
+    StillCommits {
+        /// The peer.
+        member: MemberId,
+    },
+    /// The peer's side went on without this epoch, and removed a member that was sealed for it.
+    Disowned {
+        /// The peer.
+        member: MemberId,
+    },
+}
+
+impl Alarm {
+    /// A stable `snake_case` name, for metrics and machine-readable output.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::OtherFounders { .. } => "other_founders",
+            Self::OtherHistory { .. } => "other_history",
+            Self::CannotVerify { .. } => "cannot_verify",
+            Self::StillCommits { .. } => "still_commits",
+            Self::Disowned { .. } => "disowned",
+        }
+    }
+
+    /// The member that it names.
+    pub fn member(&self) -> MemberId {
+        match *self {
+            Self::OtherFounders { member }
+            | Self::OtherHistory { member }
+            | Self::CannotVerify { member, .. }
+            | Self::StillCommits { member }
+            | Self::Disowned { member } => member,
+        }
+    }
+}
+
+impl fmt::Display for Alarm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OtherFounders { member } => write!(
+                f,
+                "member {member} lists other founders than this member; correct the list that is wrong, \
+                 and if that side has taken writes, replace its members with new ones"
+            ),
+            Self::OtherHistory { member } => write!(
+                f,
+                "member {member} has committed another history than this member, as happens when disks are \
+                 emptied or restored; stop the side that you give up, and replace its members with new ones"
+            ),
+            Self::CannotVerify { member, epoch } => write!(
+                f,
+                "member {member} cannot verify the emergency that began epoch {epoch}; turn emergencies \
+                 on there with the key that signed it, and restart it"
+            ),
+            Self::StillCommits { member } => write!(
+                f,
+                "member {member} was given up and still commits writes, which will be lost; stop it, and \
+                 check that it has the operator's key and can be reached from here"
+            ),
+            Self::Disowned { member } => write!(
+                f,
+                "member {member} and its side went on without this epoch, so two histories are taking \
+                 writes; pick the side to keep, and resolve the conflict with a plan there"
+            ),
+        }
+    }
+}

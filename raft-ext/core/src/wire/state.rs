@@ -1,0 +1,125 @@
+//! What is stored: plans, control entries, the registry and the local record.
+
+use bytes::Bytes;
+
+use super::{Wire, pb};
+
+use crate::emergency::log_shape::is_well_formed;
+use crate::emergency::{
+    Account, DecisionRecord, EmergencyRecord, GivenUp, Grounds, LocalRecord, Participation, Plan,
+    PlanBody, Promises, Quarantine, Returning, SignedPlan, Survivor, Unready,
+};
+use crate::registry::{
+    Change, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin, Recovered,
+    Registry, SnapshotData, Versions,
+};
+
+oneof!(Grounds in grounds {
+    NoQuorumOutside => Nothing,
+    QuorumOutside(members) => OfMembers,
+    FencedSurvivor(member) => OfMember,
+    EarlierPlan(epoch) => OfEpoch,
+    Conflict => Nothing,
+});
+message!(Survivor { member, disk, epoch, last_term, last_index, commit_index });
+message!(GivenUp { epoch, operator, reason, planned_at, survivors } if GivenUp::is_well_formed);
+oneof!(Unready in unready {
+    EmergenciesOff { member } => OfMember,
+    LacksKey { member, key } => OfKey,
+    RetiredKey { member, key } => OfKey,
+});
+message!(PlanBody {
+    cluster, number, nonce, coordinator, survivors, fenced, superseded, source, grounds, operator,
+    reason, planned_at, ticks_since_leader, highest_commit_heard, given_up, unready, holders,
+} if PlanBody::is_well_formed);
+convert!(Plan, Bytes, |this| this.encode(), |value| Plan::decode(value));
+convert!(
+    SignedPlan,
+    pb::SignedPlan,
+    |this| pb::SignedPlan { plan: this.plan.put(), signature: this.signature.clone() },
+    |value| {
+        // Copied, like the plan, so that it does not keep its frame alive.
+        Ok(SignedPlan {
+            plan: Wire::take(value.plan)?,
+            signature: Bytes::copy_from_slice(&value.signature),
+        })
+    }
+);
+required!(SignedPlan);
+message!(DecisionRecord {
+    signed, source, source_epoch, source_commit, verdict, log, losses,
+} and holders if |record| record.plan().survivor(record.source).is_some());
+message!(EmergencyRecord { record, live });
+
+oneof!(Change in change {
+    AddLearner { member, binary } => AddLearner,
+    Promote(members) => OfMembers,
+    Demote(member) => OfMember,
+    Remove(member) => OfMember,
+    Replace { old, new } => Replace,
+    SetAddress { id, address } => SetAddress,
+    SetCommitRule(rule) => SetCommitRule,
+    HoldVersion => Nothing,
+    ReleaseVersion => Nothing,
+    EnableDowngrade { target, join } => EnableDowngrade,
+    CancelDowngrade => Nothing,
+});
+message!(Account { newcomer, losses } and holders);
+message!(Origin { member, request });
+message!(Founder { info, role });
+oneof!(Op in op {
+    Requested { origin, change } => Requested,
+    Genesis { founders, rule, adopted } => Genesis,
+    Publish { member, binary, disk } => Publish,
+    Raise(line) => OfLine,
+    DowngradeReady { member, lowered_at } => DowngradeReady,
+    Rejoin { member, binary, disk, account } => Rejoin,
+    LeaveJoint => Nothing,
+    Settled(index) => OfIndex,
+    EmergencyReconfigure(record) => EmergencyReconfigure,
+    RaiseLevel(level) => RaiseLevel,
+    PublishKeys { member, keys } => PublishKeys,
+    Disown(epoch) => OfEpoch,
+});
+message!(Control { at, op } if |control| match &control.op {
+    Op::Genesis { founders, rule, .. } => !founders.is_empty() && Registry::seed(founders, *rule).is_consistent(),
+    _ => true,
+}, on level |control| control.op.level());
+
+message!(Member { info, role, binary, downgrade_ready, owed, keys, disk, rejoined, leaving });
+message!(Downgrade { target, from, join });
+message!(Versions { cluster, confirmed, held, downgrade, changed_at, lowered_at, level_lines });
+message!(Recovered { index, at });
+message!(Emergency {
+    plan,
+    index,
+    applied_at,
+    source,
+    verdict,
+    awaited,
+    recovered,
+    lost,
+    reported,
+    missing,
+    accounted,
+});
+message!(Registry {
+    founded, members, retired, layout, layout_at, unsettled, versions, emergencies, disowned, spans,
+    founders, founding,
+} if Registry::is_consistent);
+message!(Checkpoint { index, line, registry } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
+    on level |checkpoint| checkpoint.registry.level());
+message!(SnapshotData { checkpoint, state });
+
+message!(Participation { epoch, survivors });
+message!(Returning { newcomer } and holders);
+message!(Promises {
+    highest_number, record, seals, fence, rivals, past, took_part, returning, lost,
+} if |promises| match &promises.record {
+    Some(record) => record.epoch().number() <= promises.highest_number,
+    None => promises.returning.is_none(),
+});
+convert!(Box<Promises>, pb::Promises, |this| Promises::put(this), |value| Promises::take(value)
+    .map(Box::new));
+message!(LocalRecord { cluster, member, disk, line, disk_lost, starting_over, promises });
+message!(Quarantine { epoch, from_epoch, fork, committed, last, confirmed_lost, potentially_lost });
