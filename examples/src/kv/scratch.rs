@@ -2,9 +2,9 @@
 //!
 //! It has no name and need not be durable, since the state is rebuilt on every start.
 //!
-//! An embedded database such as redb would not keep its bound. It rounds a large value up to a power
-//! of two, and gives back only the free space at the end of its file unless it is compacted, which
-//! shuts out readers. Its transactions would also run on the thread that applies writes.
+//! An embedded database such as redb would not keep its bound. It rounds a large value up to a
+//! power of two, and gives back only the free space at the end of its file unless it is compacted,
+//! which shuts out readers. Its transactions would also run on the thread that applies writes.
 
 use std::fs::File;
 use std::io;

@@ -1,8 +1,8 @@
 //! `GET /metrics`: the driver's figures in Prometheus's text format.
 //!
 //! The driver does the counting, so there is no registry here, only a page written at each scrape.
-//! The Prometheus crates are built around a registry, and filling one at each scrape takes more code
-//! than writing the page does.
+//! The Prometheus crates are built around a registry, and filling one at each scrape takes more
+//! code than writing the page does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Write};
