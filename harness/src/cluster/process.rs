@@ -34,6 +34,8 @@ pub(super) struct Process {
     pub unpersisted: VecDeque<Unpersisted>,
     /// The slow sync under way: when it ends, and how many of those writes it covers.
     pub sync: Option<(u64, usize)>,
+    /// When its last sync ended, and the longest that one took which ended within a tick of that.
+    pub last_sync: (u64, u64),
     pub unapplied: VecDeque<Unapplied>,
     pub waiting: Waiting,
     pub requests: Vec<(RequestId, Request)>,
@@ -43,6 +45,7 @@ pub(super) struct Process {
 /// What waits for one `Ready` to reach the disk.
 pub(super) struct Unpersisted {
     pub number: u64,
+    pub queued_at: u64,
     pub epoch: Epoch,
     pub starts_over: bool,
     pub messages: Vec<Envelope>,
@@ -71,6 +74,7 @@ impl Process {
             machine,
             unpersisted: VecDeque::new(),
             sync: None,
+            last_sync: (0, 0),
             unapplied: VecDeque::new(),
             waiting: Waiting::default(),
             requests: Vec::new(),

@@ -80,7 +80,10 @@ impl Cluster {
     /// and nothing has committed. False if a write went through.
     pub fn expect_outage(&mut self) -> bool {
         let running = self.running();
-        if self.writes_within(&running, self.bound_for(&running)) {
+        // A disk that hangs just after a slow sync cannot at once be told from one that is always slow.
+        let slowest = running.iter().map(|&id| self.process(id).last_sync.1).max().unwrap_or(0);
+        let bound = self.bound_for(&running).max(2 * ELECTION_TICKS + 3 * slowest);
+        if self.writes_within(&running, bound) {
             return false;
         }
         for id in self.running() {

@@ -66,13 +66,20 @@ impl Cluster {
         for state in ready.take_read_states() {
             self.confirm_read(id, &state);
         }
+        let queued_at = self.now;
         let process = self.process_mut(id);
         if let Some(snapshot) = write.snapshot.clone() {
             process.unapplied.push_back(Unapplied::Snapshot { epoch, snapshot, number });
         }
         let starts_over = write.rewind.as_ref().is_some_and(|r| r.keep.is_none());
         assert!(!starts_over || process.unapplied.is_empty(), "a start-over overtook the apply");
-        process.unpersisted.push_back(Unpersisted { number, epoch, starts_over, messages });
+        process.unpersisted.push_back(Unpersisted {
+            number,
+            queued_at,
+            epoch,
+            starts_over,
+            messages,
+        });
         process.node.mut_store().submit(write);
         if leads {
             let term = process.node.term();
@@ -115,6 +122,10 @@ impl Cluster {
         let process = self.members.get_mut(&id).and_then(|m| m.process.as_mut()).expect("running");
         let written = process.unpersisted.pop_front().expect("a queued write");
         if process.node.mut_store().complete() {
+            let (ended, took) = process.last_sync;
+            let earlier = if self.now - ended <= 1 { took } else { 0 };
+            let took = self.now - written.queued_at;
+            process.last_sync = if took >= earlier { (self.now, took) } else { (ended, earlier) };
             let (epoch, disk) = (written.epoch, process.node.store().durable());
             self.auditor.observe(id, Seen::Synced { epoch, disk });
         }

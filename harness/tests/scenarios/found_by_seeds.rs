@@ -240,3 +240,44 @@ fn a_zone_can_be_given_up_while_the_removal_of_its_last_member_waits_to_commit()
     c.write(1, "after");
     assert!(c.registry(1).member(MemberId(2)).is_none());
 }
+
+/// m3 has committed the first leader's empty entry, and not the founding after it.
+#[test]
+fn a_member_that_committed_only_the_first_entry_notices_a_second_founding() {
+    let builder = Cluster::builder("a a a").emergencies(false);
+    let mut c = builder.configure(|config| config.raft.max_size_per_msg = 0).build();
+    c.tick(1);
+    let images = [1, 2].map(|id| (id, c.backup(id)));
+    c.drop_where(|e| e.raft_message().is_some_and(|m| m.entries.iter().any(|e| e.index > 1)));
+    c.node_mut(3).campaign().unwrap();
+    c.run_until("m3 commits one entry", |c| c.status(3).commit_index == 1);
+    c.expect_two_histories();
+    c.crash(3);
+    images.into_iter().for_each(|(id, image)| c.roll_back(id, image));
+    c.clear_filters();
+    [1, 2].into_iter().for_each(|id| c.restart(id).unwrap());
+    c.wait_leader_among(&[1, 2]);
+    c.elect(1);
+    c.elect(2);
+    c.restart(3).unwrap();
+    c.run_until("both raise an alarm", |c| {
+        [2, 3].iter().all(|&id| !c.status(id).alarms.is_empty())
+    });
+}
+
+/// m4 and m5 lack the entries that add zone b, so neither has a gate, and neither has found out anything.
+#[test]
+fn two_neighbours_that_know_of_no_other_zone_do_not_vouch_on_each_others_word() {
+    let mut c = start("a a a a a");
+    c.tick(2 * ELECTION);
+    c.partition(&[4, 5], &[1, 2, 3]);
+    c.add_learner(1, 6, "b", "1.2.0");
+    c.tick(3);
+    c.crash_zone("a");
+    c.heal();
+    c.recover(6, lost("a")).unwrap();
+    c.cut_zones("a", "b");
+    c.restart_zone("a");
+    c.tick(5 * ELECTION);
+    assert_eq!([1, 2, 3].map(|id| c.status(id).gated), [true; 3]);
+}

@@ -139,3 +139,22 @@ fn entries_that_were_long_on_their_way_do_not_make_a_stalled_leader_look_healthy
     c.deliver(oldest).unwrap();
     assert_eq!(c.node(2).availability(), stalled);
 }
+
+#[test]
+fn a_leader_that_commits_only_a_trickle_is_replaced() {
+    let one_at_a_time = |config: &mut raft_ext::Config| {
+        (config.raft.max_inflight_msgs, config.raft.max_size_per_msg) = (1, 0);
+    };
+    let mut c = Cluster::builder("a a a").configure(one_at_a_time).start();
+    [2, 3].into_iter().for_each(|id| c.narrow_link(1, id, 3 * ELECTION));
+    (0..50).for_each(|n| _ = c.start_put(1, &format!("k{n}"), "v"));
+    assert!(c.writes_within(&[2, 3], 25 * ELECTION));
+}
+
+#[test]
+fn a_slow_disk_that_no_quorum_needs_does_not_excuse_a_leader_behind_narrow_links() {
+    let mut c = start("a a a");
+    c.slow_disk(1, 4 * ELECTION);
+    [2, 3].into_iter().for_each(|id| c.narrow_link(1, id, 500));
+    assert!(c.writes_within(&[2, 3], 25 * ELECTION));
+}

@@ -73,10 +73,7 @@ impl Alarms {
     ) -> Result<(), StepError> {
         let (registry, applied) = (replica.registry(), replica.timeline.index());
         let differs = |index, term| {
-            index <= applied
-                && term != 0
-                && registry.founded
-                && registry.term_at(index).is_some_and(|own| own != term)
+            index <= applied && term != 0 && registry.term_at(index).is_some_and(|own| own != term)
         };
         let mut committed = message.entries.iter().take_while(|entry| entry.index <= applied);
         let is_append = message.get_msg_type() == MessageType::MsgAppend;

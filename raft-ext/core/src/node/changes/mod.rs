@@ -140,7 +140,9 @@ impl Changes {
             (Op::Rejoin { .. }, _) => self.take_in(replica, replica.term(), op),
             _ if is_own => self.take_in(replica, term, op),
             _ => {
-                return Err(StepError::Invalid("it asks for a step that is not its own to ask for"));
+                return Err(StepError::Invalid(
+                    "it asks for a step that is not its own to ask for",
+                ));
             }
         }
         Ok(())

@@ -13,8 +13,8 @@ use crate::types::{MemberId, Rule};
 pub(crate) enum Gate {
     /// It neither votes nor campaigns until it has found out.
     Closed { nonce: u64 },
-    /// It started with no other zone to wait for. It votes, but it has found out nothing, so it
-    /// cannot vouch for a neighbour whose log shows more.
+    /// It had no other zone to wait for. It votes, but it has found out nothing, so it cannot vouch
+    /// for a neighbour whose log shows more.
     Unproven { nonce: u64 },
     /// It knows that its zone was not given up, in the end on the word of `voucher`.
     Passed { voucher: MemberId },
@@ -56,23 +56,23 @@ impl Gate {
         }
     }
 
-    /// On whose word `witness` lets this member pass, if it does.
+    /// What becomes of the gate on the word of `witness`, if that lets this member vote.
     ///
     /// A member of another zone would be sealed or in a new epoch, had this zone been given up. A
     /// neighbour can only hand on such a word, and it counts only if it is that of a member: a
     /// neighbour with an older log may have believed one that was removed, and so was no survivor.
-    pub fn passes_on(
-        self,
-        witness: &Witness,
-        is_member: impl Fn(MemberId) -> bool,
-    ) -> Option<MemberId> {
+    ///
+    /// A neighbour whose log is no older can also show that nobody's word is needed. That holds for
+    /// this member's log and not for a longer one, so it is not handed on.
+    pub fn after(self, witness: &Witness, is_member: impl Fn(MemberId) -> bool) -> Option<Self> {
         if self.nonce() != Some(witness.nonce) || !is_member(witness.id) {
             return None;
         }
         match witness.voucher {
-            _ if witness.in_other_zone => Some(witness.id),
-            Some(voucher) if is_member(voucher) => Some(voucher),
-            _ => (witness.passed && witness.is_up_to_date).then_some(witness.id),
+            _ if witness.in_other_zone => Some(Self::Passed { voucher: witness.id }),
+            Some(voucher) if is_member(voucher) => Some(Self::Passed { voucher }),
+            _ => (witness.passed && witness.is_up_to_date)
+                .then_some(Self::Unproven { nonce: witness.nonce }),
         }
     }
 }
@@ -92,7 +92,7 @@ mod tests {
     };
 
     fn passes(witness: Witness) -> Option<u64> {
-        GATE.passes_on(&witness, |id| id.0 <= 3).map(|voucher| voucher.0)
+        GATE.after(&witness, |id| id.0 <= 3)?.voucher(MemberId(1)).map(|voucher| voucher.0)
     }
 
     #[test]
@@ -110,9 +110,15 @@ mod tests {
     }
 
     #[test]
+    fn a_log_that_shows_no_other_zone_lets_a_member_vote_but_not_vouch() {
+        let no_other_zone = Witness { voucher: None, is_up_to_date: true, ..NEIGHBOUR };
+        assert_eq!(GATE.after(&no_other_zone, |_| true), Some(Gate::Unproven { nonce: 7 }));
+    }
+
+    #[test]
     fn a_neighbour_that_has_not_passed_vouches_for_nothing() {
         let unproven = Witness { passed: false, voucher: None, is_up_to_date: true, ..NEIGHBOUR };
-        assert_eq!(passes(unproven), None);
+        assert_eq!(GATE.after(&unproven, |_| true), None);
         assert_eq!(Gate::Unproven { nonce: 1 }.voucher(MemberId(2)), None);
     }
 }

@@ -5,7 +5,7 @@ use crate::node::event::Event;
 use crate::node::replica::Replica;
 use crate::node::replica::gate::{Gate, Witness};
 use crate::node::storage::Storage;
-use crate::types::{Epoch, MemberId, Rule};
+use crate::types::{Epoch, MemberId, MemberInfo, Rule};
 
 impl<S: Storage> Replica<S> {
     /// Forgets what this member knew of its zone, as a restart does.
@@ -117,8 +117,8 @@ impl<S: Storage> Replica<S> {
         if self.gate.nonce() != Some(nonce) {
             return;
         }
-        let peers = self.peers();
-        let zone_of = |id| peers.iter().find(|peer| peer.id == id).map(|peer| &peer.zone);
+        let members = self.members_by_history();
+        let zone_of = |id| members.iter().find(|member| member.id == id).map(|member| &member.zone);
         let witness = Witness {
             id: header.from,
             nonce,
@@ -132,8 +132,21 @@ impl<S: Storage> Replica<S> {
             return;
         }
         let is_member = |id| id == self.id() || zone_of(id).is_some();
-        if let Some(voucher) = self.gate.passes_on(&witness, is_member) {
-            self.set_gate(Gate::Passed { voucher });
+        if let Some(gate) = self.gate.after(&witness, is_member) {
+            self.set_gate(gate);
         }
+    }
+
+    /// The members of this one's own history. Its peers include more: an open plan or a probe can
+    /// name a member that was removed, and whose word is worth nothing.
+    fn members_by_history(&self) -> Vec<MemberInfo> {
+        let entered = self.promises().record.iter().filter(|_| !self.is_established());
+        let mut members: Vec<_> =
+            entered.flat_map(|record| record.plan().members()).cloned().collect();
+        let future = self.timeline.future().map(|(_, registry)| registry);
+        for registry in [self.registry().clone()].into_iter().chain(future) {
+            members.extend(registry.members().iter().map(|member| member.info.clone()));
+        }
+        members
     }
 }

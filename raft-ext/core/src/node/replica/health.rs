@@ -11,9 +11,7 @@ const PATIENCE: u64 = 8;
 /// What a member has seen of the cluster's progress.
 #[derive(Default)]
 pub(crate) struct Health {
-    /// On a leader: its commit index, and since when entries have waited for that to rise.
-    commit: u64,
-    waiting_since: Tick,
+    wait: Wait,
     /// When it last knew of a leader that could commit.
     committing: Tick,
     /// How far it was behind its leader at the last review, and whether that was more than before.
@@ -21,6 +19,28 @@ pub(crate) struct Health {
     lag_grows: bool,
     /// It could commit if it led. It finds that out only while it doubts its leader.
     pub could_lead: bool,
+}
+
+/// On a leader: for how long the entries at the end of its log have waited to commit.
+#[derive(Default)]
+struct Wait {
+    since: Tick,
+    /// Where the log ended then.
+    awaited: u64,
+    /// The commit index at the last tick, and at how many ticks it has risen since the wait began.
+    commit: u64,
+    rises: u64,
+}
+
+impl Wait {
+    /// A leader that works through a long backlog is doing its job, so a wait also ends when the
+    /// commit index rises often. Less than once per election time-out is only a trickle.
+    fn watch(&mut self, now: Tick, commit: u64, last: u64) {
+        self.rises += u64::from(std::mem::replace(&mut self.commit, commit) != commit);
+        if commit >= self.awaited || self.rises >= PATIENCE {
+            *self = Self { since: now, awaited: last, commit, rises: 0 };
+        }
+    }
 }
 
 /// Disks.
@@ -55,15 +75,15 @@ impl<S: Storage> Replica<S> {
     /// The ticks in which the quickest majority of the voters that are heard from could each sync.
     /// A slow disk that no majority needs makes nobody wait.
     pub fn quorum_sync_ticks(&self) -> u64 {
+        self.sync_ticks_under(CommitRule::Majority, |id| id == self.id() || self.hears(id))
+    }
+
+    /// The same for the quickest of the voters present that satisfy `rule`.
+    fn sync_ticks_under(&self, rule: CommitRule, is_present: impl Fn(MemberId) -> bool) -> u64 {
         let layout = &self.registry().layout;
-        let ticks = |id| {
-            let is_present = id == self.id() || self.hears(id);
-            (is_present && !self.has_stalled(id)).then(|| self.sync_ticks_of(id))
-        };
+        let ticks = |id| (is_present(id) && !self.has_stalled(id)).then(|| self.sync_ticks_of(id));
         let suffices = |most: &u64| {
-            layout.satisfies(CommitRule::Majority, |voter| {
-                ticks(voter.id).is_some_and(|own| own <= *most)
-            })
+            layout.satisfies(rule, |voter| ticks(voter.id).is_some_and(|own| own <= *most))
         };
         layout.voters().filter_map(|voter| ticks(voter.id)).filter(suffices).min().unwrap_or(0)
     }
@@ -74,15 +94,14 @@ impl<S: Storage> Replica<S> {
     /// Notes how the cluster is getting on. A leader also judges its own lead.
     pub fn watch_progress(&mut self) {
         let commit = self.raft.committed();
-        if commit != self.health.commit || commit == self.raft.last_index() || !self.is_leader() {
-            self.health.commit = commit;
-            self.health.waiting_since = self.now;
-        }
         if self.is_leader() {
+            self.health.wait.watch(self.now, commit, self.raft.last_index());
             let (activity, hindrance) = self.judge_own_lead();
             self.leadership.activity = activity;
             self.leadership.hindrance = hindrance;
             self.leadership.heard = self.now;
+        } else {
+            self.health.wait = Wait::default();
         }
         if self.hears_commits() {
             self.health.committing = self.now;
@@ -101,17 +120,10 @@ impl<S: Storage> Replica<S> {
         if self.has_stalled(self.id()) {
             (Activity::Stalled, Some(Hindrance::Disk(self.id())))
         } else if layout.can_commit(|voter| self.answers(voter.id) && !self.has_stalled(voter.id)) {
-            let waited = self.now - self.health.waiting_since;
-            let syncs = || {
-                answering()
-                    .filter(|id| !self.has_stalled(*id))
-                    .map(|id| self.sync_ticks_of(id))
-                    .max()
-            };
+            let waited = self.now - self.health.wait.since;
+            let syncs = || self.sync_ticks_under(layout.rule, |id| self.answers(id));
             match waited.checked_sub(PATIENCE * self.election_ticks()) {
-                Some(over) if over > 3 * syncs().unwrap_or(0) => {
-                    (Activity::Stalled, Some(Hindrance::Backlog))
-                }
+                Some(over) if over > 3 * syncs() => (Activity::Stalled, Some(Hindrance::Backlog)),
                 _ => (Activity::Committing, None),
             }
         } else if layout.can_commit(|voter| self.answers(voter.id)) {
