@@ -30,6 +30,8 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "driver")]
+mod common;
 pub mod conformance;
 #[cfg(feature = "driver")]
 pub mod driver;
@@ -42,3 +44,13 @@ pub mod transport;
 
 #[doc(inline)]
 pub use raft_ext_core::*;
+
+/// Runs the programs in the README and the tutorial.
+#[cfg(all(doctest, feature = "redb", feature = "tcp"))]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../../docs/tutorial.md")]
+    struct Tutorial;
+}

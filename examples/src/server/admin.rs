@@ -21,14 +21,14 @@ use crate::config::OperatorName;
 use crate::limits::MAX_ADMIN_BYTES;
 
 pub(super) async fn challenge(State(member): State<Arc<Member>>) -> Json<Challenge> {
-    Json(Challenge { challenge: member.doorman.challenge() })
+    Json(Challenge { challenge: member.authenticator.challenge() })
 }
 
 pub(super) async fn handle(State(member): State<Arc<Member>>, request: Request) -> Response {
     let answer = async {
         let (head, body) = request.into_parts();
         let body = member.bodies.read(&head.headers, body, MAX_ADMIN_BYTES).await?;
-        let operator = member.doorman.admit(auth::credential_of(&head.headers)?, &body)?;
+        let operator = member.authenticator.admit(auth::credential_of(&head.headers)?, &body)?;
         let request = serde_json::from_slice(&body).map_err(|error| {
             Rejection::bad_request(format!("this member does not understand the request: {error}"))
         })?;

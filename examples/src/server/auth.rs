@@ -18,7 +18,8 @@ use crate::credential::{Credential, Signed, random_bytes};
 
 const CHALLENGE_SECONDS: u64 = 60;
 
-pub(super) struct Doorman {
+/// Issues challenges, and checks the credentials that answer them.
+pub(super) struct Authenticator {
     cluster: ClusterId,
     member: u64,
     pub operators: Vec<Operator>,
@@ -29,7 +30,7 @@ pub(super) struct Doorman {
     spent: Mutex<BTreeSet<(u64, u64)>>,
 }
 
-impl Doorman {
+impl Authenticator {
     pub fn new(config: &Config, operators: Vec<Operator>) -> Result<Self, crate::Failure> {
         Ok(Self {
             cluster: config.cluster,

@@ -117,7 +117,7 @@ impl Listener {
 
     pub fn serve(self, member: &Arc<Member>) -> Result<Clients> {
         let (stop, stopping) = watch::channel(());
-        let door = Door {
+        let acceptor = Acceptor {
             member: member.clone(),
             routes: TowerToHyperService::new(super::routes(member.clone())),
             max_connections: self.max_connections,
@@ -126,7 +126,7 @@ impl Listener {
             stopping,
         };
         let reserve = Reserve::new(self.reserved_connections);
-        tokio::spawn(accept(self.socket.listen(BACKLOG)?, Arc::new(door), reserve));
+        tokio::spawn(accept(self.socket.listen(BACKLOG)?, Arc::new(acceptor), reserve));
         Ok(Clients(stop))
     }
 }
@@ -155,9 +155,9 @@ impl Clients {
 }
 
 /// Gives each connection an ordinary place if there is one, and otherwise a reserved one.
-async fn accept(listener: TcpListener, door: Arc<Door>, reserve: Reserve) {
-    let places = Arc::new(Semaphore::new(door.max_connections));
-    let mut stopping = door.stopping.clone();
+async fn accept(listener: TcpListener, acceptor: Arc<Acceptor>, reserve: Reserve) {
+    let places = Arc::new(Semaphore::new(acceptor.max_connections));
+    let mut stopping = acceptor.stopping.clone();
     loop {
         // Callers that are queued have sent their requests already, so they are let in first.
         let accepted = tokio::select! {
@@ -169,19 +169,20 @@ async fn accept(listener: TcpListener, door: Arc<Door>, reserve: Reserve) {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let door = door.clone();
+        let acceptor = acceptor.clone();
         if let Ok(place) = places.clone().try_acquire_owned() {
             tokio::spawn(async move {
-                door.admit(stream, None).await;
+                acceptor.admit(stream, None).await;
                 drop(place);
             });
         } else if let Some(place) = reserve.enter().await {
-            tokio::spawn(async move { door.admit_to_reserve(stream, &place).await });
+            tokio::spawn(async move { acceptor.admit_to_reserve(stream, &place).await });
         }
     }
 }
 
-struct Door {
+/// What is needed to serve each connection that is accepted.
+struct Acceptor {
     member: Arc<Member>,
     routes: TowerToHyperService<Router>,
     max_connections: usize,
@@ -190,7 +191,7 @@ struct Door {
     stopping: watch::Receiver<()>,
 }
 
-impl Door {
+impl Acceptor {
     async fn admit_to_reserve(&self, stream: TcpStream, place: &Place) {
         let mut first_byte = [0];
         tokio::select! {

@@ -42,7 +42,7 @@ struct Member {
     driver: Handle<Machine>,
     config: Config,
     tick: Duration,
-    doorman: auth::Doorman,
+    authenticator: auth::Authenticator,
     /// The bodies of admin requests, and those of writes.
     bodies: body::Bodies,
     uploads: body::Bodies,
@@ -143,7 +143,7 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
         tick: options.tick,
         driver: driver::start(&config, options, store, transport, machine)
             .map_err(|error| Failure::refused("start", error))?,
-        doorman: auth::Doorman::new(&config, operators)?,
+        authenticator: auth::Authenticator::new(&config, operators)?,
         bodies: body::Bodies::new(MAX_ADMIN_UPLOAD_BYTES, node.client_timeout()),
         uploads: body::Bodies::new(MAX_UPLOAD_BYTES, node.client_timeout()),
         downloads: download::Downloads::new(logger.clone()),

@@ -61,7 +61,7 @@ pub(super) async fn emergencies(
     State(member): State<Arc<Member>>,
 ) -> Answer<Json<Vec<EmergencyView>>> {
     let status = member.driver.status().await?;
-    let view = |emergency| EmergencyView::new(emergency, &member.doorman.operators);
+    let view = |emergency| EmergencyView::new(emergency, &member.authenticator.operators);
     Ok(Json(status.registry.emergencies().iter().map(view).collect()))
 }
 

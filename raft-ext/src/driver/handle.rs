@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use bytes::Bytes;
 
 use super::mailbox::{Call, Input, Mailbox, Notice, Proposal};
-use super::member::{Member, Wait};
+use super::member::{RaftThread, Wait};
 use super::reply::{self, Responder};
 use super::watchdog::Watchdog;
 use super::{
@@ -22,6 +22,28 @@ use crate::{
 /// Only the methods on quarantines block. Dropping the last handle stops the member at once,
 /// without handing over leadership, waits for its threads and closes its store. Threads that
 /// outlast [`Options::stop_timeout`] are left behind.
+///
+/// # Example
+///
+/// `member` comes from [`start`](super::start), with the `Counter` of [`StateMachine`]'s example.
+/// Every request gives a [`Reply`], which async code can `.await` in place of `wait`.
+///
+/// ```
+/// # mod doc { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/mod.rs")); }
+/// # let member = doc::member()?;
+/// // Both are under way before either is waited for.
+/// let (first, second) = (member.propose("40"), member.propose("2"));
+/// assert_eq!(first.wait()?.value, Some(40));
+/// let written = second.wait()?;
+///
+/// // A read sees every write that was acknowledged before it began.
+/// let read = member.read(|counter| counter.0).wait()?;
+/// assert_eq!(read.value, 42);
+/// assert!(read.index >= written.index);
+///
+/// member.shutdown().wait();
+/// # Ok::<(), raft_ext::driver::BoxError>(())
+/// ```
 pub struct Handle<M: StateMachine>(Arc<Running<M>>);
 
 struct Running<M: StateMachine> {
@@ -111,7 +133,7 @@ impl<M: StateMachine> Handle<M> {
 
     /// The record of the newest emergency that this member took part in or was fenced by.
     pub fn latest_record(&self) -> Reply<Option<EmergencyRecord>> {
-        self.admin(Member::latest_record)
+        self.admin(RaftThread::latest_record)
     }
 
     /// Acts on a record that was carried here by hand, as on one from a peer, and answers once
@@ -122,7 +144,7 @@ impl<M: StateMachine> Handle<M> {
 
     /// Takes a snapshot and compacts the log, and gives the snapshot's index once it is durable.
     pub fn snapshot(&self) -> Reply<u64> {
-        self.admin(Member::request_snapshot)
+        self.admin(RaftThread::request_snapshot)
     }
 
     /// This member's view of the cluster. It needs no quorum.
@@ -187,7 +209,7 @@ impl<M: StateMachine> Handle<M> {
 
     fn admin<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Member<M>, Responder<T>) + Send + 'static,
+        work: impl FnOnce(&mut RaftThread<M>, Responder<T>) + Send + 'static,
     ) -> Reply<T> {
         let (call, reply) = call(work);
         self.0.mailbox.submit(Input::Admin(call));
@@ -197,7 +219,7 @@ impl<M: StateMachine> Handle<M> {
     fn wait<T: Send + 'static>(
         &self,
         wait: Wait,
-        work: impl FnOnce(&mut Member<M>, Responder<T>) + Send + 'static,
+        work: impl FnOnce(&mut RaftThread<M>, Responder<T>) + Send + 'static,
     ) -> Reply<T> {
         let (call, reply) = call(work);
         let queue: Call<M> = Box::new(move |member| match member {
@@ -210,7 +232,7 @@ impl<M: StateMachine> Handle<M> {
 }
 
 fn call<M: StateMachine, T: Send + 'static>(
-    work: impl FnOnce(&mut Member<M>, Responder<T>) + Send + 'static,
+    work: impl FnOnce(&mut RaftThread<M>, Responder<T>) + Send + 'static,
 ) -> (Call<M>, Reply<T>) {
     let (responder, reply) = reply::channel();
     let call: Call<M> = Box::new(|member| match member {

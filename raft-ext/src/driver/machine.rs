@@ -15,6 +15,25 @@ pub type SnapshotWriter = Box<dyn FnOnce(&mut dyn Write) -> Result<(), BoxError>
 ///
 /// An error from any method stops the member: going on would let it drift from the others. A
 /// command that is merely invalid belongs in [`Output`](Self::Output).
+///
+/// # Example
+///
+/// ```
+#[doc = include_str!("../../tests/doc/counter.rs")]
+///
+/// let mut counter = Counter(0);
+/// assert_eq!(counter.apply(1, "40".into())?, Some(40));
+/// assert_eq!(counter.apply(2, "forty".into())?, None);
+///
+/// // A snapshot holds the state as it was when it was taken, whenever it is written.
+/// let (line, mut bytes) = (ReleaseLine::new(1, 0), Vec::new());
+/// let write = counter.snapshot(line)?;
+/// counter.apply(3, "2".into())?;
+/// write(&mut bytes)?;
+/// counter.restore(2, line, &mut &bytes[..])?;
+/// assert_eq!(counter.0, 40);
+/// # Ok::<(), BoxError>(())
+/// ```
 pub trait StateMachine: Send + 'static {
     /// What the proposer of a command gets back.
     type Output: Send + 'static;

@@ -12,7 +12,7 @@ use raft::SnapshotStatus;
 
 use super::log::announced_size;
 use super::log::records::{StateFile, StoredSnapshot};
-use super::member::Member;
+use super::member::RaftThread;
 use super::reply::Responder;
 use super::shared::{Budget, Shared};
 use super::state_file::StateWriter;
@@ -22,7 +22,7 @@ use crate::transport::Inbox;
 use crate::{Checkpoint, Envelope, MemberId, ReleaseLine};
 
 /// Work for the Raft thread. It is called once: with the member, or with why it cannot run.
-pub type Call<M> = Box<dyn FnOnce(Result<&mut Member<M>, Error>) + Send>;
+pub type Call<M> = Box<dyn FnOnce(Result<&mut RaftThread<M>, Error>) + Send>;
 
 pub struct Proposal<T> {
     pub command: Bytes,

@@ -22,9 +22,9 @@ mod shared;
 pub(crate) mod state_file;
 mod watchdog;
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use crate::common::random_seed;
 pub use error::{Error, StartFailure, StopReason, Uncertainty};
 pub use export::{Export, OldState, QuarantinedEntry};
 pub use handle::Handle;
@@ -41,6 +41,38 @@ use crate::transport::Transport;
 ///
 /// It checks the store, lets the node judge the configuration and the binary, and only then
 /// brings `machine` up to the stored snapshot. The driver sets `config.raft.applied` itself.
+///
+/// # Example
+///
+/// Three founders in two zones, in one process. A real store gives each a durable store and a
+/// network transport. `Counter` is the example of [`StateMachine`].
+///
+/// ```
+/// use raft_ext::driver::{self, Options};
+/// use raft_ext::{ClusterId, Config, MemberId, MemberInfo, Role};
+/// use raft_ext::{store::MemoryStore, transport::MemoryNetwork};
+/// # mod doc { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/mod.rs")); }
+/// # use doc::Counter;
+///
+/// let mut founders = Vec::new();
+/// for (id, zone) in [(1, "a"), (2, "a"), (3, "b")] {
+///     let info = MemberInfo::new(MemberId(id), zone.parse()?, format!("host{id}:7000").parse()?);
+///     founders.push((info, Role::Voter));
+/// }
+///
+/// let network = MemoryNetwork::new();
+/// let mut members = Vec::new();
+/// for (me, _) in &founders {
+///     let mut config = Config::new(ClusterId(7), me.clone(), "1.0.0".parse()?, driver::random_seed());
+///     config.founders = founders.clone();
+///     let (store, transport) = (MemoryStore::new(), network.transport(me.id));
+///     members.push(driver::start(&config, Options::default(), store, transport, Counter(0))?);
+/// }
+///
+/// // A member answers this at once. It takes writes when it has a leader.
+/// assert_eq!(members[2].status().wait()?.registry.members().len(), 3);
+/// # Ok::<(), driver::BoxError>(())
+/// ```
 pub fn start<M: StateMachine>(
     config: &Config,
     options: Options,
@@ -51,11 +83,6 @@ pub fn start<M: StateMachine>(
     options.validate()?;
     let (store, transport) = (Arc::new(store), Box::new(transport));
     member::start(config, options, store, transport, machine)
-}
-
-/// A seed for [`Config::new`] that differs on every call.
-pub fn random_seed() -> u64 {
-    getrandom::u64().unwrap_or_else(|_| RandomState::new().hash_one(std::time::SystemTime::now()))
 }
 
 /// No lock here is held across a step that could panic half done.

@@ -28,6 +28,8 @@ pub struct Applied<T> {
 #[must_use = "the request may have failed"]
 pub struct Reply<T>(Arc<Mutex<Slot<T>>>);
 
+/// This is no crate's one-shot channel, because a released `Reply` is `Sync` and unwind-safe, can be
+/// both awaited and waited for with a time-out, and must stay so.
 struct Slot<T> {
     result: Option<Result<T, Error>>,
     waker: Option<Waker>,

@@ -144,7 +144,8 @@ impl StateReader {
         if self.checksum != expected || (len == 0 && self.seen != self.file.size) {
             return Err(damaged(self.file, "fails its checksum"));
         }
-        (self.chunk, self.ended) = (io::Cursor::new(chunk), len == 0);
+        self.chunk = io::Cursor::new(chunk);
+        self.ended = len == 0;
         Ok(len as u64)
     }
 

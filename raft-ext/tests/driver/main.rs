@@ -8,6 +8,7 @@ mod crashes;
 mod disks;
 mod lifecycle;
 mod limits;
+mod manual;
 mod partial;
 mod quarantine;
 mod records;

@@ -81,7 +81,7 @@ impl PublicKey {
 
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        f.write_str(&hex::encode(self.0))
     }
 }
 
@@ -89,14 +89,10 @@ impl FromStr for PublicKey {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let digits: Option<Vec<u32>> =
-            text.trim().chars().map(|digit| digit.to_digit(16)).collect();
-        match digits {
-            Some(digits) if digits.len() == 64 => Self::from_bytes(std::array::from_fn(|i| {
-                (digits[2 * i] * 16 + digits[2 * i + 1]) as u8
-            })),
-            _ => Err(ParseError::new("public key", text, "64 hexadecimal digits")),
-        }
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text.trim(), &mut bytes)
+            .map_err(|_| ParseError::new("public key", text, "64 hexadecimal digits"))?;
+        Self::from_bytes(bytes)
     }
 }
 

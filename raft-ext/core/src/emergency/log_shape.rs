@@ -123,6 +123,7 @@ pub(crate) fn is_well_formed(spans: &[Span], last: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::emergency::loss::count;
 
     /// A log of `(plan, term, first)` spans, each of which opens with one no-op.
     fn log(spans: &[(u64, u64, u64)], last: u64) -> LogShape {

@@ -129,6 +129,40 @@ impl PlanBody {
 /// A proposal to go on without some members. Making one changes nothing.
 ///
 /// Its `Display` is the text that an operator should read before signing.
+///
+/// # Example
+///
+/// Members 1 and 2 are in zone a, which is lost. Member 3 plans to go on alone. Here `cluster` stands
+/// for your `Ready` loop and your network.
+///
+/// ```
+/// use raft_ext_core::{Event, PlanRequest, Scope, Verdict};
+/// # mod support { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/mod.rs")); }
+/// # let (mut cluster, key) = (support::Cluster::start(&["a", "a", "b"]), support::key());
+/// # cluster.lose_zone("a");
+///
+/// let request = PlanRequest::new(Scope::LostZone("a".parse()?), "ops", "zone a has no power")?;
+/// cluster.node(3).plan_emergency(request)?;
+/// let plan = cluster.run_until(|event| match event {
+///     Event::Planned { result, .. } => Some(result),
+///     _ => None,
+/// })?;
+///
+/// // Zone a was a majority, so it may have acknowledged writes that member 3 lacks.
+/// println!("{plan}");
+/// assert_eq!(plan.verdict(), Verdict::MayLose);
+/// let accept_data_loss = true;
+/// let signed = key.sign_plan(&plan, accept_data_loss)?;
+///
+/// cluster.node(3).apply_emergency(signed)?;
+/// let epoch = cluster.run_until(|event| match event {
+///     Event::EmergencyEnded { result, .. } => Some(result),
+///     _ => None,
+/// })?;
+/// assert_eq!(epoch, plan.epoch());
+/// assert!(cluster.node(3).is_leader());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     body: Arc<PlanBody>,

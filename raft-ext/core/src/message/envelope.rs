@@ -46,6 +46,12 @@ impl Envelope {
         self.signal.is_none().then_some(&self.message)
     }
 
+    /// The append inside, for `raft-ext`'s driver to shorten. It is not part of the stable interface.
+    #[doc(hidden)]
+    pub fn append_mut(&mut self) -> Option<&mut Message> {
+        (self.message.get_msg_type() == MessageType::MsgAppend).then_some(&mut self.message)
+    }
+
     /// The snapshot inside. [Report](crate::Node::report_snapshot) whether it was delivered.
     #[inline]
     pub fn snapshot(&self) -> Option<&Snapshot> {

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use raft::eraftpb::{Message, MessageType};
 
-use self::super::proposals::entries;
+use super::proposals::entries;
 
 use crate::node::Node;
 use crate::node::ready::{LightReady, Ready, Work};

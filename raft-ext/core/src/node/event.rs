@@ -8,7 +8,7 @@ use crate::emergency::{Plan, Quarantine, Verdict};
 use crate::registry::{Outcome, Role};
 use crate::types::{
     Alarm, ClusterId, CommitRule, DecodeError, Epoch, MemberId, ProtocolLevel, Refusal,
-    ReleaseLine, RequestId, Zone,
+    ReleaseLine, RequestId, StepError, Zone,
 };
 
 /// Something that happened, from [`Ready::take_events`](crate::Ready::take_events).
@@ -257,7 +257,7 @@ impl fmt::Display for Event {
             Self::DegradedLeft => f.write_str("left degraded mode"),
             Self::GatePassed => f.write_str("passed the restart gate"),
             &Self::ForeignCluster { from, cluster } => {
-                crate::StepError::WrongCluster { from, cluster }.fmt(f)
+                StepError::WrongCluster { from, cluster }.fmt(f)
             }
             Self::Excluded(exclusion) => exclusion.fmt(f),
         }

@@ -3,8 +3,8 @@
 use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType};
 
-use self::super::recovery::fencing;
-use self::super::{admission, election};
+use super::recovery::fencing;
+use super::{admission, election};
 
 use crate::message::{Abilities, Envelope, Fault, Header, Reach, Signal, validate};
 use crate::node::Node;

@@ -77,32 +77,8 @@ use crate::types::{Epoch, MemberId, Refusal, ReleaseLine};
 ///
 /// ```
 /// use raft_ext_core::{ClusterId, Config, MemberId, MemberInfo, Node, Role};
-/// # use raft_ext_core::raft::{self, eraftpb::*, storage::MemStorage, GetEntriesContext, RaftState};
-/// # use raft_ext_core::{Bytes, Checkpoint, Write};
-/// # #[derive(Default)]
-/// # struct MyStorage { log: MemStorage, record: Option<Bytes> }
-/// # impl MyStorage {
-/// #     fn write(&mut self, write: Write) -> raft::Result<()> {
-/// #         write.hard_state.into_iter().for_each(|state| self.log.wl().set_hardstate(state));
-/// #         self.record = write.local_record.or(self.record.take());
-/// #         self.log.wl().append(&write.entries)
-/// #     }
-/// # }
-/// # impl raft_ext_core::Storage for MyStorage {
-/// #     fn local_record(&self) -> raft::Result<Option<Bytes>> { Ok(self.record.clone()) }
-/// #     fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> { Ok(None) }
-/// # }
-/// # impl raft::Storage for MyStorage {
-/// #     fn initial_state(&self) -> raft::Result<RaftState> { self.log.initial_state() }
-/// #     fn entries(&self, low: u64, high: u64, max: impl Into<Option<u64>>, context: GetEntriesContext)
-/// #         -> raft::Result<Vec<Entry>> { self.log.entries(low, high, max, context) }
-/// #     fn term(&self, index: u64) -> raft::Result<u64> { self.log.term(index) }
-/// #     fn first_index(&self) -> raft::Result<u64> { self.log.first_index() }
-/// #     fn last_index(&self) -> raft::Result<u64> { self.log.last_index() }
-/// #     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
-/// #         Err(raft::StorageError::SnapshotTemporarilyUnavailable.into())
-/// #     }
-/// # }
+/// # mod support { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/mod.rs")); }
+/// # use support::MyStorage;
 ///
 /// let me = MemberInfo::new(MemberId(1), "a".parse()?, "localhost:7001".parse()?);
 /// let seed = 0x5eed; // Draw a new one on every start.

@@ -1,6 +1,6 @@
 //! The passing of time.
 
-use self::super::changes::quorum;
+use super::changes::quorum;
 
 use crate::node::Node;
 use crate::node::storage::Storage;

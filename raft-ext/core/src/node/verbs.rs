@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use self::super::proposals::entries;
-use self::super::{changes, election};
+use super::proposals::entries;
+use super::{changes, election};
 
 use crate::emergency::{EmergencyRecord, PlanRequest, SignedPlan};
 use crate::node::Node;

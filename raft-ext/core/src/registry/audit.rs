@@ -123,8 +123,10 @@ impl Registry {
             let votes = no_voter_left || id == record.source || self.layout.has_voter(id);
             member.role = if votes { Role::Voter } else { Role::Learner };
         }
-        (self.layout.incoming, self.layout.outgoing) = (self.voters(), Vec::new());
-        (self.layout_at, self.unsettled) = (index, Vec::new());
+        self.layout.incoming = self.voters();
+        self.layout.outgoing = Vec::new();
+        self.layout_at = index;
+        self.unsettled = Vec::new();
         if let Some(span) = self.spans.last_mut() {
             span.plan = plan.epoch().plan();
         }

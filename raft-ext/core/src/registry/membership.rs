@@ -64,8 +64,9 @@ impl Registry {
         if member.role == Role::Fenced {
             member.role = Role::Learner;
         }
-        (member.binary, member.disk, member.rejoined) =
-            (Some(binary.clone()), Some(disk), rejoined);
+        member.binary = Some(binary.clone());
+        member.disk = Some(disk);
+        member.rejoined = rejoined;
         Ok(())
     }
 

@@ -190,12 +190,14 @@ impl Registry {
         }
         self.check_skew(id, binary)?;
         let member = self.find_mut(id)?;
-        (member.binary, member.disk) = (Some(binary.clone()), Some(disk));
+        member.binary = Some(binary.clone());
+        member.disk = Some(disk);
         Ok(())
     }
 
     fn set_version(&mut self, index: u64, line: ReleaseLine) {
-        (self.versions.cluster, self.versions.changed_at) = (Some(line), index);
+        self.versions.cluster = Some(line);
+        self.versions.changed_at = index;
     }
 
     pub(super) fn raise(&mut self, index: u64, line: ReleaseLine) -> Result<(), Refusal> {

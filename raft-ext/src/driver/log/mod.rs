@@ -16,7 +16,6 @@ use raft::eraftpb::{Entry, HardState};
 use crate::store::{Batch, Store};
 pub use load::read_exactly;
 use outline::Outline;
-pub use outline::size as entry_size;
 pub use read::announced_size;
 use records::StoredSnapshot;
 

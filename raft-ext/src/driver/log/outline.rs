@@ -4,14 +4,7 @@ use std::collections::VecDeque;
 
 use raft::eraftpb::Entry;
 
-use crate::store::payload;
-
-/// An upper bound on what an entry's other fields add to its encoding.
-const ENTRY_OVERHEAD: u64 = 40;
-
-pub fn size(entry: &Entry) -> u64 {
-    payload(entry) + ENTRY_OVERHEAD
-}
+use crate::common::entry_size;
 
 #[derive(Debug)]
 pub struct Outline {
@@ -73,7 +66,7 @@ impl Outline {
             if self.terms.last().is_none_or(|run| run.1 != entry.term) {
                 self.terms.push((entry.index, entry.term));
             }
-            total += size(entry);
+            total += entry_size(entry);
             self.totals.push_back(total);
         }
     }

@@ -98,7 +98,8 @@ impl Log {
         if let Some(tail) = &mut self.tail {
             tail.truncate(tail.partition_point(|entry| entry.index <= last));
         }
-        (self.durable, self.taken) = (self.durable.min(last), self.taken.min(last));
+        self.durable = self.durable.min(last);
+        self.taken = self.taken.min(last);
         self.remove(last + 1..u64::MAX);
     }
 
@@ -106,7 +107,8 @@ impl Log {
     fn clear(&mut self, index: u64, term: u64) {
         self.outline = Outline::after(index, term);
         self.trim_tail(u64::MAX);
-        (self.durable, self.taken) = (index, index);
+        self.durable = index;
+        self.taken = index;
         self.unswept.clear();
         self.remove(0..u64::MAX);
     }
@@ -184,7 +186,8 @@ impl Log {
             self.remove(0..swept + 1);
         }
         self.batch.ops.push(self.head());
-        (self.taken, self.taken_commit) = (self.outline.last(), self.hard_state.commit);
+        self.taken = self.outline.last();
+        self.taken_commit = self.hard_state.commit;
         (take(&mut self.batch), take(&mut self.obsolete))
     }
 

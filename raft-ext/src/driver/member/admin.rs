@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::Member;
+use super::RaftThread;
 use super::disk::AfterSync;
 use crate::driver::log::Log;
 use crate::driver::reply::Responder;
@@ -45,7 +45,7 @@ impl Admin {
     }
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     pub fn change(&mut self, change: Change, responder: Responder<u64>) {
         self.begin(Asker::Change(responder), |node| node.propose_change(change));
     }
@@ -146,7 +146,8 @@ impl<M: StateMachine> Member<M> {
         let error = match outcome {
             Outcome::Applied { index } => return Ok(index),
             Outcome::Refused(refusal) => refusal.into(),
-            Outcome::Unknown => Error::Unknown(Uncertainty::LeaderChanged),
+            // `Unknown`, or an outcome that a later core adds.
+            _ => Error::Unknown(Uncertainty::LeaderChanged),
         };
         Err(self.shared.counted(error))
     }

@@ -12,9 +12,9 @@
 use std::collections::BTreeMap;
 
 use raft::eraftpb::Message;
-use raft::eraftpb::MessageType::{MsgAppend, MsgAppendResponse};
+use raft::eraftpb::MessageType::MsgAppendResponse;
 
-use super::Member;
+use super::RaftThread;
 use crate::driver::StateMachine;
 use crate::limits::MAX_MEMBERS;
 use crate::{Envelope, MemberId};
@@ -68,7 +68,8 @@ impl Flight {
             let mut entries = append.take_entries().into_vec();
             entries.retain(|entry| !self.is_full && entry.index > self.last_index);
             append.set_entries(entries.into());
-            (append.index, append.log_term) = (self.last_index, self.last_term);
+            append.index = self.last_index;
+            append.log_term = self.last_term;
         } else if append.index < self.last_index {
             // A follower throws away an append that begins before its commit index. The next probe
             // begins here too, and may bring a large entry.
@@ -76,7 +77,8 @@ impl Flight {
         }
         self.last_asked = self.last_asked.max(append.index);
         if let Some(last) = append.entries.last().filter(|last| last.index > self.last_index) {
-            (self.last_index, self.last_term) = (last.index, last.term);
+            self.last_index = last.index;
+            self.last_term = last.term;
         }
     }
 
@@ -105,17 +107,14 @@ impl Appends {
     }
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     /// Leaves out of an append the entries that should not leave now.
     pub(super) fn pace(&mut self, envelope: &mut Envelope) {
-        if envelope.raft_message().is_none_or(|message| message.msg_type != MsgAppend) {
-            return;
-        }
         let (to, flights) = (envelope.to(), &mut self.appends.0);
+        let Some(append) = envelope.append_mut() else { return };
         if flights.len() > MAX_MEMBERS {
             flights.retain(|id, _| self.node.registry().member(*id).is_some());
         }
-        let append = &mut envelope.message;
         let flight = flights.entry(to).or_insert_with(|| Flight::following(append));
         let outline = self.node.store().outline();
         flight.trim(append, self.options.max_inflight_bytes, |index| outline.bytes_after(index));

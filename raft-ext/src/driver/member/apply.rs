@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use raft::eraftpb::Entry;
 
-use super::{Member, Step};
+use super::{RaftThread, Step};
 use crate::Checkpoint;
+use crate::common::entry_size;
 use crate::driver::error::Fault;
+use crate::driver::log::Log;
 use crate::driver::log::records::StoredSnapshot;
-use crate::driver::log::{Log, entry_size};
 use crate::driver::mailbox::Notice;
 use crate::driver::shared::Shared;
 use crate::driver::state_file::StateReader;
@@ -91,7 +92,7 @@ impl<M: StateMachine> Applier<M> {
     }
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     pub(super) fn apply(&mut self, entries: Vec<Entry>) -> Step {
         if entries.is_empty() {
             return Ok(());
@@ -142,7 +143,8 @@ impl<M: StateMachine> Member<M> {
     }
 
     pub(super) fn on_restored(&mut self, machine: M, index: u64) -> Step {
-        (self.applier.machine, self.applier.applied) = (Some(machine), index);
+        self.applier.machine = Some(machine);
+        self.applier.applied = index;
         self.figures.snapshots_installed += 1;
         self.node.advance_apply_to(index);
         slog::info!(self.options.logger, "restored a snapshot"; "index" => index);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, bounded};
 
-use super::{Member, Step};
+use super::{RaftThread, Step};
 use crate::Envelope;
 use crate::driver::log::records::StoredSnapshot;
 use crate::driver::mailbox::Notice;
@@ -61,7 +61,7 @@ impl Disk {
     }
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     /// The batch that makes everything written so far durable.
     fn covering_batch(&self) -> u64 {
         self.disk.started + u64::from(self.node.store().has_changes())

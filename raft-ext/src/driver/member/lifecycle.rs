@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::apply::Applier;
 use super::proposals::Proposals;
 use super::reads::Reads;
-use super::{Member, Step, shutdown};
+use super::{RaftThread, Step, shutdown};
 use crate::driver::log::Log;
 use crate::driver::mailbox::{Entrance, Mailbox, Notice};
 use crate::driver::shared::Shared;
@@ -33,7 +33,7 @@ pub fn start<M: StateMachine>(
     let (files, in_use) = (store.files()?, node.store().files_in_use()?);
     let next_file = files.iter().chain(&in_use).max().map_or(1, |id| id + 1);
     let mut member =
-        Member::new(config, options, node, (store, next_file), transport, (machine, kept))?;
+        RaftThread::new(config, options, node, (store, next_file), transport, (machine, kept))?;
     // Left by a crash: unfinished, or replaced but not yet removed.
     for orphan in files.iter().filter(|id| !in_use.contains(id)) {
         member.shared.store.remove_file(*orphan)?;
@@ -89,7 +89,7 @@ fn guarded(work: impl FnOnce() -> Step) -> Step {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|p| Err(StopReason::from_unwind(p)))
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     fn new(
         config: &Config,
         options: Options,

@@ -36,7 +36,7 @@ const INPUTS_PER_TURN: usize = 4096;
 /// `Err` stops the member.
 type Step = Result<(), StopReason>;
 
-pub struct Member<M: StateMachine> {
+pub struct RaftThread<M: StateMachine> {
     node: Node<Log>,
     options: Options,
     election_timeout: Duration,
@@ -66,7 +66,7 @@ pub struct Member<M: StateMachine> {
     figures: observe::Figures,
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     fn turn(&mut self) -> Step {
         let first = self.next_input();
         self.now = Instant::now();

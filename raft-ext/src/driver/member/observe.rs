@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Member;
+use super::RaftThread;
 use crate::driver::{Error, Histogram, Metrics, StateMachine, Uncertainty};
 use crate::{Event, MemberId, Status};
 
@@ -31,7 +31,7 @@ impl Figures {
     }
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     pub(super) fn count_degraded_time(&mut self) {
         let now = self.node.registry().is_degraded().then_some(self.now);
         if let Some(before) = std::mem::replace(&mut self.figures.degraded_at, now) {

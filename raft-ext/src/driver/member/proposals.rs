@@ -10,7 +10,7 @@ use std::vec;
 use bytes::Bytes;
 use raft::eraftpb::Entry;
 
-use super::Member;
+use super::RaftThread;
 use crate::driver::mailbox::Proposal;
 use crate::driver::reply::Responder;
 use crate::driver::{Applied, Error, StateMachine, Uncertainty, random_seed};
@@ -105,7 +105,7 @@ impl<T> Proposals<T> {
     }
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     pub(super) fn submit_proposals(&mut self) {
         // They cannot be answered before the next sync anyway. Meanwhile more arrive, and all
         // cost the followers one message and one sync.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use raft::ReadState;
 
-use super::Member;
+use super::RaftThread;
 use super::proposals::Tags;
 use crate::Refusal;
 use crate::driver::mailbox::Call;
@@ -59,7 +59,7 @@ impl<M: StateMachine> Reads<M> {
     }
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     pub(super) fn submit_reads(&mut self) {
         if !self.reads.queued.is_empty() {
             let calls = std::mem::take(&mut self.reads.queued);

@@ -1,11 +1,11 @@
 //! Carries out a `Ready`.
 
 use super::disk::AfterSync;
-use super::{Member, Step};
+use super::{RaftThread, Step};
 use crate::driver::{StateMachine, Uncertainty};
 use crate::{Envelope, Event, Refusal};
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     pub(super) fn handle_ready(&mut self) -> Step {
         if !self.node.has_ready() {
             return Ok(());

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Member;
+use super::RaftThread;
 use crate::MemberId;
 use crate::driver::StateMachine;
 
@@ -22,7 +22,7 @@ pub struct Retention {
     is_holding: bool,
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     /// Keeps the log after `index` for `member`.
     pub(super) fn claim_log(&mut self, member: MemberId, index: u64) {
         self.retention.claims.insert(member, index);

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Member, Step};
+use super::{RaftThread, Step};
 use crate::Refusal;
 use crate::driver::{Options, StateMachine, StopReason};
 
@@ -26,7 +26,7 @@ pub fn time_limit(options: &Options, election_timeout: Duration) -> Duration {
     options.request_timeout.max(2 * election_timeout)
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     pub(super) fn begin_shutdown(&mut self) {
         self.shutdown.get_or_insert(Shutdown { began: self.now, offered: None, succeeded: None });
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use raft::SnapshotStatus;
 use raft::eraftpb::Snapshot;
 
-use super::{Member, Step};
+use super::{RaftThread, Step};
 use crate::driver::error::Fault;
 use crate::driver::log::records::{StateFile, StoredSnapshot};
 use crate::driver::mailbox::{Mailbox, Notice};
@@ -42,7 +42,7 @@ struct Sending {
     abandoned: Arc<AtomicBool>,
 }
 
-impl<M: StateMachine> Member<M> {
+impl<M: StateMachine> RaftThread<M> {
     pub fn request_snapshot(&mut self, responder: Responder<u64>) {
         if self.snapshots.requests.len() >= MAX_REQUESTS {
             return responder.send(Err(self.shared.counted(Error::Overloaded)));

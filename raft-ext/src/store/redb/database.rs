@@ -47,7 +47,7 @@ impl Database {
             let database = redb::Database::builder().create_with_backend(FileBackend::new(file))?;
             let mut transaction = database.begin_write()?;
             transaction.set_two_phase_commit(true);
-            let (mut about, salt) = (transaction.open_table(ABOUT)?, crate::driver::random_seed());
+            let (mut about, salt) = (transaction.open_table(ABOUT)?, crate::common::random_seed());
             for (name, value) in [("format", FORMAT.into()), ("salt", salt), ("batches", 0)] {
                 about.insert(name, value)?;
             }

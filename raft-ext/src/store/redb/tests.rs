@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use redb::BackendError;
 
 use super::*;
-use crate::ids::mix;
 use crate::store::MemoryStore;
 
 /// Fails one write or sync, and every one after it.
@@ -111,6 +111,10 @@ impl Drop for Device {
             }
         });
     }
+}
+
+fn mix(seed: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(seed)
 }
 
 fn fill_with_noise(bytes: &mut [u8], seed: u64) {

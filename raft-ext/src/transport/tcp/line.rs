@@ -288,7 +288,8 @@ impl Worker {
 
     fn discard_backlog(&self) {
         let mut state = lock(&self.line.state);
-        (state.queue, state.writing) = (Vec::new(), 0);
+        state.queue = Vec::new();
+        state.writing = 0;
     }
 
     /// What is sent during the pause is queued for the next attempt.

@@ -11,7 +11,7 @@ use raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
 use super::Shared;
 use super::frame::{self, Kind};
 use super::line::Line;
-use crate::driver::log::entry_size;
+use crate::common::entry_size;
 use crate::limits::MAX_FRAME_BYTES;
 use crate::{Envelope, MemberId};
 

@@ -118,7 +118,8 @@ impl Reception<'_> {
         let gone = |_| io::Error::new(ErrorKind::ConnectionAborted, "its sender did not come back");
         let Handover { input, in_use } =
             self.handovers.recv_timeout(self.patience).map_err(gone)?;
-        (self.input, self.in_use) = (input, Some(in_use));
+        self.input = input;
+        self.in_use = Some(in_use);
         self.tell(&resume_after(Some(self.taken))?);
         Ok(())
     }

@@ -45,7 +45,8 @@ impl Stream {
 
     /// Ends the handshake's deadline. From now on each read or send may stall for `timeout`.
     pub fn established(&mut self, timeout: Duration) -> io::Result<()> {
-        (self.socket.deadline, self.timeout) = (None, timeout);
+        self.socket.deadline = None;
+        self.timeout = timeout;
         self.socket.tcp.set_read_timeout(Some(timeout))?;
         self.socket.tcp.set_write_timeout(Some(timeout.min(LISTEN_EVERY)))
     }

@@ -24,7 +24,7 @@ use super::frame::{self, Kind};
 use super::handshake::Purpose;
 use super::stream::{Stream, describe, is_break};
 use crate::MemberId;
-use crate::driver::random_seed;
+use crate::common::random_seed;
 use crate::limits::MAX_FRAME_BYTES;
 use crate::transport::{OutgoingSnapshot, lock};
 
@@ -236,7 +236,8 @@ impl<'a> Resumable<'a> {
     fn note_taken(&mut self, taken: u64) -> io::Result<()> {
         let more = taken.checked_sub(self.taken).filter(|more| *more <= self.untaken.len() as u64);
         if self.untaken.drain(..more.ok_or_else(bad_signal)? as usize).count() > 0 {
-            (self.taken, self.stuck_since) = (taken, None);
+            self.taken = taken;
+            self.stuck_since = None;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use raft::eraftpb::{Message, MessageType};
 
-use self::super::sightings::Sightings;
+use super::sightings::Sightings;
 
 use crate::message::{Activity, Header, Signal};
 use crate::node::event::Event;

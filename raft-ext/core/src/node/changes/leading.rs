@@ -3,7 +3,7 @@
 //! It appends one at a time, and only once it has applied an entry of its own term. Its registry
 //! is then the one that the new entry will meet, and no two layouts are ever pending.
 
-use self::super::quorum;
+use super::quorum;
 
 use crate::message::{Activity, Signal};
 use crate::node::changes::Changes;

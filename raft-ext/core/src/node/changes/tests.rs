@@ -1,1 +1,80 @@
+use raft::storage::MemStorage;
 
+use super::*;
+use crate::node::event::Event;
+use crate::registry::Outcome;
+
+const CHANGE: Change = Change::Demote(MemberId(3));
+
+/// A follower of member 1 that has a change under way. Its registry is not asked about it.
+fn proposer() -> (Changes, Replica<MemStorage>) {
+    let (mut changes, mut replica) = (Changes::default(), Replica::founder(2, "a a b"));
+    replica.follow(1, 1);
+    changes.pending.add(RequestId(7), CHANGE, 100).unwrap();
+    (changes, replica)
+}
+
+/// The attempts that it sends now, each with its recipient.
+fn attempts(changes: &mut Changes, replica: &mut Replica<MemStorage>) -> Vec<(u64, RequestId)> {
+    changes.follow(replica);
+    let attempt = |(to, signal)| match signal {
+        Signal::Propose { op: Op::Requested { origin, .. }, .. } => (to, origin.request),
+        other => panic!("{other:?} is no attempt"),
+    };
+    replica.take_signals().into_iter().map(attempt).collect()
+}
+
+#[test]
+fn an_attempt_is_repeated_to_its_leader_and_never_taken_to_another_while_it_may_commit() {
+    let (mut changes, mut replica) = proposer();
+    let first = attempts(&mut changes, &mut replica);
+    replica.now += replica.retry_ticks();
+    assert_eq!((first.len(), attempts(&mut changes, &mut replica)), (1, first));
+    replica.follow(3, 2);
+    replica.now += replica.retry_ticks();
+    assert_eq!(attempts(&mut changes, &mut replica), []);
+}
+
+#[test]
+fn an_attempt_that_its_leader_gave_back_is_made_anew_for_the_next() {
+    let (mut changes, mut replica) = proposer();
+    let (_, first) = attempts(&mut changes, &mut replica)[0];
+    changes.resolve(&mut replica, first, Err(Refusal::NoLeader));
+    assert_eq!(attempts(&mut changes, &mut replica), []);
+    replica.follow(3, 2);
+    assert!(matches!(attempts(&mut changes, &mut replica)[..], [(3, second)] if second != first));
+}
+
+#[test]
+fn a_snapshot_makes_the_outcome_of_an_attempt_unknown() {
+    let (mut changes, mut replica) = proposer();
+    attempts(&mut changes, &mut replica);
+    changes.lose_track();
+    changes.follow(&mut replica);
+    let ended = Event::ChangeEnded { request: RequestId(7), outcome: Outcome::Unknown };
+    assert_eq!(replica.take_events(), [ended]);
+}
+
+#[test]
+fn a_member_gives_back_an_attempt_only_if_no_earlier_run_can_have_appended_it() {
+    let (mut changes, mut replica) = proposer();
+    replica.leadership.first_term = 1;
+    let answers = [1, 2].map(|term| {
+        let origin = Origin { member: MemberId(3), request: RequestId(term) };
+        changes
+            .on_propose(&mut replica, MemberId(3), term, Op::Requested { origin, change: CHANGE })
+            .unwrap();
+        replica.take_signals().len()
+    });
+    assert_eq!(answers, [0, 1]);
+}
+
+#[test]
+fn a_layout_is_live_only_on_answers_from_after_the_request() {
+    let mut replica = Replica::founder(1, "a a b");
+    replica.now = 5;
+    replica.contacts.hear_without_vitals(&replica.header_of(2), 5).answered = 5;
+    let check = |arrived| quorum::check_live(&replica, &replica.registry().layout, arrived);
+    assert_eq!(check(4), Ok(()));
+    assert_eq!(check(5), Err(Refusal::NoLiveQuorum { members: vec![MemberId(2), MemberId(3)] }));
+}

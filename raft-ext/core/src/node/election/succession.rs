@@ -3,7 +3,7 @@
 use raft::CAMPAIGN_TRANSFER;
 use raft::eraftpb::Message;
 
-use self::super::check_may_campaign;
+use super::check_may_campaign;
 
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;

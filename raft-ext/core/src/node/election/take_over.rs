@@ -3,7 +3,7 @@
 //! Only a follower can tell whether it would do better, by asking around as it does when it has no
 //! leader. If none would, nothing happens, so the loss of a whole zone causes no elections.
 
-use self::super::check_may_campaign;
+use super::check_may_campaign;
 
 use crate::message::{Activity, Hindrance};
 use crate::node::election::{Elections, succession};

@@ -2,8 +2,8 @@
 
 use raft::eraftpb::Message;
 
-use self::super::entries;
-use self::super::tickets::Arrival;
+use super::entries;
+use super::tickets::Arrival;
 
 use crate::message::{Header, Signal, Ticket};
 use crate::node::proposals::Proposals;

@@ -1,6 +1,6 @@
 //! Probing the members for a plan. It changes nothing on any of them.
 
-use self::super::coordinator::Probe;
+use super::coordinator::Probe;
 
 use crate::emergency::{Draft, Plan, PlanRequest, Report};
 use crate::message::Signal;

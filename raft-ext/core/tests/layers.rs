@@ -1,0 +1,146 @@
+//! Keeps imports going in one direction, in the core and in the crate that runs it.
+//!
+//! Each table lists a folder's modules from the bottom up. A module may use only those in earlier
+//! rows. Comments and tests are not looked at.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+type Rows = &'static [&'static [&'static str]];
+
+const CORE: Rows = &[
+    &["types"],
+    &["emergency"],
+    &["registry"],
+    &["message"],
+    &["node"],
+    &["conformance", "simulation"],
+];
+
+const NODE: Rows = &[
+    &["config", "event", "storage"],
+    &["status", "load", "outbox", "registry_events"],
+    &["ready", "raft"],
+    &["replica"],
+    &["election"],
+    &["proposals", "reads", "changes"],
+    &["requests", "admission"],
+    &["recovery"],
+    &["start", "tick", "inbound", "verbs", "cycle", "applying", "view", "invariants"],
+];
+
+const RUNTIME: Rows =
+    &[&["common"], &["store", "transport"], &["driver"], &["conformance", "fuzzing"]];
+
+/// A file's path below `src`, without `.rs`, and its code.
+fn sources(src: &Path, folder: &Path) -> Vec<(Vec<String>, String)> {
+    let mut files = Vec::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            files.extend(sources(src, &path));
+        } else if !path.ends_with("tests.rs") {
+            let text = fs::read_to_string(&path).unwrap();
+            let lines = text.lines().take_while(|line| *line != "mod tests {");
+            let code: Vec<_> = lines.map(|line| line.split("//").next().unwrap()).collect();
+            let name = path.strip_prefix(src).unwrap().with_extension("");
+            let name = name.iter().map(|part| part.to_str().unwrap().to_owned());
+            files.push((
+                name.filter(|part| part != "mod" && part != "lib").collect(),
+                code.join("\n"),
+            ));
+        }
+    }
+    files
+}
+
+/// The paths that `code` starts with `crate::` or `super::`, from the root of the crate. Of a list
+/// in braces, each item gives one.
+fn paths(module: &[String], code: &str) -> Vec<Vec<String>> {
+    let is_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
+    let mut found = Vec::new();
+    for word in code
+        .split(|c| !is_path(c))
+        .filter(|word| word.starts_with("crate::") || word.starts_with("super::"))
+    {
+        let mut path = module.to_vec();
+        for part in word.split("::").filter(|part| !part.is_empty()) {
+            match part {
+                "crate" => path.clear(),
+                "super" => drop(path.pop()),
+                _ => path.push(part.to_owned()),
+            }
+        }
+        let rest = &code[word.as_ptr() as usize - code.as_ptr() as usize + word.len()..];
+        match rest.strip_prefix('{').and_then(|rest| rest.split(';').next()) {
+            Some(list) => found.extend(list.split(',').map(|item| {
+                let head = item.trim().split(|c| !is_path(c) || c == ':').next().unwrap();
+                [&path[..], &[head.to_owned()]].concat()
+            })),
+            None => found.push(path),
+        }
+    }
+    found
+}
+
+fn src(package: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(package).join("src")
+}
+
+/// Names each use of a module that is not below the user, among the children of `parent`.
+fn upward_uses(src: &Path, parent: &[&str], rows: Rows) -> Vec<String> {
+    let row = |name: &str| rows.iter().position(|row| row.contains(&name));
+    let child = |path: &[String]| {
+        let is_inside = path.iter().zip(parent).all(|(ours, theirs)| ours == theirs);
+        path.get(parent.len()).filter(|_| is_inside).cloned()
+    };
+    let mut faults = Vec::new();
+    for (module, code) in sources(src, src) {
+        // The frozen formats stand together, and are the one exception.
+        let Some(user) = child(&module).filter(|user| user != "wire") else { continue };
+        let own_row = row(&user).unwrap_or_else(|| panic!("`{user}` is in no row of this test"));
+        for used in paths(&module, &code).iter().filter_map(|path| child(path)) {
+            // A type that the parent defines or re-exports is as high as the parent's last row.
+            let used_row = row(&used)
+                .or((used != "wire" && used.starts_with(char::is_uppercase) && rows != RUNTIME)
+                    .then_some(rows.len()));
+            let is_top = own_row + 1 == rows.len();
+            if used != user && used_row.is_some_and(|row| row >= own_row) && !is_top {
+                faults.push(format!("{} uses {used}", module.join("::")));
+            }
+        }
+    }
+    faults
+}
+
+#[test]
+fn each_layer_uses_only_those_below_it() {
+    let mut faults = upward_uses(&src("."), &[], CORE);
+    faults.extend(upward_uses(&src("."), &["node"], NODE));
+    faults.extend(upward_uses(&src(".."), &[], RUNTIME));
+    assert_eq!(faults, [""; 0]);
+}
+
+#[test]
+fn the_check_notices_a_layer_that_is_out_of_place() {
+    const UPSIDE_DOWN: Rows =
+        &[&["common", "driver"], &["store", "transport"], &["conformance", "fuzzing"]];
+    assert!(upward_uses(&src(".."), &[], UPSIDE_DOWN).contains(&"driver uses store".into()));
+}
+
+#[test]
+fn only_one_module_holds_a_raw_node_and_none_does_io() {
+    for (module, code) in sources(&src("."), &src(".")) {
+        let name = module.join("::");
+        let holds_raft = ["RawNode<", "RawNode::", "raft::Raft<", "raft_log"]
+            .iter()
+            .any(|use_| code.contains(use_));
+        assert!(
+            !holds_raft || name.starts_with("node::raft"),
+            "{name} touches raft-rs's internals"
+        );
+        for outside in ["std::fs", "std::io", "Tcp", "Udp", "std::thread", "std::time", "std::env"]
+        {
+            assert!(!code.contains(outside), "{name} uses {outside}");
+        }
+    }
+}
