@@ -93,11 +93,11 @@ impl Cluster {
         true
     }
 
-    /// Expects the runbook to lead from that outage back to service: a plan, stopping whoever it
-    /// says still answers, and applying it.
+    /// Expects the runbook to lead from that outage back to service: a plan, stopping whoever its
+    /// refusal says to stop, and applying it.
     pub fn expect_recovery(&mut self, coordinator: u64, scope: &Scope) {
         let mut planned = self.plan(coordinator, scope.clone());
-        while let Err(Refusal::StillAnswers { member }) = planned {
+        while let Err(Refusal::StillAnswers { member } | Refusal::IdTaken { member }) = planned {
             self.crash(member.0);
             planned = self.plan(coordinator, scope.clone());
         }

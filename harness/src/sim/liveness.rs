@@ -4,8 +4,8 @@ use super::marks::Mark;
 use super::world::World;
 use crate::{ELECTION_TICKS, Stage};
 
-/// What narrow links may add to P11's bound. A leader behind them is replaced only after a long
-/// wait, since another may be no quicker.
+/// What narrow links may add to P11's bound. Nobody knows that a link is narrow until a leader has
+/// tried it, so this allows for two more leaders that are no better.
 const TRANSFER: u64 = 20 * ELECTION_TICKS;
 
 impl World {

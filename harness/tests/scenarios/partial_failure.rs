@@ -132,7 +132,7 @@ fn entries_that_were_long_on_their_way_do_not_make_a_stalled_leader_look_healthy
     c.tick(2 * ELECTION);
     c.hold_where(|e| e.raft_message().is_some_and(|m| !m.entries.is_empty()));
     c.start_put(1, "key", "value");
-    c.tick(10 * ELECTION);
+    c.tick(9 * ELECTION);
     let stalled = Err(raft_ext::Refusal::NotCommitting { member: raft_ext::MemberId(1) });
     assert_eq!(c.node(2).availability(), stalled);
     let oldest = c.take_held().into_iter().find(|e| e.to().0 == 2).unwrap();
@@ -157,4 +157,16 @@ fn a_slow_disk_that_no_quorum_needs_does_not_excuse_a_leader_behind_narrow_links
     c.slow_disk(1, 4 * ELECTION);
     [2, 3].into_iter().for_each(|id| c.narrow_link(1, id, 500));
     assert!(c.writes_within(&[2, 3], 25 * ELECTION));
+}
+
+#[test]
+fn a_leader_behind_narrow_links_is_given_longer_for_a_large_value_than_for_a_small_one() {
+    let leads_on = |bytes| {
+        let mut c = start("a a a");
+        [2, 3].into_iter().for_each(|id| c.narrow_link(1, id, 500));
+        c.start_put(1, "key", &"x".repeat(bytes));
+        c.tick(12 * ELECTION);
+        c.leader() == Some(1)
+    };
+    assert_eq!([10, 100_000].map(leads_on), [false, true]);
 }

@@ -43,8 +43,9 @@ impl Pace {
 pub(crate) enum Hindrance {
     /// This member's disk has stalled.
     Disk(MemberId),
-    /// No disk is to blame, and still its entries reach no quorum.
-    Backlog,
+    /// No disk is to blame, and still its entries reach no quorum. If all that waits is small, its
+    /// size is not the reason either.
+    Backlog { is_small: bool },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -317,9 +317,9 @@ pub enum Refusal {
         /// The cluster's level.
         level: ProtocolLevel,
     },
-    /// Two histories gave the id to different members.
+    /// Two histories gave the id to different members, or its member runs in another zone than its own.
     #[error(
-        "id {member} belongs to another member in the history that was kept; export this one's quarantine, and add it anew under a new id"
+        "id {member} belongs to another member, or to another zone, in the history that is kept; export this one's quarantine, stop it, and add it anew under a new id"
     )]
     IdTaken {
         /// The id.

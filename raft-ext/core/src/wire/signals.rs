@@ -33,17 +33,19 @@ convert!(
         could_lead: this.could_lead,
         stalled_disk: match this.hindrance {
             Some(Hindrance::Disk(member)) => Some(member.0),
-            Some(Hindrance::Backlog) | None => None,
+            Some(Hindrance::Backlog { .. }) | None => None,
         },
-        backlog: this.hindrance == Some(Hindrance::Backlog),
+        backlog: matches!(this.hindrance, Some(Hindrance::Backlog { .. })),
+        backlog_is_small: this.hindrance == Some(Hindrance::Backlog { is_small: true }),
     }),
     |value| {
         let sent = value.unwrap_or_default();
         let disk = sent.stalled_disk.map(|id| Hindrance::Disk(MemberId(id)));
+        let backlog = Hindrance::Backlog { is_small: sent.backlog_is_small };
         Ok(Vitals {
             pace: Pace { waiting: sent.disk_waiting, last: sent.disk_last },
             could_lead: sent.could_lead,
-            hindrance: disk.or(sent.backlog.then_some(Hindrance::Backlog)),
+            hindrance: disk.or(sent.backlog.then_some(backlog)),
         })
     }
 );

@@ -15,9 +15,9 @@ use crate::types::{CommitRule, MemberId, Rule, Tick};
 
 /// Election time-outs for which a follower asks for the lead before it takes it.
 const PATIENCE: u64 = 2;
-/// The same for a leader whose entries are merely slow to arrive. Another may be no quicker, and
-/// the entries on their way are lost, so this is long, and doubles with each attempt.
-const BACKLOG_PATIENCE: u64 = 8;
+/// How often that is doubled for a leader whose entries are large. They may be about to arrive, and
+/// are lost if it is replaced.
+const LARGE_BACKLOG: u32 = 2;
 /// Election time-outs for which a leader's write may take longer than its followers' would.
 const SLOW_WRITE: u64 = 3;
 /// Election time-outs without a leader, for which a member that could not commit stands aside.
@@ -67,9 +67,15 @@ impl Elections {
         let waited = replica.now - *self.bid.since.get_or_insert(replica.now);
         // Members take turns, so that two do not split the vote.
         let turn = self.spread(replica) % replica.retry_ticks();
-        let is_backlog = replica.leadership.hindrance == Some(Hindrance::Backlog);
-        let patience =
-            if is_backlog { BACKLOG_PATIENCE << self.bid.attempts.min(8) } else { PATIENCE };
+        // Another leader's links may be no wider, so each attempt doubles the wait.
+        let (is_backlog, doublings) = match replica.leadership.hindrance {
+            Some(Hindrance::Backlog { is_small: true }) => (true, self.bid.attempts),
+            Some(Hindrance::Backlog { is_small: false }) => {
+                (true, self.bid.attempts + LARGE_BACKLOG)
+            }
+            Some(Hindrance::Disk(_)) | None => (false, 0),
+        };
+        let patience = PATIENCE << doublings.min(10);
         if waited >= patience * replica.election_ticks() + turn {
             // Voters heed this although they have a leader. It is an ordinary election all the same.
             if check_may_campaign(replica).is_ok() {

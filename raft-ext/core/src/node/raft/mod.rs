@@ -24,7 +24,7 @@ mod configure;
 pub(crate) mod storage_view;
 
 use raft::eraftpb::{Entry, HardState, Message, MessageType};
-use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole};
+use raft::{GetEntriesContext, INVALID_ID, RawNode, SnapshotStatus, StateRole};
 
 use crate::node::raft::storage_view::StorageView;
 use crate::node::storage::Storage;
@@ -160,6 +160,16 @@ impl<S: Storage> Raft<S> {
     #[inline]
     pub fn new_entries(&self) -> &[Entry] {
         self.raw.raft.raft_log.unstable_entries()
+    }
+
+    /// Whether the entries that have yet to commit take at most `bytes`.
+    pub fn is_uncommitted_within(&self, bytes: u64) -> bool {
+        let context = GetEntriesContext::empty(false);
+        self.raw.raft.raft_log.entries(self.committed() + 1, bytes, context).is_ok_and(|read| {
+            // The first entry is read whatever its size.
+            let is_all = self.committed() + read.len() as u64 == self.last_index();
+            is_all && read.first().is_none_or(|first| first.data.len() as u64 <= bytes)
+        })
     }
 
     /// The index of a snapshot that no `Ready` has handed out yet.

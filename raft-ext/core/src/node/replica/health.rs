@@ -8,6 +8,9 @@ use crate::types::{CommitRule, MemberId, Refusal, Rule, Tick};
 /// Election time-outs for which entries may wait, beyond the disks' own time, before it counts as a fault.
 const PATIENCE: u64 = 8;
 
+/// Bytes that any usable link carries many times over in that time.
+const SMALL_BACKLOG: u64 = 64 << 10;
+
 /// What a member has seen of the cluster's progress.
 #[derive(Default)]
 pub(crate) struct Health {
@@ -123,7 +126,7 @@ impl<S: Storage> Replica<S> {
             let waited = self.now - self.health.wait.since;
             let syncs = || self.sync_ticks_under(layout.rule, |id| self.answers(id));
             match waited.checked_sub(PATIENCE * self.election_ticks()) {
-                Some(over) if over > 3 * syncs() => (Activity::Stalled, Some(Hindrance::Backlog)),
+                Some(over) if over > 3 * syncs() => (Activity::Stalled, Some(self.backlog())),
                 _ => (Activity::Committing, None),
             }
         } else if layout.can_commit(|voter| self.answers(voter.id)) {
@@ -132,9 +135,17 @@ impl<S: Storage> Replica<S> {
             (Activity::Stalled, None)
         } else if !self.settings.raft.check_quorum && self.is_leadership_old() {
             // Nothing will make it step down.
-            (Activity::Stalled, Some(Hindrance::Backlog))
+            (Activity::Stalled, Some(self.backlog()))
         } else {
             (Activity::Active, None)
+        }
+    }
+
+    /// It is measured once, since a leader takes no more writes while it has one.
+    fn backlog(&self) -> Hindrance {
+        match self.leadership.hindrance {
+            Some(known @ Hindrance::Backlog { .. }) => known,
+            _ => Hindrance::Backlog { is_small: self.raft.is_uncommitted_within(SMALL_BACKLOG) },
         }
     }
 
@@ -192,7 +203,7 @@ impl<S: Storage> Replica<S> {
             (Activity::Stalled, Some(Hindrance::Disk(member))) => {
                 Err(Refusal::DiskStalled { member })
             }
-            (Activity::Stalled, Some(Hindrance::Backlog)) => {
+            (Activity::Stalled, Some(Hindrance::Backlog { .. })) => {
                 Err(Refusal::NotCommitting { member: leader })
             }
             (Activity::Stalled, None) => Err(Refusal::ZoneUnreachable),
