@@ -90,9 +90,9 @@ fn a_leader_that_works_through_a_long_backlog_is_left_to_it() {
         (config.raft.max_inflight_msgs, config.raft.max_size_per_msg) = (1, 0);
     };
     let mut c = Cluster::builder("a a a").configure(one_at_a_time).start();
-    [2, 3].into_iter().for_each(|id| c.narrow_link(1, id, ELECTION / 2));
+    [2, 3].into_iter().for_each(|id| c.narrow_link(1, id, 2));
     let term = c.node(1).term();
-    let writes: Vec<_> = (0..50).map(|n| c.start_put(1, &format!("k{n}"), "v")).collect();
+    let writes: Vec<_> = (0..100).map(|n| c.start_put(1, &format!("k{n}"), "v")).collect();
     let last = c.status(1).commit_index + writes.len() as u64;
     let began = c.now();
     while c.status(1).commit_index < last {

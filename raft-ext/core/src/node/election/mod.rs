@@ -120,7 +120,7 @@ impl Elections {
     /// Makes way for a member that asks for a pre-vote and is about to get it.
     ///
     /// raft-rs grants a pre-vote to any number of candidates, which then split the real vote. That is
-    /// rare when disks are quick. But a candidate asks for votes only once its own is on its disk, and
+    /// rare and cheap when disks are quick. But a candidate asks for votes only once its own is on its disk, and
     /// during a slow sync another is likely to begin, in every round.
     fn avoid_split_vote(
         &mut self,
@@ -133,6 +133,10 @@ impl Elections {
         if request.term <= replica.term() || log < replica.raft.position() || is_led {
             return;
         }
+        let syncs = replica.quorum_sync_ticks();
+        if syncs == 0 {
+            return;
+        }
         // Of two that began together, both can tell which is to go on.
         let own_rank = (replica.raft.position(), replica.raft.priority(), Reverse(replica.id()));
         if replica.raft.role() == StateRole::PreCandidate
@@ -141,10 +145,8 @@ impl Elections {
             replica.raft.drop_pre_vote();
         }
         // Only once for each candidate and term, since one that cannot win asks for ever.
-        let syncs = replica.quorum_sync_ticks();
         if let Some(contact) = replica.contacts.get_mut(from)
             && std::mem::replace(&mut contact.favoured_for, request.term) != request.term
-            && syncs > 0
         {
             self.yields_until = replica.now + syncs + 1;
         }

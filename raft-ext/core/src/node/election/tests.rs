@@ -53,10 +53,10 @@ fn a_member_behind_the_gate_neither_campaigns_nor_votes() {
 }
 
 #[test]
-fn of_two_that_ask_for_pre_votes_together_the_lower_id_goes_on() {
+fn on_slow_disks_of_two_that_ask_for_pre_votes_together_the_lower_id_goes_on() {
     let roles = [(1, 2), (2, 1)].map(|(id, other)| {
         let mut member = member(id);
-        campaigns_at(&mut member, 0, 50).unwrap();
+        campaigns_at(&mut member, 3, 50).unwrap();
         assert!(member.0.on_pre_vote(&mut member.1, &mut pre_vote(other)));
         member.1.raft.role()
     });

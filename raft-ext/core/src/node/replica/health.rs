@@ -37,10 +37,10 @@ struct Wait {
 
 impl Wait {
     /// A leader that works through a long backlog is doing its job, so a wait also ends when the
-    /// commit index rises often. Less than once per election time-out is only a trickle.
+    /// commit index rises often. Less than once in two election time-outs is only a trickle.
     fn watch(&mut self, now: Tick, commit: u64, last: u64) {
         self.rises += u64::from(std::mem::replace(&mut self.commit, commit) != commit);
-        if commit >= self.awaited || self.rises >= PATIENCE {
+        if commit >= self.awaited || self.rises >= PATIENCE / 2 {
             *self = Self { since: now, awaited: last, commit, rises: 0 };
         }
     }
