@@ -136,7 +136,8 @@ impl PlanBody {
 /// for your `Ready` loop and your network.
 ///
 /// ```
-/// use raft_ext_core::{Event, PlanRequest, Scope, Verdict};
+/// # use raft_ext_core as raft_ext;
+/// use raft_ext::{Event, PlanRequest, Scope, Verdict};
 /// # mod support { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/mod.rs")); }
 /// # let (mut cluster, key) = (support::Cluster::start(&["a", "a", "b"]), support::key());
 /// # cluster.lose_zone("a");

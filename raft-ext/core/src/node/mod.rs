@@ -76,7 +76,8 @@ use crate::types::{Epoch, MemberId, Refusal, ReleaseLine};
 /// rewind; the `ready_loop` example has the whole loop, and the storage.
 ///
 /// ```
-/// use raft_ext_core::{ClusterId, Config, MemberId, MemberInfo, Node, Role};
+/// # use raft_ext_core as raft_ext;
+/// use raft_ext::{ClusterId, Config, MemberId, MemberInfo, Node, Role};
 /// # mod support { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/mod.rs")); }
 /// # use support::MyStorage;
 ///
