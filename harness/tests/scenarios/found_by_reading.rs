@@ -180,3 +180,25 @@ fn nothing_is_applied_in_a_term_that_is_not_yet_on_disk() {
     assert!(ready.take_write().must_sync);
     assert_eq!(ready.take_committed_entries(), []);
 }
+
+/// m1 and m2 hold the removal of m5, and lose power before they hear that it has committed.
+#[test]
+fn a_member_whose_removal_is_in_the_log_does_not_vouch_for_a_zone_that_was_given_up() {
+    let mut c = start("a a a b:learner c:learner");
+    c.elect(3);
+    c.tick(2 * ELECTION);
+    c.isolate(5);
+    let known = c.status(3).commit_index;
+    c.drop_where(move |e| e.to().0 <= 2 && e.raft_message().is_some_and(|m| m.commit > known));
+    c.start_change(3, Change::Remove(MemberId(5))).unwrap();
+    c.run_until("m4 applies it", |c| c.registry(4).member(MemberId(5)).is_none());
+    c.crash_zone("a");
+    c.clear_filters();
+    c.recover(4, lost("a")).unwrap();
+    c.heal();
+    c.isolate(4);
+    c.partition(&[3], &[5]);
+    [1, 2].into_iter().for_each(|id| c.restart(id).unwrap());
+    c.tick(5 * ELECTION);
+    assert_eq!([1, 2].map(|id| c.status(id).gated), [true; 2]);
+}

@@ -81,8 +81,8 @@ impl Elections {
             if check_may_campaign(replica).is_ok() {
                 replica.raft.campaign_against(leader);
                 self.bid.since = None;
+                self.bid.attempts += u32::from(is_backlog);
             }
-            self.bid.attempts += u32::from(is_backlog);
         } else if waited % replica.election_ticks() == turn && !is_backlog {
             // This loses no entry: the leader first sends all that it has.
             replica.raft.transfer_leader(replica.id());

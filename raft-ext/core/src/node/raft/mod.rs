@@ -3,20 +3,39 @@
 //! raft-rs makes most of its fields public and promises nothing about them. [`Raft`] keeps the
 //! `RawNode` private, so this list is all that has to be checked against a new release of it:
 //!
-//! 1. A message waits in `raft.msgs`, and an entry in `raft_log.unstable`, until the next `Ready`.
-//!    Until then either can be changed, and a message can be withdrawn.
-//! 2. A follower's tick does nothing but add to `election_elapsed`, and campaign when that is high
-//!    enough. A member refuses votes while it has a `leader_id` and has not timed out.
-//! 3. A leader's tick ends a hand-over by clearing `lead_transferee`, and by nothing else.
-//! 4. A new leader appends one empty entry, which is then the last in its log.
-//! 5. An entry with no data is never refused for the limit on uncommitted bytes.
-//! 6. A member does not campaign while an entry of a conf change's type is committed and unapplied.
-//! 7. The tracker of progress can be replaced whole, if `post_conf_change` follows (`configure`).
-//! 8. `MsgTimeoutNow` starts an election that skips the pre-vote, and that voters heed although
-//!    they have a leader.
-//! 9. raft-rs ignores a heartbeat's `index`, `log_term` and `reject`, and returns its `context` in
-//!    the answer. It ignores that answer's `priority`, and a proposal's `index`, `log_term` and
-//!    `commit`. The layer uses all of these.
+//! **Messages and entries**
+//!
+//! - A message waits in `raft.msgs`, and an entry in `raft_log.unstable`, until the next `Ready`.
+//!   Until then either can be changed, and a message can be withdrawn.
+//! - raft-rs ignores a heartbeat's `index`, `log_term` and `reject`, and returns its `context` in
+//!   the answer. It ignores that answer's `priority`, and a proposal's `index`, `log_term` and
+//!   `commit`. The layer uses all of these.
+//! - It believes a heartbeat's commit index, and panics if that is past the end of the log. Votes
+//!   and pre-votes can raise the commit index too.
+//! - A follower panics on passing on `MsgTransferLeader`.
+//! - `append_entry` skips the checks on conf changes, and never refuses an entry with no data for
+//!   the limit on uncommitted bytes. `pending_conf_index` can be set from outside.
+//! - `advance_apply_to` may run ahead of the entries that were handed out.
+//!
+//! **Elections**
+//!
+//! - A follower's tick does nothing but add to `election_elapsed`, and campaign when that is high
+//!   enough. With `check_quorum`, a member ignores requests for votes while it has a `leader_id` and
+//!   has not timed out.
+//! - `become_follower` in the same term keeps the vote, and resets `election_elapsed`.
+//! - A leader that keeps the lead ends a hand-over only by clearing `lead_transferee`.
+//! - `MsgTimeoutNow` starts an election that skips the pre-vote, and that voters heed although they
+//!   have a leader.
+//! - A member does not campaign while an entry of a conf change's type is committed and unapplied.
+//! - A voter refuses a candidate of lower priority whose log is no longer, and panics on refusing
+//!   anyone in term 0.
+//! - A new leader panics if an entry is not yet persisted. It appends one empty entry, which is then
+//!   the last in its log.
+//!
+//! **The configuration**
+//!
+//! - The tracker of progress can be replaced whole, if `post_conf_change` follows (`configure`).
+//! - Restoring a snapshot forgets the commit groups.
 //!
 //! The harness's differential test runs this beside a bare `RawNode`, and compares the two.
 

@@ -13,8 +13,8 @@ use crate::types::{MemberId, Rule};
 pub(crate) enum Gate {
     /// It neither votes nor campaigns until it has found out.
     Closed { nonce: u64 },
-    /// It had no other zone to wait for. It votes, but it has found out nothing, so it cannot vouch
-    /// for a neighbour whose log shows more.
+    /// It votes, but has no word that it could hand on: it had no other zone to wait for, or what
+    /// let it through holds only for its own log.
     Unproven { nonce: u64 },
     /// It knows that its zone was not given up, in the end on the word of `voucher`.
     Passed { voucher: MemberId },
@@ -31,6 +31,16 @@ pub(crate) struct Witness {
     pub voucher: Option<MemberId>,
     /// Whether its log is at least as up to date as this member's.
     pub is_up_to_date: bool,
+    pub is_first_release: bool,
+}
+
+/// What a member's own log says of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Membership {
+    Member,
+    /// It may not have been a survivor, so it may know nothing of an emergency.
+    Removed,
+    Unknown,
 }
 
 impl Gate {
@@ -64,15 +74,22 @@ impl Gate {
     ///
     /// A neighbour whose log is no older can also show that nobody's word is needed. That holds for
     /// this member's log and not for a longer one, so it is not handed on.
-    pub fn after(self, witness: &Witness, is_member: impl Fn(MemberId) -> bool) -> Option<Self> {
-        if self.nonce() != Some(witness.nonce) || !is_member(witness.id) {
+    pub fn after(
+        self,
+        witness: &Witness,
+        membership: impl Fn(MemberId) -> Membership,
+    ) -> Option<Self> {
+        if self.nonce() != Some(witness.nonce) || membership(witness.id) != Membership::Member {
             return None;
         }
-        match witness.voucher {
+        match witness.voucher.map(|voucher| (voucher, membership(voucher))) {
             _ if witness.in_other_zone => Some(Self::Passed { voucher: witness.id }),
-            Some(voucher) if is_member(voucher) => Some(Self::Passed { voucher }),
-            _ => (witness.passed && witness.is_up_to_date)
-                .then_some(Self::Unproven { nonce: witness.nonce }),
+            Some((voucher, Membership::Member)) => Some(Self::Passed { voucher }),
+            Some((_, Membership::Removed)) => None,
+            _ if !(witness.passed && witness.is_up_to_date) => None,
+            // It never names a voucher. Without its word, a rolling upgrade could close every gate.
+            _ if witness.is_first_release => Some(Self::Passed { voucher: witness.id }),
+            Some((_, Membership::Unknown)) | None => Some(Self::Unproven { nonce: witness.nonce }),
         }
     }
 }
@@ -89,10 +106,19 @@ mod tests {
         passed: true,
         voucher: Some(MemberId(3)),
         is_up_to_date: false,
+        is_first_release: false,
     };
 
+    fn membership(id: MemberId) -> Membership {
+        match id.0 {
+            ..=3 => Membership::Member,
+            4 => Membership::Removed,
+            _ => Membership::Unknown,
+        }
+    }
+
     fn passes(witness: Witness) -> Option<u64> {
-        GATE.after(&witness, |id| id.0 <= 3)?.voucher(MemberId(1)).map(|voucher| voucher.0)
+        GATE.after(&witness, membership)?.voucher(MemberId(1)).map(|voucher| voucher.0)
     }
 
     #[test]
@@ -112,13 +138,26 @@ mod tests {
     #[test]
     fn a_log_that_shows_no_other_zone_lets_a_member_vote_but_not_vouch() {
         let no_other_zone = Witness { voucher: None, is_up_to_date: true, ..NEIGHBOUR };
-        assert_eq!(GATE.after(&no_other_zone, |_| true), Some(Gate::Unproven { nonce: 7 }));
+        assert_eq!(GATE.after(&no_other_zone, membership), Some(Gate::Unproven { nonce: 7 }));
+    }
+
+    #[test]
+    fn the_word_of_a_removed_member_opens_nothing_however_long_the_neighbours_log() {
+        let witness = Witness { voucher: Some(MemberId(4)), is_up_to_date: true, ..NEIGHBOUR };
+        assert_eq!(GATE.after(&witness, membership), None);
+    }
+
+    #[test]
+    fn the_word_of_a_neighbour_on_the_first_release_is_handed_on() {
+        let witness =
+            Witness { voucher: None, is_up_to_date: true, is_first_release: true, ..NEIGHBOUR };
+        assert_eq!(passes(witness), Some(2));
     }
 
     #[test]
     fn a_neighbour_that_has_not_passed_vouches_for_nothing() {
         let unproven = Witness { passed: false, voucher: None, is_up_to_date: true, ..NEIGHBOUR };
-        assert_eq!(GATE.after(&unproven, |_| true), None);
+        assert_eq!(GATE.after(&unproven, membership), None);
         assert_eq!(Gate::Unproven { nonce: 1 }.voucher(MemberId(2)), None);
     }
 }

@@ -3,9 +3,10 @@
 use crate::message::{Header, Signal};
 use crate::node::event::Event;
 use crate::node::replica::Replica;
-use crate::node::replica::gate::{Gate, Witness};
+use crate::node::replica::gate::{Gate, Membership, Witness};
 use crate::node::storage::Storage;
-use crate::types::{Epoch, MemberId, MemberInfo, Rule};
+use crate::registry::Lineage;
+use crate::types::{Epoch, MemberId, MemberInfo, ProtocolLevel, Rule};
 
 impl<S: Storage> Replica<S> {
     /// Forgets what this member knew of its zone, as a restart does.
@@ -126,13 +127,32 @@ impl<S: Storage> Replica<S> {
             passed: !gated,
             voucher,
             is_up_to_date: log >= self.raft.position(),
+            // A later build names its founders, even when it is held at level 1.
+            is_first_release: header.max_level == ProtocolLevel::ONE
+                && header.lineage == Lineage::default(),
         };
         // A neighbour's namesake can have been in any zone, and passed on anyone's word.
         if self.may_be_namesake(header) && !witness.in_other_zone {
             return;
         }
-        let is_member = |id| id == self.id() || zone_of(id).is_some();
-        if let Some(gate) = self.gate.after(&witness, is_member) {
+        let (own_zone, end) = (&self.settings.member.zone, self.timeline.projected(u64::MAX));
+        let membership = |id| match zone_of(id) {
+            _ if id == self.id() => Membership::Member,
+            // Its removal may have committed, although this member has yet to hear so. But if no
+            // other zone is left, there is nobody else to ask, and nobody who could have survived.
+            Some(zone)
+                if zone != own_zone
+                    && end.retired().contains(&id)
+                    && end.spans_zones()
+                    && end.epoch() == self.epoch() =>
+            {
+                Membership::Removed
+            }
+            Some(_) => Membership::Member,
+            None if end.retired().contains(&id) => Membership::Removed,
+            None => Membership::Unknown,
+        };
+        if let Some(gate) = self.gate.after(&witness, membership) {
             self.set_gate(gate);
         }
     }

@@ -30,18 +30,24 @@ struct Wait {
     since: Tick,
     /// Where the log ended then.
     awaited: u64,
-    /// The commit index at the last tick, and at how many ticks it has risen since the wait began.
+    /// The commit index at the last tick.
     commit: u64,
+    /// At how many ticks that has risen, since when.
     rises: u64,
+    counted_from: Tick,
 }
 
 impl Wait {
     /// A leader that works through a long backlog is doing its job, so a wait also ends when the
     /// commit index rises often. Less than once in two election time-outs is only a trickle.
-    fn watch(&mut self, now: Tick, commit: u64, last: u64) {
+    fn watch(&mut self, now: Tick, election_ticks: u64, commit: u64, last: u64) {
+        if now - self.counted_from > PATIENCE * election_ticks {
+            self.rises = 0;
+            self.counted_from = now;
+        }
         self.rises += u64::from(std::mem::replace(&mut self.commit, commit) != commit);
         if commit >= self.awaited || self.rises >= PATIENCE / 2 {
-            *self = Self { since: now, awaited: last, commit, rises: 0 };
+            *self = Self { since: now, awaited: last, commit, rises: 0, counted_from: now };
         }
     }
 }
@@ -98,7 +104,7 @@ impl<S: Storage> Replica<S> {
     pub fn watch_progress(&mut self) {
         let commit = self.raft.committed();
         if self.is_leader() {
-            self.health.wait.watch(self.now, commit, self.raft.last_index());
+            self.health.wait.watch(self.now, self.election_ticks(), commit, self.raft.last_index());
             let (activity, hindrance) = self.judge_own_lead();
             self.leadership.activity = activity;
             self.leadership.hindrance = hindrance;
@@ -141,7 +147,7 @@ impl<S: Storage> Replica<S> {
         }
     }
 
-    /// It is measured once, since a leader takes no more writes while it has one.
+    /// It is measured once. It hardly grows afterwards, since writes are then refused.
     fn backlog(&self) -> Hindrance {
         match self.leadership.hindrance {
             Some(known @ Hindrance::Backlog { .. }) => known,
@@ -221,5 +227,23 @@ impl<S: Storage> Replica<S> {
             && others.peek().is_some()
             && self.is_established();
         needs_them && self.is_leadership_old() && others.all(|voter| !self.hears(voter.id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For how long a backlog has waited after 400 ticks, if one entry commits every `interval`.
+    fn waited(interval: u64) -> u64 {
+        let mut wait = Wait::default();
+        (1..=400).for_each(|now| wait.watch(now, 10, now / interval, 1000));
+        400 - wait.since
+    }
+
+    #[test]
+    fn a_trickle_never_ends_the_wait_and_steady_commits_do() {
+        assert_eq!(waited(30), 399);
+        assert!(waited(15) < 80);
     }
 }

@@ -1,6 +1,6 @@
 //! Where a member stands, and what that allows it to do.
 //!
-//! [`Standing`] is the one answer to "am I fenced?". Three things can pause a member in any
+//! [`Standing`] answers "am I fenced?", from the promises on disk and what has come since. Three things can pause a member in any
 //! standing: a seal, the rewriting of its storage, and an exclusion, which is for good.
 
 use crate::emergency::Promises;
