@@ -51,6 +51,7 @@ impl FromStr for ReleaseLine {
 /// A binary's version, and the release line it follows.
 ///
 /// ```
+/// # use raft_ext_core as raft_ext;
 /// # use raft_ext::{Binary, ReleaseLine};
 /// let binary: Binary = "1.3.2".parse()?;
 /// assert_eq!(binary.follows(), Some(ReleaseLine::new(1, 2)));
