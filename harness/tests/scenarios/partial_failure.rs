@@ -170,3 +170,20 @@ fn a_leader_behind_narrow_links_is_given_longer_for_a_large_value_than_for_a_sma
     };
     assert_eq!([10, 100_000].map(leads_on), [false, true]);
 }
+
+#[test]
+fn a_leader_that_one_zone_elects_late_in_an_outage_never_claims_to_serve() {
+    let mut c = Cluster::builder("a a b").commit_rule(raft_ext::CommitRule::CrossZone).start();
+    c.elect(3);
+    c.drop_where(|e| e.kind() == "MsgRequestPreVote");
+    c.crash(3);
+    c.tick(6 * ELECTION);
+    c.clear_filters();
+    for _ in 0..4 * ELECTION {
+        c.tick(1);
+        [1, 2]
+            .into_iter()
+            .for_each(|id| _ = refused(c.node(id).availability(), "zone_unreachable"));
+    }
+    assert!(c.leader().is_some());
+}

@@ -196,7 +196,9 @@ impl<S: Storage> Replica<S> {
         }
         match self.leader() {
             Some(leader) => self.check_leader(leader),
-            None if self.is_other_zone_silent() => Err(Refusal::ZoneUnreachable),
+            None if self.is_leadership_old() && self.is_other_zone_silent() => {
+                Err(Refusal::ZoneUnreachable)
+            }
             None if self.gate.is_closed() => Err(Refusal::Gated),
             None => Err(Refusal::NoLeader),
         }
@@ -213,9 +215,21 @@ impl<S: Storage> Replica<S> {
                 Err(Refusal::NotCommitting { member: leader })
             }
             (Activity::Stalled, None) => Err(Refusal::ZoneUnreachable),
+            // One zone's majority can elect a leader, which takes a time-out to find that it cannot commit.
+            (Activity::Active, _) if self.has_long_lacked_other_zone() => {
+                Err(Refusal::ZoneUnreachable)
+            }
             _ if self.leadership.is_unheard => Err(Refusal::Unheard { member: leader }),
             _ => Ok(()),
         }
+    }
+
+    /// A member without a working leader greets its peers, so by now it knows who is silent.
+    #[inline]
+    fn has_long_lacked_other_zone(&self) -> bool {
+        self.registry().layout.rule == CommitRule::CrossZone
+            && self.now - self.health.committing > PATIENCE / 2 * self.election_ticks()
+            && self.is_other_zone_silent()
     }
 
     #[cold]
@@ -226,7 +240,7 @@ impl<S: Storage> Replica<S> {
         let needs_them = layout.rule == CommitRule::CrossZone
             && others.peek().is_some()
             && self.is_established();
-        needs_them && self.is_leadership_old() && others.all(|voter| !self.hears(voter.id))
+        needs_them && others.all(|voter| !self.hears(voter.id))
     }
 }
 
