@@ -6,7 +6,6 @@ use raft::{GetEntriesContext, StorageError};
 
 use super::Writable;
 use super::support::{BoxError, same, same_entries};
-
 use crate::emergency::Rewind;
 use crate::node::storage::Write;
 use crate::registry::Checkpoint;

@@ -5,7 +5,6 @@ use raft::eraftpb::{HardState, Snapshot};
 use super::expected::Expected;
 use super::support::{BoxError, check, entries, same};
 use super::{Violation, Writable};
-
 use crate::emergency::{Quarantine, Rewind};
 use crate::node::Node;
 use crate::node::config::Config;

@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use raft::eraftpb::Entry;
 
 use super::Violation;
-
 use crate::types::codec;
 
 /// Whatever a storage fails with.

@@ -5,7 +5,6 @@ use std::num::NonZeroU64;
 use raft::eraftpb::{Message, MessageType};
 
 use super::proposals::entries;
-
 use crate::node::Node;
 use crate::node::ready::{LightReady, Ready, Work};
 use crate::node::replica::Replica;

@@ -5,7 +5,7 @@ use raft::eraftpb::{Message, MessageType};
 
 use super::recovery::fencing;
 use super::{admission, election};
-
+use crate::message::envelope::is_bulk;
 use crate::message::{Abilities, Envelope, Fault, Header, Reach, Signal, validate};
 use crate::node::Node;
 use crate::node::event::Exclusion;
@@ -196,7 +196,7 @@ impl<S: Storage> Node<S> {
         let is_answer = message.term == replica.term()
             && matches!(kind, MsgAppendResponse | MsgHeartbeatResponse | MsgRequestVoteResponse);
         let contact = replica.contacts.hear_without_vitals(header, replica.now);
-        if !crate::message::envelope::is_bulk(message) {
+        if !is_bulk(message) {
             contact.vitals = header.vitals;
         }
         if is_answer {
@@ -274,7 +274,7 @@ impl<S: Storage> Node<S> {
         if append.index <= replica.timeline.index() {
             alarms.check_against_committed(replica, header, append)?;
         }
-        let is_bulk = crate::message::envelope::is_bulk(append);
+        let is_bulk = is_bulk(append);
         Ok(Next::Step(Some(LeadersWord { commit: append.commit, is_unheard: None, is_bulk })))
     }
 

@@ -1,7 +1,6 @@
 //! The passing of time.
 
 use super::changes::quorum;
-
 use crate::node::Node;
 use crate::node::storage::Storage;
 

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::proposals::entries;
+use super::recovery::fencing;
 use super::{changes, election};
-
 use crate::emergency::{EmergencyRecord, PlanRequest, SignedPlan};
 use crate::node::Node;
 use crate::node::election::succession;
@@ -128,7 +128,7 @@ impl<S: Storage> Node<S> {
 
     /// The record of the newest emergency that this member took part in or was fenced by.
     pub fn latest_record(&self) -> Option<EmergencyRecord> {
-        super::recovery::fencing::latest_record(&self.replica)
+        fencing::latest_record(&self.replica)
     }
 
     /// Acts on a record that was carried here by hand, as it would on one from a peer.

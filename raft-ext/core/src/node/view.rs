@@ -1,7 +1,6 @@
 //! What a node shows of itself: status, peers and checkpoints.
 
 use super::recovery::is_in_conflict;
-
 use crate::emergency::{Losses, Verdict};
 use crate::node::Node;
 use crate::node::replica::Replica;

@@ -5,7 +5,6 @@ use prost::Message as _;
 use raft::eraftpb::{Entry, Message, MessageType, Snapshot};
 
 use super::{FORMAT, Wire, append, check_limit, parse, pb, strip_format};
-
 use crate::message::Envelope;
 use crate::registry::Checkpoint;
 use crate::types::limits::{MAX_FRAME_BYTES, MAX_FRAME_ENTRIES, MAX_SIGNAL_BYTES};

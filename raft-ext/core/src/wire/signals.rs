@@ -1,7 +1,6 @@
 //! The layer's own messages.
 
 use super::{Wire, pb};
-
 use crate::emergency::{Known, Report};
 use crate::message::{Activity, Header, Hindrance, Pace, Signal, Ticket, Vitals};
 use crate::registry::Lineage;

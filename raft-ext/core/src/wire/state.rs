@@ -3,7 +3,6 @@
 use bytes::Bytes;
 
 use super::{Wire, pb};
-
 use crate::emergency::log_shape::is_well_formed;
 use crate::emergency::{
     Account, DecisionRecord, EmergencyRecord, GivenUp, Grounds, LocalRecord, Participation, Plan,

@@ -5,7 +5,6 @@ use std::num::NonZeroU32;
 use bytes::Bytes;
 
 use super::{Wire, pb};
-
 use crate::emergency::log_shape::is_well_formed;
 use crate::emergency::{Fingerprint, Holder, LogShape, LostRun, PublishedKey, Span, Verdict};
 use crate::registry::{JoinPolicy, Role};

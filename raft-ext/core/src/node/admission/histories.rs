@@ -3,7 +3,6 @@
 use raft::eraftpb::{Message, MessageType};
 
 use super::sightings::Sightings;
-
 use crate::message::{Activity, Header, Signal};
 use crate::node::event::Event;
 use crate::node::replica::Replica;

@@ -4,7 +4,6 @@
 //! is then the one that the new entry will meet, and no two layouts are ever pending.
 
 use super::quorum;
-
 use crate::message::{Activity, Signal};
 use crate::node::changes::Changes;
 use crate::node::changes::leader_queue::Queued;

@@ -16,7 +16,6 @@ mod tests;
 
 use self::leader_queue::{LeaderQueue, Queued};
 use self::pending::PendingChanges;
-
 use crate::message::Signal;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;

@@ -20,7 +20,6 @@ use raft::eraftpb::Message;
 use raft::{INVALID_ID, StateRole};
 
 use self::take_over::Bid;
-
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::types::ids::mix;

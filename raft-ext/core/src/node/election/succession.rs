@@ -4,7 +4,6 @@ use raft::CAMPAIGN_TRANSFER;
 use raft::eraftpb::Message;
 
 use super::check_may_campaign;
-
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::Role;

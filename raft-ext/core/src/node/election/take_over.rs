@@ -4,7 +4,6 @@
 //! leader. If none would, nothing happens, so the loss of a whole zone causes no elections.
 
 use super::check_may_campaign;
-
 use crate::message::{Activity, Hindrance};
 use crate::node::election::{Elections, succession};
 use crate::node::replica::Replica;

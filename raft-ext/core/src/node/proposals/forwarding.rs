@@ -4,7 +4,6 @@ use raft::eraftpb::Message;
 
 use super::entries;
 use super::tickets::Arrival;
-
 use crate::message::{Header, Signal, Ticket};
 use crate::node::proposals::Proposals;
 use crate::node::replica::Replica;

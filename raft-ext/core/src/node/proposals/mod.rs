@@ -12,7 +12,6 @@ use bytes::Bytes;
 use raft::eraftpb::{Entry, Message, MessageType};
 
 use self::tickets::{Arrived, Issued};
-
 use crate::message::Ticket;
 use crate::node::event::Event;
 use crate::node::replica::Replica;

@@ -17,7 +17,6 @@ use raft::eraftpb::Message;
 
 use self::batches::{Batches, Context};
 use self::rounds::Rounds;
-
 use crate::message::Signal;
 use crate::node::event::Event;
 use crate::node::replica::Replica;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::emergency::{DecisionRecord, PlanRequest, Report, SignedPlan, decision};
+use crate::emergency::{DecisionRecord, PlanRequest, Report, SignedPlan, decision, report};
 use crate::node::event::Event;
 use crate::registry::Op;
 use crate::types::{Epoch, MemberId, MemberInfo, Refusal, RequestId, Tick};
@@ -75,7 +75,7 @@ impl Sealing {
         if survivor.disk != report.disk || !self.missing().any(|id| id == report.id()) {
             return None;
         }
-        crate::emergency::report::file(&mut self.reports, report);
+        report::file(&mut self.reports, report);
         self.missing().next().is_none().then(|| self.decide())
     }
 

@@ -23,7 +23,6 @@ mod tests;
 
 use self::coordinator::{Probe, Sealing};
 use self::entering::Entering;
-
 use crate::node::admission::histories::Alarms;
 use crate::node::replica::Replica;
 use crate::node::requests::Requests;

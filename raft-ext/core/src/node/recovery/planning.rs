@@ -1,8 +1,7 @@
 //! Probing the members for a plan. It changes nothing on any of them.
 
 use super::coordinator::Probe;
-
-use crate::emergency::{Draft, Plan, PlanRequest, Report};
+use crate::emergency::{Draft, Plan, PlanRequest, Report, report};
 use crate::message::Signal;
 use crate::node::event::Event;
 use crate::node::recovery::Recovering;
@@ -59,7 +58,7 @@ impl<S: Storage> Recovering<'_, S> {
     pub fn on_state(&mut self, nonce: u64, report: Report) {
         let known = self.replica.peers().len();
         if let Some(probe) = self.state.probes.iter_mut().find(|probe| probe.id.0 == nonce) {
-            crate::emergency::report::file(&mut probe.answers, report);
+            report::file(&mut probe.answers, report);
         }
         self.note_probed();
         if self.replica.peers().len() != known {
@@ -80,7 +79,7 @@ impl<S: Storage> Recovering<'_, S> {
             self.state.probes.extract_if(.., has_ended).collect::<Vec<_>>()
         {
             let own = self.report();
-            crate::emergency::report::file(&mut answers, own.clone());
+            report::file(&mut answers, own.clone());
             let draft = Draft {
                 request: &request,
                 cluster: self.replica.local.cluster,
