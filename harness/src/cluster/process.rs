@@ -86,9 +86,12 @@ impl Process {
     pub fn hand_over(&mut self, entries: Vec<Entry>) {
         let epoch = self.node.epoch();
         for entry in entries {
-            // Until there is a version, a founder's registry may still be its own settings.
+            // Until there is a version or an emergency, a founder's registry may still be its own settings.
             let after = self.node.registry_at(entry.index).filter(|_| entry.data.is_empty());
-            let registry = after.filter(|registry| registry.cluster_version().is_some()).cloned();
+            let is_shared = |registry: &&Arc<Registry>| {
+                registry.cluster_version().is_some() || !registry.emergencies().is_empty()
+            };
+            let registry = after.filter(is_shared).cloned();
             self.unapplied.push_back(Unapplied::Entry { epoch, entry, registry });
         }
     }

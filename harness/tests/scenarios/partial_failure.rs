@@ -187,3 +187,15 @@ fn a_leader_that_one_zone_elects_late_in_an_outage_never_claims_to_serve() {
     }
     assert!(c.leader().is_some());
 }
+
+/// m3 has no entry, so it cannot take over itself, and m2 is cut off from the leader.
+#[test]
+fn a_follower_that_cannot_replace_a_stalled_leader_votes_for_one_that_can() {
+    let mut c = Cluster::builder("a a a").emergencies(false).build();
+    c.narrow_link(1, 3, 5000);
+    c.elect(1);
+    c.write(1, "first");
+    c.cut(1, 2);
+    c.start_put(1, "waits", "v");
+    assert!(c.writes_within(&[2, 3], 15 * ELECTION));
+}

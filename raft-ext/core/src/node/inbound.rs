@@ -250,7 +250,7 @@ impl<S: Storage> Node<S> {
                 false
             }
             MsgRequestPreVote => self.elections.on_pre_vote(replica, message),
-            MsgRequestVote => election::on_vote(replica, message),
+            MsgRequestVote => self.elections.on_vote(replica, message),
             // Any other member would pass it on with its term set, and raft-rs panics on that.
             MsgTransferLeader => replica.is_leader() && is_this_term,
             MsgTimeoutNow => {

@@ -101,7 +101,18 @@ impl Elections {
         syncs > 0 && replica.now - voted < timeout + 2 * syncs
     }
 
-    /// Looks at a request for a pre-vote before raft-rs does. False if it is to go unanswered.
+    /// Looks at a request for a vote before raft-rs does. False if it is to go unanswered.
+    #[cold]
+    pub fn on_vote(&self, replica: &mut Replica<impl Storage>, request: &mut Message) -> bool {
+        // Its zone may have been given up, and a vote would help the old epoch to a leader.
+        let is_heeded = !replica.gate.is_closed() && succession::weigh_priority(replica, request);
+        if is_heeded && request.term > replica.term() {
+            self.open_to_candidates(replica);
+        }
+        is_heeded
+    }
+
+    /// The same for a request for a pre-vote.
     #[cold]
     pub fn on_pre_vote(
         &mut self,
@@ -109,7 +120,7 @@ impl Elections {
         request: &mut Message,
     ) -> bool {
         let priority = request.priority;
-        let is_heeded = on_vote(replica, request);
+        let is_heeded = self.on_vote(replica, request);
         if is_heeded && Rule::OneCandidate.holds() {
             self.avoid_split_vote(replica, request, priority);
         }
@@ -150,13 +161,6 @@ impl Elections {
             self.yields_until = replica.now + syncs + 1;
         }
     }
-}
-
-/// Looks at a request for a vote before raft-rs does. False if it is to go unanswered.
-#[cold]
-pub(crate) fn on_vote(replica: &Replica<impl Storage>, request: &mut Message) -> bool {
-    // Its zone may have been given up, and a vote would help the old epoch to a leader.
-    !replica.gate.is_closed() && succession::weigh_priority(replica, request)
 }
 
 /// A member campaigns only under the configuration that its log has committed, and only in an

@@ -31,6 +31,8 @@ pub(super) struct Bid {
     commit: u64,
     /// When it last led without being able to commit.
     failed: Tick,
+    /// When it last would have taken the lead, had it been able to campaign.
+    overdue: Tick,
 }
 
 impl Elections {
@@ -81,10 +83,25 @@ impl Elections {
                 replica.raft.campaign_against(leader);
                 self.bid.since = None;
                 self.bid.attempts += u32::from(is_backlog);
+            } else {
+                self.bid.overdue = replica.now;
             }
         } else if waited % replica.election_ticks() == turn && !is_backlog {
             // This loses no entry: the leader first sends all that it has.
             replica.raft.transfer_leader(replica.id());
+        }
+    }
+
+    /// Stops standing by a leader that this member would have replaced if it could. The member that
+    /// can may be cut off from that leader, and needs this one's vote.
+    pub(super) fn open_to_candidates(&self, replica: &mut Replica<impl Storage>) {
+        // A candidate syncs between its pre-vote and its vote.
+        let lasts = || replica.election_ticks() + 2 * replica.quorum_sync_ticks();
+        if self.bid.overdue != 0
+            && is_recent(self.bid.overdue, replica.now, lasts())
+            && !replica.is_leader()
+        {
+            replica.raft.forget_leader();
         }
     }
 

@@ -49,7 +49,7 @@ fn a_member_behind_the_gate_neither_campaigns_nor_votes() {
     member.1.gate = Gate::Closed { nonce: 1 };
     assert_eq!(campaigns_at(&mut member, 0, 100), None);
     assert_eq!(check_may_campaign(&member.1), Err(Refusal::Gated));
-    assert!(!on_vote(&member.1, &mut codec::message(MsgRequestVote)));
+    assert!(!member.0.on_vote(&mut member.1, &mut codec::message(MsgRequestVote)));
 }
 
 #[test]
