@@ -199,3 +199,17 @@ fn a_follower_that_cannot_replace_a_stalled_leader_votes_for_one_that_can() {
     c.start_put(1, "waits", "v");
     assert!(c.writes_within(&[2, 3], 15 * ELECTION));
 }
+
+/// The hand-over that m2 asks for never ends, since it needs entries to cross.
+#[test]
+fn a_leader_whose_disk_is_far_slower_is_replaced_although_each_of_its_writes_ends() {
+    let mut c = start("a a a");
+    c.slow_disk(1, 4 * ELECTION);
+    c.narrow_link(1, 2, 3 * ELECTION);
+    c.cut(1, 3);
+    (0..8 * ELECTION).for_each(|n| {
+        c.start_put(1, &format!("k{n}"), "v");
+        c.tick(1);
+    });
+    assert!(matches!(c.leader(), Some(2 | 3)));
+}

@@ -17,8 +17,6 @@ const PATIENCE: u64 = 2;
 /// How often that is doubled for a leader whose entries are large. They may be about to arrive, and
 /// are lost if it is replaced.
 const LARGE_BACKLOG: u32 = 2;
-/// Election time-outs for which a leader's write may take longer than its followers' would.
-const SLOW_WRITE: u64 = 3;
 /// Election time-outs without a leader, for which a member that could not commit stands aside.
 const DEFERENCE: u64 = 4;
 
@@ -135,10 +133,9 @@ fn could_commit_within(replica: &Replica<impl Storage>, ticks: u64) -> bool {
 
 /// Whether a member that could commit has reason to replace `leader`.
 fn would_do_better(replica: &Replica<impl Storage>, leader: MemberId) -> bool {
-    let waiting = u64::from(replica.pace_of(leader).waiting);
     replica.leadership.activity == Activity::Stalled
-        || waiting > SLOW_WRITE * replica.election_ticks()
-            && could_commit_within(replica, waiting / 3)
+        || replica.is_far_slower(leader)
+            && could_commit_within(replica, replica.sync_ticks_of(leader) / 3)
 }
 
 /// A leader whose own disk has stalled knows that others would do better, if they can commit

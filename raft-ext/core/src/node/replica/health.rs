@@ -8,6 +8,9 @@ use crate::types::{CommitRule, MemberId, Refusal, Rule, Tick};
 /// Election time-outs for which entries may wait, beyond the disks' own time, before it counts as a fault.
 const PATIENCE: u64 = 8;
 
+/// Election time-outs for which a leader's write may take longer than its followers' would.
+const SLOW_WRITE: u64 = 3;
+
 /// Bytes that any usable link carries many times over in that time.
 const SMALL_BACKLOG: u64 = 64 << 10;
 
@@ -79,6 +82,13 @@ impl<S: Storage> Replica<S> {
     #[inline]
     pub fn has_stalled(&self, id: MemberId) -> bool {
         self.pace_of(id).is_stalled(self.election_ticks()) && Rule::StalledDisks.holds()
+    }
+
+    /// Whether a member's writes take long, and three times as long as this one's. Its last write
+    /// counts too, or the answer would change with every write that it ends.
+    pub fn is_far_slower(&self, id: MemberId) -> bool {
+        let ticks = self.sync_ticks_of(id);
+        ticks > SLOW_WRITE * self.election_ticks() && self.sync_ticks_of(self.id()) <= ticks / 3
     }
 
     /// The ticks in which the quickest majority of the voters that are heard from could each sync.
@@ -177,7 +187,10 @@ impl<S: Storage> Replica<S> {
 
     /// Whether a follower has reason to find out who else it can reach.
     pub fn doubts_leader(&self) -> bool {
-        let is_slow = |leader| u64::from(self.pace_of(leader).waiting) > self.election_ticks();
+        let is_slow = |leader| {
+            u64::from(self.pace_of(leader).waiting) > self.election_ticks()
+                || self.is_far_slower(leader)
+        };
         !self.is_leader()
             && self.leader().is_none_or(|leader| {
                 self.leadership.activity == Activity::Stalled || is_slow(leader)
