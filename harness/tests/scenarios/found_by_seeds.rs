@@ -281,3 +281,20 @@ fn two_neighbours_that_know_of_no_other_zone_do_not_vouch_on_each_others_word() 
     c.tick(5 * ELECTION);
     assert_eq!([1, 2, 3].map(|id| c.status(id).gated), [true; 3]);
 }
+
+/// Both 1.4 and 2.0 follow 1.3. m3 was away when the cluster gave up the one for the other.
+#[test]
+fn a_member_on_the_line_that_was_not_chosen_believes_a_leader_on_the_one_that_was() {
+    let mut c = Cluster::builder("a a a").binary("1.3.0").start();
+    for id in [1, 2] {
+        c.swap_binary(id, "1.4.0");
+        c.tick(4 * ELECTION);
+    }
+    c.crash(3);
+    for (id, version) in [(1, "1.3.0"), (2, "1.3.0"), (1, "2.0.0/1.3"), (2, "2.0.0/1.3")] {
+        c.swap_binary(id, version);
+        c.tick(4 * ELECTION);
+    }
+    c.restart_on(3, "1.4.0").unwrap();
+    c.run_until("m3 stops", |c| matches!(c.exclusion(3), Some(Exclusion::Version(_))));
+}

@@ -156,3 +156,17 @@ fn a_leader_that_never_gets_the_record_raises_an_alarm_among_the_survivors() {
     assert_eq!([c.mode(1), c.mode(2)], [Mode::Fenced; 2]);
     c.verify();
 }
+
+#[test]
+fn a_member_without_the_key_keeps_its_alarm_although_the_rival_has_never_heard_of_it() {
+    let mut c = start("a b");
+    set_keys(&mut c, &[2], &[old(), new()]);
+    c.tick(3 * ELECTION);
+    c.cut_zones("a", "b");
+    c.recover(1, lost("b")).unwrap();
+    recover_with_the_new_key(&mut c, 2, "a");
+    c.add_learner(1, 3, "a", "1.2.0");
+    c.heal();
+    c.tick(25 * ELECTION);
+    assert!(matches!(c.status(3).alarms[..], [Alarm::CannotVerify { .. }, ..]));
+}

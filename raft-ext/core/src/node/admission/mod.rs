@@ -44,7 +44,7 @@ pub(crate) fn admit(replica: &mut Replica<impl Storage>, header: &Header) -> Res
     Err(refusal.into())
 }
 
-/// The same for the sender of a signal within this epoch. Two signals are taken from a sender that
+/// The same for the sender of a signal within this epoch. A few signals are taken from a sender that
 /// is not admitted, but that does not count as hearing from it.
 pub(crate) fn admit_signal(
     replica: &mut Replica<impl Storage>,
@@ -58,6 +58,10 @@ pub(crate) fn admit_signal(
             Err(StepError::Refused(Refusal::Skew { .. } | Refusal::LevelTooLow { .. })),
             Signal::Hello { .. } | Signal::Greeting { .. },
         ) => {}
+        // Two lines can follow one, and then each side turns the other away. A leader that commits
+        // is the one that knows which was chosen.
+        (Err(StepError::Refused(Refusal::Skew { .. })), Signal::TurnedAway { .. })
+            if header.activity == Activity::Committing => {}
         // What it lost is counted even if its id is another member's now.
         (
             Err(StepError::Refused(Refusal::DiskLost { .. })),

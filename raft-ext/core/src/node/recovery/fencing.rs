@@ -144,7 +144,7 @@ impl<S: Storage> Recovering<'_, S> {
                     self.send_record(header.from, head);
                 }
             }
-            Bearing::Old if self.replica.promises().is_rival(epoch) => {}
+            Bearing::Old if self.replica.promises().is_rival(epoch) => self.remind_rival(header),
             // All the members that it knows of may be gone, and the sender be the only way back.
             Bearing::Old
                 if header.epoch == self.replica.epoch() && epoch == self.replica.epoch() =>
@@ -184,6 +184,14 @@ impl<S: Storage> Recovering<'_, S> {
         // stopping each other for ever, through every restart.
         if is_news || header.epoch == epoch && self.replica.may_tell(header) {
             self.replica.broadcast(&Signal::Record { record, live: false });
+        }
+    }
+
+    /// Peers are sent this side's record again and again, but the rival's side may have members that
+    /// this one never heard of. One of those that lacks the key keeps its alarm only while it is reminded.
+    fn remind_rival(&mut self, header: &Header) {
+        if self.replica.peers().iter().all(|peer| peer.id != header.from) {
+            tell_epoch(self.replica, header);
         }
     }
 
