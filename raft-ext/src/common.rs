@@ -11,9 +11,14 @@ pub fn random_seed() -> u64 {
     getrandom::u64().expect("the operating system gives random bytes")
 }
 
+/// The size by which [`Store::entries`](crate::store::Store::entries) limits its answer.
+pub fn payload(entry: &Entry) -> u64 {
+    (entry.data.len() + entry.context.len()) as u64
+}
+
 /// At least as many bytes as an entry takes when it is encoded.
 pub fn entry_size(entry: &Entry) -> u64 {
     /// An upper bound on what its other fields add.
-    const OVERHEAD: usize = 40;
-    (entry.data.len() + entry.context.len() + OVERHEAD) as u64
+    const OVERHEAD: u64 = 40;
+    payload(entry) + OVERHEAD
 }

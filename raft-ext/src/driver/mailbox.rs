@@ -17,7 +17,7 @@ use super::reply::Responder;
 use super::shared::{Budget, Shared};
 use super::state_file::StateWriter;
 use super::{Applied, Error, StateMachine, StopReason, TransferPhase};
-use crate::store::payload;
+use crate::common::payload;
 use crate::transport::Inbox;
 use crate::{Checkpoint, Envelope, MemberId, ReleaseLine};
 

@@ -18,6 +18,8 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use raft::eraftpb::Entry;
 
+use crate::common::payload;
+
 #[cfg(feature = "redb")]
 pub use self::redb::RedbStore;
 pub use memory::MemoryStore;
@@ -194,9 +196,4 @@ impl Page {
             self.push(entry.clone());
         }
     }
-}
-
-/// The size by which [`Store::entries`] limits its answer.
-pub(crate) fn payload(entry: &Entry) -> u64 {
-    (entry.data.len() + entry.context.len()) as u64
 }

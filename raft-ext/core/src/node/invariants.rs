@@ -21,8 +21,7 @@ impl<S: Storage> Node<S> {
     /// Whether the voters in `set` can commit in each layout from this member's own to the last in its log.
     #[doc(hidden)]
     pub fn would_commit(&self, set: &[u64]) -> Vec<bool> {
-        let later = self.replica.timeline.future().map(|(_, registry)| registry);
-        let registries = [self.registry().clone()].into_iter().chain(later);
+        let registries = self.replica.timeline.present_and_future();
         let registries = registries.filter(|registry| !registry.members().is_empty());
         registries
             .map(|registry| registry.layout.can_commit(|voter| set.contains(&voter.id.0)))

@@ -195,6 +195,11 @@ impl RegistryTimeline {
         })
     }
 
+    /// The present registry, and then each of those.
+    pub fn present_and_future(&self) -> impl Iterator<Item = Arc<Registry>> {
+        std::iter::once(self.registry.clone()).chain(self.future().map(|(_, registry)| registry))
+    }
+
     /// The registry at a later `index`, if the log commits that far.
     pub fn projected(&self, index: u64) -> Arc<Registry> {
         let reached = self.future().take_while(|(first, _)| *first <= index).last();

@@ -94,11 +94,8 @@ impl Elections {
     /// can may be cut off from that leader, and needs this one's vote.
     pub(super) fn open_to_candidates(&self, replica: &mut Replica<impl Storage>) {
         // A candidate syncs between its pre-vote and its vote.
-        let lasts = || replica.election_ticks() + 2 * replica.quorum_sync_ticks();
-        if self.bid.overdue != 0
-            && is_recent(self.bid.overdue, replica.now, lasts())
-            && !replica.is_leader()
-        {
+        let lasts = replica.election_ticks() + 2 * replica.quorum_sync_ticks();
+        if is_recent(self.bid.overdue, replica.now, lasts) && !replica.is_leader() {
             replica.raft.forget_leader();
         }
     }

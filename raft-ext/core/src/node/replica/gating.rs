@@ -163,8 +163,7 @@ impl<S: Storage> Replica<S> {
         let entered = self.promises().record.iter().filter(|_| !self.is_established());
         let mut members: Vec<_> =
             entered.flat_map(|record| record.plan().members()).cloned().collect();
-        let future = self.timeline.future().map(|(_, registry)| registry);
-        for registry in [self.registry().clone()].into_iter().chain(future) {
+        for registry in self.timeline.present_and_future() {
             members.extend(registry.members().iter().map(|member| member.info.clone()));
         }
         members

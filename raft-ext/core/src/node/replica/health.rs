@@ -11,7 +11,7 @@ const PATIENCE: u64 = 8;
 /// Election time-outs for which a leader's write may take longer than its followers' would.
 const SLOW_WRITE: u64 = 3;
 
-/// Bytes that any usable link carries many times over in that time.
+/// Bytes that any usable link carries many times over while entries may wait.
 const SMALL_BACKLOG: u64 = 64 << 10;
 
 /// What a member has seen of the cluster's progress.

@@ -21,8 +21,7 @@ impl<S: Storage> Replica<S> {
         if !self.is_established() || promises.fence.is_some() {
             promises.plans().flat_map(Plan::members).for_each(&mut add);
         }
-        let future = self.timeline.future().map(|(_, registry)| registry);
-        for registry in [self.registry().clone()].into_iter().chain(future) {
+        for registry in self.timeline.present_and_future() {
             registry.members().iter().for_each(|member| add(&member.info));
         }
         let other_plans = promises.plans().filter(|plan| plan.epoch() != self.epoch());
