@@ -13,6 +13,10 @@ impl Checker for Rivals {
             // A sender that passes on the record which gave up its own side is no rival any more.
             Seen::ToldOf { epoch, record, status }
                 if facts.supersedes(record, epoch) && facts.supersedes(record, status.epoch) => {}
+            // Nor is it contact when a rival passes on a record of the receiver's own side, which
+            // it does for a member that is behind. That holds no signature of the rival's.
+            Seen::ToldOf { record, status, .. }
+                if record == status.epoch || facts.supersedes(status.epoch, record) => {}
             Seen::ToldOf { epoch, status, .. } if facts.are_rivals(epoch, status.epoch) => {
                 // A fenced member has no side left to defend.
                 let out = status.fenced_by.is_some() || status.exclusion.is_some();
