@@ -1,13 +1,20 @@
 //! What the simulator needs from the inside of a node. None of it is part of the stable interface.
 
+use raft::eraftpb::Message;
+
 use crate::message::{Envelope, Signal};
-use crate::types::{Epoch, Windows};
+use crate::types::{ClusterId, Epoch, ReleaseLine, Windows};
 
 /// Makes every registry on this thread remember at most this many terms and emergencies.
 pub fn set_windows(terms: usize, emergencies: usize) {
     let Windows { spans, audited } = Windows::FULL;
     crate::types::limits::WINDOWS
         .set(Windows { spans: terms.clamp(1, spans), audited: emergencies.clamp(1, audited) });
+}
+
+/// Lets a `RawNode`'s message travel among envelopes.
+pub fn bare_envelope(message: Message) -> Envelope {
+    Envelope::of_bare(ClusterId(0), ReleaseLine::new(0, 0), message)
 }
 
 /// The epoch of the emergency whose record an envelope carries. It need not be the sender's.

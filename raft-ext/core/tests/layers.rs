@@ -26,7 +26,7 @@ const NODE: Rows = &[
     &["proposals", "reads", "changes"],
     &["requests", "admission"],
     &["recovery"],
-    &["start", "tick", "inbound", "verbs", "cycle", "applying", "view", "invariants"],
+    &["start", "tick", "inbound", "verbs", "cycle", "applying", "view", "bare", "invariants"],
 ];
 
 const RUNTIME: Rows =

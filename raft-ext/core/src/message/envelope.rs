@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use raft::eraftpb::{Message, MessageType, Snapshot};
 
-use crate::message::{Header, Signal};
-use crate::types::{DecodeError, Epoch, MemberId};
+use crate::message::{Activity, Header, Phase, Signal};
+use crate::types::{ClusterId, DecodeError, DiskId, Epoch, MemberId, ProtocolLevel, ReleaseLine};
 use crate::wire;
 
 /// A message from one member to another. Deliver it to [`to`](Self::to), or lose it.
@@ -23,6 +23,25 @@ impl Envelope {
         Self { message: Message { to: to.0, ..Message::default() }, header, signal: Some(signal) }
     }
 
+    /// A `RawNode`'s message, under a header that claims nothing about its sender.
+    pub(crate) fn of_bare(cluster: ClusterId, line: ReleaseLine, message: Message) -> Self {
+    let header = Header {
+        cluster,
+        from: MemberId(message.from),
+        disk: DiskId(0),
+        epoch: Epoch::FIRST,
+        line,
+        follows: None,
+        version_at: 0,
+        activity: Activity::Active,
+        max_level: ProtocolLevel::ONE,
+        lineage: Default::default(),
+        vitals: Default::default(),
+        phase: Phase::Bare,
+    };
+        Self { message, header, signal: None }
+    }
+
     /// The sender. A transport that authenticates its peers should check this.
     #[inline]
     pub fn from(&self) -> MemberId {
@@ -33,6 +52,19 @@ impl Envelope {
     #[inline]
     pub fn to(&self) -> MemberId {
         MemberId(self.message.to)
+    }
+
+    /// The sender's cluster. In a store with many groups, route by this.
+    #[inline]
+    pub fn cluster(&self) -> ClusterId {
+        self.header.cluster
+    }
+
+    /// Whether it comes from a [bare](crate::Config::bare) member. Do not encode it then: send its
+    /// [`raft_message`](Self::raft_message) in the way that your old binary does.
+    #[inline]
+    pub fn is_bare(&self) -> bool {
+        self.header.phase == Phase::Bare
     }
 
     /// The sender's epoch.
@@ -92,6 +124,8 @@ fn raft_kind(kind: MessageType) -> &'static str {
         MessageType::MsgHeartbeatResponse => "MsgHeartbeatResponse",
         MessageType::MsgTransferLeader => "MsgTransferLeader",
         MessageType::MsgTimeoutNow => "MsgTimeoutNow",
+        MessageType::MsgReadIndex => "MsgReadIndex",
+        MessageType::MsgReadIndexResp => "MsgReadIndexResp",
         _ => "MsgOther",
     }
 }

@@ -16,6 +16,17 @@ pub(crate) enum Activity {
     Fenced,
 }
 
+/// How far a member has got in an adoption without a stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// It takes part in no such adoption.
+    Layered,
+    /// It speaks raft-rs's own messages.
+    Bare,
+    /// It has been bare, and has had the operator's word or heard of it.
+    Founding,
+}
+
 /// Who is speaking. It is checked before raft-rs sees a message, whose term alone would let a
 /// stale member depose a leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +45,7 @@ pub(crate) struct Header {
     pub max_level: ProtocolLevel,
     pub lineage: Lineage,
     pub vitals: Vitals,
+    pub phase: Phase,
 }
 
 impl Header {

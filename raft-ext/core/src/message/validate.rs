@@ -61,7 +61,7 @@ pub(crate) fn message(message: &Message, header: &Header, own: Abilities) -> Res
     }
 }
 
-fn proposal(message: &Message) -> Result<(), StepError> {
+pub(crate) fn proposal(message: &Message) -> Result<(), StepError> {
     require(
         message.term == 0 && !message.entries.is_empty(),
         "a proposal has a term, or no entry",

@@ -38,6 +38,10 @@ pub struct Config {
     /// Takes over storage that a bare `RawNode` wrote. `founders` must match its `ConfState`, and
     /// `raft.applied` say where the state machine stands.
     pub adopt: bool,
+    /// With `adopt`, starts in the *bare* phase, beside members that still run a `RawNode`. The
+    /// member then speaks raft-rs's own messages and stores nothing of its own, so it can go back.
+    /// [`Node::found`](crate::Node::found) ends the phase, and this has no effect afterwards.
+    pub bare: bool,
     /// How many committed entries a learner may lack and still be promoted.
     pub promotion_lag: u64,
     /// Promises that `raft.applied` is exactly where the state machine stands, so 0 means that it is
@@ -71,6 +75,7 @@ impl Config {
             commit_rule: CommitRule::Majority,
             operators: Vec::new(),
             adopt: false,
+            bare: false,
             promotion_lag: 1024,
             applied_is_exact: false,
             max_level: ProtocolLevel::LATEST,
@@ -104,6 +109,8 @@ impl Config {
         } else if !self.operators.iter().all(|operator| is_plain_text(&operator.name, MAX_ZONE_LEN))
         {
             Some("an operator's name must be 1 to 63 bytes of plain text")
+        } else if self.bare && !self.adopt {
+            Some("a bare member adopts what a RawNode wrote; set `adopt` too")
         } else if self.adopt && self.commit_rule != CommitRule::Majority {
             Some("an adopted log was committed by majority; adopt it so, then switch the rule")
         } else {

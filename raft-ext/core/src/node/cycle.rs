@@ -96,6 +96,9 @@ impl<S: Storage> Node<S> {
         if replica.raft.priority() != 0 {
             replica.stamp_priority();
         }
+        if replica.is_bare() {
+            replica.mark_bare_answers();
+        }
         let overtakes = replica.durability.pace().waiting > 0 && overtake_disk(replica);
         let raw = work.raw.get_or_insert_with(|| replica.raft.ready());
         let has_snapshot = raw.snapshot().has_metadata();

@@ -145,6 +145,8 @@ pub enum Event {
     DegradedEntered,
     /// Every fenced member has its old role back, or was removed.
     DegradedLeft,
+    /// This member has left the [bare](crate::Config::bare) phase, and speaks envelopes from now on.
+    Adopted,
     /// This member has passed the restart gate, and may vote.
     GatePassed,
     /// A member of another cluster is sending here.
@@ -186,6 +188,7 @@ impl Event {
             Self::Conflict { .. } => "conflict",
             Self::DegradedEntered => "degraded_entered",
             Self::DegradedLeft => "degraded_left",
+            Self::Adopted => "adopted",
             Self::GatePassed => "gate_passed",
             Self::ForeignCluster { .. } => "foreign_cluster",
             Self::Excluded(_) => "excluded",
@@ -255,6 +258,7 @@ impl fmt::Display for Event {
             Self::Conflict { rival } => write!(f, "in conflict with rival epoch {rival}"),
             Self::DegradedEntered => f.write_str("entered degraded mode"),
             Self::DegradedLeft => f.write_str("left degraded mode"),
+            Self::Adopted => f.write_str("left the bare phase"),
             Self::GatePassed => f.write_str("passed the restart gate"),
             &Self::ForeignCluster { from, cluster } => {
                 StepError::WrongCluster { from, cluster }.fmt(f)
@@ -288,4 +292,12 @@ pub enum Exclusion {
     /// Its leader sent an entry or a snapshot that it cannot read.
     #[error("this member cannot read what its leader sent: {0}")]
     Unreadable(DecodeError),
+    /// A `RawNode` has changed the members of a cluster in which this one is bare.
+    #[error(
+        "the old binary is changing the members while this one is bare; go back to it here until the change is applied, then start again with the new members as founders"
+    )]
+    ConfChange,
+    /// Its `Ready` loop did not carry out a write, so that going on would make it differ from the others.
+    #[error("the Ready loop is faulty: {0}; fix it, and start this member again")]
+    Misused(&'static str),
 }

@@ -6,9 +6,10 @@ use raft::eraftpb::{Message, MessageType};
 use super::recovery::fencing;
 use super::{admission, election};
 use crate::message::envelope::is_bulk;
-use crate::message::{Abilities, Envelope, Fault, Header, Reach, Signal, validate};
+use crate::message::{Abilities, Envelope, Fault, Header, Phase, Reach, Signal, validate};
 use crate::node::Node;
 use crate::node::event::Exclusion;
+use crate::node::reads::BatchName;
 use crate::node::replica::Replica;
 use crate::node::replica::leadership::LeadersWord;
 use crate::node::requests::Requests;
@@ -73,6 +74,9 @@ impl<S: Storage> Node<S> {
             || self.replica.is_frozen()
         {
             return Err(self.misdelivered(header, to));
+        }
+        if self.replica.is_bare() && header.phase != Phase::Bare {
+            self.hear_of_founding(header)?;
         }
         match envelope.signal.take() {
             None => self.open_raft(header, &mut envelope.message),
@@ -147,7 +151,7 @@ impl<S: Storage> Node<S> {
             Signal::Dropped { ticket, refusal } => proposals.on_dropped(replica, ticket, refusal),
             Signal::Read { nonce } => {
                 if replica.is_leader() {
-                    reads.get_or_insert_default().on_read(replica, from, nonce)
+                    reads.get_or_insert_default().on_read(replica, from, BatchName::Nonce(nonce))
                 }
             }
             Signal::ReadAt { nonce, index } => {
@@ -221,6 +225,9 @@ impl<S: Storage> Node<S> {
         let is_heeded = match message.get_msg_type() {
             MsgAppend => return self.open_append(header, message),
             MsgHeartbeat => return self.open_heartbeat(header, message),
+            MsgSnapshot if replica.is_bare() => {
+                self.step_bare_snapshot(std::mem::take(message)).map(|()| false)?
+            }
             MsgSnapshot => self.step_snapshot(header, std::mem::take(message)).map(|()| false)?,
             MsgAppendResponse
                 if is_this_term

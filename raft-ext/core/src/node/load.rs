@@ -48,7 +48,7 @@ impl Loaded {
             last < MAX_INDEX && (1..=last + 1).contains(&first),
             "the log's bounds are impossible",
         )?;
-        let adopting = local.is_none() && (last > 0 || hard_state.term > 0);
+        let adopting = local.is_none() && (config.bare || last > 0 || hard_state.term > 0);
         require(!adopting || checkpoint.is_none(), "the local record is missing")?;
         if adopting {
             check_adoption(config, &hard_state, conf_state, first)?;
@@ -196,16 +196,14 @@ fn base(
 fn check_adoption(
     config: &Config,
     hard_state: &HardState,
-    mut conf: ConfState,
+    conf: ConfState,
     first: u64,
 ) -> Result<(), StartError> {
-    conf.voters.sort_unstable();
-    conf.learners.sort_unstable();
     if !config.adopt {
         Err(unusable(
             "the storage holds a log but no local record; if a bare RawNode wrote it, set `adopt`",
         ))
-    } else if conf != seed(config).conf_state() {
+    } else if !seed(config).has_conf_state(conf) {
         Err(unusable(
             "the founders are not the stored ConfState; list its voters and learners, and leave any joint configuration first",
         ))

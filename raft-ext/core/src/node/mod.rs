@@ -5,7 +5,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `start`, `tick`, `inbound`, `verbs`, `cycle`, `applying`, `view` | `Node`'s methods, which route |
+//! | `start`, `tick`, `inbound`, `verbs`, `cycle`, `applying`, `view`, `bare` | `Node`'s methods, which route |
 //! | `recovery` | an emergency, from the plan to the return of the fenced |
 //! | `requests`, `admission` | what clients have under way; whom the member listens to |
 //! | `proposals`, `reads`, `changes` | writes, linearizable reads, and changes to the registry |
@@ -16,6 +16,7 @@
 
 mod admission;
 mod applying;
+mod bare;
 mod changes;
 pub(crate) mod config;
 mod cycle;

@@ -35,7 +35,7 @@ impl Requests {
         }
         replica.note_new_leadership();
         self.changes.hasten_notice();
-        if replica.is_leader() {
+        if replica.is_leader() && !replica.is_bare() {
             Changes::found_cluster(replica);
         }
     }

@@ -36,6 +36,7 @@ impl<S: Storage> Node<S> {
         // a member that joins founds nothing.
         let may_found = node.replica.raft.last_index() == 0
             && !config.founders.is_empty()
+            && !node.replica.is_bare()
             && Rule::FoundingGate.holds();
         if restarted || may_found {
             node.replica.reset_gate();

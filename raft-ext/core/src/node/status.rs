@@ -85,6 +85,8 @@ pub struct Status {
     pub protected: bool,
     /// Whether an operator's key is configured.
     pub emergencies_enabled: bool,
+    /// Whether it is in the [bare](crate::Config::bare) phase of an adoption.
+    pub bare: bool,
     /// Whether the restart gate keeps it from voting.
     pub gated: bool,
     /// Its open seals, oldest first.
@@ -159,6 +161,7 @@ impl Status {
                     self.highest_commit_heard - self.commit_index
                 ),
                 (None, Mode::Degraded) => self.explain_degraded(),
+                (None, _) if self.bare => "Serving, bare. Once every member runs the new binary, found the cluster on its leader.".into(),
                 (None, _) => "Serving.".into(),
             },
         }

@@ -53,8 +53,10 @@ impl<S: Storage> Node<S> {
             self.recovering().review_promises();
         }
         let Self { replica, requests, .. } = self;
-        requests.changes.follow(replica);
-        requests.changes.send_notice(replica);
+        if !replica.is_bare() {
+            requests.changes.follow(replica);
+            requests.changes.send_notice(replica);
+        }
         if let Some(reads) = &mut requests.reads {
             reads.serve(replica);
         }

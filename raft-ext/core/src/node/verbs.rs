@@ -133,6 +133,9 @@ impl<S: Storage> Node<S> {
 
     /// Acts on a record that was carried here by hand, as it would on one from a peer.
     pub fn accept_record(&mut self, carried: EmergencyRecord) -> Result<(), Refusal> {
-        self.recovering().accept_record(carried)
+        self.recovering().accept_record(carried)?;
+        // There can be no emergency before the founding.
+        self.leave_bare_phase();
+        Ok(())
     }
 }

@@ -1,5 +1,9 @@
 //! What a node shows of itself: status, peers and checkpoints.
 
+use std::sync::Arc;
+
+use raft::RawNode;
+
 use super::recovery::is_in_conflict;
 use crate::emergency::{Losses, Verdict};
 use crate::node::Node;
@@ -7,7 +11,7 @@ use crate::node::replica::Replica;
 use crate::node::replica::standing::Standing;
 use crate::node::status::{Mode, PeerStatus, Status};
 use crate::node::storage::{SnapshotWanted, Storage};
-use crate::registry::{Checkpoint, Member, VersionWait};
+use crate::registry::{Checkpoint, Member, Registry, VersionWait};
 use crate::types::{MemberId, MemberInfo};
 
 impl<S: Storage> Node<S> {
@@ -22,16 +26,32 @@ impl<S: Storage> Node<S> {
     /// The layer's part of a snapshot at `index`, which must be handed out, and not before the
     /// last index reported as applied. There is none until the cluster has a version. A founder
     /// has none until it has published its own, unless it holds writes and all run one version.
+    /// A [bare](crate::Config::bare) member has none, and makes snapshots as the old binary does.
     pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
         let replica = &self.replica;
-        let is_handed = (1..=replica.delivery.handed).contains(&index);
-        let registry = replica.timeline.at(index).filter(|_| is_handed)?.clone();
+        let registry = self.registry_after(index).filter(|_| !replica.is_bare())?.clone();
         let has_writes = registry.spans.last().is_some_and(|span| index > span.overhead);
         // This binary may yet be turned away, and must not leave data that only it can open. An
         // adopted log cannot wait: the quorum that sets the version may need the snapshot.
         let version = registry.cluster_version().filter(|_| may_trust_version(replica, has_writes));
         let line = version.or(replica.settings.adopt.then_some(replica.local.line))?;
         Some(Checkpoint { index, line: line.min(replica.local.line), registry })
+    }
+
+    /// The registry after an entry that was handed out, and is not before the last one applied.
+    fn registry_after(&self, index: u64) -> Option<&Arc<Registry>> {
+        let is_handed = (1..=self.replica.delivery.handed).contains(&index);
+        self.replica.timeline.at(index).filter(|_| is_handed)
+    }
+
+    /// The `RawNode` inside, to look at: each peer's progress, the log, the state of an election.
+    /// `None` during the one write in which the member moves to a new epoch.
+    ///
+    /// To raft-rs, `applied` is how far the registry has got, which can be ahead of your state
+    /// machine. A pending conf change is any control entry that has yet to be applied.
+    #[inline]
+    pub fn raw(&self) -> Option<&RawNode<impl raft::Storage + use<S>>> {
+        (!self.replica.is_rewriting).then(|| self.replica.raft.view())
     }
 
     /// The snapshot that a peer's catch-up or a downgrade is waiting for, if any.
@@ -74,6 +94,7 @@ impl<S: Storage> Node<S> {
                 && promises.fenced_by().is_none()
                 && registry.is_protected(),
             emergencies_enabled: !replica.settings.operators.is_empty(),
+            bare: replica.is_bare(),
             gated: replica.gate.is_closed(),
             seals: promises.seals.iter().map(|seal| seal.plan().clone()).collect(),
             rivals: promises.rivals.iter().map(|rival| rival.epoch()).collect(),

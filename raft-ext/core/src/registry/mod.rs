@@ -175,6 +175,13 @@ impl Registry {
         ConfState { voters, learners, voters_outgoing, learners_next, ..Default::default() }
     }
 
+    /// Whether `conf` is this configuration, in whatever order it lists the members.
+    pub(crate) fn has_conf_state(&self, mut conf: ConfState) -> bool {
+        conf.voters.sort_unstable();
+        conf.learners.sort_unstable();
+        conf == self.conf_state()
+    }
+
     /// The members in raft-rs's configuration.
     pub(crate) fn admitted(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.role != Role::Fenced)

@@ -369,6 +369,37 @@ pub enum Refusal {
         /// The leader.
         member: MemberId,
     },
+    /// The cluster is being adopted, and its registry has yet to be founded.
+    #[error(
+        "this cluster is being adopted, so its members cannot change and no emergency can be run; move every member to the new binary, and found it on its leader"
+    )]
+    Bare,
+    /// Some members do not run the layer yet.
+    #[error(
+        "these members have not just answered as bare members with this one's cluster id, founders and release line: {}; start them so, and retry",
+        list(members)
+    )]
+    NotBare {
+        /// The members.
+        members: Vec<MemberId>,
+    },
+    /// Only the leader takes this request.
+    #[error("only the leader takes this request; send it to member {member}")]
+    AskLeader {
+        /// The leader.
+        member: MemberId,
+    },
+    /// The plan was not made on the data of the member that is asked to apply it.
+    #[error(
+        "the plan was made on other data than member {member} has here: for another group with the same cluster id, or before its disk was replaced; give each group an id of its own, and make a new plan here"
+    )]
+    OtherDisk {
+        /// The coordinator.
+        member: MemberId,
+    },
+    /// This member has stopped, because its `Ready` loop did not carry out a write.
+    #[error("this member has stopped, because its Ready loop did not store a write; fix the loop")]
+    Misused,
     /// A survivor refused the seal, so the plan was aborted.
     #[error("survivor {member} refused the plan: {cause}")]
     SealRefused {
@@ -441,6 +472,11 @@ impl Refusal {
             Self::DiskStalled { .. } => "disk_stalled",
             Self::NotCommitting { .. } => "not_committing",
             Self::Unheard { .. } => "unheard",
+            Self::Bare => "bare",
+            Self::NotBare { .. } => "not_bare",
+            Self::AskLeader { .. } => "ask_leader",
+            Self::OtherDisk { .. } => "other_disk",
+            Self::Misused => "misused",
             Self::SealRefused { .. } => "seal_refused",
         }
     }
@@ -460,6 +496,7 @@ impl Refusal {
                 | Self::DiskStalled { .. }
                 | Self::NotCommitting { .. }
                 | Self::Unheard { .. }
+                | Self::AskLeader { .. }
         )
     }
 

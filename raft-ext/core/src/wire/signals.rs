@@ -2,7 +2,7 @@
 
 use super::{Wire, pb};
 use crate::emergency::{Known, Report};
-use crate::message::{Activity, Header, Hindrance, Pace, Signal, Ticket, Vitals};
+use crate::message::{Activity, Header, Hindrance, Pace, Phase, Signal, Ticket, Vitals};
 use crate::registry::Lineage;
 use crate::types::{Alarm, MemberId, Refusal};
 
@@ -64,6 +64,7 @@ convert!(
             max_level,
             lineage,
             vitals,
+            phase,
         } = this;
         pb::Header {
             cluster: cluster.put(),
@@ -77,6 +78,7 @@ convert!(
             max_level: max_level.put(),
             lineage: lineage.put(),
             vitals: vitals.put(),
+            is_founding: *phase == Phase::Founding,
         }
     },
     |value| Ok(Header {
@@ -91,6 +93,7 @@ convert!(
         max_level: Wire::take(value.max_level)?,
         lineage: Wire::take(value.lineage)?,
         vitals: Wire::take(value.vitals)?,
+        phase: if value.is_founding { Phase::Founding } else { Phase::Layered },
     })
 );
 required!(Header);
@@ -197,5 +200,10 @@ oneof!(Refusal in refusal {
     DiskStalled { member } => OfMember,
     NotCommitting { member } => OfMember,
     Unheard { member } => OfMember,
+    Bare => Nothing,
+    NotBare { members } => OfMembers,
+    AskLeader { member } => OfMember,
+    OtherDisk { member } => OfMember,
+    Misused => Nothing,
     SealRefused { member, cause } => Relayed,
 });

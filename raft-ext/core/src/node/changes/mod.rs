@@ -36,6 +36,7 @@ pub(crate) struct Changes {
 
 /// Checks a change against this member's registry.
 pub(crate) fn check(replica: &Replica<impl Storage>, change: &Change) -> Result<(), Refusal> {
+    replica.check_layered()?;
     let origin = Origin { member: replica.id(), request: RequestId(0) };
     let op = Op::Requested { origin, change: change.clone() };
     op.check_size()?;

@@ -19,7 +19,8 @@ impl Proposals {
         proposal: Message,
     ) {
         let Some(ticket) = Ticket::read(&proposal) else {
-            // It comes from a member on level 1, and raft-rs passes it on if this one does not lead.
+            // It comes from a member that is bare or on level 1, and raft-rs passes it on if this
+            // one does not lead.
             replica.check_active().and_then(|()| append(replica, proposal)).ok();
             return;
         };

@@ -44,10 +44,15 @@ impl Proposals {
             entries: codec::fit(entries),
             ..codec::message(MessageType::MsgPropose)
         };
-        if !replica.is_leader() {
+        // A bare leader could not say that it has refused a ticket.
+        if !replica.is_leader() && !replica.is_bare() {
             self.issue_ticket(replica, &mut proposal)?;
         }
-        replica.raft.propose(proposal).map_err(|_| Refusal::Busy)
+        replica.raft.propose(proposal).map_err(|_| match replica.leader() {
+            // A follower that knows its leader drops a proposal only if it is set not to forward.
+            Some(member) if member != replica.id() => Refusal::AskLeader { member },
+            _ => Refusal::Busy,
+        })
     }
 
     fn issue_ticket(

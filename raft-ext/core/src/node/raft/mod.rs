@@ -8,10 +8,11 @@
 //! - A message waits in `raft.msgs`, and an entry in `raft_log.unstable`, until the next `Ready`.
 //!   Until then either can be changed, and a message can be withdrawn.
 //! - raft-rs ignores a heartbeat's `index`, `log_term` and `reject`, and returns its `context` in
-//!   the answer. It ignores that answer's `priority`, and a proposal's `index`, `log_term` and
+//!   the answer. It ignores that answer's `priority` and `log_term`, and a proposal's `index`, `log_term` and
 //!   `commit`. The layer uses all of these.
 //! - It believes a heartbeat's commit index, and panics if that is past the end of the log. Votes
 //!   and pre-votes can raise the commit index too.
+//! - `MsgReadIndex` has no term, and its answer returns its one entry, whose data is the context.
 //! - A follower panics on passing on `MsgTransferLeader`.
 //! - `append_entry` skips the checks on conf changes, and never refuses an entry with no data for
 //!   the limit on uncommitted bytes. `pending_conf_index` can be set from outside.
@@ -42,6 +43,7 @@
 mod configure;
 pub(crate) mod storage_view;
 
+use bytes::Bytes;
 use raft::eraftpb::{Entry, HardState, Message, MessageType};
 use raft::{GetEntriesContext, INVALID_ID, RawNode, SnapshotStatus, StateRole};
 
@@ -76,6 +78,12 @@ impl<S: Storage> Raft<S> {
     /// Replaces the voters, the learners and the commit rule with the registry's.
     pub fn configure(&mut self, registry: &Registry) {
         configure::configure(&mut self.raw.raft, registry);
+    }
+
+    /// For the embedder to look at.
+    #[inline]
+    pub fn view(&self) -> &RawNode<StorageView<S>> {
+        &self.raw
     }
 
     #[inline]
@@ -310,6 +318,24 @@ impl<S: Storage> Raft<S> {
     #[inline]
     pub fn outgoing(&mut self) -> &mut Vec<Message> {
         &mut self.raw.raft.msgs
+    }
+
+    /// Asks a leader for a read index as a `RawNode` does.
+    pub fn send_read_index(&mut self, leader: MemberId, context: Bytes) {
+        let request = self.read_message(MessageType::MsgReadIndex, leader, context);
+        self.outgoing().push(request);
+    }
+
+    /// Answers such a request.
+    pub fn answer_read_index(&mut self, reader: MemberId, context: Bytes, index: u64) {
+        let answer = self.read_message(MessageType::MsgReadIndexResp, reader, context);
+        let term = self.term();
+        self.outgoing().push(Message { term, index, ..answer });
+    }
+
+    fn read_message(&self, kind: MessageType, to: MemberId, context: Bytes) -> Message {
+        let entries = codec::fit(vec![Entry { data: codec::fit(context), ..Entry::default() }]);
+        Message { from: self.raw.raft.id, to: to.0, entries, ..codec::message(kind) }
     }
 
     pub fn send_heartbeats(&mut self) {

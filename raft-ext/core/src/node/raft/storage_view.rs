@@ -17,6 +17,8 @@ pub(crate) struct StorageView<S> {
     committed: u64,
     cluster_version: Option<ReleaseLine>,
     level: ProtocolLevel,
+    /// Snapshots are the store's own, with no checkpoint.
+    is_bare: bool,
     /// A snapshot at or after this index has the present members and version.
     current_from: u64,
     /// The index of the snapshot that a peer is waiting for, or 0.
@@ -44,6 +46,7 @@ impl<S: Storage> StorageView<S> {
             committed,
             cluster_version: None,
             level: ProtocolLevel::ONE,
+            is_bare: false,
             current_from: 0,
             wanted: AtomicU64::new(0),
             tail: None,
@@ -69,6 +72,10 @@ impl<S: Storage> StorageView<S> {
         self.current_from = index;
         self.cluster_version = registry.cluster_version();
         self.level = registry.level();
+    }
+
+    pub fn set_bare(&mut self, is_bare: bool) {
+        self.is_bare = is_bare;
     }
 
     /// Notes a snapshot that is about to replace the log.
@@ -158,6 +165,9 @@ impl<S: Storage> raft::Storage for StorageView<S> {
     }
 
     fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
+        if self.is_bare {
+            return self.store().snapshot(request_index, to);
+        }
         let compacted = self.store().first_index()? - 1;
         match self.store().snapshot(request_index, to) {
             Ok(snapshot) if self.will_do(&snapshot, MemberId(to), compacted) => Ok(snapshot),

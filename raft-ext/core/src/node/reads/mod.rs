@@ -16,7 +16,8 @@ use raft::ReadState;
 use raft::eraftpb::Message;
 
 use self::batches::{Batches, Context};
-use self::rounds::Rounds;
+pub(crate) use self::rounds::BatchName;
+use self::rounds::{Query, Rounds};
 use crate::message::Signal;
 use crate::node::event::Event;
 use crate::node::replica::Replica;
@@ -57,7 +58,12 @@ impl Reads {
         if let Some(leader) = replica.leader() {
             for nonce in self.batches.due(replica.term(), replica.now, replica.retry_ticks()) {
                 if leader == replica.id() {
-                    self.on_read(replica, leader, nonce)
+                    self.on_read(replica, leader, BatchName::Nonce(nonce))
+                } else if replica.is_bare() {
+                    // raft-rs would take answers to an earlier request with the same context for
+                    // answers to this one, so no attempt repeats another's.
+                    let context = [nonce, replica.nonces.draw()].map(u64::to_be_bytes).concat();
+                    replica.raft.send_read_index(leader, context.into())
                 } else {
                     replica.send(leader, Signal::Read { nonce })
                 }
@@ -78,8 +84,8 @@ impl Reads {
     }
 
     /// Takes in a batch, on the leader.
-    pub fn on_read(&mut self, replica: &mut Replica<impl Storage>, reader: MemberId, nonce: u64) {
-        self.rounds.ask(reader, nonce, replica.now);
+    pub fn on_read(&mut self, replica: &mut Replica<impl Storage>, reader: MemberId, name: BatchName) {
+        self.rounds.ask(reader, name, replica.now);
         replica.chores_due = true;
     }
 
@@ -100,12 +106,25 @@ impl Reads {
 
     fn confirm(&mut self, replica: &mut Replica<impl Storage>) {
         while let Some(query) = self.rounds.next_confirmed(|round| is_confirmed(replica, round)) {
-            let (nonce, index) = (query.nonce, query.index);
-            if query.reader == replica.id() {
-                self.on_read_at(replica, nonce, index)
-            } else {
-                replica.send(query.reader, Signal::ReadAt { nonce, index })
+            let Query { reader, name, index, .. } = query;
+            match name {
+                BatchName::Nonce(nonce) if reader == replica.id() => {
+                    self.on_read_at(replica, nonce, index)
+                }
+                BatchName::Nonce(nonce) => replica.send(reader, Signal::ReadAt { nonce, index }),
+                BatchName::Context(context) if replica.is_bare() => {
+                    replica.raft.answer_read_index(reader, context, index)
+                }
+                // The reader is about to leave the bare phase too, and asks again.
+                BatchName::Context(_) => {}
             }
+        }
+    }
+
+    /// Takes a leader's answer to a `MsgReadIndex`, whose context begins with the batch's nonce.
+    pub fn on_bare_answer(&mut self, replica: &mut Replica<impl Storage>, context: &[u8], index: u64) {
+        if let Some(nonce) = context.first_chunk() {
+            self.on_read_at(replica, u64::from_be_bytes(*nonce), index);
         }
     }
 

@@ -2,14 +2,24 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+
 use crate::types::limits::MAX_PENDING_READS;
 use crate::types::{MemberId, Tick};
+
+/// What a reader calls its batch. The answer gives it back.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum BatchName {
+    Nonce(u64),
+    /// The context of a bare member's `MsgReadIndex`.
+    Context(Bytes),
+}
 
 /// A batch that a leader was asked about.
 #[derive(Debug)]
 pub(super) struct Query {
     pub reader: MemberId,
-    pub nonce: u64,
+    pub name: BatchName,
     /// The commit index when its round began.
     pub index: u64,
     /// The first round that began after it arrived.
@@ -30,11 +40,11 @@ impl Rounds {
         self.queries.front().map(|_| self.current)
     }
 
-    pub fn ask(&mut self, reader: MemberId, nonce: u64, now: Tick) {
+    pub fn ask(&mut self, reader: MemberId, name: BatchName, now: Tick) {
         if self.queries.len() < MAX_PENDING_READS {
             self.queries.push_back(Query {
                 reader,
-                nonce,
+                name,
                 index: 0,
                 round: self.current + 1,
                 born: now,
@@ -72,13 +82,13 @@ mod tests {
     #[test]
     fn a_round_confirms_only_what_was_asked_before_it_began() {
         let mut rounds = Rounds::default();
-        rounds.ask(MemberId(1), 10, 1);
+        rounds.ask(MemberId(1), BatchName::Nonce(10), 1);
         assert!(rounds.next_confirmed(|_| true).is_none());
         assert!(rounds.begin(5));
-        rounds.ask(MemberId(1), 11, 1);
+        rounds.ask(MemberId(1), BatchName::Nonce(11), 1);
         assert!(rounds.begin(6));
         let mut confirm =
-            || rounds.next_confirmed(|round| round <= 1).map(|query| (query.nonce, query.index));
-        assert_eq!((confirm(), confirm()), (Some((10, 5)), None));
+            || rounds.next_confirmed(|round| round <= 1).map(|query| (query.name, query.index));
+        assert_eq!((confirm(), confirm()), (Some((BatchName::Nonce(10), 5)), None));
     }
 }

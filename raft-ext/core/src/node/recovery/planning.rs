@@ -15,6 +15,7 @@ const PATIENCE: u64 = 2;
 
 impl<S: Storage> Recovering<'_, S> {
     pub fn plan(&mut self, request: PlanRequest) -> Result<RequestId, Refusal> {
+        self.replica.check_layered()?;
         let operators = &self.replica.settings.operators;
         if operators.is_empty() {
             return Err(Refusal::EmergenciesOff);

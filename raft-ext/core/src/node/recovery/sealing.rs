@@ -15,6 +15,7 @@ const PATIENCE: u64 = 3;
 impl<S: Storage> Recovering<'_, S> {
     /// Starts sealing for a signed plan, on the member that made it.
     pub fn apply(&mut self, signed: SignedPlan) -> Result<RequestId, Refusal> {
+        self.replica.check_layered()?;
         signed.authorize(&self.replica.settings.operators)?;
         if self.replica.is_frozen() {
             self.replica.check_active()?;

@@ -21,6 +21,8 @@ pub(crate) struct Contact {
     pub heard: Tick,
     /// Its last answer to this member as leader. Unlike `heard`, that proves both directions.
     pub answered: Tick,
+    /// Its last answer to a heartbeat, if that was a bare member's with this one's settings.
+    pub answered_bare: Tick,
     /// Since when it has been close enough to the leader to be promoted.
     pub caught_up: Tick,
     /// The last term for which this member held back its own campaign in that one's favour.
@@ -107,6 +109,7 @@ impl Contacts {
             sealed_for: None,
             heard: 0,
             answered: 0,
+            answered_bare: 0,
             caught_up: 0,
             favoured_for: 0,
             read_round: 0,

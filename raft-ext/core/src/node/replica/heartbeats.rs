@@ -4,7 +4,8 @@ use raft::eraftpb::{Message, MessageType};
 
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
-use crate::types::{MemberId, codec};
+use crate::types::ids::mix;
+use crate::types::{MemberId, Stamp, codec};
 
 impl<S: Storage> Replica<S> {
     /// Fills in fields that raft-rs leaves empty in a heartbeat: the round of reads, the leader's
@@ -34,11 +35,26 @@ impl<S: Storage> Replica<S> {
     #[cold]
     pub fn stamp_priority(&mut self) {
         let priority = self.raft.priority();
-        for message in self.raft.outgoing() {
-            if message.get_msg_type() == MessageType::MsgHeartbeatResponse {
-                message.priority = priority;
-            }
-        }
+        self.heartbeat_answers().for_each(|answer| answer.priority = priority);
+    }
+
+    /// What a bare member puts on its answers to heartbeats, and a `RawNode` does not. Members have
+    /// the same one if they agree on all that they must for the founding to work.
+    pub fn bare_mark(&self) -> u64 {
+        let (founders, line) = (Stamp::number(self.registry().founders.0), self.local.line);
+        let parts = [founders, line.major(), line.minor()].map(u64::from);
+        parts.into_iter().fold(mix(self.local.cluster.0), |mark, part| mix(mark ^ part)) | 1
+    }
+
+    #[cold]
+    pub fn mark_bare_answers(&mut self) {
+        let mark = self.bare_mark();
+        self.heartbeat_answers().for_each(|answer| answer.log_term = mark);
+    }
+
+    fn heartbeat_answers(&mut self) -> impl Iterator<Item = &mut Message> {
+        let outgoing = self.raft.outgoing().iter_mut();
+        outgoing.filter(|message| message.get_msg_type() == MessageType::MsgHeartbeatResponse)
     }
 
     /// A heartbeat's commit index is one that this member has acknowledged. If the entry there is

@@ -87,7 +87,9 @@ impl<S: Storage> Replica<S> {
             self.leadership.heard = self.now;
             self.contacts.iter_mut().for_each(|contact| contact.caught_up = 0);
             self.pass_gate();
-            self.stamp_term();
+            if !self.is_bare() {
+                self.stamp_term();
+            }
         }
     }
 

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use raft::StateRole;
 
 use crate::emergency::{LocalRecord, Operator, Promises, PublishedKey};
-use crate::message::{Header, Signal};
+use crate::message::{Header, Phase, Signal};
 use crate::node::event::{Event, Exclusion};
 use crate::node::outbox::Outbox;
 use crate::node::raft::Raft;
@@ -36,7 +36,7 @@ use crate::node::replica::leadership::Leadership;
 use crate::node::storage::Storage;
 use crate::registry::{Registry, RegistryTimeline};
 use crate::types::tick::is_recent;
-use crate::types::{Binary, Epoch, MemberId, MemberInfo, Nonces, ProtocolLevel, ReleaseLine, Tick};
+use crate::types::{Binary, Epoch, MemberId, MemberInfo, Nonces, ProtocolLevel, Refusal, ReleaseLine, Tick};
 
 /// One member's state, less that of its elections, requests and recovery.
 pub(crate) struct Replica<S: Storage> {
@@ -44,6 +44,7 @@ pub(crate) struct Replica<S: Storage> {
     pub settings: Settings,
     /// Change it through [`promise`](Self::promise), so that the change is stored.
     pub local: LocalRecord,
+    pub phase: Phase,
     pub timeline: RegistryTimeline,
     pub durability: Durability,
     pub delivery: Delivery,
@@ -115,6 +116,17 @@ impl<S: Storage> Replica<S> {
     #[inline]
     pub fn registry(&self) -> &Arc<Registry> {
         self.timeline.registry()
+    }
+
+    /// Whether its peers may be plain `RawNode`s, which can read nothing of the layer's.
+    #[inline]
+    pub fn is_bare(&self) -> bool {
+        self.phase == Phase::Bare
+    }
+
+    /// Refuses what needs a registry that all members share.
+    pub fn check_layered(&self) -> Result<(), Refusal> {
+        if self.is_bare() { Err(Refusal::Bare) } else { Ok(()) }
     }
 
     /// Whether what `line` introduced may be used.
@@ -192,6 +204,7 @@ impl<S: Storage> Replica<S> {
             max_level: self.settings.max_level,
             lineage: self.registry().lineage(),
             vitals: self.vitals(),
+            phase: self.phase,
         }
     }
 
@@ -200,7 +213,9 @@ impl<S: Storage> Replica<S> {
     }
 
     pub fn send(&mut self, to: MemberId, signal: Signal) {
-        self.outbox().send(to, signal);
+        if !self.is_bare() {
+            self.outbox().send(to, signal);
+        }
     }
 
     pub fn broadcast(&mut self, signal: &Signal) {

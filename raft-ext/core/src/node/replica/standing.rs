@@ -139,5 +139,7 @@ fn refusal_for(exclusion: &Exclusion, member: MemberId) -> Refusal {
             Refusal::WrongZone { registered: registered.clone() }
         }
         Exclusion::Unreadable(_) => Refusal::Unreadable,
+        Exclusion::ConfChange => Refusal::Bare,
+        Exclusion::Misused(_) => Refusal::Misused,
     }
 }

@@ -1,6 +1,7 @@
 //! Building a replica on its storage. Nothing here writes.
 
 use crate::emergency::{LocalRecord, readiness};
+use crate::message::Phase;
 use crate::node::config::Config;
 use crate::node::load::Loaded;
 use crate::node::raft::Raft;
@@ -30,7 +31,14 @@ impl<S: Storage> Replica<S> {
         loaded.check_member(config, recorded.as_ref())?;
 
         let line = config.binary.line();
-        let record_due = recorded.as_ref().is_none_or(|local| local.line != line);
+        // The local record is the first thing that a member stores on leaving the bare phase.
+        let phase = match (config.bare, restarted) {
+            (true, false) => Phase::Bare,
+            (true, true) => Phase::Founding,
+            (false, _) => Phase::Layered,
+        };
+        let record_due =
+            phase != Phase::Bare && recorded.as_ref().is_none_or(|local| local.line != line);
         let disk = DiskId(mix(!config.seed));
         let blank = LocalRecord::new(config.cluster, config.member.id, disk, line);
         let is_exact = config.applied_is_exact || !Rule::MaybeApplied.holds();
@@ -43,6 +51,7 @@ impl<S: Storage> Replica<S> {
             raft,
             settings: Settings::new(config, raft_config, logger),
             local: LocalRecord { line, ..recorded.unwrap_or(blank) },
+            phase,
             timeline: loaded.timeline,
             delivery: Delivery { handed: loaded.applied, applied: loaded.applied, maybe_applied },
             now: 1,
@@ -66,6 +75,8 @@ impl<S: Storage> Replica<S> {
     pub fn attach_raft(&mut self) {
         self.raft.configure(self.timeline.registry());
         self.note_registry();
+        let is_bare = self.is_bare();
+        self.raft.storage_mut().set_bare(is_bare);
     }
 }
 
