@@ -204,7 +204,7 @@ impl Cluster {
         let epoch = process.node.epoch();
         if let Some(op) = process.waiting.take_unconfirmed(&state.request_ctx) {
             process.waiting.confirmed.push((epoch, state.index, op));
-            self.answer_reads(id);
+            self.answer_reads(id, epoch);
         }
     }
 
@@ -220,16 +220,17 @@ impl Cluster {
         for (op, index) in written {
             self.answer(id, op, Reply::Written { epoch, index });
         }
-        self.answer_reads(id);
+        self.answer_reads(id, epoch);
     }
 
-    fn answer_reads(&mut self, id: u64) {
+    /// The state is of epoch `applied_in`, which can be later than the one that confirmed a read.
+    fn answer_reads(&mut self, id: u64, applied_in: Epoch) {
         let process = self.process_mut(id);
         let index = process.machine.applied;
         let reached = process.waiting.confirmed.extract_if(.., |read| read.1 <= index);
         for (epoch, _, op) in reached.collect::<Vec<_>>() {
             let value = self.value(id, &self.auditor.facts().operations[op.0 as usize].key);
-            self.answer(id, op, Reply::Value { epoch, index, value });
+            self.answer(id, op, Reply::Value { epoch: epoch.max(applied_in), index, value });
         }
     }
 

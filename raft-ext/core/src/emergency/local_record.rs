@@ -14,13 +14,15 @@ pub(crate) struct LocalRecord {
     pub disk_lost: bool,
     /// The last write told the state machine to start over, and it may not have done so yet.
     pub starting_over: bool,
+    /// Its peers have turned its binary away, and named other lines than its own registry does.
+    pub is_overruled: bool,
     /// Absent until the first emergency, which most members never see.
     pub promises: Option<Box<Promises>>,
 }
 
 impl LocalRecord {
     pub fn new(cluster: ClusterId, member: MemberId, disk: DiskId, line: ReleaseLine) -> Self {
-        Self { cluster, member, disk, line, disk_lost: false, starting_over: false, promises: None }
+        Self { cluster, member, disk, line, disk_lost: false, starting_over: false, is_overruled: false, promises: None }
     }
 
     #[inline]

@@ -136,12 +136,12 @@ impl Loaded {
         {
             return Err(StartError::WrongZone { registered: member.info.zone.clone() });
         }
-        // Only the current cluster version judges a binary. A member that is fenced, or that
-        // stopped while replaying the log from before it was added, does not know it; its peers
-        // will tell it.
+        // Only the current cluster version judges a binary. A member that is fenced, or overruled,
+        // or that stopped while replaying the log from before it was added, does not know it; its
+        // peers will tell it.
         let judged = registry.member(id).is_some()
             && local.is_some_and(|local| {
-                local.line != binary.line() && local.promises().fenced_by().is_none()
+                local.line != binary.line() && !local.is_overruled && local.promises().fenced_by().is_none()
             });
         let is_ready = self.first > registry.versions.lowered_at;
         let left_behind =

@@ -120,5 +120,5 @@ message!(Promises {
 });
 convert!(Box<Promises>, pb::Promises, |this| Promises::put(this), |value| Promises::take(value)
     .map(Box::new));
-message!(LocalRecord { cluster, member, disk, line, disk_lost, starting_over, promises });
+message!(LocalRecord { cluster, member, disk, line, disk_lost, starting_over, is_overruled, promises });
 message!(Quarantine { epoch, from_epoch, fork, committed, last, confirmed_lost, potentially_lost });

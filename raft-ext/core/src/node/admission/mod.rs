@@ -59,9 +59,9 @@ pub(crate) fn admit_signal(
             Signal::Hello { .. } | Signal::Greeting { .. },
         ) => {}
         // Two lines can follow one, and then each side turns the other away. A leader that commits
-        // is the one that knows which was chosen.
+        // is the one that knows which was chosen. So is any member, if this one's registry agrees.
         (Err(StepError::Refused(Refusal::Skew { .. })), Signal::TurnedAway { .. })
-            if header.activity == Activity::Committing => {}
+            if header.activity == Activity::Committing || !admits_own_line(replica) => {}
         // What it lost is counted even if its id is another member's now.
         (
             Err(StepError::Refused(Refusal::DiskLost { .. })),
@@ -85,6 +85,11 @@ pub(crate) fn admit_from_any_epoch(
         replica.contacts.hear(header, replica.now);
     }
     Ok(())
+}
+
+fn admits_own_line(replica: &Replica<impl Storage>) -> bool {
+    let binary = &replica.settings.binary;
+    replica.registry().admits(replica.id(), binary.line(), binary.follows())
 }
 
 /// Whether the sender is returning, and a count of lost writes has a use for its report.

@@ -17,6 +17,14 @@ impl<S: Storage> Recovering<'_, S> {
             self.replica.local.disk_lost = true;
             self.replica.durability.record_due = true;
         }
+        // Two lines can follow one. A registry that is behind may have chosen the other, and would
+        // refuse at start-up the very binary that the cluster asks for.
+        if let Exclusion::Version(Refusal::Skew { allowed, .. }) = &exclusion
+            && *allowed != self.replica.registry().allowed_lines(self.replica.id())
+        {
+            self.replica.local.is_overruled = true;
+            self.replica.durability.record_due = true;
+        }
         self.replica.exclusion = Some(Box::new(exclusion.clone()));
         self.requests.withdraw(self.replica);
         self.replica.raft.outgoing().clear();

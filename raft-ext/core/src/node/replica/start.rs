@@ -37,8 +37,8 @@ impl<S: Storage> Replica<S> {
             (true, true) => Phase::Founding,
             (false, _) => Phase::Layered,
         };
-        let record_due =
-            phase != Phase::Bare && recorded.as_ref().is_none_or(|local| local.line != line);
+        let is_outdated = |local: &LocalRecord| local.line != line || local.is_overruled;
+        let record_due = phase != Phase::Bare && recorded.as_ref().is_none_or(is_outdated);
         let disk = DiskId(mix(!config.seed));
         let blank = LocalRecord::new(config.cluster, config.member.id, disk, line);
         let is_exact = config.applied_is_exact || !Rule::MaybeApplied.holds();
@@ -50,7 +50,7 @@ impl<S: Storage> Replica<S> {
             durability: Durability::new(record_due, &raft.hard_state()),
             raft,
             settings: Settings::new(config, raft_config, logger),
-            local: LocalRecord { line, ..recorded.unwrap_or(blank) },
+            local: LocalRecord { line, is_overruled: false, ..recorded.unwrap_or(blank) },
             phase,
             timeline: loaded.timeline,
             delivery: Delivery { handed: loaded.applied, applied: loaded.applied, maybe_applied },
