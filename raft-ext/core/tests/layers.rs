@@ -19,7 +19,7 @@ const CORE: Rows = &[
 
 const NODE: Rows = &[
     &["config", "event", "storage"],
-    &["status", "load", "outbox", "registry_events"],
+    &["status", "load", "import", "outbox", "registry_events"],
     &["ready", "raft"],
     &["replica"],
     &["election"],

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::emergency::{DecisionRecord, Report, SignedPlan};
 use crate::message::Ticket;
 use crate::registry::Op;
-use crate::types::{Alarm, DiskId, Epoch, MemberId, Refusal, ReleaseLine, RequestId};
+use crate::types::{Alarm, DiskId, Epoch, MemberId, MemberInfo, Refusal, ReleaseLine, RequestId};
 
 /// A message of the layer's own. Any of them may be lost, repeated or delayed.
 #[derive(Clone, Debug)]
@@ -14,6 +14,8 @@ pub(crate) enum Signal {
     Hello {
         nonce: u64,
         sealed_for: Option<Epoch>,
+        /// Where the sender is, if it announces that.
+        sender: Option<MemberInfo>,
     },
     Greeting {
         nonce: u64,

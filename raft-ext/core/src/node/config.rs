@@ -3,10 +3,11 @@
 use raft::ReadOnlyOption;
 
 use crate::emergency::Operator;
-use crate::registry::Role;
+use crate::registry::{Founder, Position, Registry, Role};
+use crate::types::ids::mix;
 use crate::types::limits::{MAX_MEMBERS, MAX_ZONE_LEN};
 use crate::types::names::is_plain_text;
-use crate::types::{Binary, ClusterId, CommitRule, MemberInfo, ProtocolLevel, StartError};
+use crate::types::{Binary, ClusterId, CommitRule, DiskId, MemberInfo, ProtocolLevel, StartError};
 
 /// raft-rs multiplies its tick counts, and allocates a slot for each message in flight.
 const MAX_RAFT_COUNT: usize = 1 << 28;
@@ -48,6 +49,13 @@ pub struct Config {
     /// empty. Without it the node allows for a machine on disk that has applied more, and after an
     /// emergency it [starts over](crate::Rewind::keep) where dropping a few entries would have done.
     pub applied_is_exact: bool,
+    /// Where a state machine with a disk of its own stands, as it saved that from
+    /// [`Node::position`](crate::Node::position). It takes the place of `raft.applied` and
+    /// `applied_is_exact`, and a machine of another history is refused.
+    pub position: Option<Position>,
+    /// Tells peers this member's address, so that their [`peers`](crate::Node::peers) lists it
+    /// even before their logs do. Turn it on if your transport can only dial.
+    pub announces_address: bool,
     /// The highest protocol level that this member offers and reads. One member with a lower one
     /// keeps the whole cluster from rising past it.
     pub max_level: ProtocolLevel,
@@ -78,8 +86,30 @@ impl Config {
             bare: false,
             promotion_lag: 1024,
             applied_is_exact: false,
+            position: None,
+            announces_address: false,
             max_level: ProtocolLevel::LATEST,
         }
+    }
+
+    /// The registry that a founder uses until `Genesis` is applied.
+    pub(crate) fn seed_registry(&self) -> Registry {
+        let founder = |(info, role): &(MemberInfo, Role)| Founder { info: info.clone(), role: *role };
+        Registry::seed(&self.founders.iter().map(founder).collect::<Vec<_>>(), self.commit_rule)
+    }
+
+    /// The identity that an empty disk gets.
+    pub(crate) fn new_disk(&self) -> DiskId {
+        DiskId(mix(!self.seed))
+    }
+
+    /// How far the state machine says that it has got.
+    pub(crate) fn applied(&self) -> u64 {
+        self.position.map_or(self.raft.applied, |position| position.index)
+    }
+
+    pub(crate) fn is_applied_exact(&self) -> bool {
+        self.applied_is_exact || self.position.is_some()
     }
 
     pub(crate) fn raft_config(&self) -> raft::Config {

@@ -50,8 +50,12 @@ impl<S: Storage> Node<S> {
             || replica.durability.record_due
             || replica.durability.commit_due
             || replica.outbox.is_some();
-        !replica.is_rewriting && (has_own || replica.raft.has_ready())
-            || self.recovery.has_write(replica)
+        let has_work = if replica.is_rewriting {
+            replica.exclusion.is_some() && replica.outbox.is_some()
+        } else {
+            has_own || replica.raft.has_ready()
+        };
+        has_work || self.recovery.has_write(replica)
     }
 
     /// Takes the work that is waiting. Give it back to one of the `advance` methods.
@@ -67,6 +71,9 @@ impl<S: Storage> Node<S> {
         work.header = self.replica.header();
         if self.replica.outbox.is_some() {
             work.outbox = self.replica.outbox.take();
+            work.has_rare_write |= work.outbox.as_ref().is_some_and(|outbox| {
+                outbox.write.rewind.is_some() || outbox.write.local_record.is_some()
+            });
         }
         Ready(work)
     }
@@ -102,6 +109,7 @@ impl<S: Storage> Node<S> {
         let overtakes = replica.durability.pace().waiting > 0 && overtake_disk(replica);
         let raw = work.raw.get_or_insert_with(|| replica.raft.ready());
         let has_snapshot = raw.snapshot().has_metadata();
+        work.has_rare_write = has_snapshot;
         if has_snapshot {
             let metadata = raw.snapshot().get_metadata();
             replica.delivery.handed = metadata.index;
@@ -134,6 +142,9 @@ impl<S: Storage> Node<S> {
     /// Ends a `Ready` whose write, and all before it, is persisted.
     #[inline]
     pub fn advance_append(&mut self, Ready(mut work): Ready) -> LightReady {
+        if work.has_rare_write {
+            self.check_untaken_write(&mut work);
+        }
         self.replica.durability.persist(work.number);
         let mut light = match work.raw.take() {
             Some(raw) => self.replica.raft.advance_append(raw),
@@ -155,10 +166,29 @@ impl<S: Storage> Node<S> {
     /// Ends a `Ready` whose write can be read back, but is not yet persisted.
     #[inline]
     pub fn advance_append_async(&mut self, Ready(mut work): Ready) {
+        if work.has_rare_write {
+            self.check_untaken_write(&mut work);
+        }
         if let Some(raw) = work.raw.take() {
             self.replica.raft.advance_append_async(raw);
         }
         self.buffers.keep(&self.replica, work);
+    }
+
+    /// A loop may store the entries, the hard state and the local record without taking the write.
+    /// If that left anything out, the storage is no longer what the node takes it for.
+    #[cold]
+    fn check_untaken_write(&mut self, work: &mut Work) {
+        let own = work.outbox.as_ref().map(|outbox| &outbox.write);
+        let is_stored = |record| self.store().local_record().is_ok_and(|read| read.as_ref() == Some(record));
+        let is_whole = work.raw.as_ref().is_none_or(|raw| !raw.snapshot().has_metadata())
+            && own.is_none_or(|own| {
+                own.rewind.is_none() && own.local_record.as_ref().is_none_or(is_stored)
+            });
+        if !is_whole {
+            work.raw = None;
+            self.recovering().stop_for_misuse("it must store what `Ready::take_write` gives");
+        }
     }
 
     /// Reports that the write of the `Ready` with this number, and all before it, is persisted.

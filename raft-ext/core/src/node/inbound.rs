@@ -8,7 +8,7 @@ use super::{admission, election};
 use crate::message::envelope::is_bulk;
 use crate::message::{Abilities, Envelope, Fault, Header, Phase, Reach, Signal, validate};
 use crate::node::Node;
-use crate::node::event::Exclusion;
+use crate::node::event::{Event, Exclusion};
 use crate::node::reads::BatchName;
 use crate::node::replica::Replica;
 use crate::node::replica::leadership::LeadersWord;
@@ -134,11 +134,17 @@ impl<S: Storage> Node<S> {
 
     #[cold]
     fn step_signal(&mut self, header: &Header, signal: Signal) -> Result<(), StepError> {
+        // Even a sender that is not admitted is told why.
+        if let Signal::Hello { sender: Some(sender), .. } = &signal
+            && self.replica.contacts.note_address(header, sender)
+        {
+            self.replica.emit(Event::PeersChanged);
+        }
         self.admit_signal(header, &signal)?;
         let (from, replica) = (header.from, &mut self.replica);
         let Requests { proposals, reads, changes } = &mut self.requests;
         match signal {
-            Signal::Hello { nonce, sealed_for } => {
+            Signal::Hello { nonce, sealed_for, .. } => {
                 replica.on_hello(from, nonce, sealed_for);
                 // A survivor says hello on installing, and its vote may be the one that the source lacked.
                 if election::awaits_first_leader(replica) {

@@ -8,7 +8,7 @@ use raft::{GetEntriesContext, RaftState};
 use crate::emergency::LocalRecord;
 use crate::node::config::Config;
 use crate::node::storage::Storage;
-use crate::registry::{Checkpoint, Founder, Registry, RegistryTimeline, control};
+use crate::registry::{Checkpoint, Position, RegistryTimeline, control};
 use crate::types::limits::MAX_INDEX;
 use crate::types::{Epoch, ProtocolLevel, ReleaseLine, Rule, StartError, codec};
 
@@ -57,7 +57,16 @@ impl Loaded {
         // A state machine that has yet to start over stands in a history that is gone.
         let is_stale =
             local.is_some_and(|local| local.starting_over) && Rule::RepeatStartOver.holds();
-        let applied = timeline.index().max(if is_stale { 0 } else { config.raft.applied });
+        let applied = timeline.index().max(if is_stale { 0 } else { config.applied() });
+        let position = config.position.filter(|_| !is_stale);
+        if let Some(Position { cluster, index, term, .. }) = position {
+            // Past the end of the log, an earlier epoch's entry is one that an emergency dropped.
+            // Any other shows that the log has lost it.
+            let is_of_earlier_epoch = term < local.map_or(0, |l| l.promises().epoch().first_term());
+            if cluster != config.cluster || index > last && is_of_earlier_epoch {
+                return Err(StartError::StaleMachine { index });
+            }
+        }
         let commit = hard_state.commit.max(applied);
         require(commit <= last, "the log ends before entries that were committed")?;
 
@@ -65,6 +74,7 @@ impl Loaded {
         let mut stored =
             Self { level: timeline.registry().level(), timeline, applied, first, line };
         let last_term = stored.replay(store, commit, last, adopting)?;
+        position.map_or(Ok(()), |position| stored.check_position(&position))?;
         config.max_level.check_reads(stored.level)?;
         let epoch = local.map_or(Epoch::FIRST, |local| local.promises().epoch());
         require(last_term <= hard_state.term, "the log is of a later term than the hard state")?;
@@ -77,6 +87,16 @@ impl Loaded {
             "the log is of a later epoch than the local record",
         )?;
         Ok(stored)
+    }
+
+    /// A machine that is behind the snapshot is about to be replaced by it, whatever it holds.
+    fn check_position(&self, claimed: &Position) -> Result<(), StartError> {
+        let &Position { cluster, index, .. } = claimed;
+        let own = self.timeline.at(index).and_then(|at| Position::new(cluster, index, at));
+        if index < self.applied || own.is_some_and(|own| own.is_same(claimed)) {
+            return Ok(());
+        }
+        Err(StartError::StaleMachine { index })
     }
 
     /// Runs the log through the timeline, and returns its last term.
@@ -159,11 +179,6 @@ impl Loaded {
     }
 }
 
-fn seed(config: &Config) -> Registry {
-    let founder = |(info, role): &(_, _)| Founder { info: Clone::clone(info), role: *role };
-    Registry::seed(&config.founders.iter().map(founder).collect::<Vec<_>>(), config.commit_rule)
-}
-
 /// The timeline at the last index before the log is needed.
 fn base(
     config: &Config,
@@ -183,7 +198,7 @@ fn base(
         )?;
         return Ok(RegistryTimeline::new(index, checkpoint.registry().clone()));
     }
-    let mut registry = seed(config);
+    let mut registry = config.seed_registry();
     if first > 1 {
         require(config.adopt, "the start of the log is gone, and no snapshot replaces it")?;
         let term = store.term(first - 1)?;
@@ -203,11 +218,11 @@ fn check_adoption(
         Err(unusable(
             "the storage holds a log but no local record; if a bare RawNode wrote it, set `adopt`",
         ))
-    } else if !seed(config).has_conf_state(conf) {
+    } else if !config.seed_registry().has_conf_state(conf) {
         Err(unusable(
             "the founders are not the stored ConfState; list its voters and learners, and leave any joint configuration first",
         ))
-    } else if config.raft.applied < first - 1 {
+    } else if config.applied() < first - 1 {
         Err(unusable(
             "`raft.applied` is before the start of the log; set it to where the state machine stands",
         ))

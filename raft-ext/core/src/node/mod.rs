@@ -12,7 +12,7 @@
 //! | `election` | when to campaign, take over and hand over |
 //! | `replica` | what they all share: the log, the registry, the promises, the peers |
 //! | `raft` | the only code that touches raft-rs's internals |
-//! | `config`, `storage`, `load`, `ready`, `outbox`, `event`, `status` | what the embedder gives and gets |
+//! | `config`, `storage`, `load`, `import`, `ready`, `outbox`, `event`, `status` | what the embedder gives and gets |
 
 mod admission;
 mod applying;
@@ -22,6 +22,7 @@ pub(crate) mod config;
 mod cycle;
 mod election;
 pub(crate) mod event;
+mod import;
 mod inbound;
 #[cfg(feature = "simulation")]
 mod invariants;

@@ -28,6 +28,8 @@ pub(crate) struct Work {
     pub header: Header,
     /// Whether the messages must wait for the write.
     pub holds_messages: bool,
+    /// Whether the write is yet to be taken, and holds more than entries and the hard state.
+    pub has_rare_write: bool,
     /// Absent from nearly every `Ready`.
     pub outbox: Option<Box<Outbox>>,
 }
@@ -35,7 +37,7 @@ pub(crate) struct Work {
 impl Work {
     #[cold]
     pub fn new(header: Header) -> Box<Self> {
-        Box::new(Self { raw: None, number: 0, header, holds_messages: true, outbox: None })
+        Box::new(Self { raw: None, number: 0, header, holds_messages: true, has_rare_write: false, outbox: None })
     }
 
     /// What need not wait for a slow disk, although the rest must.
@@ -97,8 +99,12 @@ impl Ready {
     }
 
     /// All that must be stored, as one atomic write. Take it once.
+    ///
+    /// A snapshot or a rewind can be had in no other way. If one is left in the `Ready`, the member
+    /// stops with [`Exclusion::Misused`](crate::Exclusion::Misused).
     #[inline]
     pub fn take_write(&mut self) -> Write {
+        self.0.has_rare_write = false;
         let own = self.0.outbox.as_mut().map(|outbox| take(&mut outbox.write)).unwrap_or_default();
         let Some(raw) = &mut self.0.raw else { return own };
         Write {

@@ -11,16 +11,21 @@ use crate::node::replica::Replica;
 use crate::node::replica::standing::Standing;
 use crate::node::status::{Mode, PeerStatus, Status};
 use crate::node::storage::{SnapshotWanted, Storage};
-use crate::registry::{Checkpoint, Member, Registry, VersionWait};
+use crate::registry::{Checkpoint, Member, Position, Registry, VersionWait};
 use crate::types::{MemberId, MemberInfo};
 
 impl<S: Storage> Node<S> {
     /// The members that this one may send to, with their addresses.
     ///
-    /// It also answers members that it does not know of yet, so a transport should be able to
-    /// reply to whoever connects.
+    /// It also answers members that its log does not know of yet. Either reply to whoever connects,
+    /// or have every member [announce its address](crate::Config::announces_address).
     pub fn peers(&self) -> Vec<MemberInfo> {
-        self.replica.peers()
+        let announced = self.replica.contacts.iter().filter_map(|contact| contact.announced.as_deref());
+        // The first address of a member is kept, and its own word is newer than any log.
+        let mut peers: Vec<_> = announced.cloned().chain(self.replica.peers()).collect();
+        peers.sort_by_key(|peer| peer.id);
+        peers.dedup_by_key(|peer| peer.id);
+        peers
     }
 
     /// The layer's part of a snapshot at `index`, which must be handed out, and not before the
@@ -42,6 +47,22 @@ impl<S: Storage> Node<S> {
     fn registry_after(&self, index: u64) -> Option<&Arc<Registry>> {
         let is_handed = (1..=self.replica.delivery.handed).contains(&index);
         self.replica.timeline.at(index).filter(|_| is_handed)
+    }
+
+    /// The position of entry `index`, for a state machine to save once it has applied that. The
+    /// entry must be handed out, and not before the last one reported as applied.
+    pub fn position(&self, index: u64) -> Option<Position> {
+        Position::new(self.replica.local.cluster, index, self.registry_after(index)?)
+    }
+
+    /// The registry after entry `index`, if that entry founded the cluster, added or removed a
+    /// member, or changed a role or an address. It is the same on every member.
+    ///
+    /// Ask for each empty entry that is handed out, before you report it as applied. A state machine
+    /// can then act on membership in step with the log.
+    pub fn members_changed_at(&self, index: u64) -> Option<&Arc<Registry>> {
+        let (after, before) = (self.registry_after(index)?, self.replica.timeline.at(index - 1)?);
+        (!Arc::ptr_eq(after, before) && after.has_other_members(before)).then_some(after)
     }
 
     /// The `RawNode` inside, to look at: each peer's progress, the log, the state of an election.

@@ -30,9 +30,7 @@ impl Stamp {
             hash.update(info.zone.as_str());
             hash.update([u8::from(*role == Role::Voter)]);
         }
-        let digest = hash.finalize();
-        let number = u64::from_be_bytes(std::array::from_fn(|i| digest[i]));
-        (!sorted.is_empty()).then(|| Self::from_nonce(number))
+        (!sorted.is_empty()).then(|| Self::from_digest(&hash.finalize().into()))
     }
 }
 

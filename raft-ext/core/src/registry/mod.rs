@@ -18,6 +18,7 @@ mod forecast;
 mod levels;
 mod lineage;
 mod membership;
+mod position;
 mod timeline;
 mod versions;
 
@@ -32,6 +33,7 @@ pub(crate) use checkpoint::SnapshotData;
 pub(crate) use control::{Control, Founder, Kind, Op, Origin};
 pub use forecast::{Forecast, Outlook};
 pub(crate) use lineage::{Lineage, Opening};
+pub use position::Position;
 pub(crate) use timeline::{RegistryStep, RegistryTimeline};
 pub(crate) use versions::Versions;
 pub use versions::{Downgrade, VersionWait};
@@ -238,6 +240,26 @@ impl Registry {
         registry
     }
 
+    /// The members, as `Genesis` lists them.
+    pub(crate) fn as_founders(&self) -> Vec<Founder> {
+        let founder = |member: &Member| Founder { info: member.info.clone(), role: member.role };
+        self.members.iter().map(founder).collect()
+    }
+
+    /// Before `Genesis`: the founders' stamp, if it also names data that they began with.
+    fn import_stamp(&self) -> Option<Evidence> {
+        let plain = Evidence(Stamp::of_founders(&self.as_founders()));
+        self.founders.contradicts(plain).then_some(self.founders)
+    }
+
+    /// Whether it has other members than `before`, or they have other roles or addresses. That is
+    /// so at the founding, whatever a member's settings had told it.
+    pub(crate) fn has_other_members(&self, before: &Registry) -> bool {
+        let differ = |(a, b): (&Member, &Member)| (&a.info, a.role) != (&b.info, b.role);
+        (self.founded, self.members.len()) != (before.founded, before.members.len())
+            || self.members.iter().zip(&before.members).any(differ)
+    }
+
     /// Starts the record of terms at an entry before which nothing is known.
     pub(crate) fn start_history(&mut self, index: u64, term: u64) {
         let (plan, stamp) = (PlanId::default(), self.founding);
@@ -345,7 +367,9 @@ impl Registry {
         }
         let spans = std::mem::take(&mut self.spans);
         let founding = spans.last().map(|span| span.stamp).unwrap_or_default();
+        let imported = self.import_stamp();
         *self = Self { founded: true, founding, spans, ..Self::seed(founders, rule) };
+        self.founders = imported.unwrap_or(self.founders);
         // Members adopt a log at different indexes, so they agree on its terms only from here.
         if let Some(span) = self.spans.last().filter(|_| adopted) {
             self.start_history(index, span.term);

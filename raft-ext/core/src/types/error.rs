@@ -100,6 +100,14 @@ pub enum StartError {
         /// The lines that would work.
         allowed: Vec<ReleaseLine>,
     },
+    /// The state machine holds what the log does not lead to.
+    #[error(
+        "the state machine has applied entry {index} of another history or cluster than this member's log; move its files aside, and start again to rebuild it"
+    )]
+    StaleMachine {
+        /// The last entry that it has applied.
+        index: u64,
+    },
     /// The member was found to have lost data.
     #[error(
         "this member's disk was wiped or rolled back, so it may have broken its promises; remove it and add a new member under a new id"

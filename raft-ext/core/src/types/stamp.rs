@@ -13,6 +13,10 @@ impl Stamp {
         Self(NonZeroU32::new(mix(nonce) as u32).unwrap_or(NonZeroU32::MIN))
     }
 
+    pub fn from_digest(digest: &[u8; 32]) -> Self {
+        Self::from_nonce(u64::from_be_bytes(std::array::from_fn(|i| digest[i])))
+    }
+
     pub fn number(stamp: Option<Self>) -> u32 {
         stamp.map_or(0, |stamp| stamp.0.get())
     }

@@ -9,7 +9,7 @@ use crate::emergency::{
     PlanBody, Promises, Quarantine, Returning, SignedPlan, Survivor, Unready,
 };
 use crate::registry::{
-    Change, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin, Recovered,
+    Change, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin, Position, Recovered,
     Registry, SnapshotData, Versions,
 };
 
@@ -108,6 +108,7 @@ message!(Registry {
 } if Registry::is_consistent);
 message!(Checkpoint { index, line, registry } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
     on level |checkpoint| checkpoint.registry.level());
+message!(Position { cluster, index, term, plan, stamp } if |position| position.index > 0);
 message!(SnapshotData { checkpoint, state });
 
 message!(Participation { epoch, survivors });

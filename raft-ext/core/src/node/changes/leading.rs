@@ -10,7 +10,7 @@ use crate::node::changes::leader_queue::Queued;
 use crate::node::election::succession;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
-use crate::registry::{Change, Control, Founder, Member, Op, Origin, Registry};
+use crate::registry::{Change, Control, Member, Op, Origin, Registry};
 use crate::types::{Epoch, ProtocolLevel, Refusal, Rule, Tick};
 
 /// Election time-outs that a change waits for members to answer or catch up.
@@ -30,9 +30,8 @@ impl Changes {
         if registry.founded || replica.timeline.projected(u64::MAX).founded {
             return;
         }
-        let founder = |member: &Member| Founder { info: member.info.clone(), role: member.role };
         let genesis = Op::Genesis {
-            founders: registry.members().iter().map(founder).collect(),
+            founders: registry.as_founders(),
             rule: registry.commit_rule(),
             adopted: replica.settings.adopt,
         };

@@ -24,8 +24,9 @@ use crate::wire;
 pub(super) enum Entering {
     /// It waits for raft-rs to finish with the log.
     Due { record: Arc<DecisionRecord>, rewind_plan: RewindPlan },
-    /// The `Ready` of this number holds the write. The events follow when that is durable.
-    Written { number: u64, events: Vec<Event>, is_source: bool },
+    /// The `Ready` of this number holds the write, which leaves the log ending at `last`. The
+    /// events follow when that is durable.
+    Written { number: u64, last: u64, events: Vec<Event>, is_source: bool },
     /// A crash came between that write and the end of a start-over, which is to be ordered again.
     Interrupted,
 }
@@ -109,7 +110,7 @@ impl<S: Storage> Recovering<'_, S> {
         self.replica.outbox().write =
             Write { rewind, hard_state, must_sync: true, ..Write::default() };
         self.state.entering =
-            Some(Entering::Written { number, events: Vec::new(), is_source: false });
+            Some(Entering::Written { number, last: 0, events: Vec::new(), is_source: false });
         number
     }
 
@@ -126,7 +127,9 @@ impl<S: Storage> Recovering<'_, S> {
         self.replica.durability.record_due = false;
         self.replica.durability.commit_due = false;
         let number = self.replica.durability.issue(true, true, write.hard_state.as_ref());
-        self.state.entering = Some(Entering::Written { number, events, is_source });
+        let kept = write.rewind.as_ref().map_or(self.replica.raft.last_index(), |rewind| rewind.keep.unwrap_or(0));
+        let last = kept + write.entries.len() as u64;
+        self.state.entering = Some(Entering::Written { number, last, events, is_source });
         self.replica.is_rewriting = true;
         self.requests.changes.abandon(self.replica);
         // What is still queued was said in the old epoch.
@@ -229,11 +232,17 @@ impl<S: Storage> Recovering<'_, S> {
             Entering::Written { number, .. } => replica.durability.is_persisted(*number),
             Entering::Due { .. } | Entering::Interrupted => false,
         };
-        let Entering::Written { events, is_source, .. } =
+        let Entering::Written { last, events, is_source, .. } =
             self.state.entering.take_if(is_durable)?
         else {
             return None;
         };
+        let store = replica.raft.storage().store();
+        let keeps_snapshot = || store.checkpoint().is_ok_and(|kept| kept.is_some());
+        if store.last_index().is_ok_and(|found| found != last) || last == 0 && keeps_snapshot() {
+            self.stop_for_misuse("it must carry out `Write::rewind`, and start over if `keep` is `None`");
+            return None;
+        }
         let config =
             raft::Config { applied: replica.delivery.handed, ..replica.settings.raft.clone() };
         replica.raft.restart(&config, &replica.settings.logger);

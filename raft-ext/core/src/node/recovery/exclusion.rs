@@ -35,6 +35,13 @@ impl<S: Storage> Recovering<'_, S> {
         self.replica.emit(Event::Excluded(exclusion));
     }
 
+    /// Stops for good, without letting raft-rs look at a storage that lacks a write.
+    pub fn stop_for_misuse(&mut self, remedy: &'static str) {
+        self.state.entering = None;
+        self.exclude(Exclusion::Misused(remedy));
+        self.replica.is_rewriting = true;
+    }
+
     pub fn on_turned_away(&mut self, disk: DiskId, line: ReleaseLine, refusal: Refusal) {
         let Replica { local, settings, .. } = &*self.replica;
         // It was meant for another disk or binary, or a plan is counting on this member.

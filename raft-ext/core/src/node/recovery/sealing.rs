@@ -34,7 +34,11 @@ impl<S: Storage> Recovering<'_, S> {
         {
             return Err(Refusal::NotCoordinator { member: plan.coordinator() });
         }
-        self.seal(signed.clone())?;
+        // A seal would take this for a lost disk, and tell the operator to remove the member.
+        self.seal(signed.clone()).map_err(|refusal| match refusal {
+            Refusal::DiskLost { member } => Refusal::OtherDisk { member },
+            refusal => refusal,
+        })?;
         let (now, patience) = (self.replica.now, PATIENCE * self.replica.election_ticks());
         self.state.sealing = Some(Sealing::new(signed, request, now, patience));
         let own = self.report();

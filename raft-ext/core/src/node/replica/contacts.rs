@@ -2,7 +2,7 @@
 
 use crate::message::{Activity, Header, Vitals};
 use crate::types::limits::MAX_MEMBERS;
-use crate::types::{Epoch, MemberId, ProtocolLevel, ReleaseLine, Tick};
+use crate::types::{Epoch, MemberId, MemberInfo, ProtocolLevel, ReleaseLine, Tick};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Contact {
@@ -29,6 +29,8 @@ pub(crate) struct Contact {
     pub favoured_for: u64,
     /// The last round of reads that it confirmed.
     pub read_round: u64,
+    /// Where it says that it is.
+    pub announced: Option<Box<MemberInfo>>,
     /// When it was last told that it is out of step.
     told: Tick,
     /// When it was last told to raise an alarm.
@@ -73,6 +75,16 @@ impl Contacts {
         contact
     }
 
+    /// Notes where a sender says that it is. False if that is no news.
+    pub fn note_address(&mut self, header: &Header, sender: &MemberInfo) -> bool {
+        let announced = &mut self.entry(header).announced;
+        let is_news = sender.id == header.from && announced.as_deref() != Some(sender);
+        if is_news {
+            *announced = Some(Box::new(sender.clone()));
+        }
+        is_news
+    }
+
     /// Allows one reply a tick to a sender whose envelopes are being dropped.
     pub fn may_tell(&mut self, header: &Header, now: Tick) -> bool {
         std::mem::replace(&mut self.entry(header).told, now) != now
@@ -113,6 +125,7 @@ impl Contacts {
             caught_up: 0,
             favoured_for: 0,
             read_round: 0,
+            announced: None,
             told: 0,
             alarmed: 0,
         });

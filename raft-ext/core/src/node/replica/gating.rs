@@ -73,12 +73,27 @@ impl<S: Storage> Replica<S> {
         };
         if is_due {
             self.say_hello();
+        } else if self.settings.announces_address && self.is_leader() {
+            self.introduce_leader();
+        }
+    }
+
+    /// A member that does not answer its leader may not know where to.
+    #[cold]
+    fn introduce_leader(&mut self) {
+        if self.is_every(self.retry_ticks()) {
+            for peer in self.peers() {
+                if !self.answers(peer.id) {
+                    self.send(peer.id, self.hello());
+                }
+            }
         }
     }
 
     pub fn hello(&self) -> Signal {
         let sealed_for = self.promises().seal().map(|plan| plan.epoch());
-        Signal::Hello { nonce: self.gate.nonce().unwrap_or(0), sealed_for }
+        let sender = self.settings.announces_address.then(|| self.settings.member.clone());
+        Signal::Hello { nonce: self.gate.nonce().unwrap_or(0), sealed_for, sender }
     }
 
     pub fn say_hello(&mut self) {

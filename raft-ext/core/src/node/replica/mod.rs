@@ -81,6 +81,7 @@ pub(crate) struct Settings {
     pub published_keys: Box<[PublishedKey]>,
     pub max_level: ProtocolLevel,
     pub applied_is_exact: bool,
+    pub announces_address: bool,
     pub adopt: bool,
     pub promotion_lag: u64,
     pub logger: slog::Logger,

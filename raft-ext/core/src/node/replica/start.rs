@@ -14,7 +14,7 @@ use crate::node::replica::leadership::Leadership;
 use crate::node::replica::{Replica, Settings};
 use crate::node::storage::Storage;
 use crate::types::ids::mix;
-use crate::types::{DiskId, Nonces, Rule, StartError};
+use crate::types::{Nonces, Rule, StartError};
 use crate::wire;
 
 impl<S: Storage> Replica<S> {
@@ -39,9 +39,9 @@ impl<S: Storage> Replica<S> {
         };
         let is_outdated = |local: &LocalRecord| local.line != line || local.is_overruled;
         let record_due = phase != Phase::Bare && recorded.as_ref().is_none_or(is_outdated);
-        let disk = DiskId(mix(!config.seed));
+        let disk = config.new_disk();
         let blank = LocalRecord::new(config.cluster, config.member.id, disk, line);
-        let is_exact = config.applied_is_exact || !Rule::MaybeApplied.holds();
+        let is_exact = config.is_applied_exact() || !Rule::MaybeApplied.holds();
         let maybe_applied = if is_exact { 0 } else { store.last_index()? };
         let raft_config = raft::Config { applied: loaded.applied, ..config.raft_config() };
         let raft = Raft::new(&raft_config, store, loaded.timeline.index(), logger)?;
@@ -89,7 +89,8 @@ impl Settings {
             operators: config.operators.as_slice().into(),
             published_keys: readiness::published(&config.operators).into(),
             max_level: config.max_level,
-            applied_is_exact: config.applied_is_exact,
+            applied_is_exact: config.is_applied_exact(),
+            announces_address: config.announces_address,
             adopt: config.adopt,
             promotion_lag: config.promotion_lag,
             logger: logger.clone(),
