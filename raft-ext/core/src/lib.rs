@@ -45,8 +45,9 @@ pub use bytes::Bytes;
 pub use raft;
 
 pub use emergency::{
-    EmergencyRecord, Fingerprint, GivenUp, Losses, Operator, Plan, PlanRequest, PublicKey,
-    PublishedKey, Quarantine, Rewind, Scope, SecretKey, SignedPlan, Survivor, Unready, Verdict,
+    BatchError, EmergencyRecord, Fingerprint, GivenUp, Losses, Operator, Plan, PlanBatch,
+    PlanRequest, PublicKey, PublishedKey, Quarantine, Rewind, Scope, SecretKey, SignedBatch,
+    SignedPlan, Survivor, Unready, Verdict,
 };
 pub use message::Envelope;
 pub use node::Node;
@@ -57,8 +58,8 @@ pub use node::status::{Mode, PeerStatus, Status};
 pub use node::storage::{SnapshotWanted, Storage, Write};
 pub use registry::control::application_entry;
 pub use registry::{
-    Change, Checkpoint, Downgrade, Emergency, Forecast, JoinPolicy, Member, Outcome, Outlook, Position,
-    Recovered, Registry, Role, VersionWait,
+    Change, Checkpoint, Downgrade, Emergency, Forecast, JoinPolicy, Member, Outcome, Outlook,
+    Position, Recovered, Registry, Role, VersionWait,
 };
 #[cfg(feature = "mutants")]
 #[doc(hidden)]

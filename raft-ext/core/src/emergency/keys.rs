@@ -6,6 +6,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 
+use super::merkle::{self, Hash};
 use crate::emergency::{Plan, Verdict};
 use crate::types::{DecodeError, ParseError, Refusal};
 use crate::wire;
@@ -13,8 +14,14 @@ use crate::wire;
 /// Keeps a signature made for another purpose from passing as one on a plan.
 const PURPOSE: &[u8] = b"raft-ext emergency plan\0";
 
+const BATCH_PURPOSE: &[u8] = b"raft-ext batch of emergency plans\0";
+
 fn signed_bytes(plan: &Plan) -> Vec<u8> {
     [PURPOSE, &plan.encode()].concat()
+}
+
+fn signed_root(root: &Hash) -> Vec<u8> {
+    [BATCH_PURPOSE, root].concat()
 }
 
 /// An operator's Ed25519 signing key. Members never need it.
@@ -37,8 +44,15 @@ impl SecretKey {
         if plan.verdict() == Verdict::MayLose && !accept_data_loss {
             return Err(Refusal::DataLossNotAccepted);
         }
-        let signature = Bytes::copy_from_slice(&self.0.sign(&signed_bytes(plan)).to_bytes());
-        Ok(SignedPlan { plan: plan.clone(), signature })
+        Ok(SignedPlan { plan: plan.clone(), signature: self.sign(&signed_bytes(plan)) })
+    }
+
+    pub(super) fn sign_root(&self, root: &Hash) -> Bytes {
+        self.sign(&signed_root(root))
+    }
+
+    fn sign(&self, message: &[u8]) -> Bytes {
+        Bytes::copy_from_slice(&self.0.sign(message).to_bytes())
     }
 }
 
@@ -149,6 +163,16 @@ impl SignedPlan {
         self.verify_among(operators, |operator| !operator.retired)
     }
 
+    /// What was signed, and the signature on it. For a plan of a batch, that is the batch's root.
+    fn statement(&self) -> Option<(Vec<u8>, &[u8])> {
+        let (signature, proof) = self.signature.split_at_checked(Signature::BYTE_SIZE)?;
+        if proof.is_empty() {
+            return Some((signed_bytes(&self.plan), signature));
+        }
+        let root = merkle::root_of(merkle::leaf(&self.plan.encode()), proof)?;
+        Some((signed_root(&root), signature))
+    }
+
     fn verify_among(
         &self,
         operators: &[Operator],
@@ -159,12 +183,15 @@ impl SignedPlan {
                 .iter()
                 .filter(|operator| counts(operator) && operator.name == self.plan.operator())
         };
-        let message = signed_bytes(&self.plan);
+        let has_signed = |operator: &Operator| {
+            self.statement()
+                .is_some_and(|(message, signature)| operator.key.has_signed(&message, signature))
+        };
         if operators.is_empty() {
             Err(Refusal::EmergenciesOff)
         } else if named().next().is_none() {
             Err(Refusal::UnknownOperator)
-        } else if named().any(|operator| operator.key.has_signed(&message, &self.signature)) {
+        } else if named().any(has_signed) {
             Ok(())
         } else {
             Err(Refusal::BadSignature)

@@ -22,7 +22,16 @@ pub(crate) struct LocalRecord {
 
 impl LocalRecord {
     pub fn new(cluster: ClusterId, member: MemberId, disk: DiskId, line: ReleaseLine) -> Self {
-        Self { cluster, member, disk, line, disk_lost: false, starting_over: false, is_overruled: false, promises: None }
+        Self {
+            cluster,
+            member,
+            disk,
+            line,
+            disk_lost: false,
+            starting_over: false,
+            is_overruled: false,
+            promises: None,
+        }
     }
 
     #[inline]

@@ -7,13 +7,17 @@
 //! the new epoch. Every member works out for itself what it must drop (`rewind_plan`), by comparing
 //! the shape of its log with the one that is kept (`log_shape`), and counts it (`loss`).
 //!
+//! A store with many groups signs their plans as one `batch`.
+//!
 //! Sending, waiting and writing to disk are left out. They are in `node::recovery`.
 
+mod batch;
 pub(crate) mod decision;
 pub(crate) mod keys;
 mod local_record;
 pub(crate) mod log_shape;
 pub(crate) mod loss;
+mod merkle;
 mod plan;
 mod planner;
 mod promises;
@@ -22,7 +26,10 @@ mod record;
 pub(crate) mod report;
 mod rewind;
 mod rewind_plan;
+mod summary;
 
+pub(crate) use batch::Unplanned;
+pub use batch::{BatchError, PlanBatch, SignedBatch};
 pub(crate) use decision::Grounds;
 pub use keys::{Operator, PublicKey, SecretKey, SignedPlan};
 pub(crate) use local_record::LocalRecord;

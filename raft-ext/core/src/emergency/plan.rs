@@ -281,6 +281,14 @@ impl Plan {
         &self.body.unready
     }
 
+    /// The same plan under the next number, superseding this one.
+    pub(crate) fn next_attempt(&self) -> Option<Self> {
+        let mut body = PlanBody::clone(&self.body);
+        body.number += 1;
+        body.superseded.push(self.epoch());
+        body.is_well_formed().then(|| Self::with_bytes(wire::renumber(self), body))
+    }
+
     pub(crate) fn grounds(&self) -> &Grounds {
         &self.body.grounds
     }

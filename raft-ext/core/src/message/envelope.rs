@@ -25,20 +25,20 @@ impl Envelope {
 
     /// A `RawNode`'s message, under a header that claims nothing about its sender.
     pub(crate) fn of_bare(cluster: ClusterId, line: ReleaseLine, message: Message) -> Self {
-    let header = Header {
-        cluster,
-        from: MemberId(message.from),
-        disk: DiskId(0),
-        epoch: Epoch::FIRST,
-        line,
-        follows: None,
-        version_at: 0,
-        activity: Activity::Active,
-        max_level: ProtocolLevel::ONE,
-        lineage: Default::default(),
-        vitals: Default::default(),
-        phase: Phase::Bare,
-    };
+        let header = Header {
+            cluster,
+            from: MemberId(message.from),
+            disk: DiskId(0),
+            epoch: Epoch::FIRST,
+            line,
+            follows: None,
+            version_at: 0,
+            activity: Activity::Active,
+            max_level: ProtocolLevel::ONE,
+            lineage: Default::default(),
+            vitals: Default::default(),
+            phase: Phase::Bare,
+        };
         Self { message, header, signal: None }
     }
 

@@ -80,7 +80,9 @@ impl<S: Storage> Node<S> {
                 }
                 Err(StepError::Invalid("it is a bare member's, and the cluster has been founded"))
             }
-            MessageType::MsgReadIndex | MessageType::MsgReadIndexResp => self.step_bare_read(message),
+            MessageType::MsgReadIndex | MessageType::MsgReadIndexResp => {
+                self.step_bare_read(message)
+            }
             _ if self.changes_members(&message) => {
                 self.recovering().exclude(Exclusion::ConfChange);
                 Err(Refusal::Bare.into())
@@ -147,7 +149,8 @@ impl<S: Storage> Node<S> {
     #[cold]
     pub(super) fn step_bare_snapshot(&mut self, message: Message) -> Result<(), StepError> {
         let metadata = message.get_snapshot().get_metadata();
-        let (index, term, committed) = (metadata.index, metadata.term, self.replica.raft.committed());
+        let (index, term, committed) =
+            (metadata.index, metadata.term, self.replica.raft.committed());
         if !(1..MAX_INDEX).contains(&index) || !(1..=message.term).contains(&term) {
             return Err(StepError::Invalid("its snapshot is empty, or of a later term"));
         }
@@ -188,7 +191,8 @@ impl<S: Storage> Node<S> {
         replica.chores_due = true;
         replica.raft.storage_mut().set_bare(false);
         // The layer has its own way to read, and takes these for a fault.
-        let is_read = |kind| matches!(kind, MessageType::MsgReadIndex | MessageType::MsgReadIndexResp);
+        let is_read =
+            |kind| matches!(kind, MessageType::MsgReadIndex | MessageType::MsgReadIndexResp);
         replica.raft.outgoing().retain(|message| !is_read(message.get_msg_type()));
         replica.emit(Event::Adopted);
         replica.say_hello();

@@ -94,7 +94,8 @@ impl Config {
 
     /// The registry that a founder uses until `Genesis` is applied.
     pub(crate) fn seed_registry(&self) -> Registry {
-        let founder = |(info, role): &(MemberInfo, Role)| Founder { info: info.clone(), role: *role };
+        let founder =
+            |(info, role): &(MemberInfo, Role)| Founder { info: info.clone(), role: *role };
         Registry::seed(&self.founders.iter().map(founder).collect::<Vec<_>>(), self.commit_rule)
     }
 

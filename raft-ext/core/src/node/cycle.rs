@@ -180,7 +180,8 @@ impl<S: Storage> Node<S> {
     #[cold]
     fn check_untaken_write(&mut self, work: &mut Work) {
         let own = work.outbox.as_ref().map(|outbox| &outbox.write);
-        let is_stored = |record| self.store().local_record().is_ok_and(|read| read.as_ref() == Some(record));
+        let is_stored =
+            |record| self.store().local_record().is_ok_and(|read| read.as_ref() == Some(record));
         let is_whole = work.raw.as_ref().is_none_or(|raw| !raw.snapshot().has_metadata())
             && own.is_none_or(|own| {
                 own.rewind.is_none() && own.local_record.as_ref().is_none_or(is_stored)

@@ -36,7 +36,8 @@ impl Config {
         registry.founders = Evidence(Some(Stamp::from_digest(&digest.into())));
         registry.start_history(1, 1);
         let checkpoint = Checkpoint { index: 1, line, registry: registry.into() };
-        let local = LocalRecord::new(self.cluster, self.member.id, self.new_disk(), self.binary.line());
+        let local =
+            LocalRecord::new(self.cluster, self.member.id, self.new_disk(), self.binary.line());
         Ok(Write {
             snapshot: Some(checkpoint.to_snapshot(state)),
             hard_state: Some(HardState { term: 1, commit: 1, ..HardState::default() }),

@@ -161,7 +161,9 @@ impl Loaded {
         // peers will tell it.
         let judged = registry.member(id).is_some()
             && local.is_some_and(|local| {
-                local.line != binary.line() && !local.is_overruled && local.promises().fenced_by().is_none()
+                local.line != binary.line()
+                    && !local.is_overruled
+                    && local.promises().fenced_by().is_none()
             });
         let is_ready = self.first > registry.versions.lowered_at;
         let left_behind =

@@ -37,7 +37,14 @@ pub(crate) struct Work {
 impl Work {
     #[cold]
     pub fn new(header: Header) -> Box<Self> {
-        Box::new(Self { raw: None, number: 0, header, holds_messages: true, has_rare_write: false, outbox: None })
+        Box::new(Self {
+            raw: None,
+            number: 0,
+            header,
+            holds_messages: true,
+            has_rare_write: false,
+            outbox: None,
+        })
     }
 
     /// What need not wait for a slow disk, although the rest must.

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::proposals::entries;
 use super::recovery::fencing;
 use super::{changes, election};
-use crate::emergency::{EmergencyRecord, PlanRequest, SignedPlan};
+use crate::emergency::{EmergencyRecord, PlanRequest, SignedBatch, SignedPlan};
 use crate::node::Node;
 use crate::node::election::succession;
 use crate::node::storage::Storage;
@@ -124,6 +124,15 @@ impl<S: Storage> Node<S> {
     /// [`Event::EmergencyEnded`](crate::Event::EmergencyEnded).
     pub fn apply_emergency(&mut self, signed: SignedPlan) -> Result<RequestId, Refusal> {
         self.recovering().apply(signed)
+    }
+
+    /// Applies this group's plan of a batch, on the member that made it. It ends as
+    /// [`apply_emergency`](Self::apply_emergency) does, and `None` means that it is done already.
+    ///
+    /// Repeat it until every group is done, also after a restart. A plan that was aborted is tried
+    /// again under the same signature, up to four times in all. Then it is refused as stale.
+    pub fn apply_batch(&mut self, batch: &SignedBatch) -> Result<Option<RequestId>, Refusal> {
+        self.recovering().apply_batch(batch)
     }
 
     /// The record of the newest emergency that this member took part in or was fenced by.

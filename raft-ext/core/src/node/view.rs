@@ -20,7 +20,8 @@ impl<S: Storage> Node<S> {
     /// It also answers members that its log does not know of yet. Either reply to whoever connects,
     /// or have every member [announce its address](crate::Config::announces_address).
     pub fn peers(&self) -> Vec<MemberInfo> {
-        let announced = self.replica.contacts.iter().filter_map(|contact| contact.announced.as_deref());
+        let announced =
+            self.replica.contacts.iter().filter_map(|contact| contact.announced.as_deref());
         // The first address of a member is kept, and its own word is newer than any log.
         let mut peers: Vec<_> = announced.cloned().chain(self.replica.peers()).collect();
         peers.sort_by_key(|peer| peer.id);

@@ -16,6 +16,8 @@ pub const MAX_FRAME_BYTES: usize = 32 << 20;
 pub const MAX_FRAME_ENTRIES: usize = 65_536;
 /// Reads that one member has waiting for confirmation.
 pub const MAX_PENDING_READS: usize = 65_536;
+/// Groups in one [`PlanBatch`](crate::PlanBatch).
+pub const MAX_GROUPS: usize = 1 << 20;
 /// Changes that one member has waiting for an outcome.
 pub const MAX_PENDING_CHANGES: usize = 64;
 

@@ -24,6 +24,7 @@ mod pb {
 use bytes::{Buf, Bytes};
 use prost::Message;
 
+use crate::emergency::Plan;
 use crate::types::DecodeError;
 use crate::types::limits::MAX_SIGNAL_BYTES;
 
@@ -67,6 +68,15 @@ pub(crate) fn decode<T: Encoded>(mut bytes: Bytes) -> Result<T, DecodeError> {
 pub(crate) fn decode_small<T: Encoded>(bytes: Bytes) -> Result<T, DecodeError> {
     check_limit(bytes.len(), MAX_SIGNAL_BYTES, "bytes")?;
     decode(bytes)
+}
+
+/// The bytes of [`Plan::next_attempt`]. In protobuf a later number replaces an earlier one, and a
+/// list grows, so this leaves alone whatever a newer release has put in the plan.
+pub(crate) fn renumber(plan: &Plan) -> Bytes {
+    let (epoch, mut bytes) = (plan.epoch(), plan.encode().to_vec());
+    let superseded = vec![epoch.put()];
+    append(&pb::Terms { number: epoch.number() + 1, superseded, ..Default::default() }, &mut bytes);
+    bytes.into()
 }
 
 pub(crate) fn strip_format(mut bytes: Bytes) -> Result<Bytes, DecodeError> {

@@ -6,11 +6,12 @@ use super::{Wire, pb};
 use crate::emergency::log_shape::is_well_formed;
 use crate::emergency::{
     Account, DecisionRecord, EmergencyRecord, GivenUp, Grounds, LocalRecord, Participation, Plan,
-    PlanBody, Promises, Quarantine, Returning, SignedPlan, Survivor, Unready,
+    PlanBatch, PlanBody, Promises, Quarantine, Returning, SignedBatch, SignedPlan, Survivor,
+    Unplanned, Unready,
 };
 use crate::registry::{
-    Change, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin, Position, Recovered,
-    Registry, SnapshotData, Versions,
+    Change, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin, Position,
+    Recovered, Registry, SnapshotData, Versions,
 };
 
 oneof!(Grounds in grounds {
@@ -45,6 +46,15 @@ convert!(
     }
 );
 required!(SignedPlan);
+message!(Unplanned { cluster, refusal });
+message!(PlanBatch { plans, unplanned } if |batch| batch.plans.is_sorted_by_key(Plan::cluster) && batch.check().is_ok());
+convert!(
+    SignedBatch,
+    pb::SignedBatch,
+    |this| pb::SignedBatch { batch: this.batch().put(), signature: this.signature.clone() },
+    |value| Ok(SignedBatch::new(Wire::take(value.batch)?, value.signature))
+);
+required!(SignedBatch);
 message!(DecisionRecord {
     signed, source, source_epoch, source_commit, verdict, log, losses,
 } and holders if |record| record.plan().survivor(record.source).is_some());
@@ -121,5 +131,14 @@ message!(Promises {
 });
 convert!(Box<Promises>, pb::Promises, |this| Promises::put(this), |value| Promises::take(value)
     .map(Box::new));
-message!(LocalRecord { cluster, member, disk, line, disk_lost, starting_over, is_overruled, promises });
+message!(LocalRecord {
+    cluster,
+    member,
+    disk,
+    line,
+    disk_lost,
+    starting_over,
+    is_overruled,
+    promises
+});
 message!(Quarantine { epoch, from_epoch, fork, committed, last, confirmed_lost, potentially_lost });

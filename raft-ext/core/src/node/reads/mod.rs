@@ -84,7 +84,12 @@ impl Reads {
     }
 
     /// Takes in a batch, on the leader.
-    pub fn on_read(&mut self, replica: &mut Replica<impl Storage>, reader: MemberId, name: BatchName) {
+    pub fn on_read(
+        &mut self,
+        replica: &mut Replica<impl Storage>,
+        reader: MemberId,
+        name: BatchName,
+    ) {
         self.rounds.ask(reader, name, replica.now);
         replica.chores_due = true;
     }
@@ -122,7 +127,12 @@ impl Reads {
     }
 
     /// Takes a leader's answer to a `MsgReadIndex`, whose context begins with the batch's nonce.
-    pub fn on_bare_answer(&mut self, replica: &mut Replica<impl Storage>, context: &[u8], index: u64) {
+    pub fn on_bare_answer(
+        &mut self,
+        replica: &mut Replica<impl Storage>,
+        context: &[u8],
+        index: u64,
+    ) {
         if let Some(nonce) = context.first_chunk() {
             self.on_read_at(replica, u64::from_be_bytes(*nonce), index);
         }

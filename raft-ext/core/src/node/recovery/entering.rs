@@ -127,7 +127,10 @@ impl<S: Storage> Recovering<'_, S> {
         self.replica.durability.record_due = false;
         self.replica.durability.commit_due = false;
         let number = self.replica.durability.issue(true, true, write.hard_state.as_ref());
-        let kept = write.rewind.as_ref().map_or(self.replica.raft.last_index(), |rewind| rewind.keep.unwrap_or(0));
+        let kept = write
+            .rewind
+            .as_ref()
+            .map_or(self.replica.raft.last_index(), |rewind| rewind.keep.unwrap_or(0));
         let last = kept + write.entries.len() as u64;
         self.state.entering = Some(Entering::Written { number, last, events, is_source });
         self.replica.is_rewriting = true;
@@ -240,7 +243,9 @@ impl<S: Storage> Recovering<'_, S> {
         let store = replica.raft.storage().store();
         let keeps_snapshot = || store.checkpoint().is_ok_and(|kept| kept.is_some());
         if store.last_index().is_ok_and(|found| found != last) || last == 0 && keeps_snapshot() {
-            self.stop_for_misuse("it must carry out `Write::rewind`, and start over if `keep` is `None`");
+            self.stop_for_misuse(
+                "it must carry out `Write::rewind`, and start over if `keep` is `None`",
+            );
             return None;
         }
         let config =

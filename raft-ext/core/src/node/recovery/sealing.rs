@@ -1,6 +1,6 @@
 //! Sealing the survivors, and deciding or aborting the plan.
 
-use crate::emergency::{Plan, Report, SignedPlan};
+use crate::emergency::{Plan, Report, SignedBatch, SignedPlan};
 use crate::message::{Activity, Header, Signal};
 use crate::node::event::Event;
 use crate::node::recovery::Recovering;
@@ -45,6 +45,27 @@ impl<S: Storage> Recovering<'_, S> {
         self.on_report(plan.epoch(), own);
         self.ask_for_seals();
         Ok(request)
+    }
+
+    /// Starts the next attempt at this group's plan, or joins the one under way. `None` if one of
+    /// them has been decided.
+    pub fn apply_batch(&mut self, batch: &SignedBatch) -> Result<Option<RequestId>, Refusal> {
+        let mut spent = None;
+        for signed in batch.attempts(self.replica.local.cluster) {
+            let epoch = signed.plan().epoch();
+            if self.sealing(epoch).is_some()
+                || epoch.number() > self.replica.promises().highest_number
+            {
+                return self.apply(signed).map(Some);
+            }
+            // An attempt that was aborted is past too, but only once a later plan is decided.
+            if self.replica.promises().is_past(epoch) {
+                // The decision counts once it is durable.
+                return if self.replica.is_rewriting { Err(Refusal::Busy) } else { Ok(None) };
+            }
+            spent = Some(signed);
+        }
+        self.apply(spent.ok_or(Refusal::WrongCluster)?).map(Some)
     }
 
     fn sealing(&mut self, epoch: Epoch) -> Option<&mut Sealing> {

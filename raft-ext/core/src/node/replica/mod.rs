@@ -36,7 +36,9 @@ use crate::node::replica::leadership::Leadership;
 use crate::node::storage::Storage;
 use crate::registry::{Registry, RegistryTimeline};
 use crate::types::tick::is_recent;
-use crate::types::{Binary, Epoch, MemberId, MemberInfo, Nonces, ProtocolLevel, Refusal, ReleaseLine, Tick};
+use crate::types::{
+    Binary, Epoch, MemberId, MemberInfo, Nonces, ProtocolLevel, Refusal, ReleaseLine, Tick,
+};
 
 /// One member's state, less that of its elections, requests and recovery.
 pub(crate) struct Replica<S: Storage> {
