@@ -35,6 +35,7 @@ mod message;
 
 mod node;
 
+pub mod autopilot;
 pub mod conformance;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
@@ -45,9 +46,9 @@ pub use bytes::Bytes;
 pub use raft;
 
 pub use emergency::{
-    BatchError, EmergencyRecord, Fingerprint, GivenUp, Losses, Operator, Plan, PlanBatch,
-    PlanRequest, PublicKey, PublishedKey, Quarantine, Rewind, Scope, SecretKey, SignedBatch,
-    SignedPlan, Survivor, Unready, Verdict,
+    BatchError, Claim, ClaimRefusal, EmergencyRecord, Fingerprint, GivenUp, Losses, Operator, Plan,
+    PlanBatch, PlanRequest, PublicKey, PublishedKey, Quarantine, Rewind, Scope, SecretKey,
+    SignedBatch, SignedPlan, Survivor, Unready, Verdict,
 };
 pub use message::Envelope;
 pub use node::Node;

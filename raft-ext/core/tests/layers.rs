@@ -14,7 +14,7 @@ const CORE: Rows = &[
     &["registry"],
     &["message"],
     &["node"],
-    &["conformance", "simulation"],
+    &["autopilot", "conformance", "simulation"],
 ];
 
 const NODE: Rows = &[

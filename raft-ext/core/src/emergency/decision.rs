@@ -20,6 +20,10 @@ pub(crate) enum Grounds {
 }
 
 impl Grounds {
+    /// An automatic signer may have begun an epoch that nobody here knows of. No plan began the
+    /// first epoch, so that stands for it, and an earlier release can read these grounds too.
+    pub const UNCLAIMED: Self = Self::EarlierPlan(Epoch::FIRST);
+
     pub fn verdict(&self) -> Verdict {
         if *self == Self::NoQuorumOutside { Verdict::Lossless } else { Verdict::MayLose }
     }
@@ -31,6 +35,7 @@ impl fmt::Display for Grounds {
             Self::NoQuorumOutside => f.write_str("Nothing could commit without a survivor, so the source holds every acknowledged write."),
             Self::QuorumOutside(voters) => write!(f, "The lost voters ({}) could commit by themselves, so they may hold acknowledged writes that no survivor has.", list(voters)),
             Self::FencedSurvivor(member) => write!(f, "Survivor {member} was fenced by an earlier emergency, so it lacks whatever was written after that."),
+            Self::EarlierPlan(Epoch::FIRST) => f.write_str("This cluster has an automatic signer and the plan does not take its claim, so the other side may have recovered already and taken writes."),
             Self::EarlierPlan(epoch) => write!(f, "Emergency epoch {epoch} may have gone ahead on members that are now lost, and the source holds none of it."),
             Self::Conflict => f.write_str("The rival side has taken writes of its own, and they are given up."),
         }
@@ -133,6 +138,10 @@ pub(crate) fn decide(
     };
     if verdict == Verdict::MayLose && plan.verdict() == Verdict::Lossless {
         return Err(Refusal::VerdictWorsened);
+    }
+    // The claim relies on this: a commit past the bound shows that the plan is never decided.
+    if plan.bound().is_some_and(|bound| source.log.position() > bound) {
+        return Err(Refusal::PlanExpired);
     }
     let mut losses = Vec::new();
     let mut holders: Vec<_> = source.voters().chain(plan.holders()).collect();

@@ -121,12 +121,19 @@ pub struct Operator {
     /// A retired key starts no emergency, but still proves those it signed. Keep a rotated key
     /// so: new and returning members verify the record of the current epoch.
     pub retired: bool,
+    /// An [autopilot](crate::autopilot)'s key. It signs only lossless plans that take the
+    /// [`Claim`](crate::Claim), and while it is in use a plan without the claim may lose writes.
+    pub automatic: bool,
 }
 
 impl Operator {
     /// An operator whose key is in use.
     pub fn new(name: impl Into<String>, key: PublicKey) -> Self {
-        Self { name: name.into(), key, retired: false }
+        Self { name: name.into(), key, retired: false, automatic: false }
+    }
+
+    pub(crate) fn signs_automatically(&self) -> bool {
+        self.automatic && !self.retired
     }
 }
 
@@ -183,7 +190,7 @@ impl SignedPlan {
                 .iter()
                 .filter(|operator| counts(operator) && operator.name == self.plan.operator())
         };
-        let has_signed = |operator: &Operator| {
+        let has_signed = |operator: &&Operator| {
             self.statement()
                 .is_some_and(|(message, signature)| operator.key.has_signed(&message, signature))
         };
@@ -191,10 +198,10 @@ impl SignedPlan {
             Err(Refusal::EmergenciesOff)
         } else if named().next().is_none() {
             Err(Refusal::UnknownOperator)
-        } else if named().any(has_signed) {
-            Ok(())
         } else {
-            Err(Refusal::BadSignature)
+            let signer = named().find(has_signed).ok_or(Refusal::BadSignature)?;
+            let is_harmless = self.plan.is_automatic() && self.plan.verdict() == Verdict::Lossless;
+            if signer.automatic && !is_harmless { Err(Refusal::NeedsPerson) } else { Ok(()) }
         }
     }
 }

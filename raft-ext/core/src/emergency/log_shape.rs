@@ -51,6 +51,11 @@ impl LogShape {
         self.spans.first().is_some_and(|span| span.first <= index)
     }
 
+    /// The term of the entry at `index`, or 0 if that is forgotten.
+    pub fn term_at(&self, index: u64) -> u64 {
+        self.spans.iter().rfind(|span| span.first <= index).map_or(0, |span| span.term)
+    }
+
     /// Each span with its end, as if another log parted from this one there.
     fn ends(&self) -> impl DoubleEndedIterator<Item = (&Span, Fork)> {
         self.spans.iter().enumerate().map(|(position, span)| {

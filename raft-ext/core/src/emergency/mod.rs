@@ -7,11 +7,13 @@
 //! the new epoch. Every member works out for itself what it must drop (`rewind_plan`), by comparing
 //! the shape of its log with the one that is kept (`log_shape`), and counts it (`loss`).
 //!
-//! A store with many groups signs their plans as one `batch`.
+//! A store with many groups signs their plans as one `batch`. Signers who must not make rivals
+//! share a `claim`.
 //!
 //! Sending, waiting and writing to disk are left out. They are in `node::recovery`.
 
 mod batch;
+pub(crate) mod claim;
 pub(crate) mod decision;
 pub(crate) mod keys;
 mod local_record;
@@ -30,13 +32,14 @@ mod summary;
 
 pub(crate) use batch::Unplanned;
 pub use batch::{BatchError, PlanBatch, SignedBatch};
+pub use claim::{Claim, ClaimRefusal};
 pub(crate) use decision::Grounds;
 pub use keys::{Operator, PublicKey, SecretKey, SignedPlan};
 pub(crate) use local_record::LocalRecord;
 pub(crate) use log_shape::{Fork, LogShape, Span};
 pub use loss::Losses;
 pub(crate) use loss::{Account, Holder, LostRun};
-pub(crate) use plan::PlanBody;
+pub(crate) use plan::{Claimed, PlanBody};
 pub use plan::{GivenUp, Plan, Survivor, Verdict};
 pub(crate) use planner::Draft;
 pub use planner::{PlanRequest, Scope};

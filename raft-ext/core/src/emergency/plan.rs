@@ -108,6 +108,16 @@ pub(crate) struct PlanBody {
     pub unready: Vec<Unready>,
     /// Who may hold lost writes, according to the members that answered and are not survivors.
     pub holders: Vec<Holder>,
+    pub claimed: Option<Claimed>,
+}
+
+/// Part of a plan whose signer takes the [`Claim`](crate::Claim) for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Claimed {
+    pub automatic: bool,
+    /// The last entry that any survivor knew to be committed.
+    pub committed_term: u64,
+    pub committed_index: u64,
 }
 
 impl PlanBody {
@@ -281,12 +291,38 @@ impl Plan {
         &self.body.unready
     }
 
-    /// The same plan under the next number, superseding this one.
+    /// Whether it was made on the promise that its signer takes the [`Claim`](crate::Claim) for it.
+    pub fn is_claimed(&self) -> bool {
+        self.body.claimed.is_some()
+    }
+
+    /// Whether it was made for an [automatic](crate::Operator::automatic) key to sign.
+    pub fn is_automatic(&self) -> bool {
+        self.body.claimed.is_some_and(|claimed| claimed.automatic)
+    }
+
+    /// The term and index of the last entry that a survivor of a claimed plan knew to be committed.
+    pub(crate) fn committed(&self) -> (u64, u64) {
+        self.body
+            .claimed
+            .map_or((0, 0), |claimed| (claimed.committed_term, claimed.committed_index))
+    }
+
+    /// Where the best survivor's log ended. A claimed, lossless plan is decided only if the log
+    /// that it keeps has got no further.
+    pub(crate) fn bound(&self) -> Option<(u64, u64)> {
+        let ends =
+            self.survivors().iter().map(|survivor| (survivor.last_term, survivor.last_index));
+        ends.max().filter(|_| self.is_claimed() && self.verdict() == Verdict::Lossless)
+    }
+
+    /// The same plan under the next number, superseding this one. A claim would not know of it.
     pub(crate) fn next_attempt(&self) -> Option<Self> {
         let mut body = PlanBody::clone(&self.body);
         body.number += 1;
         body.superseded.push(self.epoch());
-        body.is_well_formed().then(|| Self::with_bytes(wire::renumber(self), body))
+        (body.is_well_formed() && !self.is_claimed())
+            .then(|| Self::with_bytes(wire::renumber(self), body))
     }
 
     pub(crate) fn grounds(&self) -> &Grounds {
@@ -340,7 +376,13 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Emergency plan for epoch {} of cluster {}", self.epoch(), self.cluster())?;
-        writeln!(f, "Operator: {}\nReason: {}\nSurvivors:", self.operator(), self.reason())?;
+        let automatic = if self.is_automatic() { " (automatic)" } else { "" };
+        writeln!(
+            f,
+            "Operator: {}{automatic}\nReason: {}\nSurvivors:",
+            self.operator(),
+            self.reason()
+        )?;
         for Survivor { member, epoch, last_term, last_index, commit_index, .. } in self.survivors()
         {
             write!(

@@ -2,7 +2,9 @@
 
 use crate::emergency::decision::{choose_source, grounds};
 use crate::emergency::report::distinct;
-use crate::emergency::{GivenUp, Grounds, Plan, PlanBody, Report, Survivor, Unready};
+use crate::emergency::{
+    Claimed, GivenUp, Grounds, Operator, Plan, PlanBody, Report, Survivor, Unready,
+};
 use crate::types::limits::{MAX_REASON_LEN, MAX_ZONE_LEN};
 use crate::types::names::is_plain_text;
 use crate::types::{
@@ -30,6 +32,7 @@ pub struct PlanRequest {
     scope: Scope,
     pub(crate) operator: String,
     reason: String,
+    claimed: bool,
 }
 
 impl PlanRequest {
@@ -47,13 +50,22 @@ impl PlanRequest {
                 "1 to 1024 bytes of plain text on one line",
             ));
         }
-        Ok(Self { scope, operator: operator.into(), reason: reason.into() })
+        Ok(Self { scope, operator: operator.into(), reason: reason.into(), claimed: false })
+    }
+
+    /// Promises that the [`Claim`](crate::Claim) will be taken for the plan before it is applied.
+    /// In a cluster with an automatic signer, only such a plan can be lossless.
+    #[must_use]
+    pub fn claimed(self) -> Self {
+        Self { claimed: true, ..self }
     }
 }
 
 /// A finished probe.
 pub(crate) struct Draft<'a> {
     pub request: &'a PlanRequest,
+    /// The coordinator's.
+    pub operators: &'a [Operator],
     pub cluster: ClusterId,
     pub nonce: u64,
     pub now: u64,
@@ -84,6 +96,7 @@ impl Draft<'_> {
             given_up: self.given_up(source),
             unready: self.unready(&survivors, source),
             holders: distinct(others.flat_map(|answer| answer.holders.iter().copied())),
+            claimed: self.request.claimed.then(|| self.claimed(&survivors)),
             operator: self.request.operator.clone(),
             reason: self.request.reason.clone(),
             planned_at: self.now,
@@ -113,7 +126,26 @@ impl Draft<'_> {
         let unseen = self.known_epochs().into_iter().rfind(is_unseen);
         match unseen.filter(|_| Rule::UnseenEpoch.holds()) {
             Some(epoch) => Grounds::EarlierPlan(epoch),
-            None => grounds(survivors, source, None),
+            None => match grounds(survivors, source, None) {
+                Grounds::NoQuorumOutside if self.lacks_claim() => Grounds::UNCLAIMED,
+                grounds => grounds,
+            },
+        }
+    }
+
+    fn lacks_claim(&self) -> bool {
+        !self.request.claimed && self.operators.iter().any(Operator::signs_automatically)
+    }
+
+    fn claimed(&self, survivors: &[Report]) -> Claimed {
+        let committed = survivors.iter().map(|own| (own.log.term_at(own.commit), own.commit));
+        let (committed_term, committed_index) = committed.max().unwrap_or_default();
+        let mut signers =
+            self.operators.iter().filter(|operator| operator.name == self.request.operator);
+        Claimed {
+            automatic: signers.any(Operator::signs_automatically),
+            committed_term,
+            committed_index,
         }
     }
 

@@ -140,6 +140,12 @@ impl Config {
         } else if !self.operators.iter().all(|operator| is_plain_text(&operator.name, MAX_ZONE_LEN))
         {
             Some("an operator's name must be 1 to 63 bytes of plain text")
+        } else if self
+            .operators
+            .iter()
+            .any(|a| self.operators.iter().any(|b| a.name == b.name && a.automatic != b.automatic))
+        {
+            Some("an automatic key must not share its name with a person's")
         } else if self.bare && !self.adopt {
             Some("a bare member adopts what a RawNode wrote; set `adopt` too")
         } else if self.adopt && self.commit_rule != CommitRule::Majority {

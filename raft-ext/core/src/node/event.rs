@@ -116,6 +116,11 @@ pub enum Event {
         /// Whether acknowledged writes may be missing from it.
         verdict: Verdict,
     },
+    /// The emergency that this member has just installed was signed by an autopilot.
+    Automatic {
+        /// The epoch that it began.
+        epoch: Epoch,
+    },
     /// An emergency left this member out. End its pending reads, and its pending proposals as
     /// "outcome unknown": the new history may or may not hold them.
     Fenced {
@@ -181,6 +186,7 @@ impl Event {
             Self::Sealed { .. } => "sealed",
             Self::Unsealed { .. } => "unsealed",
             Self::Installed { .. } => "installed",
+            Self::Automatic { .. } => "automatic",
             Self::Fenced { .. } => "fenced",
             Self::Quarantined(_) => "quarantined",
             Self::Rejoined { .. } => "rejoined",
@@ -212,6 +218,7 @@ impl Event {
             }
             Self::Sealed { .. }
             | Self::Installed { .. }
+            | Self::Automatic { .. }
             | Self::Fenced { .. }
             | Self::Quarantined(_)
             | Self::DegradedEntered
@@ -251,6 +258,7 @@ impl fmt::Display for Event {
             Self::Sealed { epoch } => write!(f, "sealed for epoch {epoch}"),
             Self::Unsealed { epoch } => write!(f, "seal for epoch {epoch} lifted"),
             Self::Installed { epoch, verdict } => write!(f, "installed epoch {epoch}: {verdict}"),
+            Self::Automatic { epoch } => write!(f, "epoch {epoch} was begun automatically"),
             Self::Fenced { by } => write!(f, "fenced by epoch {by}"),
             Self::Quarantined(quarantine) => write!(f, "quarantined {quarantine}"),
             Self::Rejoined { epoch } => write!(f, "rejoined epoch {epoch} as a learner"),

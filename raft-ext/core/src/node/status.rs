@@ -7,7 +7,7 @@ use crate::emergency::{Losses, Plan, Unready};
 use crate::node::event::Exclusion;
 use crate::registry::{Registry, Role, VersionWait};
 use crate::types::names::list;
-use crate::types::{Alarm, Epoch, MemberId, ProtocolLevel, Refusal};
+use crate::types::{Alarm, Epoch, MemberId, ProtocolLevel, Refusal, Zone};
 
 /// Where a member stands with regard to emergencies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,8 @@ pub struct PeerStatus {
     pub max_level: Option<ProtocolLevel>,
     /// Whether its disk had stalled then.
     pub disk_stalled: bool,
+    /// Whether it answers this leader, and is close enough behind it to be promoted.
+    pub caught_up: bool,
 }
 
 /// One member's view, from [`Node::status`](crate::Node::status). It needs no quorum, and may be stale.
@@ -75,6 +77,10 @@ pub struct Status {
     pub last_index: u64,
     /// The highest commit index it has heard of in this epoch: what a catch-up has to reach.
     pub highest_commit_heard: u64,
+    /// Whether it has just heard from a leader that can commit, or is one.
+    pub hears_commits: bool,
+    /// While it has not: the other zones in which it hears no voter that can write to its disk.
+    pub silent_zones: Vec<Zone>,
     /// Whether it is far behind that index, and falling further behind.
     pub losing_ground: bool,
     /// Ticks for which its disk has been at work on one write.

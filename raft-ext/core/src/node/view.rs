@@ -109,6 +109,8 @@ impl<S: Storage> Node<S> {
             applied_index: replica.delivery.applied,
             last_index: replica.raft.last_index(),
             highest_commit_heard: replica.highest_commit_heard(),
+            hears_commits: replica.hears_commits(),
+            silent_zones: if replica.hears_commits() { Vec::new() } else { replica.silent_zones() },
             losing_ground: replica.is_losing_ground(),
             disk_wait_ticks: replica.durability.pace().waiting.into(),
             registry: registry.clone(),
@@ -174,9 +176,13 @@ impl<S: Storage> Node<S> {
     fn peer_status(&self, id: MemberId) -> PeerStatus {
         let replica = &self.replica;
         let contact = replica.contacts.get(id).filter(|contact| contact.heard != 0);
+        let matched = replica.raft.matched(id).filter(|_| self.is_leader());
+        let lag = matched.map(|matched| replica.raft.committed().saturating_sub(matched));
         PeerStatus {
             id,
-            matched: replica.raft.matched(id).filter(|_| self.is_leader()),
+            matched,
+            caught_up: replica.answers(id)
+                && lag.is_some_and(|lag| lag <= replica.settings.promotion_lag),
             ticks_since_heard: contact.map(|contact| replica.now - contact.heard),
             max_level: contact.map(|contact| contact.max_level),
             disk_stalled: replica.hears(id) && replica.has_stalled(id),

@@ -400,6 +400,11 @@ pub enum Refusal {
     /// This member has stopped, because its `Ready` loop did not carry out a write.
     #[error("this member has stopped, because its Ready loop did not store a write; fix the loop")]
     Misused,
+    /// An automatic key has signed what only a person may.
+    #[error(
+        "an automatic key signs only lossless plans that are made with the claim; a person must plan and sign this one"
+    )]
+    NeedsPerson,
     /// A survivor refused the seal, so the plan was aborted.
     #[error("survivor {member} refused the plan: {cause}")]
     SealRefused {
@@ -477,6 +482,7 @@ impl Refusal {
             Self::AskLeader { .. } => "ask_leader",
             Self::OtherDisk { .. } => "other_disk",
             Self::Misused => "misused",
+            Self::NeedsPerson => "needs_person",
             Self::SealRefused { .. } => "seal_refused",
         }
     }

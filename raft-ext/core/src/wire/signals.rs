@@ -205,5 +205,6 @@ oneof!(Refusal in refusal {
     AskLeader { member } => OfMember,
     OtherDisk { member } => OfMember,
     Misused => Nothing,
+    NeedsPerson => Nothing,
     SealRefused { member, cause } => Relayed,
 });

@@ -5,9 +5,9 @@ use bytes::Bytes;
 use super::{Wire, pb};
 use crate::emergency::log_shape::is_well_formed;
 use crate::emergency::{
-    Account, DecisionRecord, EmergencyRecord, GivenUp, Grounds, LocalRecord, Participation, Plan,
-    PlanBatch, PlanBody, Promises, Quarantine, Returning, SignedBatch, SignedPlan, Survivor,
-    Unplanned, Unready,
+    Account, Claim, Claimed, DecisionRecord, EmergencyRecord, GivenUp, Grounds, LocalRecord,
+    Participation, Plan, PlanBatch, PlanBody, Promises, Quarantine, Returning, SignedBatch,
+    SignedPlan, Survivor, Unplanned, Unready,
 };
 use crate::registry::{
     Change, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin, Position,
@@ -28,9 +28,11 @@ oneof!(Unready in unready {
     LacksKey { member, key } => OfKey,
     RetiredKey { member, key } => OfKey,
 });
+message!(Claimed { automatic, committed_term, committed_index });
+message!(Claim { cluster, decided, open } if Claim::is_well_formed);
 message!(PlanBody {
     cluster, number, nonce, coordinator, survivors, fenced, superseded, source, grounds, operator,
-    reason, planned_at, ticks_since_leader, highest_commit_heard, given_up, unready, holders,
+    reason, planned_at, ticks_since_leader, highest_commit_heard, given_up, unready, holders, claimed,
 } if PlanBody::is_well_formed);
 convert!(Plan, Bytes, |this| this.encode(), |value| Plan::decode(value));
 convert!(

@@ -224,6 +224,14 @@ impl<S: Storage> Raft<S> {
         }
     }
 
+    /// Appends an empty entry on a leader, unless it is handing over.
+    pub fn append_blank(&mut self) {
+        let raft = &mut self.raw.raft;
+        if raft.lead_transferee.is_none() && raft.append_entry(&mut [Entry::default()]) {
+            raft.bcast_append();
+        }
+    }
+
     /// Changes the entry that a new leader has just opened its term with, and the copies of it that
     /// wait to be sent.
     pub fn edit_opening_entry(&mut self, edit: impl FnMut(&mut Entry)) {

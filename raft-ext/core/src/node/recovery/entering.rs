@@ -170,6 +170,9 @@ impl<S: Storage> Recovering<'_, S> {
         let quarantine = rewind_plan.rewind.as_ref().and_then(|rewind| rewind.quarantine.clone());
         let mut events = Vec::from_iter(quarantine.map(Event::Quarantined));
         events.extend(survives.then_some(Event::Installed { epoch, verdict: record.verdict }));
+        events.extend(
+            (survives && record.plan().is_automatic()).then_some(Event::Automatic { epoch }),
+        );
         let fence = self.replica.promises().fence.as_ref().map(|fence| fence.epoch());
         events.extend(
             fence

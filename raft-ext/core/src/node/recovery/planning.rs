@@ -83,6 +83,7 @@ impl<S: Storage> Recovering<'_, S> {
             report::file(&mut answers, own.clone());
             let draft = Draft {
                 request: &request,
+                operators: &self.replica.settings.operators,
                 cluster: self.replica.local.cluster,
                 nonce: id.0,
                 now: self.replica.wall_clock,

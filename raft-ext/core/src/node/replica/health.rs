@@ -1,9 +1,11 @@
 //! Whether this member and its leader can commit, and what stands in the way if they cannot.
 
+use crate::emergency::Operator;
+use crate::emergency::report::distinct;
 use crate::message::{Activity, Hindrance, Pace, Vitals};
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
-use crate::types::{CommitRule, MemberId, Refusal, Rule, Tick};
+use crate::types::{CommitRule, MemberId, Refusal, Rule, Tick, Voter, Zone};
 
 /// Election time-outs for which entries may wait, beyond the disks' own time, before it counts as a fault.
 const PATIENCE: u64 = 8;
@@ -116,6 +118,9 @@ impl<S: Storage> Replica<S> {
         if self.is_leader() {
             self.health.wait.watch(self.now, self.election_ticks(), commit, self.raft.last_index());
             let (activity, hindrance) = self.judge_own_lead();
+            if activity == Activity::Committing && self.leadership.activity != activity {
+                self.mark_end_of_outage();
+            }
             self.leadership.activity = activity;
             self.leadership.hindrance = hindrance;
             self.leadership.heard = self.now;
@@ -129,6 +134,15 @@ impl<S: Storage> Replica<S> {
             let lag = self.lag();
             let before = std::mem::replace(&mut self.health.lag, lag);
             self.health.lag_grows = before > self.settings.promotion_lag && lag > before;
+        }
+    }
+
+    /// An autopilot may hold the claim for a plan that it made in the outage, and never used. One
+    /// commit shows the other zone that the plan is void, so there is one even if nobody writes.
+    #[cold]
+    fn mark_end_of_outage(&mut self) {
+        if self.settings.operators.iter().any(Operator::signs_automatically) && !self.is_bare() {
+            self.raft.append_blank();
         }
     }
 
@@ -243,6 +257,20 @@ impl<S: Storage> Replica<S> {
         self.registry().layout.rule == CommitRule::CrossZone
             && self.now - self.health.committing > PATIENCE / 2 * self.election_ticks()
             && self.is_other_zone_silent()
+    }
+
+    /// The other zones that have voters, none of which is heard from and can write to its disk.
+    pub fn silent_zones(&self) -> Vec<Zone> {
+        let layout = &self.registry().layout;
+        let is_alive = |voter: &Voter| {
+            voter.id == self.id() || self.hears(voter.id) && !self.has_stalled(voter.id)
+        };
+        let mut zones = distinct(layout.voters().map(|voter| voter.zone.clone()));
+        zones.retain(|zone| {
+            *zone != self.settings.member.zone
+                && !layout.voters().any(|voter| voter.zone == *zone && is_alive(voter))
+        });
+        zones
     }
 
     #[cold]
