@@ -1,4 +1,5 @@
 # Prometheus alerts for zonekv. They expect every member to be scraped under the job "zonekv".
+# They hold for any store with raft-ext's operator's tools, once its name is put in place of this one.
 groups:
   - name: zonekv
     rules:
@@ -138,7 +139,7 @@ groups:
         expr: increase(zonekv_leader_changes_total[15m]) > 5
         labels: { severity: warning }
         annotations:
-          summary: "Leadership keeps moving. Check disks and links, or raise tick_ms."
+          summary: "Leadership keeps moving. Check disks and links, or lengthen the tick."
 
       - alert: ZonekvOverloaded
         expr: rate(zonekv_refusals_total{reason=~"overloaded|too_many_connections"}[5m]) > 0

@@ -2,28 +2,29 @@
 //! `raft-ext`'s public API.
 //!
 //! To see how the library is embedded, read [`kv`] (the state machine) and then `server`, which
-//! starts the driver and puts HTTP in front of it. `commands` and `client` are the operator's
-//! side, and `api` is what the two sides exchange.
+//! starts the driver and puts HTTP in front of it. The operator's routes and commands come from
+//! `raft_ext::admin`; `cli` and `commands` add those for keys, values and a cluster's files.
 //!
 //! The product is the command and its HTTP interface. This library target exists so that tests and
 //! fuzzers can reach the decoders and start clusters; it makes no promise of stability.
 
-mod api;
 mod cli;
-mod client;
 mod commands;
 pub mod config;
-pub mod credential;
 mod demo;
-mod failure;
-mod files;
 pub mod kv;
 pub mod limits;
 mod pki;
-pub mod plan_file;
 pub mod sandbox;
 mod server;
 mod text;
 
 pub use cli::main;
-pub use failure::Failure;
+pub use raft_ext::admin::Failure;
+use raft_ext::admin::Program;
+
+/// The name on zonekv's metrics, key files and credentials.
+pub const PROGRAM: Program =
+    Program::new("zonekv").with_emergency_switch("enable_emergency = true");
+
+type Result<T, E = Failure> = std::result::Result<T, E>;

@@ -5,6 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use raft_ext::admin::Failure;
+use raft_ext::admin::client::Host;
+use raft_ext::admin::files::{self, NewFile};
 use raft_ext::transport::certificate_name;
 use raft_ext::{ClusterId, MemberId};
 use rcgen::{
@@ -13,9 +16,7 @@ use rcgen::{
 };
 use rustls::crypto::CryptoProvider;
 
-use crate::config::Host;
-use crate::failure::{Failure, Result};
-use crate::files::{self, NewFile};
+use crate::Result;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LIFETIME_DAYS: u32 = 3650;
@@ -34,10 +35,13 @@ pub struct Authority {
 impl Authority {
     /// A new authority, with its `ca.crt` and `ca.key`.
     pub fn generate(directory: &Path, cluster: ClusterId) -> Result<(Self, [NewFile; 2])> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate().map_err(failed)?;
         let params = authority_params(cluster);
         let files = [
-            NewFile::public(directory.join("ca.crt"), params.self_signed(&key)?.pem()),
+            NewFile::public(
+                directory.join("ca.crt"),
+                params.self_signed(&key).map_err(failed)?.pem(),
+            ),
             NewFile::secret(directory.join("ca.key"), key.serialize_pem()),
         ];
         Ok((Self { cluster, issuer: Issuer::new(params, key) }, files))
@@ -60,16 +64,19 @@ impl Authority {
                 names.push(host);
             }
         }
-        let mut params = named(CertificateParams::new(names)?, format!("zonekv member {}", id.0));
+        let mut params = named(
+            CertificateParams::new(names).map_err(failed)?,
+            format!("zonekv member {}", id.0),
+        );
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate().map_err(failed)?;
         Ok([
             NewFile::public(
                 directory.join(format!("node-{}.crt", id.0)),
-                params.signed_by(&key, &self.issuer)?.pem(),
+                params.signed_by(&key, &self.issuer).map_err(failed)?.pem(),
             ),
             NewFile::secret(directory.join(format!("node-{}.key", id.0)), key.serialize_pem()),
         ])
@@ -92,8 +99,6 @@ fn named(mut params: CertificateParams, name: String) -> CertificateParams {
     params
 }
 
-impl From<rcgen::Error> for Failure {
-    fn from(error: rcgen::Error) -> Self {
-        Self::refused("certificate", format!("cannot make a certificate: {error}"))
-    }
+fn failed(error: rcgen::Error) -> Failure {
+    Failure::refused("certificate", format!("cannot make a certificate: {error}"))
 }

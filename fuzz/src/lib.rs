@@ -5,11 +5,14 @@ mod readers;
 
 use std::path::Path;
 
+use raft_ext::admin::client::ClientFile;
+use raft_ext::admin::forms::Request;
+use raft_ext::admin::{Authenticator, OperatorKey, operators_file, plan_file};
 pub use raft_ext::fuzzing::*;
-use raft_ext::ReleaseLine;
+use raft_ext::{ClusterId, MemberId, ReleaseLine};
 pub use readers::*;
-use zonekv::config::{ClientConfig, NodeConfig, Operators};
-use zonekv::credential::{Credential, OperatorKey};
+use zonekv::PROGRAM;
+use zonekv::config::NodeConfig;
 use zonekv::kv::{Command, SnapshotReader};
 
 const LINE: ReleaseLine = ReleaseLine::new(1, 3);
@@ -22,16 +25,18 @@ pub fn kv_snapshot(bytes: &[u8]) -> bool {
     SnapshotReader::new(bytes, LINE).is_ok_and(|mut records| records.all(|record| record.is_ok()))
 }
 
-/// Every file that zonekv reads, and the header that it takes a credential from.
+/// Every file that zonekv reads, an admin request, and the header that holds its credential.
 pub fn kv_files(bytes: &[u8]) -> bool {
     let (path, text) = (Path::new("input"), String::from_utf8_lossy(bytes));
+    let authenticator = Authenticator::new(PROGRAM, ClusterId(1), MemberId(1), Vec::new()).unwrap();
+    assert!(authenticator.admit(&text, &[]).is_err(), "a member with no operators admits nobody");
     let accepted = [
         NodeConfig::parse(path, bytes).is_ok(),
-        ClientConfig::parse(path, bytes).is_ok(),
-        Operators::parse(path, bytes).is_ok(),
-        OperatorKey::parse(path, &text).is_ok(),
-        zonekv::plan_file::parse(path, bytes).is_ok(),
-        text.parse::<Credential>().is_ok(),
+        ClientFile::parse(PROGRAM, path, bytes).is_ok(),
+        operators_file::parse(path, bytes).is_ok(),
+        OperatorKey::parse(PROGRAM, path, &text).is_ok(),
+        plan_file::parse(path, bytes).is_ok(),
+        Request::decode(bytes).is_ok(),
     ];
     accepted.contains(&true)
 }

@@ -26,10 +26,17 @@
 //! | `redb` | yes | a durable store |
 //! | `tcp` | yes | a TCP transport |
 //! | `tls` | no | mutual TLS for it |
+//! | `admin` | no | the operator's tools that need no carrier: JSON forms, plan and key files, signed requests, advice and Prometheus text |
+//! | `admin-server` | no | those, and a member's routes for `axum` |
+//! | `admin-cli` | no | those, and the operator's subcommands for `clap`, with an HTTP client |
+//!
+//! The `admin` features serve either way in, and do not turn on `driver`.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "admin")]
+pub mod admin;
 #[cfg(feature = "driver")]
 mod common;
 pub mod conformance;

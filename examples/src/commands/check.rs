@@ -2,29 +2,28 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
+use raft_ext::admin::cli::Console;
+use raft_ext::admin::client::ClientFile;
+use raft_ext::admin::{OperatorKey, operators_file, plan_file};
+use serde_json::json;
 
-use super::Console;
 use crate::cli::FileKind;
-use crate::config::{ClientConfig, NodeConfig, Operators};
-use crate::credential::OperatorKey;
-use crate::failure::Result;
-use crate::{files, plan_file};
+use crate::config::NodeConfig;
+use crate::{PROGRAM, Result};
 
-pub fn run(console: Console, kind: FileKind, path: &Path) -> Result<()> {
+pub fn run(console: &Console, kind: FileKind, path: &Path) -> Result<()> {
     let understood = match kind {
         FileKind::Node => json!(NodeConfig::load(path)?),
-        FileKind::Client => json!(ClientConfig::load(path)?),
-        FileKind::Operators => super::keys::describe(&Operators::load(path)?),
-        FileKind::Key => describe_key(&OperatorKey::load(path)?),
+        FileKind::Client => json!(ClientFile::load(PROGRAM, path)?),
+        FileKind::Operators => operators_file::describe(&operators_file::load(path)?),
+        FileKind::Key => {
+            let operator = OperatorKey::load(PROGRAM, path)?.operator();
+            json!({ "name": operator.name, "public_key": operator.key.to_string() })
+        }
         FileKind::Plan => {
-            let plan = plan_file::parse(path, &files::read(path)?)?;
+            let plan = plan_file::load(path)?;
             return console.show(&plan_file::describe(&plan), plan);
         }
     };
     console.show(&understood, format!("{understood:#}"))
-}
-
-fn describe_key(key: &OperatorKey) -> Value {
-    json!({ "name": key.name().as_str(), "public_key": key.secret_key().public_key().to_string() })
 }

@@ -6,57 +6,45 @@ use std::os::unix::ffi::OsStrExt;
 
 use base64::prelude::*;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use raft_ext::admin::Failure;
+use raft_ext::admin::cli::Console;
+use raft_ext::admin::client::Remote;
+use raft_ext::admin::client::http::{Method, Response};
 use serde_json::{Value, json};
-use ureq::Body;
-use ureq::http::{Method, Response};
 
-use super::Console;
-use crate::api::{RAFT_EPOCH, RAFT_INDEX, RAFT_PLAN};
-use crate::client::{Cluster, Contact};
-use crate::failure::{Failure, Result};
+use crate::Result;
 use crate::kv::Op;
 use crate::limits::MAX_KEY_BYTES;
+use crate::server::{RAFT_EPOCH, RAFT_INDEX, RAFT_PLAN};
 
-pub fn write(
-    cluster: &Cluster,
-    console: Console,
-    op: Op,
-    key: &OsStr,
-    value: &OsStr,
-) -> Result<()> {
+pub fn write(console: &Console, op: Op, key: &OsStr, value: &OsStr) -> Result<()> {
     let method = match op {
         Op::Put => Method::PUT,
         Op::Delete => Method::DELETE,
         Op::Append => Method::POST,
     };
-    let path = path_of(key)?;
-    let position = position_of(
-        &cluster.with_failover(|contact| send(contact, method.clone(), &path, value.as_bytes()))?,
-    );
-    console.announce(
-        &position,
-        format!("ok: epoch {}, index {}", position["epoch"], position["index"]),
-    );
+    let (client, path) = (console.client()?, path_of(key)?);
+    let send =
+        |remote: &Remote| remote.send(remote.request(method.clone(), &path), value.as_bytes());
+    let position = position_of(&client.with_failover(send)?);
+    let text = format!("ok: epoch {}, index {}", position["epoch"], position["index"]);
+    console.announce(&position, text);
     Ok(())
 }
 
-pub fn read(cluster: &Cluster, console: Console, key: &OsStr) -> Result<()> {
-    let path = path_of(key)?;
-    let (mut answer, value) = cluster.with_failover(|contact| {
-        let mut response = send(contact, Method::GET, &path, &[]).map_err(Failure::harmless)?;
-        let value = response
-            .body_mut()
-            .read_to_vec()
-            .map_err(|error| contact.remote.cut_off(&error).harmless())?;
-        Ok((position_of(&response), value))
+pub fn read(console: &Console, key: &OsStr) -> Result<()> {
+    let (client, path) = (console.client()?, path_of(key)?);
+    let response = client.with_failover(|remote| {
+        remote.send(remote.request(Method::GET, &path), &[]).map_err(Failure::harmless)
     })?;
-    if !console.json && !std::io::stdout().is_terminal() {
+    let (mut answer, value) = (position_of(&response), response.body());
+    if !console.options().json && !std::io::stdout().is_terminal() {
         // A pipe or a file gets the exact bytes.
         let mut out = std::io::stdout();
-        return Ok(out.write_all(&value).and_then(|()| out.flush())?);
+        return Ok(out.write_all(value).and_then(|()| out.flush())?);
     }
-    answer["value"] = BASE64_STANDARD.encode(&value).into();
-    console.show(&answer, String::from_utf8_lossy(&value))
+    answer["value"] = BASE64_STANDARD.encode(value).into();
+    console.show(&answer, String::from_utf8_lossy(value))
 }
 
 fn path_of(key: &OsStr) -> Result<String> {
@@ -69,11 +57,7 @@ fn path_of(key: &OsStr) -> Result<String> {
     Ok(format!("/kv/{}", percent_encode(key.as_bytes(), NON_ALPHANUMERIC)))
 }
 
-fn send(contact: &Contact, method: Method, path: &str, body: &[u8]) -> Result<Response<Body>> {
-    contact.remote.send(contact.remote.request(method, path), body)
-}
-
-fn position_of(response: &Response<Body>) -> Value {
+fn position_of(response: &Response<Vec<u8>>) -> Value {
     let text = |name: &str| response.headers().get(name)?.to_str().ok();
     let number = |name: &str| text(name)?.parse::<u64>().ok();
     json!({ "epoch": number(RAFT_EPOCH), "plan_id": text(RAFT_PLAN), "index": number(RAFT_INDEX) })

@@ -3,23 +3,24 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use raft_ext::admin::Failure;
+use raft_ext::admin::cli::Console;
+use raft_ext::admin::client::{Endpoint, Founding, Host};
+use raft_ext::admin::files::NewFile;
 use raft_ext::limits::MAX_MEMBERS;
-use raft_ext::{ClusterId, MemberId, MemberInfo, Role, Zone};
+use raft_ext::{ClusterId, MemberId, MemberInfo, Role, Zone, driver};
 use serde_json::json;
 
-use super::Console;
 use crate::cli::{InitArgs, member_id};
-use crate::config::{ClientConfig, Endpoint, Host, NodeTemplate, Operators};
-use crate::credential::{OperatorKey, random_bytes};
-use crate::failure::{Failure, Result};
-use crate::files::{self, NewFile};
+use crate::config::NodeTemplate;
 use crate::pki::Authority;
-use crate::text::{joined, shell_word};
+use crate::text::shell_word;
+use crate::{PROGRAM, Result};
 
 /// `ID:ZONE` or `ID:ZONE:learner`.
 #[derive(Clone)]
 pub struct FounderSpec {
-    id: u64,
+    id: MemberId,
     zone: Zone,
     role: Role,
 }
@@ -43,20 +44,20 @@ impl FromStr for FounderSpec {
 
 /// `ID=HOST`.
 #[derive(Clone)]
-pub struct HostSpec(u64, Host);
+pub struct HostSpec(MemberId, Host);
 
 impl FromStr for HostSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (id, host) = text.split_once('=').ok_or("write ID=HOST")?;
-        Ok(Self(member_id(id)?, host.parse()?))
+        Ok(Self(member_id(id)?, host.parse().map_err(|error| format!("{error}"))?))
     }
 }
 
-pub fn run(console: Console, args: &InitArgs) -> Result<()> {
+pub fn run(console: &Console, args: &InitArgs) -> Result<()> {
     check(args)?;
-    let cluster = ClusterId(u64::from_le_bytes(random_bytes()?));
+    let cluster = ClusterId(driver::random_seed());
     let files = compose(args, cluster)?;
     if let Some(data) = args
         .members
@@ -70,8 +71,8 @@ pub fn run(console: Console, args: &InitArgs) -> Result<()> {
         ));
     }
     std::fs::create_dir_all(&args.dir).map_err(|error| Failure::file(&args.dir, error))?;
-    files::create_all(&files)?;
-    let paths: Vec<_> = files.iter().map(|file| file.path.display().to_string()).collect();
+    NewFile::create_all(&files)?;
+    let paths: Vec<_> = files.iter().map(|file| file.path().display().to_string()).collect();
     console.announce(
         &json!({ "cluster": cluster.to_string(), "files": paths }),
         summary(args, cluster),
@@ -107,12 +108,8 @@ fn compose(args: &InitArgs, cluster: ClusterId) -> Result<Vec<NewFile>> {
     let directory = &args.dir;
     let (founders, clients): (Vec<_>, Vec<_>) =
         args.members.iter().map(|spec| place(args, spec)).collect::<Result<_>>()?;
-    let key = OperatorKey::generate("operator".parse().map_err(Failure::usage)?)?;
-    let mut files = vec![
-        ClientConfig::new_file(directory, cluster, args.base_port, args.tls, &clients),
-        Operators::new_file(directory, key.name(), &key.secret_key().public_key()),
-        key.new_file(directory.join("operator.key")),
-    ];
+    let operators = Founding::new(PROGRAM, cluster, clients.clone());
+    let mut files = operators.with_base_port(args.base_port).with_tls(args.tls).files(directory)?;
     let founding = Some((args.commit_rule, &founders[..]));
     let template = NodeTemplate {
         directory,
@@ -131,18 +128,14 @@ fn compose(args: &InitArgs, cluster: ClusterId) -> Result<Vec<NewFile>> {
         let (authority, own_files) = Authority::generate(directory, cluster)?;
         files.extend(own_files);
         for (id, address) in &clients {
-            files.extend(authority.issue(
-                directory,
-                MemberId(*id),
-                std::slice::from_ref(&address.host),
-            )?);
+            files.extend(authority.issue(directory, *id, std::slice::from_ref(&address.host))?);
         }
     }
     Ok(files)
 }
 
 /// A founder as its peers know it, and as clients do.
-type Placed = ((MemberInfo, Role), (u64, Endpoint));
+type Placed = ((MemberInfo, Role), (MemberId, Endpoint));
 
 fn place(args: &InitArgs, spec: &FounderSpec) -> Result<Placed> {
     let host = args
@@ -157,7 +150,7 @@ fn place(args: &InitArgs, spec: &FounderSpec) -> Result<Placed> {
         ))
     })?;
     Ok((
-        (MemberInfo::new(MemberId(spec.id), spec.zone.clone(), peer.to_address()?), spec.role),
+        (MemberInfo::new(spec.id, spec.zone.clone(), peer.to_address()?), spec.role),
         (spec.id, client),
     ))
 }
@@ -169,7 +162,7 @@ fn summary(args: &InitArgs, cluster: ClusterId) -> String {
         "Wrote cluster {cluster} to {}. Members: {}. Zones: {}. Commit rule: {}.",
         args.dir.display(),
         args.members.len(),
-        joined(zones, ", "),
+        Vec::from_iter(zones).join(", "),
         args.commit_rule
     )];
     lines.push(match args.enable_emergency {

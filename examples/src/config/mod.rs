@@ -1,103 +1,21 @@
-//! The three kinds of configuration file: a member's, a client's, and the list of operators.
+//! A member's configuration file, and the kinds of value in it.
 //!
-//! They are TOML, read forgivingly, and every complaint names the file and the line. Paths in a
-//! file are relative to that file, so a directory can be moved or copied to another host.
+//! It is read as the library reads the operator's files: forgivingly, with every complaint naming
+//! the file and the line, and with paths relative to the file.
 
-mod client;
-mod endpoint;
 mod node;
-mod operators;
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use toml::Spanned;
-use toml_edit::{ArrayOfTables, DocumentMut};
 
-pub use client::ClientConfig;
-pub(crate) use endpoint::{Endpoint, Host};
 pub use node::NodeConfig;
 pub(crate) use node::{NodeTemplate, TlsFiles};
-pub(crate) use operators::OperatorName;
-pub use operators::Operators;
-
-use crate::failure::{Failure, Result};
-use crate::files::{self, NewFile};
 
 const FORMAT: u64 = 1;
-
-/// The text of a file, kept so that a complaint can name its line.
-struct Source<'a> {
-    path: &'a Path,
-    text: String,
-}
-
-impl<'a> Source<'a> {
-    fn new(path: &'a Path, bytes: &[u8]) -> Result<Self> {
-        // Text pasted from a web page has no-break spaces. Inside a string they may be meant.
-        let plain_spaces = |line: &str| {
-            let (bare, quoted) = line.split_at(line.find(['"', '\'']).unwrap_or(line.len()));
-            bare.replace('\u{a0}', " ") + quoted
-        };
-        let text = files::decode_text(path, bytes)?;
-        Ok(Self { path, text: text.split_inclusive('\n').map(plain_spaces).collect() })
-    }
-
-    fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: Option<Spanned<u64>>,
-        }
-        // The format comes first: a newer file's unknown keys are not the cause of its refusal.
-        if let Some(format) = self.deserialize::<Versioned>()?.format
-            && *format.get_ref() != FORMAT
-        {
-            let problem = format!(
-                "this zonekv reads format {FORMAT}, not {format}; use the zonekv that wrote the file"
-            );
-            return Err(self.complain(&format, problem));
-        }
-        self.deserialize()
-    }
-
-    fn deserialize<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            self.complain_at(offset, error.message())
-        })
-    }
-
-    fn complain<T>(&self, about: &Spanned<T>, problem: impl Display) -> Failure {
-        self.complain_at(about.span().start, problem)
-    }
-
-    fn complain_at(&self, offset: usize, problem: impl Display) -> Failure {
-        files::at_line(self.path, files::line_of(self.text.as_bytes(), offset), problem)
-    }
-
-    /// Refuses the first of `values` that repeats an earlier one.
-    fn distinct<'v, T: PartialEq + Display + 'v>(
-        &self,
-        what: &str,
-        values: impl Iterator<Item = &'v Spanned<T>>,
-    ) -> Result<()> {
-        let mut seen = Vec::new();
-        for value in values {
-            if seen.contains(&value.get_ref()) {
-                return Err(self.complain(value, format!("{what} {value} is listed twice")));
-            }
-            seen.push(value.get_ref());
-        }
-        Ok(())
-    }
-
-    fn resolve(&self, path: &mut FilePath) {
-        path.0 = self.path.parent().unwrap_or(Path::new("")).join(&path.0);
-    }
-}
 
 /// A path in a file, trimmed.
 #[derive(Debug, Deserialize)]
@@ -167,15 +85,4 @@ type Id = Within<1, MAX_ID>;
 
 fn quoted(text: impl Display) -> toml::Value {
     toml::Value::String(text.to_string())
-}
-
-/// The file at `path` with its `[[name]]` tables changed by `edit`, and its comments kept.
-fn edit_tables(path: &Path, name: &str, edit: impl FnOnce(&mut ArrayOfTables)) -> Result<NewFile> {
-    let mut document: DocumentMut =
-        files::read_text(path)?.parse().map_err(|error| Failure::file(path, error))?;
-    let tables = document.remove(name).and_then(|item| item.into_array_of_tables().ok());
-    let mut tables = tables.unwrap_or_default();
-    edit(&mut tables);
-    document.insert(name, tables.into());
-    Ok(NewFile::public(path.to_owned(), document.to_string()))
 }

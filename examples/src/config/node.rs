@@ -5,13 +5,14 @@ use std::fmt::Write;
 use std::path::Path;
 use std::time::Duration;
 
+use raft_ext::admin::client::Endpoint;
+use raft_ext::admin::files::{self, NewFile, TomlFile};
 use raft_ext::{Address, ClusterId, CommitRule, MemberId, MemberInfo, Role, Zone, driver};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::{Endpoint, FORMAT, FilePath, Id, Source, Typed, Within, quoted};
-use crate::failure::Result;
-use crate::files::{self, NewFile};
+use super::{FORMAT, FilePath, Id, Typed, Within, quoted};
+use crate::Result;
 
 /// A member's configuration. `docs/deployment.md` describes each key.
 #[derive(Debug, Deserialize, Serialize)]
@@ -71,19 +72,20 @@ impl NodeConfig {
 
     /// Reads `bytes` as the contents of the file at `path`.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let source = Source::new(path, bytes)?;
-        let mut config: Self = source.parse()?;
+        let source = TomlFile::new(path, bytes)?;
+        let mut config: Self = source.parse(FORMAT)?;
         config.check_founders(&source)?;
         let tls =
             config.tls.iter_mut().flat_map(|tls| [&mut tls.ca, &mut tls.certificate, &mut tls.key]);
-        tls.chain([&mut config.data_dir, &mut config.operators])
-            .for_each(|path| source.resolve(path));
+        for FilePath(relative) in tls.chain([&mut config.data_dir, &mut config.operators]) {
+            *relative = path.parent().unwrap_or(Path::new("")).join(&relative);
+        }
         Ok(config)
     }
 
-    fn check_founders(&self, source: &Source) -> Result<()> {
-        source.distinct("founder", self.founders.iter().map(|founder| &founder.id))?;
-        source.distinct("address", self.founders.iter().map(|founder| &founder.address))?;
+    fn check_founders(&self, source: &TomlFile) -> Result<()> {
+        source.check_distinct("founder", self.founders.iter().map(|founder| &founder.id))?;
+        source.check_distinct("address", self.founders.iter().map(|founder| &founder.address))?;
         match self.founders.iter().find(|founder| founder.id == self.id) {
             Some(founder) if founder.zone != *self.zone.get_ref() => {
                 let problem = format!(

@@ -5,9 +5,10 @@
 mod stage;
 
 use base64::prelude::*;
+use raft_ext::MemberId;
 use serde_json::Value;
 
-use crate::failure::Result;
+use crate::Result;
 use stage::{Stage, ensure};
 
 const ZONE_A: [u64; 2] = [1, 2];
@@ -85,7 +86,7 @@ fn return_zone_a(stage: &mut Stage) -> Result<()> {
     stage.await_status(3, "zone a to rejoin as learners", |status| {
         ZONE_A.iter().all(|&id| {
             status
-                .member(id)
+                .member(MemberId(id))
                 .is_some_and(|member| member.role == "learner" && member.lag == Some(0))
         })
     })

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use raft_ext::MemberId;
+use raft_ext::admin::client::http::Method;
+use raft_ext::admin::client::{Client, ClientFile, Remote};
+use raft_ext::admin::forms::StatusView;
+use raft_ext::admin::{Failure, FailureKind, files};
 use tokio::signal::unix::{SignalKind, signal};
-use ureq::Agent;
-use ureq::http::Method;
 
-use crate::api::StatusView;
-use crate::client::{self, Remote};
-use crate::config::{Endpoint, Host};
-use crate::failure::{Failure, Kind, Result};
 use crate::sandbox::Sandbox;
-use crate::text::{joined, shell_word};
+use crate::text::shell_word;
+use crate::{PROGRAM, Result};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -26,7 +26,6 @@ pub fn ensure(holds: bool, claim: impl Display) -> Result<()> {
 
 pub struct Stage {
     sandbox: Sandbox,
-    agent: Agent,
     acknowledged: BTreeMap<String, String>,
     interrupted: Arc<AtomicBool>,
 }
@@ -37,7 +36,6 @@ impl Stage {
         let interrupted = catch_signals()?;
         Ok(Self {
             sandbox: Sandbox::new(&std::env::current_exe()?)?,
-            agent: client::agent(None)?,
             acknowledged: BTreeMap::new(),
             interrupted,
         })
@@ -71,7 +69,7 @@ impl Stage {
         };
         Failure::refused(
             "demo",
-            format!("the demo failed: {failure}\n{}", joined([1, 2, 3].map(tail), "\n")),
+            format!("the demo failed: {failure}\n{}", [1, 2, 3].map(tail).join("\n")),
         )
     }
 
@@ -83,7 +81,7 @@ impl Stage {
     }
 
     pub fn file(&self, name: &str) -> Result<Vec<u8>> {
-        crate::files::read(&self.sandbox.directory().join(name))
+        files::read(&self.sandbox.directory().join(name))
     }
 
     pub fn start(&mut self, ids: &[u64]) -> Result<()> {
@@ -115,7 +113,7 @@ impl Stage {
 
     fn run(&self, args: &[&str], expected: i32) -> Result<String> {
         let args = [&["-c", "client.toml"], args].concat();
-        self.say(format!("$ zonekv {}", joined(args.iter().map(shell_word), " ")))?;
+        self.say(format!("$ zonekv {}", Vec::from_iter(args.iter().map(shell_word)).join(" ")))?;
         let output = self.sandbox.command(&args).output()?;
         let [stdout, stderr] =
             [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
@@ -138,11 +136,9 @@ impl Stage {
     ) -> Result<()> {
         let remote = self.remote(id)?;
         let not_yet =
-            || Failure::new(Kind::Transient, "demo", format!("gave up waiting for {what}"));
+            || Failure::new(FailureKind::Transient, "demo", format!("gave up waiting for {what}"));
         self.retry(|| {
-            remote
-                .get("/status")
-                .and_then(|status| wanted(&status).then_some(()).ok_or_else(not_yet))
+            remote.status().and_then(|status| wanted(&status).then_some(()).ok_or_else(not_yet))
         })
     }
 
@@ -170,9 +166,8 @@ impl Stage {
             for (key, value) in &self.acknowledged {
                 let response = self
                     .retry(|| remote.send(remote.request(Method::GET, &format!("/kv/{key}")), &[]));
-                let found = response.and_then(|mut response| {
-                    response.body_mut().read_to_string().map_err(|error| remote.cut_off(&error))
-                });
+                let found =
+                    response.map(|found| String::from_utf8_lossy(found.body()).into_owned());
                 ensure(
                     found.as_ref().is_ok_and(|found| found == value),
                     format!("{key} should be {value} on member {id}, not {found:?}"),
@@ -188,7 +183,9 @@ impl Stage {
         loop {
             self.carry_on()?;
             match attempt() {
-                Err(failure) if failure.kind != Kind::Refused && Instant::now() < deadline => {
+                Err(failure)
+                    if failure.kind() != FailureKind::Refused && Instant::now() < deadline =>
+                {
                     std::thread::sleep(Duration::from_millis(25))
                 }
                 result => return result,
@@ -197,9 +194,8 @@ impl Stage {
     }
 
     fn remote(&self, id: u64) -> Result<Remote> {
-        let [client, _] = Endpoint::of_member(id, &Host::loopback(), self.sandbox.base_port())
-            .ok_or_else(|| Failure::usage("no such port"))?;
-        Ok(Remote::new(id, &client, false, self.agent.clone()))
+        let file = ClientFile::load(PROGRAM, &self.sandbox.directory().join("client.toml"))?;
+        Client::new(file)?.remote(MemberId(id)).cloned()
     }
 }
 

@@ -6,18 +6,21 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use raft_ext::Epoch;
+use raft_ext::admin::forms::EpochView;
+use raft_ext::admin::server::Rejection;
 use raft_ext::driver::Applied;
 use tokio::sync::Semaphore;
 
-use super::Member;
-use super::body::too_large;
-use super::reject::{Answer, Rejection};
-use crate::api::{EpochView, RAFT_EPOCH, RAFT_INDEX, RAFT_PLAN};
+use super::{Answer, Member};
 use crate::kv::{Command, Op, TooLarge, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+
+pub const RAFT_EPOCH: &str = "raft-epoch";
+pub const RAFT_PLAN: &str = "raft-plan";
+pub const RAFT_INDEX: &str = "raft-index";
 
 const MAX_REFRESHES: usize = 32;
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -31,7 +34,7 @@ struct Position {
 
 impl Position {
     fn stamp(self, mut response: Response) -> Response {
-        let EpochView { epoch, plan_id } = self.epoch.into();
+        let EpochView { epoch, plan_id, .. } = self.epoch.into();
         response.headers_mut().insert(RAFT_EPOCH, epoch.into());
         if let Some(plan) = plan_id.and_then(|id| HeaderValue::try_from(id).ok()) {
             response.headers_mut().insert(RAFT_PLAN, plan);
@@ -77,10 +80,15 @@ pub(super) async fn handle(member: &Member, request: Request) -> Response {
             position.stamp(response)
         }
         Err(rejection) => {
-            if rejection.code != "overloaded" {
+            if rejection.code() != "overloaded" {
                 refresh_position(member).await;
             }
-            member.position.get().stamp(member.refuse(rejection))
+            let mut response = member.admin.refuse(rejection);
+            if response.status() == StatusCode::METHOD_NOT_ALLOWED {
+                let methods = HeaderValue::from_static("GET, HEAD, PUT, POST, DELETE");
+                response.headers_mut().insert(header::ALLOW, methods);
+            }
+            member.position.get().stamp(response)
         }
     }
 }
@@ -131,7 +139,7 @@ async fn write(member: &Member, op: Op, command: Vec<u8>) -> Answer<Served> {
     let applied = reply.await?;
     match applied.value {
         Ok(()) => Ok(Served::at(&applied, StatusCode::OK)),
-        Err(TooLarge) => Err(too_large(MAX_VALUE_BYTES)),
+        Err(TooLarge) => Err(Rejection::too_large(MAX_VALUE_BYTES)),
     }
 }
 

@@ -12,10 +12,11 @@ use axum::http::{HeaderValue, header};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
+use raft_ext::admin::server::Rejection;
 use slog::{Logger, error};
 use tokio::sync::Semaphore;
 
-use super::reject::{Answer, Rejection};
+use super::Answer;
 use crate::kv::Value;
 
 /// Each read takes a thread, and admin requests need some too.

@@ -16,6 +16,9 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use raft_ext::admin::Failure;
+use raft_ext::admin::client::Endpoint;
+use raft_ext::admin::server::Rejection;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -25,10 +28,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Member;
 use super::peers::Identity;
-use super::reject::Rejection;
 use super::reserve::{Place, Reserve};
-use crate::config::{Endpoint, NodeConfig};
-use crate::failure::{Failure, Result};
+use crate::Result;
+use crate::config::NodeConfig;
 use crate::limits::{MAX_HEAD_BYTES, RESERVED_CONNECTIONS};
 
 /// File descriptors that clients can never take from peers and the store.
@@ -119,7 +121,7 @@ impl Listener {
         let (stop, stopping) = watch::channel(());
         let acceptor = Acceptor {
             member: member.clone(),
-            routes: TowerToHyperService::new(super::routes(member.clone())),
+            routes: TowerToHyperService::new(super::routes(member)),
             max_connections: self.max_connections,
             timeout: self.timeout,
             tls: self.tls,
@@ -255,7 +257,7 @@ impl Acceptor {
             "this member has its limit of {} client connections; close some, or ask another member",
             self.max_connections
         );
-        self.member.refuse(Rejection::unavailable("too_many_connections", message))
+        self.member.admin.refuse(Rejection::unavailable("too_many_connections", message))
     }
 
     async fn converse(

@@ -6,9 +6,8 @@ use std::fmt::{self, Write as _};
 use std::io::Write as _;
 use std::time::SystemTime;
 
+use raft_ext::admin::plain_line;
 use slog::{Drain, KV, Key, Level, Logger, OwnedKVList, Record, Serializer};
-
-use crate::text::plain_line;
 
 pub(super) fn to_stderr(level: Level) -> Logger {
     Logger::root(Stderr.filter_level(level).ignore_res(), slog::o!())

@@ -1,55 +1,48 @@
 //! `zonekv serve`: one member, which is the library's driver with HTTP in front of it.
 
-mod admin;
-mod auth;
-mod body;
 mod data;
 mod download;
 mod export;
 mod listener;
 mod log;
-mod metrics;
-mod observe;
 mod peers;
-mod reject;
 mod reserve;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::StatusCode;
-use axum::routing::{get, post};
+use axum::response::Response;
+use raft_ext::admin::server::{BodyReader, Rejection, Service};
+use raft_ext::admin::{Failure, operators_file};
 use raft_ext::driver::{self, Handle, StopReason};
 use raft_ext::store::RedbStore;
 use raft_ext::{Binary, Config, Operator};
 use slog::{Logger, info, warn};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use data::{RAFT_EPOCH, RAFT_INDEX, RAFT_PLAN};
+
 use crate::cli::ServeArgs;
-use crate::config::{NodeConfig, Operators};
-use crate::failure::{Failure, Result};
+use crate::config::NodeConfig;
 use crate::kv::Machine;
-use crate::limits::{MAX_ADMIN_UPLOAD_BYTES, MAX_UPLOAD_BYTES};
+use crate::limits::MAX_UPLOAD_BYTES;
+use crate::{PROGRAM, Result};
 use listener::Listener;
 use peers::Identity;
-use reject::Rejection;
+
+type Answer<T = Response> = Result<T, Rejection>;
 
 /// What every request handler shares.
 struct Member {
     driver: Handle<Machine>,
     config: Config,
-    tick: Duration,
-    authenticator: auth::Authenticator,
-    /// The bodies of admin requests, and those of writes.
-    bodies: body::Bodies,
-    uploads: body::Bodies,
+    admin: Arc<Service<Handle<Machine>>>,
+    uploads: BodyReader,
     downloads: download::Downloads,
     position: data::LastPosition,
-    /// Requests turned away before they reached the driver, which counts its own.
-    refusals: Mutex<BTreeMap<&'static str, u64>>,
     logger: Logger,
 }
 
@@ -120,7 +113,7 @@ fn close(member: Arc<Member>, reason: StopReason, patience: Duration) -> Result<
 
 /// Checks all that can be checked before the data directory is opened, and then starts the driver.
 fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Listener)> {
-    let operators = Operators::load(&node.operators.0)?;
+    let operators = operators_file::load(&node.operators.0)?;
     let config = core_config(node, binary, &operators)?;
     let identity = node.tls.as_ref().map(Identity::load).transpose()?;
     let client_socket = listener::guarded(node, "client_address", &node.client_address.0)?;
@@ -139,16 +132,21 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
     let machine = Machine::new(config.binary.line(), data_dir);
     let mut options = node.driver_options();
     options.logger = logger.clone();
+    let tick = options.tick;
+    let driver = driver::start(&config, options, store, transport, machine)
+        .map_err(|error| Failure::refused("start", error))?;
+    let admin = Service::new(PROGRAM, &config, tick, driver.clone())?
+        .with_logger(logger.clone())
+        .with_body_timeout(node.client_timeout())
+        .with_exporter(export::write);
+    // Operators change the cluster also while emergencies are off, when the node has none.
+    admin.authenticator().set_operators(operators);
     let member = Member {
-        tick: options.tick,
-        driver: driver::start(&config, options, store, transport, machine)
-            .map_err(|error| Failure::refused("start", error))?,
-        authenticator: auth::Authenticator::new(&config, operators)?,
-        bodies: body::Bodies::new(MAX_ADMIN_UPLOAD_BYTES, node.client_timeout()),
-        uploads: body::Bodies::new(MAX_UPLOAD_BYTES, node.client_timeout()),
+        driver,
+        admin: Arc::new(admin),
+        uploads: BodyReader::new(MAX_UPLOAD_BYTES, node.client_timeout()),
         downloads: download::Downloads::new(logger.clone()),
         position: data::LastPosition::default(),
-        refusals: Mutex::default(),
         config,
         logger,
     };
@@ -186,7 +184,7 @@ fn stop_request(exit_with_stdin: bool) -> Result<impl Future<Output = ()>> {
 }
 
 /// Every route but `/kv/`, which the listener hands to [`data::handle`] itself.
-fn routes(member: Arc<Member>) -> Router {
+fn routes(member: &Member) -> Router {
     let unknown = async || {
         Rejection::new(
             StatusCode::NOT_FOUND,
@@ -194,15 +192,5 @@ fn routes(member: Arc<Member>) -> Router {
             "the routes are /kv/KEY, /status, /health and /metrics",
         )
     };
-    Router::new()
-        .route("/status", get(observe::status))
-        .route("/health", get(observe::health))
-        .route("/metrics", get(metrics::scrape))
-        .route("/events", get(observe::events))
-        .route("/emergencies", get(observe::emergencies))
-        .route("/quarantines", get(observe::quarantines))
-        .route("/admin/challenge", get(admin::challenge))
-        .route("/admin", post(admin::handle))
-        .fallback(unknown)
-        .with_state(member)
+    member.admin.clone().routes().fallback(unknown)
 }

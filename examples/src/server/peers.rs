@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use raft_ext::admin::{Failure, files};
 use raft_ext::transport::{TcpConfig, TcpTransport, TlsConfig};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -10,8 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use slog::Logger;
 
 use crate::config::{NodeConfig, TlsFiles};
-use crate::failure::{Failure, Result};
-use crate::{files, pki};
+use crate::{Result, pki};
 
 /// The member's one certificate, ready for peers and for clients.
 pub(super) struct Identity {

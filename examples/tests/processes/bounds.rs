@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
-use zonekv::limits::{MAX_ADMIN_BYTES, MAX_HEAD_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use raft_ext::admin::forms::Request;
+use zonekv::limits::{MAX_HEAD_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
 use crate::support::*;
 
@@ -36,7 +37,7 @@ fn the_largest_key_and_value_pass_and_one_byte_more_is_refused() {
     assert!(http.get(2, &key) == Some(value));
 
     // The length that is announced is enough: these bodies are never sent.
-    for (request, length) in [("PUT /kv/key", 1 << 40), ("POST /admin", MAX_ADMIN_BYTES + 1)] {
+    for (request, length) in [("PUT /kv/key", 1 << 40), ("POST /admin", Request::MAX_BYTES + 1)] {
         let stream = connect(
             http.port(1),
             &format!("{request} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n"),

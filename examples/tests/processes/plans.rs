@@ -29,7 +29,7 @@ fn an_unsigned_wrongly_signed_edited_or_reused_plan_is_refused() {
     cluster.kill(&[1, 2]);
     cluster.plan("--lost-zone a");
     let text = cluster.read("plan.json");
-    let plan = zonekv::plan_file::parse("plan.json".as_ref(), text.as_bytes()).unwrap();
+    let plan = raft_ext::admin::plan_file::parse("plan.json".as_ref(), text.as_bytes()).unwrap();
 
     assert_eq!(apply_bytes(&cluster, &plan.encode()).refusal(), "400 bad_request");
     let wrongly_signed = SecretKey::from_bytes([7; 32]).sign_plan(&plan, true).unwrap();

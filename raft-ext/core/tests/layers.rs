@@ -30,7 +30,18 @@ const NODE: Rows = &[
 ];
 
 const RUNTIME: Rows =
-    &[&["common"], &["store", "transport"], &["driver"], &["conformance", "fuzzing"]];
+    &[&["common"], &["store", "transport"], &["driver"], &["admin"], &["conformance", "fuzzing"]];
+
+const ADMIN: Rows = &[
+    &["program", "text"],
+    &["failure"],
+    &["forms"],
+    &["files"],
+    &["keys"],
+    &["export", "operators_file", "plan_file", "report", "survey"],
+    &["client", "server"],
+    &["cli"],
+];
 
 /// A file's path below `src`, without `.rs`, and its code.
 fn sources(src: &Path, folder: &Path) -> Vec<(Vec<String>, String)> {
@@ -117,13 +128,14 @@ fn each_layer_uses_only_those_below_it() {
     let mut faults = upward_uses(&src("."), &[], CORE);
     faults.extend(upward_uses(&src("."), &["node"], NODE));
     faults.extend(upward_uses(&src(".."), &[], RUNTIME));
+    faults.extend(upward_uses(&src(".."), &["admin"], ADMIN));
     assert_eq!(faults, [""; 0]);
 }
 
 #[test]
 fn the_check_notices_a_layer_that_is_out_of_place() {
     const UPSIDE_DOWN: Rows =
-        &[&["common", "driver"], &["store", "transport"], &["conformance", "fuzzing"]];
+        &[&["common", "driver"], &["store", "transport"], &["admin", "conformance", "fuzzing"]];
     assert!(upward_uses(&src(".."), &[], UPSIDE_DOWN).contains(&"driver uses store".into()));
 }
 

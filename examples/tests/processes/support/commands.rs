@@ -3,8 +3,9 @@
 use std::process::Stdio;
 
 use base64::prelude::*;
+use raft_ext::MemberId;
+use raft_ext::admin::OperatorKey;
 use serde_json::Value;
-use zonekv::credential::{OperatorKey, Signed};
 
 use super::{Answer, Cluster, eventually, until};
 
@@ -206,7 +207,7 @@ impl Cluster {
     }
 
     pub fn key(&self, file: &str) -> OperatorKey {
-        OperatorKey::load(&self.path(file)).unwrap()
+        OperatorKey::load(zonekv::PROGRAM, &self.path(file)).unwrap()
     }
 
     /// An `Authorization` header that lets `body` through on member `id`.
@@ -214,7 +215,7 @@ impl Cluster {
         let cluster = self.http.status(id)["cluster"].as_str().unwrap().parse().unwrap();
         let challenge = self.http.ask(id, "GET /admin/challenge", &[]).json();
         let challenge = challenge["challenge"].as_str().unwrap();
-        key.sign(&Signed { cluster, member: id, challenge, body: body.as_bytes() }).to_string()
+        key.sign(cluster, MemberId(id), challenge, body.as_bytes())
     }
 
     pub fn admin(&self, id: u64, credential: &str, body: &str) -> Answer {

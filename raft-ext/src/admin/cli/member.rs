@@ -1,0 +1,164 @@
+//! `member`: changes to the membership, and to the local files that follow from them.
+
+use std::collections::BTreeSet;
+
+use super::Console;
+use super::arguments::{AddArgs, MemberCommand};
+use super::change::{announce, submit};
+use crate::admin::client::{Client, ClientFile, Endpoint};
+use crate::admin::failure::{Failure, FailureKind, Result};
+use crate::admin::files::NewFile;
+use crate::admin::forms::{Request, StatusView};
+use crate::admin::text::joined;
+use crate::{Binary, Change, MemberId, MemberInfo, ReleaseLine};
+
+/// The part of `member add` that depends on how your members are configured and started.
+pub trait MemberSetup {
+    /// The files that `member` needs in order to start, such as its configuration and certificate.
+    ///
+    /// They are written before the cluster is asked, and removed again if it refuses. One that
+    /// exists already is kept as it is.
+    fn files(
+        &self,
+        console: &Console,
+        file: &ClientFile,
+        member: &NewMember,
+    ) -> Result<Vec<NewFile>>;
+
+    /// The shell command that starts `member`, for the operator to paste.
+    fn start_command(&self, file: &ClientFile, member: &NewMember) -> String;
+}
+
+/// A member that `member add` is about to add.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NewMember {
+    /// Who it is, and where its peers will reach it.
+    pub info: MemberInfo,
+    /// Where it will serve its routes.
+    pub client_address: Endpoint,
+    /// The binary that it will run.
+    pub binary: Binary,
+    /// The line that this binary follows, if the operator named one.
+    pub follows: Option<ReleaseLine>,
+    /// Whether the member that was asked has emergencies on. The new one should do as it does.
+    pub emergencies_enabled: bool,
+}
+
+pub(super) fn run(console: &Console, client: &Client, command: MemberCommand) -> Result<()> {
+    let make = |change, text: String| submit(console, client, Request::Change { change }, text);
+    match command {
+        MemberCommand::Add(args) => add(console, client, args),
+        MemberCommand::Promote { ids } => {
+            let text = format!("Promoted to voter: {}.", joined(&ids, ", "));
+            make(Change::Promote(ids), text)
+        }
+        MemberCommand::Demote { id } => {
+            make(Change::Demote(id), format!("Member {id} is now a learner."))
+        }
+        MemberCommand::Remove { id } => {
+            make(Change::Remove(id), format!("Member {id} is removed, and its id is retired."))
+        }
+        MemberCommand::Replace { old, new } => make(
+            Change::Replace { old, new },
+            format!("Member {new} has taken the place of member {old}, whose id is retired."),
+        ),
+        MemberCommand::SetAddress { id, address, client_address } => {
+            let text = format!(
+                "Members now reach member {id} at {address}. Set the peer address in its own configuration to match, and restart it."
+            );
+            make(Change::SetAddress { id, address: address.to_address()? }, text)?;
+            client_address.inspect(|address| list_member(client, id, address));
+            Ok(())
+        }
+        MemberCommand::TransferLeader { id } => {
+            let text = format!("Member {id} is the leader.");
+            submit(console, client, Request::TransferLeader { id }, text)
+        }
+    }
+}
+
+fn add(console: &Console, client: &Client, args: AddArgs) -> Result<()> {
+    let [client_address, peer_address] = endpoints(client.file(), &args)?;
+    let info = MemberInfo::new(args.id, args.zone, peer_address.to_address()?);
+    let status = client.best()?.status;
+    let binary = args.follows.into_iter().try_fold(args.version, Binary::following);
+    let member = NewMember {
+        info,
+        client_address,
+        binary: binary.map_err(|error| Failure::refused("bad_request", error))?,
+        follows: args.follows,
+        emergencies_enabled: status.emergencies_enabled,
+    };
+    let change = Change::AddLearner { member: member.info.clone(), binary: member.binary.clone() };
+    let ask = || client.submit(&client.key()?, &Request::Change { change });
+    let done = with_files(console, client, &member, ask)?;
+    announce(console, done, next_steps(console, client, &member));
+    warn_of_new_zone(console, &status, &member.info);
+    Ok(())
+}
+
+fn endpoints(file: &ClientFile, args: &AddArgs) -> Result<[Endpoint; 2]> {
+    let given = args.client_address.clone().zip(args.peer_address.clone());
+    let usual = || Endpoint::of_member(args.id, &args.host, file.base_port()?);
+    given.map(<[Endpoint; 2]>::from).or_else(usual).ok_or_else(|| {
+        Failure::usage(format!(
+            "`base_port` gives member {} no ports; pass --peer-address and --client-address",
+            args.id
+        ))
+    })
+}
+
+/// The files come before `ask`, so that the cluster never gains a member that cannot be started.
+/// Any that an earlier attempt left, and that may have been edited since, are kept.
+fn with_files<T>(
+    console: &Console,
+    client: &Client,
+    member: &NewMember,
+    ask: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let files = console.member_setup().map(|setup| setup.files(console, client.file(), member));
+    let files = files.transpose()?.unwrap_or_default();
+    let (kept, new): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.path().exists());
+    NewFile::create_all(&new)?;
+    let result = ask();
+    if result.as_ref().is_err_and(|failure| failure.kind() != FailureKind::Unknown) {
+        NewFile::remove_all(&new);
+        return result;
+    }
+    for path in kept.iter().map(|file| file.path().display()) {
+        console
+            .warn(format!("{path} already existed and was kept; check that it suits this member"));
+    }
+    list_member(client, member.info.id, &member.client_address);
+    result
+}
+
+/// The cluster has changed already, so failing to note it here does not fail the command.
+fn list_member(client: &Client, id: MemberId, address: &Endpoint) {
+    if let Err(failure) = client.file().with_member(id, address).and_then(|file| file.write()) {
+        client.warn(format!("{failure}; list member {id} there yourself, at {address}"));
+    }
+}
+
+fn next_steps(console: &Console, client: &Client, member: &NewMember) -> String {
+    let MemberInfo { id, zone, .. } = &member.info;
+    let start = console.member_setup().map(|setup| setup.start_command(client.file(), member));
+    let commands = start.into_iter().chain([client.command(format!("member promote {id}"))]);
+    format!(
+        "Member {id} is a learner in zone {zone}. Start it, and promote it once it has caught up.\nNext:\n  {}",
+        joined(commands, "\n  ")
+    )
+}
+
+/// A misspelt zone would make two machines in one building count as two zones.
+fn warn_of_new_zone(console: &Console, status: &StatusView, new: &MemberInfo) {
+    let MemberInfo { id, zone, .. } = new;
+    let known: BTreeSet<_> = status.members.iter().map(|member| &member.zone).collect();
+    if !known.contains(zone) {
+        console.warn(format!(
+            "zone {zone} is new; the others are: {}. If that is a slip, remove member {id} and do not promote it",
+            joined(known, ", ")
+        ));
+    }
+}

@@ -1,0 +1,127 @@
+//! Planning an emergency and applying it. Signing, which comes between, is the caller's.
+
+use std::time::Duration;
+
+use super::carrier::PROBE_TIMEOUT;
+use super::{Client, Delivery, GRACE, Inquiry};
+use crate::admin::failure::{Failure, FailureKind, Result};
+use crate::admin::forms::plain::Plain;
+use crate::admin::forms::{Request, StatusView, answers};
+use crate::admin::keys::OperatorKey;
+use crate::{Epoch, MemberId, Plan, PlanRequest, Scope, SignedPlan};
+
+/// A plan that no member within reach contradicts.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Planned {
+    /// The plan, to read and to sign.
+    pub plan: Plan,
+    /// The members that it gives up although they say that they are serving, in order of id.
+    pub still_serving: Vec<MemberId>,
+    /// The length of the coordinator's tick, in which the plan counts time.
+    pub tick: Duration,
+}
+
+/// An emergency that has been carried out.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Installed {
+    /// The epoch that it began.
+    pub epoch: Epoch,
+    /// Whether the coordinator has already served a linearizable read in that epoch.
+    pub serving: bool,
+    /// What came of fencing each member that was given up and still answers this client.
+    pub carried: Vec<Delivery>,
+}
+
+impl Client {
+    /// Has a survivor draft a plan for `key`'s operator to sign. It changes nothing.
+    ///
+    /// It fails as `other_epoch` or `other_seal` if a member that the plan leaves out has taken
+    /// part in an emergency that the plan does not supersede. To resolve a conflict, first
+    /// [name](Self::with_node) a member of the side to keep.
+    pub fn plan_emergency(&self, key: &OperatorKey, scope: Scope, reason: &str) -> Result<Planned> {
+        if scope == Scope::ResolveConflict && self.node.is_none() {
+            return Err(Failure::usage(
+                "--resolve-conflict keeps one side's writes and sets the other's aside; name a member of the side to keep with --node",
+            ));
+        }
+        PlanRequest::new(scope.clone(), key.name(), reason)?;
+        let coordinator = self.choose_coordinator(&scope)?;
+        // The others answer while the coordinator probes, so a dead one costs no time.
+        let mut inquiry = self.ask_all();
+        let request = Request::PlanEmergency { scope, reason: reason.to_owned() };
+        let answer: answers::Planned =
+            self.remote(coordinator.id)?.ask(key, &request).map_err(Failure::harmless)?;
+        let plan = Plan::from_form(answer.plan).map_err(|error| {
+            let message = format!("cannot read member {}'s plan: {error}", coordinator.id);
+            Failure::refused("bad_plan", message)
+        })?;
+        inquiry.wait_at_most(GRACE);
+        let still_serving = self.cross_check(&plan, &inquiry.survey)?;
+        Ok(Planned { plan, still_serving, tick: Duration::from_millis(coordinator.tick_ms) })
+    }
+
+    /// The best survivor. If none answers, the best member of all, which will say why it refuses.
+    fn choose_coordinator(&self, scope: &Scope) -> Result<StatusView> {
+        let survives = |status: &StatusView| match scope {
+            Scope::LostZone(zone) => status.zone != *zone,
+            Scope::Survivors(ids) => ids.contains(&status.id),
+            _ => true,
+        };
+        let survey = self.candidates(survives)?;
+        let statuses = survey.statuses();
+        Ok(statuses.iter().find(|status| survives(status)).unwrap_or(&statuses[0]).clone())
+    }
+
+    /// Has the plan's coordinator carry it out, under `key`'s credential. Then fences the members
+    /// that were given up and can be reached. It is safe to repeat.
+    ///
+    /// Another emergency may have begun while the plan was being read, so every member is asked
+    /// again first. The others have `wait` longer than the coordinator to answer, and at most six
+    /// seconds in all.
+    pub fn apply_emergency(
+        &self,
+        key: &OperatorKey,
+        signed: &SignedPlan,
+        wait: Duration,
+    ) -> Result<Installed> {
+        let plan = signed.plan();
+        let coordinator = self.remote(plan.coordinator())?;
+        let mut inquiry = self.look_before_applying(plan, wait)?;
+        let answer = coordinator.ask(key, &Request::ApplyEmergency { signed_plan: signed.clone() });
+        let answers::Installed { serving, .. } =
+            answer.map_err(|failure| self.with_next_step(failure))?;
+        // Members that were too slow for the check may have answered since.
+        inquiry.wait_at_most(Duration::ZERO);
+        let carried = self.courier(key, &inquiry.survey).carry(plan);
+        Ok(Installed { epoch: plan.epoch(), serving, carried })
+    }
+
+    fn look_before_applying(&self, plan: &Plan, wait: Duration) -> Result<Inquiry> {
+        let (mut inquiry, coordinator) = (self.ask_all(), plan.coordinator());
+        let wait = wait.min(2 * PROBE_TIMEOUT);
+        inquiry.wait(|status| if status.id == coordinator { wait } else { PROBE_TIMEOUT + wait });
+        // A coordinator that has moved on refuses the plan itself, and knows better why.
+        let is_spent = |status: &StatusView| status.latest_epoch().epoch >= plan.epoch().number();
+        if !inquiry.survey.status_of(coordinator).is_some_and(is_spent) {
+            self.cross_check(plan, &inquiry.survey)?;
+        }
+        Ok(inquiry)
+    }
+
+    fn with_next_step(&self, failure: Failure) -> Failure {
+        if failure.kind() == FailureKind::Unknown {
+            failure.with_line(format!(
+                "The plan may have been installed. Applying it again is safe, and status tells:\n  {}",
+                self.command("status")
+            ))
+        } else if failure.code() == "unreachable" {
+            failure.with_line(
+                "Only that member, the plan's coordinator, can carry it out. Start it, or make a new plan without it.",
+            )
+        } else {
+            failure
+        }
+    }
+}

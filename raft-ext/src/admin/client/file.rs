@@ -1,0 +1,232 @@
+//! `client.toml`: how a command finds a cluster.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
+use toml::Spanned;
+use toml_edit::{Table, value};
+
+use super::Endpoint;
+use crate::admin::failure::{Failure, Result};
+use crate::admin::files::{self, FORMAT, NewFile, TomlFile, edit_tables};
+use crate::admin::forms::plain::Field;
+use crate::admin::keys::OperatorKey;
+use crate::admin::operators_file;
+use crate::admin::program::Program;
+use crate::{ClusterId, MemberId};
+
+/// The largest member id that a file can list: TOML has no larger integer.
+pub(crate) const MAX_ID: u64 = i64::MAX as u64;
+
+const FILE_NAME: &str = "client.toml";
+const KEY_FILE_NAME: &str = "operator.key";
+const CA_FILE_NAME: &str = "ca.crt";
+
+/// What a `client.toml` says: which cluster it is for, and where that cluster's routes are.
+///
+/// Paths in the file are relative to it, so its directory can be moved or copied to another host.
+#[derive(Clone, Debug)]
+pub struct ClientFile {
+    program: Program,
+    path: PathBuf,
+    cluster: ClusterId,
+    operator_key: Option<PathBuf>,
+    ca: Option<PathBuf>,
+    base_port: Option<u16>,
+    members: Vec<(MemberId, Endpoint)>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents {
+    #[serde(rename = "format")]
+    _format: Option<u64>,
+    cluster: Field<ClusterId>,
+    operator_key: Option<Field<PathBuf>>,
+    ca: Option<Field<PathBuf>>,
+    base_port: Option<Spanned<i64>>,
+    members: Spanned<Vec<Listed>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listed {
+    id: Spanned<i64>,
+    address: Field<Endpoint>,
+}
+
+impl ClientFile {
+    /// Reads the file at `path`.
+    pub fn load(program: Program, path: &Path) -> Result<Self> {
+        Self::parse(program, path, &files::read(path)?)
+    }
+
+    /// Reads `bytes` as the contents of the file at `path`.
+    pub fn parse(program: Program, path: &Path, bytes: &[u8]) -> Result<Self> {
+        let file = TomlFile::new(path, bytes)?;
+        let contents: Contents = file.parse(FORMAT)?;
+        if contents.members.get_ref().is_empty() {
+            return Err(file.complain(&contents.members, "list at least one member"));
+        }
+        file.check_distinct("member", contents.members.get_ref().iter().map(|one| &one.id))?;
+        let member =
+            |Listed { id, address }| Ok((MemberId(within(&file, &id, 1, MAX_ID)?), address.0));
+        let port = |port| within(&file, &port, 0, u16::MAX.into()).map(|port| port as u16);
+        let resolve = |relative: Field<PathBuf>| directory_of(path).join(relative.0);
+        Ok(Self {
+            program,
+            path: path.to_owned(),
+            cluster: contents.cluster.0,
+            operator_key: contents.operator_key.map(resolve),
+            ca: contents.ca.map(resolve),
+            base_port: contents.base_port.map(port).transpose()?,
+            members: contents
+                .members
+                .into_inner()
+                .into_iter()
+                .map(member)
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// The directory that holds it, and the operator's other files.
+    pub fn directory(&self) -> &Path {
+        directory_of(&self.path)
+    }
+
+    /// The cluster. A member of another is never used.
+    pub fn cluster(&self) -> ClusterId {
+        self.cluster
+    }
+
+    /// The certificates to trust. With them, members are reached over TLS.
+    pub fn ca(&self) -> Option<&Path> {
+        self.ca.as_deref()
+    }
+
+    /// Where [`Endpoint::of_member`] counts ports from, when a member is added.
+    pub fn base_port(&self) -> Option<u16> {
+        self.base_port
+    }
+
+    /// Each member, and where its routes are.
+    pub fn members(&self) -> &[(MemberId, Endpoint)] {
+        &self.members
+    }
+
+    pub(crate) fn program(&self) -> Program {
+        self.program
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn operator_key(&self) -> Option<&Path> {
+        self.operator_key.as_deref()
+    }
+
+    /// The file as it is now on disk, with member `id` at `address`.
+    pub(crate) fn with_member(&self, id: MemberId, address: &Endpoint) -> Result<NewFile> {
+        let id = i64::try_from(id.0).map_err(|error| Failure::file(&self.path, error))?;
+        edit_tables(&self.path, "members", |members| {
+            members.retain(|member| member.get("id").and_then(|id| id.as_integer()) != Some(id));
+            let fields = [("id", value(id)), ("address", value(address.to_string()))];
+            members.push(Table::from_iter(fields));
+        })
+    }
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new(""))
+}
+
+fn within(file: &TomlFile<'_>, number: &Spanned<i64>, min: u64, max: u64) -> Result<u64> {
+    let within = u64::try_from(*number.get_ref()).ok().filter(|found| (min..=max).contains(found));
+    within.ok_or_else(|| {
+        file.complain(
+            number,
+            format!("{number} is out of range; give a number from {min} to {max}"),
+        )
+    })
+}
+
+/// The file's keys, with its paths resolved.
+impl Serialize for ClientFile {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let member =
+            |(id, at): &(MemberId, Endpoint)| json!({ "id": id.0, "address": at.to_string() });
+        let fields = json!({
+            "cluster": self.cluster.to_string(),
+            "operator_key": text(&self.operator_key),
+            "ca": text(&self.ca),
+            "base_port": self.base_port,
+            "members": self.members.iter().map(member).collect::<Vec<_>>(),
+        });
+        fields.serialize(serializer)
+    }
+}
+
+/// Composes the operator's files for a new cluster: `client.toml`, a new `operator.key`, and an
+/// `operators.toml` that lists it.
+#[derive(Clone, Debug)]
+pub struct Founding {
+    program: Program,
+    cluster: ClusterId,
+    members: Vec<(MemberId, Endpoint)>,
+    base_port: Option<u16>,
+    has_tls: bool,
+}
+
+impl Founding {
+    /// For `cluster`, whose `members` serve their routes at these endpoints.
+    pub fn new(
+        program: Program,
+        cluster: ClusterId,
+        members: impl IntoIterator<Item = (MemberId, Endpoint)>,
+    ) -> Self {
+        let members = members.into_iter().collect();
+        Self { program, cluster, members, base_port: None, has_tls: false }
+    }
+
+    /// Lets `member add` take a new member's ports from [`Endpoint::of_member`].
+    pub fn with_base_port(self, base_port: u16) -> Self {
+        Self { base_port: Some(base_port), ..self }
+    }
+
+    /// Whether commands use TLS, and trust the `ca.crt` that you put beside these files.
+    pub fn with_tls(self, has_tls: bool) -> Self {
+        Self { has_tls, ..self }
+    }
+
+    /// The files, to be written to `directory` by [`NewFile::create_all`].
+    pub fn files(&self, directory: &Path) -> Result<Vec<NewFile>> {
+        let key = OperatorKey::generate(self.program, "operator")?;
+        Ok(vec![
+            NewFile::public(directory.join(FILE_NAME), self.client_text()),
+            operators_file::first(directory, &key.operator()),
+            key.to_file(directory.join(KEY_FILE_NAME)),
+        ])
+    }
+
+    fn client_text(&self) -> String {
+        let Self { program, cluster, .. } = self;
+        let mut text = format!(
+            "# How the {program} command reaches this cluster. Paths are relative to this file.\n\
+             format = {FORMAT}\ncluster = \"{cluster}\"\noperator_key = \"{KEY_FILE_NAME}\"\n"
+        );
+        if self.has_tls {
+            text += &format!("ca = \"{CA_FILE_NAME}\"\n");
+        }
+        if let Some(port) = self.base_port {
+            text += "# `member add` gives member ID the ports base_port + 2*ID and the next.\n";
+            text += &format!("base_port = {port}\n");
+        }
+        for (id, address) in &self.members {
+            text += &format!("\n[[members]]\nid = {id}\naddress = \"{address}\"\n");
+        }
+        text
+    }
+}

@@ -1,0 +1,267 @@
+//! The operator's side: finds the right member, and sends it signed requests. Every call blocks.
+//!
+//! A client asks all members for their status, and turns to the one in the latest epoch: a zone that
+//! was given up may be alive, and believe that it still leads. It never chooses between rival
+//! histories, and never repeats a request whose outcome is unknown.
+//!
+//! The [subcommands](crate::admin::cli) are built on it, and so can your own commands be.
+
+mod carrier;
+mod cross_check;
+mod emergency;
+mod endpoint;
+mod fence;
+mod file;
+mod inquiry;
+mod remote;
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+pub use ureq::http;
+
+pub use carrier::{Carrier, CarryError};
+pub use emergency::{Installed, Planned};
+pub use endpoint::{Endpoint, Host};
+pub use fence::Delivery;
+pub(crate) use file::MAX_ID;
+pub use file::{ClientFile, Founding};
+use inquiry::Inquiry;
+pub use remote::Remote;
+
+use crate::admin::failure::{Failure, FailureKind, Result};
+use crate::admin::forms::answers::Done;
+use crate::admin::forms::{Request, StatusView};
+use crate::admin::keys::OperatorKey;
+use crate::admin::survey::{Dissent, Survey};
+use crate::admin::text::{joined, shell_word};
+use crate::{Change, MemberId};
+
+/// How long slower members have to answer, once one has that could serve.
+pub(crate) const GRACE: Duration = Duration::from_millis(150);
+/// How long they have in a survey of all, before they count as silent.
+const STRAGGLERS: Duration = Duration::from_secs(1);
+/// How long a request that was certainly not applied is retried: enough for an election or two.
+const PATIENCE: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Reaches the members that a [`ClientFile`] lists.
+pub struct Client {
+    file: ClientFile,
+    remotes: Vec<Remote>,
+    node: Option<MemberId>,
+    key_override: Option<PathBuf>,
+    on_warning: Box<dyn Fn(&str) + Send + Sync>,
+    doubts_told: Once,
+}
+
+/// The member that a client turns to, and those that disagree with it on the epoch.
+pub(crate) struct Choice {
+    pub status: StatusView,
+    pub dissent: Vec<Dissent>,
+    is_contested: bool,
+}
+
+impl Client {
+    /// A client that speaks HTTP, over TLS if the file names a `ca`. It contacts nobody yet.
+    pub fn new(file: ClientFile) -> Result<Self> {
+        let http = carrier::Http::new(file.ca())?;
+        Ok(Self::with_carrier(file, Arc::new(http)))
+    }
+
+    /// A client whose requests `carrier` takes.
+    pub fn with_carrier(file: ClientFile, carrier: Arc<dyn Carrier>) -> Self {
+        let scheme = if file.ca().is_some() { "https" } else { "http" };
+        let remote = |(id, endpoint): &(MemberId, Endpoint)| {
+            Remote::new(file.cluster(), *id, format!("{scheme}://{endpoint}"), carrier.clone())
+        };
+        Self {
+            remotes: file.members().iter().map(remote).collect(),
+            file,
+            node: None,
+            key_override: None,
+            on_warning: Box::new(|_| {}),
+            doubts_told: Once::new(),
+        }
+    }
+
+    /// Turns to member `id` only, as `--node` does. An emergency is still checked against all.
+    pub fn with_node(self, id: MemberId) -> Result<Self> {
+        self.remote(id)?;
+        Ok(Self { node: Some(id), ..self })
+    }
+
+    /// Tells `listener` of what an operator should know although the call goes on, such as that
+    /// the zone to be given up is still serving. By default nobody is told.
+    pub fn on_warning(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { on_warning: Box::new(listener), ..self }
+    }
+
+    pub(crate) fn with_key_file(self, key_override: Option<PathBuf>) -> Self {
+        Self { key_override, ..self }
+    }
+
+    /// The file that it was made from.
+    pub fn file(&self) -> &ClientFile {
+        &self.file
+    }
+
+    /// Reads the operator's key, from the file that `--key` names or else the one in `client.toml`.
+    pub fn key(&self) -> Result<OperatorKey> {
+        OperatorKey::load(self.file.program(), self.key_path()?)
+    }
+
+    pub(crate) fn key_path(&self) -> Result<&Path> {
+        self.key_override.as_deref().or(self.file.operator_key()).ok_or_else(|| {
+            let problem = "this command needs an operator's key; set `operator_key` or pass --key";
+            Failure::file(self.file.path(), problem)
+        })
+    }
+
+    /// Member `id`, if the file lists it.
+    pub fn remote(&self, id: MemberId) -> Result<&Remote> {
+        self.remotes.iter().find(|remote| remote.id() == id).ok_or_else(|| {
+            let (path, known) = (self.file.path().display(), joined(self.ids(), ", "));
+            let message = format!("{path} has no address for member {id}; it lists {known}");
+            Failure::refused("unknown_member", message)
+        })
+    }
+
+    /// Asks every member for its status, and waits a second for the rest once one has answered.
+    /// It fails if none does.
+    pub fn survey(&self) -> Result<Survey> {
+        let mut inquiry = self.ask_all();
+        inquiry.wait(|_| STRAGGLERS);
+        inquiry.finish()
+    }
+
+    /// Runs `attempt` on the best member, and again for three seconds after each transient failure.
+    ///
+    /// Between rival histories only an operator can choose, so it fails as `conflict` unless a
+    /// member was [named](Self::with_node).
+    pub fn with_failover<T>(&self, attempt: impl Fn(&Remote) -> Result<T>) -> Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match attempt(self.unambiguous()?) {
+                Err(failure) if may_pass(&failure) && Instant::now() < deadline => {
+                    std::thread::sleep(RETRY_PAUSE)
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Makes a change under `key`'s credential, and gives its index in the log.
+    pub fn change(&self, key: &OperatorKey, change: Change) -> Result<u64> {
+        #[derive(serde::Deserialize)]
+        struct Changed {
+            index: u64,
+        }
+        let request = Request::Change { change };
+        self.with_failover(|remote| remote.ask(key, &request)).map(|Changed { index }| index)
+    }
+
+    /// Sends the best member a request that the log may or may not record.
+    pub(crate) fn submit(&self, key: &OperatorKey, request: &Request) -> Result<Done> {
+        self.with_failover(|remote| remote.ask(key, request))
+    }
+
+    pub(crate) fn node(&self) -> Option<MemberId> {
+        self.node
+    }
+
+    /// A command for the operator to paste.
+    pub(crate) fn command(&self, rest: impl Display) -> String {
+        let key =
+            self.key_override.as_ref().map(|key| format!(" --key {}", shell_word(key.display())));
+        let (program, path) = (self.file.program(), shell_word(self.file.path().display()));
+        format!("{program} -c {path}{} {rest}", key.unwrap_or_default())
+    }
+
+    pub(crate) fn warn(&self, message: impl Display) {
+        (self.on_warning)(&message.to_string());
+    }
+
+    fn ids(&self) -> impl Iterator<Item = MemberId> {
+        self.remotes.iter().map(Remote::id)
+    }
+
+    /// Asks every member, even if one was named, and waits for none.
+    fn ask_all(&self) -> Inquiry {
+        Inquiry::begin(self.remotes.iter())
+    }
+
+    /// A survey of the named member, or else of all, that at least one answered. Stragglers get
+    /// less time after an answer that is `good` than after one that is not.
+    fn candidates(&self, good: impl Fn(&StatusView) -> bool) -> Result<Survey> {
+        let is_asked = |remote: &&Remote| self.node.is_none_or(|id| id == remote.id());
+        let mut inquiry = Inquiry::begin(self.remotes.iter().filter(is_asked));
+        inquiry.wait(|status| if good(status) { GRACE } else { 4 * GRACE });
+        inquiry.finish()
+    }
+
+    /// What it would mean to turn to the member that gave `status`.
+    pub(crate) fn weigh(&self, survey: &Survey, status: &StatusView) -> Choice {
+        let dissent =
+            survey.dissent(status, |other| self.remote(other.id).ok()?.plan_of(other.epoch));
+        let is_contested = survey.is_contested(status, &dissent);
+        Choice { status: status.clone(), dissent, is_contested }
+    }
+
+    /// The named member, or else the best that answers.
+    fn choose(&self) -> Result<Choice> {
+        let survey = self.candidates(StatusView::is_serving)?;
+        Ok(self.weigh(&survey, &survey.statuses()[0]))
+    }
+
+    /// As [`choose`](Self::choose), and tells the operator of any doubts.
+    pub(crate) fn best(&self) -> Result<Choice> {
+        self.choose().inspect(|choice| self.tell_doubts(choice))
+    }
+
+    fn unambiguous(&self) -> Result<&Remote> {
+        let choice = self.choose()?;
+        if self.node.is_none() && choice.is_contested {
+            let message = format!(
+                "the members are in conflict, and each side has its own history; name a member with --node, or see:\n  {}",
+                self.command("status")
+            );
+            return Err(Failure::refused("conflict", message));
+        }
+        self.tell_doubts(&choice);
+        self.remote(choice.status.id)
+    }
+
+    /// Says, once in a client's life, that the member it has turned to is not the whole story.
+    fn tell_doubts(&self, Choice { status, dissent, .. }: &Choice) {
+        let alarms = status.alarms.iter().map(|alarm| alarm.message.clone());
+        let doubts: Vec<_> = dissent.iter().map(Dissent::to_string).chain(alarms).collect();
+        if doubts.is_empty() {
+            return;
+        }
+        self.doubts_told.call_once(|| {
+            self.warn(format!(
+                "using member {} in epoch {}, but {}. See:\n  {}",
+                status.id,
+                status.epoch_view(),
+                doubts.join(", and "),
+                self.command("status")
+            ));
+        });
+    }
+}
+
+/// Whether a refusal is likely to pass in moments, with no help from an operator.
+fn may_pass(failure: &Failure) -> bool {
+    failure.kind() == FailureKind::Transient
+        && !["zone_unreachable", "fenced", "cannot_verify"].contains(&failure.code())
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, node, .. } = self;
+        f.debug_struct("Client").field("file", file).field("node", node).finish_non_exhaustive()
+    }
+}

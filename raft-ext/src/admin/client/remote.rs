@@ -1,0 +1,175 @@
+//! Requests to one member, keeping apart "certainly not applied" and "outcome unknown".
+
+use std::fmt::{self, Display};
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use ureq::http::{self, Method, Response, StatusCode, header, request};
+
+use super::carrier::{Carrier, CarryError, PROBE_TIMEOUT};
+use crate::admin::failure::{Failure, FailureKind, Result};
+use crate::admin::forms::answers::Challenge;
+use crate::admin::forms::{EmergencyView, Problem, Request, StatusView};
+use crate::admin::keys::OperatorKey;
+use crate::{ClusterId, MemberId, Plan};
+
+/// The largest answer that is held in memory.
+const MAX_ANSWER_BYTES: u64 = 10 << 20;
+
+type Body = Box<dyn Read + Send>;
+
+/// One member, as a [`Client`](super::Client) reaches it. Your own routes can be reached so too.
+#[derive(Clone)]
+pub struct Remote {
+    cluster: ClusterId,
+    id: MemberId,
+    url: String,
+    carrier: Arc<dyn Carrier>,
+    /// A limit on the whole of each request that is sent.
+    timeout: Option<Duration>,
+}
+
+impl Remote {
+    pub(super) fn new(
+        cluster: ClusterId,
+        id: MemberId,
+        url: String,
+        carrier: Arc<dyn Carrier>,
+    ) -> Self {
+        Self { cluster, id, url, carrier, timeout: None }
+    }
+
+    pub(super) fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self.clone() }
+    }
+
+    /// The member.
+    pub fn id(&self) -> MemberId {
+        self.id
+    }
+
+    /// Its status. It fails if another member, or another cluster, answers at its address.
+    pub fn status(&self) -> Result<StatusView> {
+        let mut status: StatusView = self.get("/status")?;
+        if status.cluster != self.cluster || status.id != self.id {
+            let message = format!(
+                "{} should be member {} of cluster {}, but is member {} of cluster {}",
+                self.url, self.id, self.cluster, status.id, status.cluster
+            );
+            return Err(Failure::refused("wrong_member", message));
+        }
+        // An older member names its plan only in its audit history.
+        if status.epoch > 0 && status.plan_id.is_none() {
+            status.plan_id = self.plan_of(status.epoch).map(|plan| plan.epoch().plan().to_string());
+        }
+        Ok(status)
+    }
+
+    /// Begins a request for `path`, to [`send`](Self::send).
+    pub fn request(&self, method: Method, path: &str) -> request::Builder {
+        http::Request::builder().method(method).uri(format!("{}{path}", self.url))
+    }
+
+    /// Sends a request once, and gives the answer if it is a success of at most 10 MiB.
+    ///
+    /// A 4xx is a refusal, and a 503 a transient one. After any other status, or none, the outcome
+    /// is unknown. The failure takes its code and its text from a [`Problem`] in the body.
+    pub fn send(&self, request: request::Builder, body: &[u8]) -> Result<Response<Vec<u8>>> {
+        let (head, body) = self.open(request, body)?.into_parts();
+        Ok(Response::from_parts(head, self.read(body)?))
+    }
+
+    /// The plan that began the epoch of that number, if the member's audit history has it.
+    pub(super) fn plan_of(&self, epoch: u64) -> Option<Plan> {
+        let history: Vec<EmergencyView> = self.get("/emergencies").ok()?;
+        history.iter().rfind(|emergency| emergency.epoch == epoch)?.plan()
+    }
+
+    /// Fetches something that a live member gives at once.
+    pub(crate) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let request = self.request(Method::GET, path).body(&[][..]).map_err(Failure::usage)?;
+        let response = self.carrier.carry(request, Some(PROBE_TIMEOUT));
+        let response = response.map_err(|error| self.unreachable(&error))?;
+        let answer = self.successful(response).and_then(|response| self.json(response.into_body()));
+        answer.map_err(Failure::harmless)
+    }
+
+    /// Sends `request` once under `key`'s credential, and reads the answer.
+    pub(crate) fn ask<T: DeserializeOwned>(
+        &self,
+        key: &OperatorKey,
+        request: &Request,
+    ) -> Result<T> {
+        self.json(self.ask_for_stream(key, request)?)
+    }
+
+    /// As [`ask`](Self::ask), for an answer of any size.
+    pub(crate) fn ask_for_stream(&self, key: &OperatorKey, request: &Request) -> Result<Body> {
+        let body = request.encode()?;
+        let Challenge { challenge } = self.get("/admin/challenge")?;
+        let credential = key.sign(self.cluster, self.id, &challenge, &body);
+        let request =
+            self.request(Method::POST, "/admin").header(header::AUTHORIZATION, credential);
+        Ok(self.open(request, &body)?.into_body())
+    }
+
+    fn open(&self, request: request::Builder, body: &[u8]) -> Result<Response<Body>> {
+        match self.carrier.carry(request.body(body).map_err(Failure::usage)?, self.timeout) {
+            Ok(response) => self.successful(response),
+            Err(error @ CarryError::NotSent(_)) => Err(self.unreachable(&error)),
+            Err(error @ CarryError::NoAnswer(_)) => Err(self.cut_off(&error)),
+        }
+    }
+
+    fn successful(&self, response: Response<Body>) -> Result<Response<Body>> {
+        let status = response.status();
+        let kind = match status {
+            _ if status.is_success() => return Ok(response),
+            _ if status.is_client_error() => FailureKind::Refused,
+            StatusCode::SERVICE_UNAVAILABLE => FailureKind::Transient,
+            _ => FailureKind::Unknown,
+        };
+        Err(match self.json::<Problem>(response.into_body()) {
+            Ok(problem) => Failure::new(kind, &problem.code, problem.error),
+            Err(_) => {
+                let message = format!("member {} at {} answered {status}", self.id, self.url);
+                Failure::new(kind, "http", message)
+            }
+        })
+    }
+
+    fn json<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
+        serde_json::from_slice(&self.read(body)?).map_err(|error| self.cut_off(&error))
+    }
+
+    fn read(&self, body: Body) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        match body.take(MAX_ANSWER_BYTES + 1).read_to_end(&mut bytes) {
+            Ok(size) if size as u64 <= MAX_ANSWER_BYTES => Ok(bytes),
+            Ok(_) => Err(self.cut_off(&format!("it is over {MAX_ANSWER_BYTES} bytes"))),
+            Err(error) => Err(self.cut_off(&error)),
+        }
+    }
+
+    fn unreachable(&self, error: &CarryError) -> Failure {
+        let message = format!("member {} at {} does not answer ({error})", self.id, self.url);
+        Failure::new(FailureKind::Transient, "unreachable", message)
+    }
+
+    fn cut_off(&self, error: &dyn Display) -> Failure {
+        let message = format!(
+            "no whole answer came from member {} ({error}), so the outcome is unknown; check before trying again",
+            self.id
+        );
+        Failure::new(FailureKind::Unknown, "no_answer", message)
+    }
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, url, .. } = self;
+        f.debug_struct("Remote").field("id", id).field("url", url).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,14 @@
+//! Reading the files that people edit, and writing files whole or not at all.
+//!
+//! The tools treat their own files so. Use the same calls for a member's configuration, and an
+//! operator meets one set of rules. Files are kept private only on Unix.
+
+mod read;
+mod toml_file;
+mod write;
+
+pub(crate) use read::decode_text;
+pub use read::{read, read_secret, read_text};
+pub use toml_file::TomlFile;
+pub(crate) use toml_file::{FORMAT, edit_tables};
+pub use write::NewFile;

@@ -1,0 +1,102 @@
+//! TOML that is read forgivingly, and whose every complaint names the file and the line.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml_edit::{ArrayOfTables, DocumentMut};
+
+use super::NewFile;
+use super::read::{decode_text, fault_at, read_text};
+use crate::admin::failure::{Failure, Result};
+
+/// The format of the tools' own TOML files.
+pub(crate) const FORMAT: u64 = 1;
+
+/// The text of a TOML file, kept so that a complaint can name its line.
+pub struct TomlFile<'a> {
+    path: &'a Path,
+    text: String,
+}
+
+impl<'a> TomlFile<'a> {
+    /// Takes `bytes` as the contents of the file at `path`.
+    pub fn new(path: &'a Path, bytes: &[u8]) -> Result<Self> {
+        // Text pasted from a web page has no-break spaces. Inside a string they may be meant.
+        let plain_spaces = |line: &str| {
+            let (bare, quoted) = line.split_at(line.find(['"', '\'']).unwrap_or(line.len()));
+            bare.replace('\u{a0}', " ") + quoted
+        };
+        let text = decode_text(path, bytes)?;
+        Ok(Self { path, text: text.split_inclusive('\n').map(plain_spaces).collect() })
+    }
+
+    /// Reads the file as a `T`, unless its key `format` has another value than `format`.
+    pub fn parse<T: DeserializeOwned>(&self, format: u64) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: Option<Spanned<u64>>,
+        }
+        // The format comes first: a newer file's unknown keys are not the cause of its refusal.
+        if let Some(found) = self.deserialize::<Versioned>()?.format
+            && *found.get_ref() != format
+        {
+            let problem = format!(
+                "this build reads format {format}, not {found}; use the build that wrote the file"
+            );
+            return Err(self.complain(&found, problem));
+        }
+        self.deserialize()
+    }
+
+    /// A failure that names the line of the value that it is `about`.
+    pub fn complain<T>(&self, about: &Spanned<T>, problem: impl Display) -> Failure {
+        fault_at(self.path, self.text.as_bytes(), about.span().start, problem)
+    }
+
+    /// Refuses the first of `values` that repeats an earlier one. `what` says what each is.
+    pub fn check_distinct<'v, T: PartialEq + Display + 'v>(
+        &self,
+        what: &str,
+        values: impl Iterator<Item = &'v Spanned<T>>,
+    ) -> Result<()> {
+        let mut seen = Vec::new();
+        for value in values {
+            if seen.contains(&value.get_ref()) {
+                return Err(self.complain(value, format!("{what} {value} is listed twice")));
+            }
+            seen.push(value.get_ref());
+        }
+        Ok(())
+    }
+
+    fn deserialize<T: DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            fault_at(self.path, self.text.as_bytes(), offset, error.message())
+        })
+    }
+}
+
+impl fmt::Debug for TomlFile<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TomlFile").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+/// The file at `path` with its `[[name]]` tables changed by `edit`, and its comments kept.
+pub(crate) fn edit_tables(
+    path: &Path,
+    name: &str,
+    edit: impl FnOnce(&mut ArrayOfTables),
+) -> Result<NewFile> {
+    let mut document: DocumentMut =
+        read_text(path)?.parse().map_err(|error| Failure::file(path, error))?;
+    let tables = document.remove(name).and_then(|item| item.into_array_of_tables().ok());
+    let mut tables = tables.unwrap_or_default();
+    edit(&mut tables);
+    document.insert(name, tables.into());
+    Ok(NewFile::public(path.to_owned(), document.to_string()))
+}

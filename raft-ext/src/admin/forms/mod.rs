@@ -1,0 +1,19 @@
+//! What members and operators' commands exchange, as `serde` types.
+//!
+//! The JSON of these forms is a wire format: later releases add fields, and change none. A name from
+//! a set that may grow, such as a mode, a role or a code, is a string here, so that a command can
+//! still read a member that is newer than itself.
+
+pub(crate) mod answers;
+mod epoch;
+mod history;
+pub(crate) mod plain;
+mod request;
+mod status;
+mod warnings;
+
+pub use epoch::EpochView;
+pub use history::{EmergencyView, EventView, GivenUpView, QuarantineView};
+pub use request::Request;
+pub use status::{MemberView, SealView, StatusView, TransferView, ZoneView};
+pub use warnings::{Problem, Warning};

@@ -1,0 +1,111 @@
+//! The file that `emergency plan` writes and `emergency apply` signs.
+//!
+//! What gets signed is the exact bytes in its `plan` field. Every other field is derived from those
+//! bytes for people and scripts to read, and is derived again and compared before signing: what the
+//! operator read is what the operator signs.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::Plan;
+use crate::admin::failure::{Failure, Result};
+use crate::admin::files;
+use crate::admin::forms::plain::{self, Plain};
+use crate::admin::forms::{GivenUpView, Warning};
+use crate::admin::text::timestamp;
+
+const FORMAT: u64 = 1;
+/// Lists that the first release neither writes nor accepts. A file may be without them.
+const LATER_FIELDS: [&str; 2] = ["given_up", "unready"];
+/// What `emergency plan` prints beside the plan. It tells of the moment, and is not signed.
+pub(crate) const STILL_SERVING: &str = "still_serving";
+
+/// The JSON form of a plan: its readable fields, and the bytes that they come from.
+pub fn describe(plan: &Plan) -> Value {
+    let bytes = plan.encode();
+    let logs = plan.survivors().iter().map(|survivor| {
+        json!({
+            "id": survivor.member.id.0,
+            "zone": survivor.member.zone.as_str(),
+            "epoch": survivor.epoch.number(),
+            "last_term": survivor.last_term,
+            "last_index": survivor.last_index,
+            "commit_index": survivor.commit_index,
+        })
+    });
+    json!({
+        "format": FORMAT,
+        "cluster": plan.cluster().to_string(),
+        "epoch": plan.epoch().number(),
+        "coordinator": plan.coordinator().0,
+        "survivors": plan.survivors().iter().map(|survivor| survivor.member.id.0).collect::<Vec<_>>(),
+        "fenced": plan.fenced().iter().map(|member| member.id.0).collect::<Vec<_>>(),
+        "logs": logs.collect::<Vec<_>>(),
+        "source": plan.source().0,
+        "verdict": plan.verdict().to_string(),
+        "explanation": plan.explanation(),
+        "highest_commit_heard": plan.highest_commit_heard(),
+        "resolves_conflict": plan.resolves_conflict(),
+        "given_up": plan.given_up().iter().map(GivenUpView::from).collect::<Vec<_>>(),
+        "unready": plan.unready().iter().map(Warning::from).collect::<Vec<_>>(),
+        "operator": plan.operator(),
+        "reason": plan.reason(),
+        "planned_at": timestamp(plan.planned_at()),
+        "plan": plain::base64(&bytes),
+        "plan_sha256": hex::encode(Sha256::digest(&bytes)),
+    })
+}
+
+/// The text of a plan's file. Older builds read it too, unless that would hide a warning.
+pub fn contents(plan: &Plan) -> String {
+    let mut description = describe(plan);
+    if let Some(fields) = description.as_object_mut() {
+        fields.retain(|name, value| !LATER_FIELDS.contains(&name.as_str()) || *value != json!([]));
+    }
+    format!("{description:#}\n")
+}
+
+/// Reads the plan file at `path`, and refuses one that was edited.
+pub fn load(path: &Path) -> Result<Plan> {
+    parse(path, &files::read(path)?)
+}
+
+/// Reads `bytes` as the contents of the plan file at `path`, and refuses one that was edited.
+pub fn parse(path: &Path, bytes: &[u8]) -> Result<Plan> {
+    let refuse = |problem: String| {
+        let message = format!(
+            "{}: {problem}. Nothing was signed or sent; make a new plan with `emergency plan`",
+            path.display()
+        );
+        Failure::refused("bad_plan_file", message)
+    };
+    let found: Value = serde_json::from_str(&files::decode_text(path, bytes)?)
+        .map_err(|error| refuse(format!("not a plan file ({error})")))?;
+    if found["format"] != FORMAT {
+        return Err(refuse(format!(
+            "this build reads plan format {FORMAT}, not {}",
+            found["format"]
+        )));
+    }
+    let encoded = found["plan"].as_str();
+    let encoded = encoded.ok_or_else(|| refuse("`plan` is missing or was edited".to_owned()))?;
+    let plan = Plan::from_form(encoded.to_owned())
+        .map_err(|error| refuse(format!("`plan` was edited or damaged ({error})")))?;
+    match first_difference(&found, &describe(&plan)) {
+        Some(field) => Err(refuse(format!(
+            "the file was edited: `{field}` does not match the plan that would be signed"
+        ))),
+        None => Ok(plan),
+    }
+}
+
+fn first_difference(found: &Value, derived: &Value) -> Option<String> {
+    let is_excused = |field: &str| {
+        field == STILL_SERVING || LATER_FIELDS.contains(&field) && found.get(field).is_none()
+    };
+    let mut fields =
+        [found, derived].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys());
+    fields.find(|field| !is_excused(field) && found.get(field) != derived.get(field)).cloned()
+}

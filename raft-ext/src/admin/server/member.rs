@@ -1,0 +1,75 @@
+//! What the routes need of a member.
+
+use super::BoxError;
+use crate::admin::export::ExportWriter;
+use crate::admin::failure::Result;
+use crate::admin::forms::EventView;
+use crate::admin::report::Report;
+use crate::{
+    Change, EmergencyRecord, Epoch, MemberId, Plan, PlanRequest, Quarantine, SignedPlan, Status,
+};
+
+/// The running member behind a [`Service`](super::Service).
+///
+/// `driver::Handle` implements it. For a `Ready` loop of your own, have each method call the
+/// [`Node`](crate::Node) method that it names, and answer with the event that ends the request.
+/// The `emergency` example does that. Three rules apply to all of them:
+///
+/// - **Answer only once the `Ready` that holds the outcome is persisted.** An operator acts on
+///   the answer, for instance by fencing the other zone, so a crash must not undo it.
+/// - **Fail as [`Unknown`](crate::admin::FailureKind::Unknown) unless the request certainly had no
+///   effect.** The commands repeat a request that failed as transient. A
+///   [`Refusal`](crate::Refusal) converts to the right kind by itself.
+/// - **Answer within a minute**, and bound the requests that wait. The future may be dropped
+///   before then.
+///
+/// The methods on quarantines may block. They are called on threads that are meant for that.
+pub trait LocalMember: Send + Sync + 'static {
+    /// [`Node::status`](crate::Node::status).
+    fn status(&self) -> impl Future<Output = Result<Status>> + Send;
+
+    /// The status, with the figures that you keep. By default there are none.
+    fn report(&self) -> impl Future<Output = Result<Report>> + Send {
+        async { self.status().await.map(Report::from) }
+    }
+
+    /// The latest events, oldest first. By default none is kept.
+    fn events(&self) -> Vec<EventView> {
+        Vec::new()
+    }
+
+    /// Serves a linearizable read of nothing, by [`Node::read_index`](crate::Node::read_index).
+    /// Gives the epoch and the applied index that the read would have seen.
+    fn confirm_read(&self) -> impl Future<Output = Result<(Epoch, u64)>> + Send;
+
+    /// [`Node::propose_change`](crate::Node::propose_change). Gives the index of the change.
+    fn change(&self, change: Change) -> impl Future<Output = Result<u64>> + Send;
+
+    /// [`Node::check_change`](crate::Node::check_change).
+    fn check_change(&self, change: Change) -> impl Future<Output = Result<()>> + Send;
+
+    /// [`Node::transfer_leader`](crate::Node::transfer_leader). Answers once that member leads.
+    fn transfer_leader(&self, to: MemberId) -> impl Future<Output = Result<()>> + Send;
+
+    /// [`Node::plan_emergency`](crate::Node::plan_emergency).
+    fn plan_emergency(&self, request: PlanRequest) -> impl Future<Output = Result<Plan>> + Send;
+
+    /// [`Node::apply_emergency`](crate::Node::apply_emergency). Gives the new epoch.
+    fn apply_emergency(&self, plan: SignedPlan) -> impl Future<Output = Result<Epoch>> + Send;
+
+    /// [`Node::latest_record`](crate::Node::latest_record), once all that the node has asked to
+    /// store so far is persisted.
+    fn latest_record(&self) -> impl Future<Output = Result<Option<EmergencyRecord>>> + Send;
+
+    /// [`Node::accept_record`](crate::Node::accept_record).
+    fn accept_record(&self, record: EmergencyRecord) -> impl Future<Output = Result<()>> + Send;
+
+    /// What the member's storage has set aside, oldest first.
+    fn quarantines(&self) -> Result<Vec<Quarantine>, BoxError>;
+
+    /// Writes all that [`out.quarantine()`](ExportWriter::quarantine) holds, or fails.
+    fn write_quarantine(&self, out: &mut ExportWriter<'_>) -> Result<(), BoxError>;
+
+    /// Deletes the quarantine that was made on entering `epoch`, if it is still there.
+    fn delete_quarantine(&self, epoch: Epoch) -> Result<(), BoxError>;
+}

@@ -1,0 +1,174 @@
+//! A member's routes, for `axum`. They need a `tokio` runtime with its timer on.
+//!
+//! Make a [`Service`] for your member, and merge its [`routes`](Service::routes) with your own. The
+//! member is a `driver::Handle`, or anything else that implements [`LocalMember`].
+//!
+//! | Route | Gives | Needs |
+//! |---|---|---|
+//! | `GET /status`, `/events`, `/emergencies`, `/quarantines` | This member's view, as JSON [forms](crate::admin::forms) | nothing |
+//! | `GET /metrics` | Prometheus text | nothing |
+//! | `GET /health` | 200 after a linearizable read has just succeeded | a quorum |
+//! | `GET /admin/challenge` | A challenge to sign | nothing |
+//! | `POST /admin` | The outcome of a [`Request`](crate::admin::forms::Request) | an operator's credential |
+//!
+//! Left out: the socket, and so TLS, limits on connections and time-outs on headers.
+
+mod body;
+#[cfg(feature = "driver")]
+mod driver;
+mod export;
+mod member;
+mod observe;
+mod rejection;
+mod requests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::Router;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use slog::Logger;
+
+pub use body::BodyReader;
+pub use member::LocalMember;
+pub use rejection::Rejection;
+
+use crate::Config;
+use crate::admin::export::ExportWriter;
+use crate::admin::failure::Result;
+use crate::admin::keys::Authenticator;
+use crate::admin::program::Program;
+
+/// The memory for all large admin requests that are still arriving.
+const UPLOAD_BYTES: usize = 16 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type Exporter<M> = dyn Fn(&M, &mut ExportWriter<'_>) -> Result<(), BoxError> + Send + Sync;
+
+/// What the operator's routes of one member share.
+///
+/// # Example
+///
+/// ```
+/// use std::{sync::Arc, time::Duration};
+///
+/// use raft_ext::Config;
+/// use raft_ext::admin::server::{LocalMember, Service};
+/// use raft_ext::admin::{Failure, Program};
+///
+/// async fn serve(config: &Config, tick: Duration, member: impl LocalMember) -> Result<(), Failure> {
+///     let service = Service::new(Program::new("mystore"), config, tick, member)?;
+///     let listener = tokio::net::TcpListener::bind("127.0.0.1:7002").await?;
+///     Ok(axum::serve(listener, Arc::new(service).routes()).await?)
+/// }
+/// ```
+pub struct Service<M> {
+    program: Program,
+    config: Config,
+    tick: Duration,
+    member: M,
+    authenticator: Authenticator,
+    bodies: BodyReader,
+    exporter: Box<Exporter<M>>,
+    /// Requests turned away before they reached the member, which counts its own.
+    refusals: Mutex<BTreeMap<&'static str, u64>>,
+    logger: Logger,
+}
+
+impl<M: LocalMember> Service<M> {
+    /// The service of `member`, whose node was made with `config` and is ticked every `tick`.
+    ///
+    /// It admits the requests of `config.operators`. With emergencies off there are none, so give
+    /// the [`authenticator`](Self::authenticator) its operators yourself.
+    pub fn new(program: Program, config: &Config, tick: Duration, member: M) -> Result<Self> {
+        let operators = config.operators.clone();
+        Ok(Self {
+            program,
+            config: config.clone(),
+            tick,
+            member,
+            authenticator: Authenticator::new(
+                program,
+                config.cluster,
+                config.member.id,
+                operators,
+            )?,
+            bodies: BodyReader::new(UPLOAD_BYTES, BODY_TIMEOUT),
+            exporter: Box::new(M::write_quarantine),
+            refusals: Mutex::default(),
+            logger: Logger::root(slog::Discard, slog::o!()),
+        })
+    }
+
+    /// Logs each admin request there, with its operator. By default nothing is logged.
+    pub fn with_logger(self, logger: Logger) -> Self {
+        Self { logger, ..self }
+    }
+
+    /// Waits so long for the body of an admin request. The default is 30 s.
+    pub fn with_body_timeout(self, timeout: Duration) -> Self {
+        Self { bodies: BodyReader::new(UPLOAD_BYTES, timeout), ..self }
+    }
+
+    /// Has `exporter` write each quarantine, in place of [`LocalMember::write_quarantine`]. That is
+    /// how a store on the driver shows lost writes in its own terms. It may block.
+    pub fn with_exporter(
+        self,
+        exporter: impl Fn(&M, &mut ExportWriter<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { exporter: Box::new(exporter), ..self }
+    }
+
+    /// What checks credentials. Its operators can be replaced at any time.
+    pub fn authenticator(&self) -> &Authenticator {
+        &self.authenticator
+    }
+
+    /// The routes. They have no fallback, so they can be merged with any others.
+    pub fn routes(self: Arc<Self>) -> Router {
+        Router::new()
+            .route("/status", get(observe::status))
+            .route("/health", get(observe::health))
+            .route("/metrics", get(observe::metrics))
+            .route("/events", get(observe::events))
+            .route("/emergencies", get(observe::emergencies))
+            .route("/quarantines", get(observe::quarantines))
+            .route("/admin/challenge", get(requests::challenge))
+            .route("/admin", post(requests::handle))
+            .with_state(self)
+    }
+
+    /// Turns `rejection` into a response, and counts it in the metrics unless it is the member's
+    /// own. Call it from your routes to have their refusals counted too.
+    pub fn refuse(&self, rejection: Rejection) -> Response {
+        if let Some(code) = rejection.uncounted_code() {
+            *self.refusals().entry(code).or_default() += 1;
+        }
+        rejection.into_response()
+    }
+
+    fn refusals(&self) -> MutexGuard<'_, BTreeMap<&'static str, u64>> {
+        self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work`, which reads or writes the disk, where it holds up no other request.
+    async fn on_disk<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&M) -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let service = self.clone();
+        let ended = tokio::task::spawn_blocking(move || work(&service.member)).await;
+        let result = ended.unwrap_or_else(|panic| Err(panic.into()));
+        result.map_err(|error| Rejection::unavailable("disk_error", error))
+    }
+}
+
+impl<M> fmt::Debug for Service<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Service").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,176 @@
+//! `POST /admin`: everything that needs an operator.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{self, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use slog::{info, warn};
+
+use super::{LocalMember, Rejection, Service, export};
+use crate::admin::failure::FailureKind;
+use crate::admin::forms::answers::{
+    Challenge, Done, Installed, LatestRecord, Planned, RecordAccepted,
+};
+use crate::admin::forms::plain::base64;
+use crate::admin::forms::{QuarantineView, Request};
+use crate::admin::text::plain_line;
+use crate::{EmergencyRecord, Operator, Plan, PlanRequest, Quarantine, SignedPlan};
+
+/// How long `apply` waits for the new epoch's first election.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(5);
+
+type Answer<T = Response> = Result<T, Rejection>;
+
+pub(super) async fn challenge<M: LocalMember>(
+    State(service): State<Arc<Service<M>>>,
+) -> Json<Challenge> {
+    Json(Challenge { challenge: service.authenticator.challenge() })
+}
+
+pub(super) async fn handle<M: LocalMember>(
+    State(service): State<Arc<Service<M>>>,
+    request: extract::Request,
+) -> Response {
+    let answer = service.answer(request).await;
+    let mut response = answer.unwrap_or_else(|rejection| service.refuse(rejection));
+    if response.status() == StatusCode::UNAUTHORIZED
+        && let Ok(scheme) = HeaderValue::try_from(service.program.scheme())
+    {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, scheme);
+    }
+    response
+}
+
+fn unauthorized(message: impl Display) -> Rejection {
+    Rejection::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
+}
+
+impl<M: LocalMember> Service<M> {
+    /// The body is neither decoded nor logged until an operator is known to have signed it.
+    async fn answer(self: &Arc<Self>, request: extract::Request) -> Answer {
+        let (head, body) = request.into_parts();
+        let body = self.bodies.read(&head.headers, body, Request::MAX_BYTES).await?;
+        let Operator { name, .. } = self.admit(&head.headers, &body)?;
+        let text = plain_line(&String::from_utf8_lossy(&body));
+        info!(self.logger, "admin request"; "operator" => &name, "request" => text);
+        self.perform(&name, &body).await.inspect_err(|rejection| {
+            let cause = plain_line(&rejection.to_string());
+            warn!(self.logger, "admin request failed"; "operator" => &name, "cause" => cause);
+        })
+    }
+
+    fn admit(&self, headers: &HeaderMap, body: &[u8]) -> Answer<Operator> {
+        let credential = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let credential = credential.ok_or_else(|| {
+            unauthorized(format!(
+                "this request needs an operator's credential; send it with the {} command",
+                self.program
+            ))
+        })?;
+        self.authenticator.admit(credential, body).map_err(unauthorized)
+    }
+
+    async fn perform(self: &Arc<Self>, operator: &str, body: &[u8]) -> Answer {
+        let done = |index| Ok(Json(Done { index }).into_response());
+        match Request::decode(body).map_err(Rejection::bad_request)? {
+            Request::Change { change } => done(Some(self.member.change(change).await?)),
+            Request::CheckChange { change } => {
+                self.member.check_change(change).await?;
+                done(None)
+            }
+            Request::TransferLeader { id } => {
+                self.member.transfer_leader(id).await?;
+                done(None)
+            }
+            Request::PlanEmergency { scope, reason } => {
+                let request = PlanRequest::new(scope, operator, &reason);
+                self.plan(request.map_err(Rejection::bad_request)?).await
+            }
+            Request::ApplyEmergency { signed_plan } => self.apply(signed_plan).await,
+            Request::LatestRecord => self.latest_record().await,
+            Request::AcceptRecord { record } => self.accept_record(record).await,
+            Request::ExportQuarantine { epoch } => {
+                Ok(export::respond(self.clone(), self.select(epoch).await?))
+            }
+            Request::DeleteQuarantine { epoch } => self.delete(self.select(epoch).await?).await,
+        }
+    }
+
+    async fn plan(&self, request: PlanRequest) -> Answer {
+        let plan = self.member.plan_emergency(request).await?;
+        Ok(Json(Planned { plan: base64(plan.encode()) }).into_response())
+    }
+
+    async fn apply(&self, signed: SignedPlan) -> Answer {
+        let failure = match self.member.apply_emergency(signed.clone()).await {
+            Ok(epoch) => {
+                let serving = self.serves_soon().await;
+                return Ok(Json(Installed { epoch: epoch.number(), serving }).into_response());
+            }
+            Err(failure) => failure,
+        };
+        if failure.kind() == FailureKind::Unknown || !self.has_applied(signed.plan()).await {
+            return Err(failure.into());
+        }
+        let message = format!(
+            "this plan was already applied and began epoch {}, so it is stale and nothing more was done; see `status` and `audit`",
+            signed.plan().epoch().number()
+        );
+        Err(Rejection::new(StatusCode::CONFLICT, "already_applied", message))
+    }
+
+    async fn has_applied(&self, plan: &Plan) -> bool {
+        self.member.status().await.is_ok_and(|status| {
+            let past = status.registry.emergencies().iter();
+            let mut past = past.map(|emergency| emergency.plan.plan().epoch());
+            status.epoch == plan.epoch() || past.any(|epoch| epoch == plan.epoch())
+        })
+    }
+
+    /// Waits for the new epoch's first election, so that the operator is told what clients will see.
+    async fn serves_soon(&self) -> bool {
+        let serving = async {
+            while self.member.confirm_read().await.is_err() {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        };
+        tokio::time::timeout(ELECTION_PATIENCE, serving).await.is_ok()
+    }
+
+    async fn latest_record(&self) -> Answer {
+        let record = self.member.latest_record().await?.map(|record| base64(record.encode()));
+        Ok(Json(LatestRecord { record }).into_response())
+    }
+
+    async fn accept_record(&self, record: EmergencyRecord) -> Answer {
+        self.member.accept_record(record).await?;
+        let mode = self.member.status().await?.mode.to_string();
+        Ok(Json(RecordAccepted { mode }).into_response())
+    }
+
+    /// The quarantines of `epoch`, or all of them.
+    async fn select(self: &Arc<Self>, epoch: Option<u64>) -> Answer<Vec<Quarantine>> {
+        let mut quarantines = self.on_disk(M::quarantines).await?;
+        let Some(epoch) = epoch else { return Ok(quarantines) };
+        quarantines.retain(|quarantine| quarantine.epoch.number() == epoch);
+        if quarantines.is_empty() {
+            let message =
+                format!("this member has no quarantine of epoch {epoch}; see `quarantine list`");
+            return Err(Rejection::new(StatusCode::NOT_FOUND, "no_such_quarantine", message));
+        }
+        Ok(quarantines)
+    }
+
+    async fn delete(self: &Arc<Self>, quarantines: Vec<Quarantine>) -> Answer {
+        for &Quarantine { epoch, .. } in &quarantines {
+            let deleted = self.on_disk(move |member| member.delete_quarantine(epoch)).await;
+            // After a failed write, the disk may hold either state.
+            deleted.map_err(|rejection| rejection.with_status(StatusCode::GATEWAY_TIMEOUT))?;
+        }
+        Ok(Json(quarantines.iter().map(QuarantineView::from).collect::<Vec<_>>()).into_response())
+    }
+}
