@@ -18,7 +18,7 @@ fn both_ends_say_that_a_caller_is_from_another_cluster() {
     one.send(2, 1, 0);
     one.logs("belongs to cluster 0000000000000007");
     two.logs("belongs to cluster 0000000000000008");
-    assert_eq!(two.numbers(), []);
+    assert!(two.numbers().is_empty());
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn both_ends_say_that_a_call_reached_the_wrong_member() {
     one.send(2, 1, 0);
     one.logs("a call for member 2 reached member 3");
     three.logs("a call for member 2 reached member 3");
-    assert_eq!(three.numbers(), []);
+    assert!(three.numbers().is_empty());
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn a_stale_address_gives_way_to_the_one_a_caller_advertises() {
     one.reach(&two, 1);
     two.send(1, 2, 0);
     one.receives(&[2]);
-    assert_eq!(three.numbers(), []);
+    assert!(three.numbers().is_empty());
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_routed_member_is_dialled_nowhere_else() {
     one.send(2, 2, 0);
     eventually("a report", || one.found_unreachable(2));
     one.logs("a call for member 2 reached member 3");
-    assert_eq!(two.numbers(), []);
+    assert!(two.numbers().is_empty());
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn a_caller_needs_the_certificate_of_the_member_it_claims_to_be() {
         let two = authority.member(2);
         authority.call_as_member_1(&two, identity);
         two.logs(complaint);
-        assert_eq!(two.numbers(), []);
+        assert!(two.numbers().is_empty());
     }
 }
 
@@ -118,7 +118,7 @@ fn nothing_is_sent_to_a_listener_without_the_recipients_certificate() {
         one.transport.set_peers(&[info(2, listener.address())]);
         one.send(2, 1, 0);
         one.logs("invalid peer certificate");
-        assert_eq!(listener.numbers(), []);
+        assert!(listener.numbers().is_empty());
     }
 }
 
