@@ -8,6 +8,8 @@ use semver::Version;
 use crate::types::ParseError;
 
 const MAX_VERSION_LEN: usize = 128;
+/// Begins each identifier of a version's build metadata that names an ability.
+const ABILITY: &str = "with--";
 
 /// `major.minor`. Patch and pre-release parts never affect compatibility.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,6 +80,38 @@ impl Binary {
         Ok(Self { follows: Some(line), ..self })
     }
 
+    /// Declares that this build can do something that earlier builds of its line cannot. `name` is
+    /// ASCII letters, digits and `-`.
+    ///
+    /// A member publishes its binary whenever it starts on another, so the registry shows which
+    /// members [have](Self::has_ability) the ability. Nothing keeps out a build that lacks it, as
+    /// the cluster version keeps out a line: prefer a new line where you can ship one.
+    ///
+    /// It travels in the version's build metadata, as in `1.2.0+with--NAME`, which every release of
+    /// this library carries. Those that know of abilities leave it out when they show the version.
+    pub fn with_ability(&self, name: &str) -> Result<Self, ParseError> {
+        let joint = if self.version.contains('+') { '.' } else { '+' };
+        let marked = format!("{}{joint}{ABILITY}{name}", self.version).parse::<Self>().ok();
+        let marked = marked.filter(|marked| marked.has_ability(name)).ok_or_else(|| {
+            ParseError::new("ability", name, "a short name of letters, digits and -")
+        })?;
+        Ok(Self { follows: self.follows, ..marked })
+    }
+
+    /// Whether it was declared [with](Self::with_ability) that ability.
+    pub fn has_ability(&self, name: &str) -> bool {
+        self.build_metadata().any(|part| part.strip_prefix(ABILITY) == Some(name))
+    }
+
+    fn build_metadata(&self) -> impl Iterator<Item = &str> {
+        self.version.split('+').skip(1).flat_map(|build| build.split('.'))
+    }
+
+    /// Its version with its abilities, as it is stored and sent.
+    pub(crate) fn full_version(&self) -> &str {
+        &self.version
+    }
+
     /// Its release line.
     pub fn line(&self) -> ReleaseLine {
         self.line
@@ -102,7 +136,11 @@ impl Binary {
 
 impl fmt::Display for Binary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.version)
+        let first_ability = self.version.match_indices(ABILITY).find_map(|(at, _)| {
+            let before = &self.version[..at];
+            before.strip_suffix(['+', '.']).filter(|_| before.contains('+'))
+        });
+        f.pad(first_ability.unwrap_or(&self.version))
     }
 }
 
@@ -135,6 +173,19 @@ mod tests {
     fn patch_and_pre_release_parts_do_not_change_the_line() {
         for text in ["1.3", "v1.3.0", " V1.3.7 ", "1.3.0-rc.1", "1.3-rc.1", "1.3.0+build.5"] {
             assert_eq!(text.parse(), Ok(ReleaseLine::new(1, 3)), "{text}");
+        }
+    }
+
+    #[test]
+    fn abilities_travel_with_a_version_and_are_not_shown() {
+        for text in ["1.3.0", "1.3.0-rc.with--x", "1.3.0+build.5"] {
+            let plain: Binary = text.parse().unwrap();
+            let able = plain.with_ability("x").unwrap().with_ability("y").unwrap();
+            let received: Binary = able.full_version().parse().unwrap();
+            assert!(received.has_ability("x") && received.has_ability("y"), "{text}");
+            assert!(!plain.has_ability("x") && !received.has_ability("z"), "{text}");
+            assert!(received != plain && received.to_string() == text, "{text}");
+            assert!(plain.with_ability("a.b").is_err() && plain.with_ability("a b").is_err());
         }
     }
 

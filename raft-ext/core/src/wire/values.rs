@@ -66,7 +66,10 @@ message!(LostRun { plan, term, after, committed, last } if |run| (run.after..=ru
 convert!(
     Binary,
     pb::Binary,
-    |this| pb::Binary { version: this.to_string(), follows: this.follows().map(|line| line.put()) },
+    |this| pb::Binary {
+        version: this.full_version().to_owned(),
+        follows: this.follows().map(|line| line.put())
+    },
     |value| {
         let binary: Binary = value.version.parse().map_err(DecodeError::malformed)?;
         match value.follows {
