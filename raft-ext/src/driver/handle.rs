@@ -13,8 +13,8 @@ use super::{
 };
 use crate::store::StoreError;
 use crate::{
-    Change, EmergencyRecord, Epoch, MemberId, Plan, PlanRequest, Quarantine, Refusal, ReleaseLine,
-    SignedPlan, Status,
+    Change, EmergencyRecord, Epoch, MemberId, Operator, Plan, PlanRequest, Quarantine, Refusal,
+    ReleaseLine, SignedPlan, StartError, Status,
 };
 
 /// A running member. Clone it freely; any member takes any request.
@@ -140,6 +140,11 @@ impl<M: StateMachine> Handle<M> {
     /// what that changed is durable.
     pub fn accept_record(&self, record: EmergencyRecord) -> Reply<()> {
         self.admin(move |member, responder| member.accept_record(record, responder))
+    }
+
+    /// Replaces the operators' keys, or says why [the node](crate::Node::set_operators) will not.
+    pub fn set_operators(&self, operators: Vec<Operator>) -> Reply<Result<(), StartError>> {
+        self.admin(|member, responder| responder.send(Ok(member.set_operators(operators))))
     }
 
     /// Takes a snapshot and compacts the log, and gives the snapshot's index once it is durable.

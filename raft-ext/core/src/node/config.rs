@@ -137,15 +137,8 @@ impl Config {
             Some("lease reads are not supported; use ReadOnlyOption::Safe")
         } else if !(self.operators.is_empty() || self.raft.pre_vote && self.raft.check_quorum) {
             Some("emergencies need pre_vote and check_quorum; turn both on")
-        } else if !self.operators.iter().all(|operator| is_plain_text(&operator.name, MAX_ZONE_LEN))
-        {
-            Some("an operator's name must be 1 to 63 bytes of plain text")
-        } else if self
-            .operators
-            .iter()
-            .any(|a| self.operators.iter().any(|b| a.name == b.name && a.automatic != b.automatic))
-        {
-            Some("an automatic key must not share its name with a person's")
+        } else if let Some(fault) = operators_fault(&self.operators) {
+            Some(fault)
         } else if self.bare && !self.adopt {
             Some("a bare member adopts what a RawNode wrote; set `adopt` too")
         } else if self.adopt && self.commit_rule != CommitRule::Majority {
@@ -183,5 +176,17 @@ impl std::fmt::Debug for Config {
             .field("member", &self.member)
             .field("binary", &self.binary)
             .finish_non_exhaustive()
+    }
+}
+
+/// Why no node can have these operators.
+pub(crate) fn operators_fault(operators: &[Operator]) -> Option<&'static str> {
+    let clash = |a: &Operator, b: &Operator| a.name == b.name && a.automatic != b.automatic;
+    if !operators.iter().all(|operator| is_plain_text(&operator.name, MAX_ZONE_LEN)) {
+        Some("an operator's name must be 1 to 63 bytes of plain text")
+    } else if operators.iter().any(|a| operators.iter().any(|b| clash(a, b))) {
+        Some("an automatic key must not share its name with a person's")
+    } else {
+        None
     }
 }

@@ -5,13 +5,16 @@ use bytes::Bytes;
 use super::proposals::entries;
 use super::recovery::fencing;
 use super::{changes, election};
-use crate::emergency::{EmergencyRecord, PlanRequest, SignedBatch, SignedPlan};
+use crate::emergency::{
+    EmergencyRecord, Operator, PlanRequest, SignedBatch, SignedPlan, readiness,
+};
 use crate::node::Node;
+use crate::node::config::operators_fault;
 use crate::node::election::succession;
 use crate::node::storage::Storage;
 use crate::registry::Change;
 use crate::types::limits::MAX_FRAME_ENTRIES;
-use crate::types::{MemberId, Refusal, ReleaseLine, RequestId};
+use crate::types::{MemberId, Refusal, ReleaseLine, RequestId, StartError};
 
 /// Writes and reads.
 impl<S: Storage> Node<S> {
@@ -133,6 +136,23 @@ impl<S: Storage> Node<S> {
     /// again under the same signature, up to four times in all. Then it is refused as stale.
     pub fn apply_batch(&mut self, batch: &SignedBatch) -> Result<Option<RequestId>, Refusal> {
         self.recovering().apply_batch(batch)
+    }
+
+    /// Replaces [`Config::operators`](crate::Config::operators), as a restart would, and has the
+    /// new keys published. A plan that this member is already sealed for stays valid.
+    ///
+    /// It refuses a list that [`new`](Self::new) would, and one that would turn emergencies on or
+    /// off: whether a member must pass the restart gate is settled when it starts.
+    pub fn set_operators(&mut self, operators: Vec<Operator>) -> Result<(), StartError> {
+        let settings = &mut self.replica.settings;
+        let switch = (operators.is_empty() != settings.operators.is_empty())
+            .then_some("turning emergencies on or off takes a restart");
+        if let Some(fault) = switch.or_else(|| operators_fault(&operators)) {
+            return Err(StartError::Config(fault.into()));
+        }
+        settings.published_keys = readiness::published(&operators).into();
+        settings.operators = operators.into();
+        Ok(())
     }
 
     /// The record of the newest emergency that this member took part in or was fenced by.

@@ -9,8 +9,8 @@ use crate::driver::log::Log;
 use crate::driver::reply::Responder;
 use crate::driver::{Error, StateMachine, Uncertainty};
 use crate::{
-    Change, EmergencyRecord, Epoch, Event, MemberId, Node, Outcome, Plan, PlanRequest, Refusal,
-    RequestId, SignedPlan,
+    Change, EmergencyRecord, Epoch, Event, MemberId, Node, Operator, Outcome, Plan, PlanRequest,
+    Refusal, RequestId, SignedPlan, StartError,
 };
 
 enum Asker {
@@ -84,6 +84,10 @@ impl<M: StateMachine> RaftThread<M> {
     pub fn check_change(&mut self, change: &Change) -> Result<(), Error> {
         let checked = self.node.check_change(change);
         checked.map_err(|refusal| self.shared.counted(refusal))
+    }
+
+    pub fn set_operators(&mut self, operators: Vec<Operator>) -> Result<(), StartError> {
+        self.node.set_operators(operators)
     }
 
     pub fn campaign(&mut self) -> Result<(), Error> {
