@@ -168,3 +168,50 @@ fn mixed_up_files_are_named_and_no_key_is_shown() {
     assert!(matches!(refusal([&ca, &certificate, &other_key]), TlsError::Unusable(_)));
     assert_eq!(format!("{:?}", load([&ca, &certificate, &key]).unwrap()), "TlsConfig { .. }");
 }
+
+#[test]
+fn a_renewal_reaches_every_clone_unless_it_is_unfit() {
+    let (authority, id) = (Authority::new(), MemberId(1));
+    let until = |id, year| authority.config(&authority.issue_until(CLUSTER, id, year)).unwrap();
+    let start_of = |year| Some(rcgen::date_time_ymd(year, 1, 1).into());
+    let kept = until(1, 3000);
+    let running = kept.clone();
+    assert_eq!(running.expiry(), start_of(3000));
+    for unfit in [until(2, 4000), until(1, 2000)] {
+        assert!(kept.renew(&unfit, CLUSTER, id).is_err());
+    }
+    assert_eq!(running.expiry(), start_of(3000));
+    kept.renew(&until(1, 4000), CLUSTER, id).unwrap();
+    assert_eq!(running.expiry(), start_of(4000));
+}
+
+#[test]
+fn a_certificate_ends_with_the_intermediate_that_issued_it() {
+    let (root, mut params) = (Authority::new(), CertificateParams::default());
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(rcgen::DnType::CommonName, "intermediate");
+    params.not_after = rcgen::date_time_ymd(3000, 1, 1);
+    let key = KeyPair::generate().unwrap();
+    let middle = Authority(CertifiedIssuer::signed_by(params, key, &root.0).unwrap());
+    let (certificate, key) = middle.issue(1);
+    let [ca, chain, key] = [root.0.pem(), certificate.pem() + &middle.0.pem(), key.serialize_pem()];
+    let config = TlsConfig::from_pem(ca.as_bytes(), chain.as_bytes(), key.as_bytes()).unwrap();
+    assert_eq!(config.expiry(), Some(rcgen::date_time_ymd(3000, 1, 1).into()));
+}
+
+#[test]
+fn a_certificate_for_one_direction_only_is_refused_beforehand() {
+    use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+    let authority = Authority::new();
+    let check = |usages: &[_]| {
+        let mut params = CertificateParams::new([certificate_name(CLUSTER, MemberId(1))]).unwrap();
+        params.extended_key_usages = usages.to_vec();
+        let key = KeyPair::generate().unwrap();
+        let identity = (params.signed_by(&key, &authority.0).unwrap(), key);
+        authority.config(&identity).unwrap().check_identity(CLUSTER, MemberId(1))
+    };
+    for usage in [ClientAuth, ServerAuth] {
+        assert!(check(&[usage]).unwrap_err().to_string().contains("both client and server use"));
+    }
+    check(&[ClientAuth, ServerAuth]).unwrap();
+}

@@ -2,17 +2,22 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustls::client::{Resumption, verify_server_name};
+use rustls::client::danger::ServerCertVerifier;
+use rustls::client::{Resumption, WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::version::TLS13;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
+use rustls::{
+    CertificateError, ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection,
+};
 
 use super::stream::Socket;
+use crate::transport::lock;
 use crate::{ClusterId, MemberId};
 
 /// The DNS name that a member's certificate must have among its subject alternative names.
@@ -24,11 +29,16 @@ pub fn certificate_name(cluster: ClusterId, id: MemberId) -> String {
 }
 
 /// A member's certificate and key, and the authorities it trusts to name other members.
+///
+/// Clones share them, so keep one in order to [`renew`](Self::renew) those of a running transport.
 #[derive(Clone)]
-pub struct TlsConfig {
+pub struct TlsConfig(Arc<Mutex<Arc<Credentials>>>);
+
+struct Credentials {
     client: Arc<ClientConfig>,
     server: Arc<ServerConfig>,
-    verifier: Arc<dyn ClientCertVerifier>,
+    as_client: Arc<dyn ClientCertVerifier>,
+    as_server: Arc<dyn ServerCertVerifier>,
     /// Never empty; the member's own certificate comes first.
     chain: Vec<CertificateDer<'static>>,
 }
@@ -70,41 +80,57 @@ impl TlsConfig {
         // The parser's own error may quote the key.
         let key = PrivateKeyDer::from_pem_slice(private_key);
         let key = key.map_err(|_| TlsError::Pem("private key"))?;
-        Self::new(Arc::new(roots), chain, key)
+        let credentials = Credentials::new(Arc::new(roots), chain, key)?;
+        Ok(Self(Arc::new(Mutex::new(Arc::new(credentials)))))
     }
 
-    fn new(
-        roots: Arc<RootCertStore>,
-        chain: Vec<CertificateDer<'static>>,
-        key: PrivateKeyDer<'static>,
-    ) -> Result<Self, TlsError> {
-        // rustls would rather have post-quantum key exchange, which `ring` lacks.
-        #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-        let verifier = verifier.build().map_err(unusable)?;
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&[&TLS13])
-            .map(|builder| builder.with_client_cert_verifier(verifier.clone()))
-            .and_then(|builder| builder.with_single_cert(chain.clone(), key.clone_key()))
-            .map_err(unusable)?;
-        let mut client = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&[&TLS13])
-            .map(|builder| builder.with_root_certificates(roots))
-            .and_then(|builder| builder.with_client_auth_cert(chain.clone(), key))
-            .map_err(unusable)?;
-        // A resumed session would skip the check that a certificate has not expired.
-        server.send_tls13_tickets = 0;
-        client.resumption = Resumption::disabled();
-        Ok(Self { client: Arc::new(client), server: Arc::new(server), verifier, chain })
+    /// Applies the checks that the peers of member `id` will, whether it calls them or they call
+    /// it. A transport does so before it starts.
+    pub fn check_identity(&self, cluster: ClusterId, id: MemberId) -> Result<(), TlsError> {
+        let (credentials, now) = (self.current(), UnixTime::now());
+        let (own, intermediates) = (&credentials.chain[0], &credentials.chain[1..]);
+        credentials.as_client.verify_client_cert(own, intermediates, now).map_err(unusable)?;
+        check_name(own, cluster, id)?;
+        let name = ServerName::try_from(certificate_name(cluster, id)).map_err(unusable)?;
+        let verified =
+            credentials.as_server.verify_server_cert(own, intermediates, &name, &[], now);
+        verified.map(drop).map_err(unusable)
     }
 
-    /// Applies the checks that peers will, so that a wrong file is found at start-up.
-    pub(super) fn check_identity(&self, cluster: ClusterId, id: MemberId) -> Result<(), TlsError> {
-        let (own, intermediates) = (&self.chain[0], &self.chain[1..]);
-        let verified = self.verifier.verify_client_cert(own, intermediates, UnixTime::now());
-        verified.map_err(unusable)?;
-        check_name(own, cluster, id)
+    /// Takes on the certificates and key of `new`, unless they are unfit for member `id`.
+    /// Connections that are open stay open, and every later one uses these.
+    pub fn renew(&self, new: &Self, cluster: ClusterId, id: MemberId) -> Result<(), TlsError> {
+        new.check_identity(cluster, id)?;
+        let credentials = new.current();
+        *lock(&self.0) = credentials;
+        Ok(())
+    }
+
+    /// When peers will start to refuse the certificate: at its own end, or that of an intermediate.
+    /// `None` if it never ends. Peers do not look at the end of a trusted authority.
+    pub fn expiry(&self) -> Option<SystemTime> {
+        const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
+        let credentials = self.current();
+        let (own, intermediates) = (&credentials.chain[0], &credentials.chain[1..]);
+        // rustls names the end of the first certificate that has expired by then. At that time,
+        // one further up may have expired too.
+        let expired_by = |&time: &UnixTime| match credentials.as_client.verify_client_cert(
+            own,
+            intermediates,
+            time,
+        ) {
+            Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext {
+                not_after,
+                ..
+            })) => Some(not_after),
+            _ => None,
+        };
+        let ends = std::iter::successors(Some(UnixTime::since_unix_epoch(YEAR_10000)), expired_by);
+        ends.skip(1).last().map(|end| UNIX_EPOCH + Duration::from_secs(end.as_secs()))
+    }
+
+    fn current(&self) -> Arc<Credentials> {
+        lock(&self.0).clone()
     }
 
     /// Succeeds only if the other end is `peer`.
@@ -115,14 +141,45 @@ impl TlsConfig {
         peer: MemberId,
     ) -> io::Result<Box<Session>> {
         let name = ServerName::try_from(certificate_name(cluster, peer)).map_err(invalid)?;
-        let connection = ClientConnection::new(self.client.clone(), name).map_err(invalid)?;
+        let connection =
+            ClientConnection::new(self.current().client.clone(), name).map_err(invalid)?;
         Session::handshake(connection.into(), socket)
     }
 
     /// Succeeds for any trusted certificate; [`Session::check_peer`] says whose it is.
     pub(super) fn accept(&self, socket: &mut Socket) -> io::Result<Box<Session>> {
-        let connection = ServerConnection::new(self.server.clone()).map_err(invalid)?;
+        let connection = ServerConnection::new(self.current().server.clone()).map_err(invalid)?;
         Session::handshake(connection.into(), socket)
+    }
+}
+
+impl Credentials {
+    fn new(
+        roots: Arc<RootCertStore>,
+        chain: Vec<CertificateDer<'static>>,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<Self, TlsError> {
+        // rustls would rather have post-quantum key exchange, which `ring` lacks.
+        #[allow(deprecated)]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+        let as_client = verifier.build().map_err(unusable)?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone());
+        let as_server = verifier.build().map_err(unusable)?;
+        let mut server = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&TLS13])
+            .map(|builder| builder.with_client_cert_verifier(as_client.clone()))
+            .and_then(|builder| builder.with_single_cert(chain.clone(), key.clone_key()))
+            .map_err(unusable)?;
+        let mut client = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&TLS13])
+            .map(|builder| builder.with_root_certificates(roots))
+            .and_then(|builder| builder.with_client_auth_cert(chain.clone(), key))
+            .map_err(unusable)?;
+        // A resumed session would skip the check that a certificate has not expired.
+        server.send_tls13_tickets = 0;
+        client.resumption = Resumption::disabled();
+        Ok(Self { client: Arc::new(client), server: Arc::new(server), as_client, as_server, chain })
     }
 }
 
