@@ -141,6 +141,9 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
         .with_exporter(export::write);
     // Operators change the cluster also while emergencies are off, when the node has none.
     admin.authenticator().set_operators(operators);
+    if let Some(expiry) = identity.and_then(|identity| identity.peers.expiry()) {
+        admin.set_certificate_expiry(expiry);
+    }
     let member = Member {
         driver,
         admin: Arc::new(admin),

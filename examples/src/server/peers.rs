@@ -15,7 +15,7 @@ use crate::{Result, pki};
 
 /// The member's one certificate, ready for peers and for clients.
 pub(super) struct Identity {
-    peers: TlsConfig,
+    pub peers: TlsConfig,
     pub clients: Arc<ServerConfig>,
 }
 

@@ -90,6 +90,7 @@ fn render(client: &Client, shown: &Shown, survey: &Survey) -> String {
         ),
         describe_dissent(other_epochs),
         alarms(survey),
+        upkeep(survey),
         summary(status, survey),
         members(client, status, survey),
         joined(transfers, "\n"),
@@ -121,6 +122,24 @@ fn alarms(survey: &Survey) -> String {
     let lines = statuses.into_iter().flat_map(|status| {
         let line = |alarm: &Warning| format!("ALARM on member {}: {}.", status.id, alarm.message);
         status.alarms.iter().map(line)
+    });
+    joined(lines, "\n")
+}
+
+/// What harms nobody yet, and will be forgotten unless it is said.
+fn upkeep(survey: &Survey) -> String {
+    let mut statuses: Vec<_> = survey.statuses().iter().collect();
+    statuses.sort_by_key(|status| status.id);
+    let lines = statuses.into_iter().flat_map(|status| {
+        let (id, due) = (status.id, status.certificate.as_ref().filter(|one| one.is_due()));
+        let certificate = due.map(|certificate| {
+            let verb = if certificate.seconds_left < 0 { "EXPIRED" } else { "EXPIRES" };
+            format!("Member {id}'s certificate {verb} at {}; renew it.", certificate.expires_at)
+        });
+        let quarantine = status.quarantined_writes.filter(|&writes| writes > 0).map(|writes| {
+            format!("Member {id} has lost writes in quarantine: {writes}. See `--node {id} quarantine list`.")
+        });
+        certificate.into_iter().chain(quarantine)
     });
     joined(lines, "\n")
 }

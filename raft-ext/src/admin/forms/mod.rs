@@ -5,6 +5,7 @@
 //! still read a member that is newer than itself.
 
 pub(crate) mod answers;
+mod certificate;
 mod epoch;
 mod history;
 pub(crate) mod plain;
@@ -12,6 +13,7 @@ mod request;
 mod status;
 mod warnings;
 
+pub use certificate::CertificateView;
 pub use epoch::EpochView;
 pub use history::{EmergencyView, EventView, GivenUpView, QuarantineView};
 pub use request::Request;

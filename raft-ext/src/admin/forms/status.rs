@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{EpochView, Problem, Warning, plain};
+use super::{CertificateView, EpochView, Problem, Warning, plain};
 use crate::{
     Address, ClusterId, Config, Forecast, Member, MemberId, Outlook, Plan, ProtocolLevel, Refusal,
     ReleaseLine, Status, Zone,
@@ -105,6 +105,12 @@ pub struct StatusView {
     pub zones: Vec<ZoneView>,
     /// Its snapshots on the move.
     pub transfers: Vec<TransferView>,
+    /// The writes in its quarantines, until an operator deletes them. `None` if it does not say.
+    #[serde(default)]
+    pub quarantined_writes: Option<u64>,
+    /// When its certificate expires, if it has one.
+    #[serde(default)]
+    pub certificate: Option<CertificateView>,
 }
 
 fn first_level() -> u8 {
@@ -167,6 +173,8 @@ impl StatusView {
             members: registry.members().iter().map(member).collect(),
             zones: registry.forecast().iter().map(ZoneView::from).collect(),
             transfers: Vec::new(),
+            quarantined_writes: None,
+            certificate: None,
         }
     }
 

@@ -9,9 +9,9 @@ mod page;
 mod prometheus;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use crate::admin::forms::{StatusView, TransferView};
+use crate::admin::forms::{CertificateView, StatusView, TransferView};
 use crate::admin::program::Program;
 use crate::{Config, Status};
 
@@ -26,6 +26,8 @@ pub struct Report {
     apply_lag: Option<u64>,
     disk_wait: Option<Duration>,
     transfers: Vec<TransferView>,
+    quarantined_writes: Option<u64>,
+    certificate_expiry: Option<SystemTime>,
     refusals: BTreeMap<&'static str, u64>,
     figures: Vec<Figure>,
 }
@@ -51,6 +53,8 @@ impl From<Status> for Report {
             apply_lag: None,
             disk_wait: None,
             transfers: Vec::new(),
+            quarantined_writes: None,
+            certificate_expiry: None,
             refusals: BTreeMap::new(),
             figures: Vec::new(),
         }
@@ -86,6 +90,17 @@ impl Report {
         *self.refusals.entry(code).or_default() += count;
     }
 
+    /// Says how many writes the member's quarantines hold: the sum of their
+    /// [`potentially_lost`](crate::Quarantine::potentially_lost).
+    pub fn set_quarantined_writes(&mut self, writes: u64) {
+        self.quarantined_writes = Some(writes);
+    }
+
+    /// Says when the member's certificate expires.
+    pub fn set_certificate_expiry(&mut self, expiry: SystemTime) {
+        self.certificate_expiry = Some(expiry);
+    }
+
     /// The status, for a node that was made with `config` and is ticked every `tick`.
     pub fn to_view(&self, config: &Config, tick: Duration) -> StatusView {
         let mut view = StatusView::new(config, tick, &self.status);
@@ -93,6 +108,9 @@ impl Report {
         view.disk_wait_ms =
             self.disk_wait.map_or(view.disk_wait_ms, |wait| wait.as_millis() as u64);
         view.transfers = self.transfers.clone();
+        view.quarantined_writes = self.quarantined_writes;
+        view.certificate =
+            self.certificate_expiry.map(|expiry| CertificateView::new(expiry, SystemTime::now()));
         view
     }
 

@@ -8,6 +8,7 @@ use super::{Figure, Report, Value};
 use crate::Config;
 use crate::admin::forms::{MemberView, StatusView, Warning};
 use crate::admin::program::Program;
+use crate::admin::text::unix_seconds;
 
 pub(super) fn text(
     program: Program,
@@ -24,6 +25,7 @@ pub(super) fn text(
     );
     emergencies(&mut page, status, report);
     readiness(&mut page, status);
+    upkeep(&mut page, report);
     versions(&mut page, status);
     availability(&mut page, status, report);
     replication(&mut page, status, report);
@@ -63,6 +65,19 @@ fn readiness(page: &mut Page, status: &StatusView) {
     page.flag("gated", "1 while the restart gate keeps this member from voting.", status.gated);
     let help = "1 for each member that could not take part in an emergency, or be fenced by one.";
     warnings(page, "member_unready", help, &status.unready);
+}
+
+fn upkeep(page: &mut Page, report: &Report) {
+    let help = "Writes in this member's quarantines, until an operator deletes them.";
+    page.family("quarantined_writes", "gauge", help);
+    if let Some(writes) = report.quarantined_writes {
+        page.sample(&[], writes);
+    }
+    let help = "When this member's certificate expires, as Unix time.";
+    page.family("certificate_expiry_timestamp_seconds", "gauge", help);
+    if let Some(expiry) = report.certificate_expiry {
+        page.sample(&[], unix_seconds(expiry));
+    }
 }
 
 fn versions(page: &mut Page, status: &StatusView) {

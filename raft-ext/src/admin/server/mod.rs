@@ -21,6 +21,7 @@ mod member;
 mod observe;
 mod rejection;
 mod requests;
+mod upkeep;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -76,6 +77,7 @@ pub struct Service<M> {
     exporter: Box<Exporter<M>>,
     /// Requests turned away before they reached the member, which counts its own.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
+    upkeep: upkeep::Upkeep,
     logger: Logger,
 }
 
@@ -100,6 +102,7 @@ impl<M: LocalMember> Service<M> {
             bodies: BodyReader::new(UPLOAD_BYTES, BODY_TIMEOUT),
             exporter: Box::new(M::write_quarantine),
             refusals: Mutex::default(),
+            upkeep: upkeep::Upkeep::new(),
             logger: Logger::root(slog::Discard, slog::o!()),
         })
     }

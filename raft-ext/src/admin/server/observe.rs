@@ -21,11 +21,7 @@ type Shared<M> = State<Arc<Service<M>>>;
 pub(super) async fn status<M: LocalMember>(
     State(service): Shared<M>,
 ) -> Result<Json<StatusView>, Rejection> {
-    Ok(Json(view(&service).await?))
-}
-
-async fn view<M: LocalMember>(service: &Service<M>) -> Result<StatusView> {
-    Ok(service.member.report().await?.to_view(&service.config, service.tick))
+    Ok(Json(service.report().await?.to_view(&service.config, service.tick)))
 }
 
 /// Every failure is a 503, whatever its kind: a check changes nothing.
@@ -42,7 +38,7 @@ pub(super) async fn health<M: LocalMember>(
 /// Proves that the member can serve a linearizable request by serving one. An alarm does not fail
 /// it: the side that is to be kept has the alarm too, and must go on getting its clients.
 async fn check_health<M: LocalMember>(service: &Service<M>) -> Result<Value> {
-    let status = view(service).await?;
+    let status = service.member.report().await?.to_view(&service.config, service.tick);
     if let Some(obstacle) = status.obstacle() {
         return Err(Failure::refused(&obstacle.code, obstacle.error));
     }
@@ -64,7 +60,7 @@ fn stalled(what: &str) -> Failure {
 pub(super) async fn metrics<M: LocalMember>(
     State(service): Shared<M>,
 ) -> Result<Response, Rejection> {
-    let mut report = service.member.report().await?;
+    let mut report = service.report().await?;
     service.refusals().iter().for_each(|(code, count)| report.add_refusals(code, *count));
     let text = report.to_prometheus(service.program, &service.config, service.tick);
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())

@@ -1,0 +1,70 @@
+//! What a member's report gains from its service: the writes in quarantine, and the end of its
+//! certificate.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::Semaphore;
+
+use super::{LocalMember, Service};
+use crate::admin::failure::Result;
+use crate::admin::report::Report;
+
+/// How long a status waits for the disk, before it makes do with the last count.
+const COUNT_PATIENCE: Duration = Duration::from_millis(100);
+
+pub(super) struct Upkeep {
+    known: Mutex<Known>,
+    /// One count at a time, so that a disk that hangs holds one thread and no status.
+    counting: Arc<Semaphore>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Known {
+    quarantined_writes: Option<u64>,
+    certificate_expiry: Option<SystemTime>,
+}
+
+impl Upkeep {
+    pub fn new() -> Self {
+        Self { known: Mutex::default(), counting: Arc::new(Semaphore::new(1)) }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<M: LocalMember> Service<M> {
+    /// Says when the member's certificate expires, for its status and its metrics. Say so again
+    /// after each renewal. The TCP transport's `TlsConfig::expiry` gives the time.
+    pub fn set_certificate_expiry(&self, expiry: SystemTime) {
+        self.upkeep.known().certificate_expiry = Some(expiry);
+    }
+
+    pub(super) async fn report(self: &Arc<Self>) -> Result<Report> {
+        let mut report = self.member.report().await?;
+        self.count_quarantined().await;
+        let Known { quarantined_writes, certificate_expiry } = *self.upkeep.known();
+        if let Some(writes) = quarantined_writes {
+            report.set_quarantined_writes(writes);
+        }
+        if let Some(expiry) = certificate_expiry {
+            report.set_certificate_expiry(expiry);
+        }
+        Ok(report)
+    }
+
+    async fn count_quarantined(self: &Arc<Self>) {
+        let Ok(turn) = self.upkeep.counting.clone().try_acquire_owned() else { return };
+        let service = self.clone();
+        let count = tokio::task::spawn_blocking(move || {
+            if let Ok(quarantines) = service.member.quarantines() {
+                let writes = quarantines.iter().map(|one| one.potentially_lost).sum();
+                service.upkeep.known().quarantined_writes = Some(writes);
+            }
+            drop(turn);
+        });
+        let _ = tokio::time::timeout(COUNT_PATIENCE, count).await;
+    }
+}
