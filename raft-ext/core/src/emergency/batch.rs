@@ -46,6 +46,7 @@ pub(crate) struct Unplanned {
 }
 
 /// The plans of many groups for one outage. Its `Display` is the summary to read before signing.
+/// That shortens long lists, and the alternate form, `{:#}`, names every group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlanBatch {
     /// Both in order of cluster id.

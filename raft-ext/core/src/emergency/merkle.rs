@@ -47,11 +47,13 @@ impl Tree {
 pub(super) fn root_of(leaf: Hash, mut proof: &[u8]) -> Option<Hash> {
     let number = proof.try_get_u32().ok()?;
     let (siblings, []) = proof.as_chunks() else { return None };
-    let climb = |hash, (height, sibling)| match number.checked_shr(height)? & 1 {
-        0 => Some(branch(&hash, sibling)),
-        _ => Some(branch(sibling, &hash)),
+    let climb = |(hash, number): (Hash, u32), sibling| match number & 1 {
+        0 => (branch(&hash, sibling), number >> 1),
+        _ => (branch(sibling, &hash), number >> 1),
     };
-    (0..).zip(siblings).try_fold(leaf, climb)
+    // With a number too large for the tree, one leaf would have many proofs.
+    let (root, 0) = siblings.iter().fold((leaf, number), climb) else { return None };
+    Some(root)
 }
 
 #[cfg(test)]

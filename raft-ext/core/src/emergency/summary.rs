@@ -8,9 +8,14 @@ use crate::emergency::{Plan, PlanBatch, Verdict};
 use crate::types::ClusterId;
 use crate::types::names::list;
 
-/// Lines under one heading, and groups named on one line. The rest are counted.
+/// Lines under one heading, and groups named on one line. The rest are counted, unless the
+/// alternate form is asked for.
 const MAX_LINES: usize = 20;
 const MAX_NAMED: usize = 8;
+
+const TORN_TRANSACTIONS: &str = "\
+Each group that may lose writes loses a different end of its log, so a transaction across groups
+can be torn: kept in one and lost in another. Stop the fenced members first if you can.";
 
 /// Writes each different remark once, with the groups that it is about, the commonest first.
 fn write_section(
@@ -25,19 +30,16 @@ fn write_section(
     if !lines.is_empty() {
         writeln!(f, "{heading}:")?;
     }
-    for (remark, groups) in lines.iter().take(MAX_LINES) {
-        let more = if groups.len() > MAX_NAMED { ", and more" } else { "" };
-        writeln!(f, "  {remark}")?;
-        writeln!(
-            f,
-            "    groups: {} ({}{more})",
-            groups.len(),
-            list(groups.iter().take(MAX_NAMED))
-        )?;
+    let (max_lines, max_named) =
+        if f.alternate() { (usize::MAX, usize::MAX) } else { (MAX_LINES, MAX_NAMED) };
+    for (remark, groups) in lines.iter().take(max_lines) {
+        let named = list(groups.iter().take(max_named));
+        let more = if groups.len() > max_named { ", and more" } else { "" };
+        writeln!(f, "  {remark}\n    groups: {} ({named}{more})", groups.len())?;
     }
-    match lines.len().saturating_sub(MAX_LINES) {
+    match lines.len().saturating_sub(max_lines) {
         0 => Ok(()),
-        rest => writeln!(f, "  and {rest} more, which the batch lists in full"),
+        rest => writeln!(f, "  and {rest} more, which the full summary lists"),
     }
 }
 
@@ -83,14 +85,7 @@ impl fmt::Display for PlanBatch {
         let refusals = self.unplanned().map(|(group, refusal)| (group, format!("{refusal}.")));
         write_section(f, "No plan, and left as they are", refusals)?;
         if risky > 0 {
-            writeln!(
-                f,
-                "Each of these groups loses a different end of its log, so a transaction across groups can"
-            )?;
-            writeln!(
-                f,
-                "be torn: kept in one and lost in another. Stop the fenced members first if you can."
-            )?;
+            writeln!(f, "{TORN_TRANSACTIONS}")?;
         }
         write!(f, "Never run an emergency on the fenced side as well.")
     }
