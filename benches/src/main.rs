@@ -8,6 +8,7 @@ mod allocations;
 #[cfg(feature = "peers")]
 mod driver;
 mod machine;
+mod many_groups;
 mod node;
 #[cfg(feature = "peers")]
 mod process;
@@ -21,7 +22,7 @@ use raft_ext::{ClusterId, Config, MemberId, MemberInfo, Role};
 #[derive(Parser)]
 #[command(about = "Measures raft-ext beside its peers and prints a Markdown table")]
 struct Arguments {
-    /// What to measure [default: everything]. All but `node` and `idle` need `--features peers`.
+    /// What to measure [default: everything]. All but the first three need `--features peers`.
     groups: Vec<Group>,
 }
 
@@ -31,6 +32,8 @@ enum Group {
     Node,
     /// Memory and messages of idle groups, beside bare RawNodes
     Idle,
+    /// Thousands of groups in memory, recovered with one signature
+    ManyGroups,
     /// The driver in memory, beside openraft
     #[cfg(feature = "peers")]
     Driver,
@@ -64,6 +67,7 @@ fn main() -> Result<()> {
     groups.into_iter().try_for_each(|group| match group {
         Group::Node => node::throughput(),
         Group::Idle => node::idle(),
+        Group::ManyGroups => many_groups::recovery(),
         #[cfg(feature = "peers")]
         Group::Driver => driver::throughput(),
         #[cfg(feature = "peers")]

@@ -4,7 +4,7 @@ mod member;
 mod storage;
 
 use member::{Member, Result, run_until};
-use raft_ext::{Change, ClusterId, Config, MemberId, MemberInfo, Node, Refusal, Role};
+use raft_ext::{Change, ClusterId, Config, MemberId, MemberInfo, Refusal, Role};
 
 fn info(id: u64) -> Result<MemberInfo> {
     let (zone, address) = (["a", "b"][id as usize % 2], format!("host-{id}:7000"));
@@ -15,12 +15,7 @@ fn start(id: u64, founders: &[(MemberInfo, Role)]) -> Result<Member> {
     // Each member starts only once here. Otherwise its seed must be new each time.
     let mut config = Config::new(ClusterId(7), info(id)?, "1.2.0".parse()?, id);
     config.founders = founders.to_vec();
-    let logger = slog::Logger::root(slog::Discard, slog::o!());
-    Ok(Member {
-        node: Node::new(&config, storage::Memory::default(), &logger)?,
-        state: Vec::new(),
-        applied: 0,
-    })
+    Member::start(config, storage::Memory::default())
 }
 
 fn add(id: u64, version: &str) -> Result<Change> {

@@ -2,7 +2,7 @@
 
 use raft_ext::raft::SnapshotStatus;
 use raft_ext::raft::eraftpb::Entry;
-use raft_ext::{Checkpoint, Envelope, Event, Node};
+use raft_ext::{Checkpoint, Config, Envelope, Event, Node};
 
 use super::storage::Memory;
 
@@ -15,8 +15,21 @@ pub struct Member {
 }
 
 impl Member {
+    /// The state is in memory, so it begins as the stored snapshot's, and the log brings the rest.
+    pub fn start(mut config: Config, storage: Memory) -> Result<Self> {
+        let (mut state, mut applied) = (Vec::new(), config.raft.applied);
+        if let Some(snapshot) = &storage.snapshot {
+            let (checkpoint, saved) = Checkpoint::from_snapshot(snapshot)?;
+            (state, applied) = (saved.into(), checkpoint.index());
+        }
+        config.raft.applied = applied;
+        config.applied_is_exact = true;
+        let logger = slog::Logger::root(slog::Discard, slog::o!());
+        Ok(Self { node: Node::new(&config, storage, &logger)?, state, applied })
+    }
+
     /// The same steps, in the same order, as for a `RawNode`.
-    fn handle_ready(&mut self, network: &mut Vec<Envelope>) -> Result {
+    fn handle_ready(&mut self, network: &mut Vec<Envelope>) -> Result<Vec<Event>> {
         let mut ready = self.node.ready();
         network.extend(ready.take_messages());
         let write = ready.take_write();
@@ -36,10 +49,7 @@ impl Member {
         network.extend(light.take_messages());
         self.apply(light.take_committed_entries());
         self.node.advance_apply();
-        events.into_iter().try_for_each(|event| match event {
-            Event::Excluded(why) => Err(why.to_string().into()),
-            _ => Ok(()),
-        })
+        Ok(events)
     }
 
     /// There are no conf changes to handle: the node applies its own entries, and hands them
@@ -58,15 +68,24 @@ impl Member {
         Ok(())
     }
 
+    /// Does all that the node has waiting, and returns what has happened.
+    pub fn work(&mut self, network: &mut Vec<Envelope>) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        while self.node.has_ready() {
+            events.extend(self.handle_ready(network)?);
+        }
+        if self.node.snapshot_wanted().is_some_and(|wanted| wanted.index <= self.applied) {
+            self.snapshot()?;
+        }
+        Ok(events)
+    }
+
     fn tick(&mut self, network: &mut Vec<Envelope>) -> Result {
         self.node.tick();
-        while self.node.has_ready() {
-            self.handle_ready(network)?;
-        }
-        match self.node.snapshot_wanted() {
-            Some(wanted) if wanted.index <= self.applied => self.snapshot(),
+        self.work(network)?.into_iter().try_for_each(|event| match event {
+            Event::Excluded(why) => Err(why.to_string().into()),
             _ => Ok(()),
-        }
+        })
     }
 }
 

@@ -18,6 +18,7 @@ mod stopping;
 mod support;
 mod versions;
 
+#[allow(dead_code, reason = "these tests start their members in other ways")]
 #[path = "../../examples/ready_loop/member.rs"]
 mod member;
 #[path = "../../examples/ready_loop/storage.rs"]
