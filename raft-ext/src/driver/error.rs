@@ -127,6 +127,13 @@ pub enum StartFailure {
     /// The state machine cannot be brought up to date.
     #[error("the state machine cannot start: {0}")]
     StateMachine(#[source] BoxError),
+    /// The store is new and the state machine is not. The machine is as it was, too.
+    #[error(
+        "the state machine holds data, but this member's store is new; to found a cluster on that \
+         data, import a backup of it and start with an empty machine; if the store was lost, remove \
+         this member and add a new one under a new id"
+    )]
+    MachineHoldsData,
     /// A thread or the transport could not be started.
     #[error("cannot start the member: {0}")]
     Io(#[from] io::Error),

@@ -9,7 +9,7 @@ use super::member::{RaftThread, Wait};
 use super::reply::{self, Responder};
 use super::watchdog::Watchdog;
 use super::{
-    Applied, Export, Metrics, Options, Reply, StateMachine, StopReason, Stopped, TimedEvent,
+    Applied, Backup, Export, Metrics, Options, Reply, StateMachine, StopReason, Stopped, TimedEvent,
 };
 use crate::store::StoreError;
 use crate::{
@@ -96,6 +96,20 @@ impl<M: StateMachine> Handle<M> {
         query: impl FnOnce(&M) -> R + Send + 'static,
     ) -> Reply<Applied<R>> {
         self.wait(Wait::Machine, |member, responder| responder.send(member.query(query)))
+    }
+
+    /// Captures a state that includes every write acknowledged before this call, on any member.
+    /// The member goes on serving while you [write it out](Backup::write_to).
+    pub fn backup(&self) -> Reply<Backup> {
+        let (call, reply) = call(|member, responder| responder.send(member.backup(true)));
+        self.0.mailbox.submit(Input::Read(call));
+        reply
+    }
+
+    /// Captures this member's state as it is. That needs no quorum, and may be stale or, after an
+    /// emergency, no part of the cluster's history.
+    pub fn backup_local(&self) -> Reply<Backup> {
+        self.wait(Wait::Machine, |member, responder| responder.send(member.backup(false)))
     }
 
     /// Changes the membership, the commit rule or the cluster version, and gives the index of

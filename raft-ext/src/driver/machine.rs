@@ -47,7 +47,8 @@ pub trait StateMachine: Send + 'static {
     /// Captures the state as it is now, to be written in a form that `line` can read.
     ///
     /// It runs on the Raft thread, so take a cheap view, such as a read transaction or a clone of
-    /// a persistent map, and leave the work to the closure. Commands are applied meanwhile.
+    /// a persistent map, and leave the work to the closure. Commands are applied meanwhile. If you
+    /// take [backups](super::Backup), several views can be open at once, and outlast a restore.
     fn snapshot(&mut self, line: ReleaseLine) -> Result<SnapshotWriter, BoxError>;
 
     /// Replaces the state with one that was written at `line`, after entry `index`.

@@ -8,6 +8,8 @@
 //! Left out: retries of proposals, since only the application knows which are safe to repeat,
 //! and more than one Raft group to a thread.
 
+mod backup;
+mod chunks;
 mod error;
 mod export;
 mod handle;
@@ -25,6 +27,9 @@ mod watchdog;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use crate::common::random_seed;
+pub use backup::{
+    Backup, BackupError, BackupInfo, BackupOrigin, BackupReader, ImportError, import,
+};
 pub use error::{Error, StartFailure, StopReason, Uncertainty};
 pub use export::{Export, OldState, QuarantinedEntry};
 pub use handle::Handle;

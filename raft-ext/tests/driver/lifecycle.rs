@@ -1,7 +1,6 @@
 //! Starting and stopping.
 
 use raft_ext::driver::{Error, StartFailure, StopReason};
-use raft_ext::store::StoreError;
 use raft_ext::{Change, Exclusion, MemberId};
 
 use crate::support::{Cluster, Disk, commands, until};
@@ -38,7 +37,8 @@ fn a_machine_on_its_own_disk_is_given_only_what_it_lacks() {
     cluster.stop(1);
     cluster.member(1).disk = Disk::default();
     let failure = cluster.try_start(1).unwrap_err();
-    assert!(matches!(failure, StartFailure::Store(StoreError::Corrupt(_))));
+    assert!(matches!(failure, StartFailure::MachineHoldsData));
+    assert_eq!(cluster.machine(1).commands(), written);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod appends;
+mod backups;
 mod catch_up;
 mod conformance;
 mod crashes;

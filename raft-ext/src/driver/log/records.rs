@@ -17,6 +17,8 @@ pub const MAIN_LOG: u64 = 0;
 pub const HEAD: &str = "head";
 pub const LOCAL: &str = "local";
 pub const SNAPSHOT: &str = "snapshot";
+/// Present from an import until the first start, while the state machine is not yet this store's.
+pub const IMPORTED: &str = "imported";
 const QUARANTINE: &str = "quarantine/";
 
 pub type Records = BTreeMap<String, Bytes>;

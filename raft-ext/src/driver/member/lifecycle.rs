@@ -10,11 +10,12 @@ use super::proposals::Proposals;
 use super::reads::Reads;
 use super::{RaftThread, Step, shutdown};
 use crate::driver::log::Log;
+use crate::driver::log::records::{self, IMPORTED};
 use crate::driver::mailbox::{Entrance, Mailbox, Notice};
 use crate::driver::shared::Shared;
 use crate::driver::watchdog::Watchdog;
 use crate::driver::{Handle, Options, StartFailure, StateMachine, StopReason};
-use crate::store::{Store, StoreError};
+use crate::store::{Batch, Store, StoreError};
 use crate::transport::Transport;
 use crate::{Config, Node};
 
@@ -29,7 +30,15 @@ pub fn start<M: StateMachine>(
     machine: M,
 ) -> Result<Handle<M>, StartFailure> {
     let kept = machine.applied_index();
+    let records = store.records()?;
+    let is_imported = records.contains_key(IMPORTED);
+    if kept > 0 && (is_imported || records.is_empty()) {
+        return Err(StartFailure::MachineHoldsData);
+    }
     let node = open_node(config, &options, store.clone(), kept)?;
+    if is_imported {
+        store.write(Batch::new(vec![records::delete(IMPORTED)]))?;
+    }
     let (files, in_use) = (store.files()?, node.store().files_in_use()?);
     let next_file = files.iter().chain(&in_use).max().map_or(1, |id| id + 1);
     let mut member =
@@ -105,6 +114,8 @@ impl<M: StateMachine> RaftThread<M> {
             election_timeout: options.tick * config.raft.election_tick as u32,
             epoch: node.epoch(),
             node,
+            cluster: config.cluster,
+            line: config.binary.line(),
             options,
             transport,
             shared: mailbox.shared.clone(),

@@ -3,6 +3,7 @@
 mod admin;
 mod appends;
 mod apply;
+mod backups;
 mod disk;
 mod lifecycle;
 mod observe;
@@ -26,7 +27,7 @@ use super::mailbox::{Input, Mailbox, Notice};
 use super::shared::Shared;
 use super::{Error, Options, StateMachine, StopReason};
 use crate::transport::Transport;
-use crate::{Envelope, Epoch, Exclusion, Node};
+use crate::{ClusterId, Envelope, Epoch, Exclusion, Node, ReleaseLine};
 pub use lifecycle::start;
 pub use reads::Wait;
 
@@ -38,6 +39,9 @@ type Step = Result<(), StopReason>;
 
 pub struct RaftThread<M: StateMachine> {
     node: Node<Log>,
+    cluster: ClusterId,
+    /// The release line of this binary.
+    line: ReleaseLine,
     options: Options,
     election_timeout: Duration,
     transport: Box<dyn Transport>,

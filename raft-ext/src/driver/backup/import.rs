@@ -1,0 +1,109 @@
+//! Preparing a founder's store from a backup.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::{BackupError, BackupReader};
+use crate::driver::log::Log;
+use crate::driver::log::records::{self, StateFile, StoredSnapshot};
+use crate::driver::state_file::StateWriter;
+use crate::store::{MemoryStore, Store, StoreError};
+use crate::{Checkpoint, ClusterId, Config, ReleaseLine, StartError};
+
+const FILE: u64 = 1;
+const COPY_BYTES: usize = 256 << 10;
+
+/// Why a backup was not imported. The store holds nothing of it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    /// The backup cannot be read.
+    #[error(transparent)]
+    Backup(#[from] BackupError),
+    /// The configuration is not that of a founder.
+    #[error(transparent)]
+    Config(#[from] StartError),
+    /// The store cannot be read or written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The store has been used, or imported into, before.
+    #[error("the store already holds a member's data; import into an empty one")]
+    NotEmpty,
+    /// The new cluster has the id of the old, whose members could come back and be taken for its own.
+    #[error("the backup was taken in cluster {0}; give the new cluster another id")]
+    SameCluster(ClusterId),
+    /// The state is in the format of a later release line than the binary's.
+    #[error("the backup was written for release line {0}; import it with that line or a later one")]
+    NewerLine(ReleaseLine),
+}
+
+/// Prepares the empty store of a founder, so that its cluster begins with the state in a backup.
+/// Gives the size of that state; `progress` is told how much of it has been stored.
+///
+/// The cluster needs a new id, and may have any members. Import the same backup on every founder,
+/// and then [`start`](crate::driver::start) each with the same `config` and an empty machine.
+/// Founders that were given different data, or none, refuse each other and raise an alarm.
+///
+/// An import that fails or is interrupted can be run again. [`Backup`](super::Backup) has an example.
+pub fn import(
+    config: &Config,
+    store: &impl Store,
+    backup: BackupReader<impl Read>,
+    progress: impl FnMut(u64),
+) -> Result<u64, ImportError> {
+    let line = backup.info().line;
+    if backup.info().origin.is_some_and(|origin| origin.cluster == config.cluster) {
+        return Err(ImportError::SameCluster(config.cluster));
+    }
+    if line > config.binary.line() {
+        return Err(ImportError::NewerLine(line));
+    }
+    // A bad configuration is refused before the long copy.
+    config.import(line, &[])?;
+    if !store.records()?.is_empty() {
+        return Err(ImportError::NotEmpty);
+    }
+    store.remove_file(FILE)?;
+    let copied = copy_state(store, backup, progress);
+    // A file that cannot be removed now is removed by the next import or start.
+    let (file, digest) = copied.inspect_err(|_| drop(store.remove_file(FILE)))?;
+    record(store, config.import(line, &digest)?, file)?;
+    Ok(file.size)
+}
+
+/// Also gives a digest of the state, by which founders find out whether they have the same.
+fn copy_state(
+    store: &dyn Store,
+    mut backup: BackupReader<impl Read>,
+    mut progress: impl FnMut(u64),
+) -> Result<(StateFile, [u8; 32]), ImportError> {
+    let mut writer = StateWriter::create(store, FILE, Box::new(|_| Ok(())))?;
+    let mut digest = Sha256::new_with_prefix(format!("{}\n", backup.info().line));
+    let (mut buffer, mut done) = (vec![0; COPY_BYTES], 0);
+    loop {
+        let len = backup.read(&mut buffer).map_err(BackupError::from)?;
+        if len == 0 {
+            return Ok((writer.finish()?, digest.finalize().into()));
+        }
+        digest.update(&buffer[..len]);
+        let written = writer.write_all(&buffer[..len]);
+        writer.check()?;
+        written.map_err(StoreError::from)?;
+        done += len as u64;
+        progress(done);
+    }
+}
+
+/// One atomic batch makes the file the store's snapshot.
+fn record(store: &dyn Store, write: crate::Write, file: StateFile) -> Result<(), ImportError> {
+    let taken_apart = write.snapshot.as_ref().map(Checkpoint::from_snapshot).transpose();
+    let checkpoint = taken_apart.map_err(StartError::from)?.map(|(checkpoint, _)| checkpoint);
+    // The store is empty, so any empty log makes the batch that it needs.
+    let mut log = Log::load(Arc::new(MemoryStore::new()))?;
+    log.stage(write, checkpoint.map(|checkpoint| StoredSnapshot { checkpoint, file }));
+    let (mut batch, _) = log.take_batch();
+    batch.ops.push(records::set(records::IMPORTED, &()));
+    Ok(store.write(batch)?)
+}
