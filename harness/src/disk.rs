@@ -7,6 +7,7 @@ use raft_ext::raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft_ext::raft::{self, GetEntriesContext, RaftState, StorageError};
 use raft_ext::{Checkpoint, Quarantine, Rewind, Write, application_entry};
 
+use crate::machine::is_own_form;
 use crate::{Command, Machine};
 
 /// Everything on a disk.
@@ -14,6 +15,8 @@ use crate::{Command, Machine};
 pub struct Image {
     /// Term, vote and commit index.
     pub hard_state: HardState,
+    /// The members, as a store that began on a `RawNode` keeps them.
+    pub conf_state: ConfState,
     /// What the node has promised.
     pub local_record: Option<Bytes>,
     /// The newest snapshot.
@@ -205,7 +208,7 @@ impl raft::Storage for Disk {
     fn initial_state(&self) -> raft::Result<RaftState> {
         let image = &self.readable;
         let members = image.snapshot.as_ref().map(|s| s.get_metadata().get_conf_state());
-        let members = members.map_or_else(ConfState::default, ConfState::clone);
+        let members = members.unwrap_or(&image.conf_state).clone();
         Ok(RaftState::new(image.hard_state.clone(), members))
     }
 
@@ -254,7 +257,7 @@ impl raft_ext::Storage for Disk {
     }
 
     fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
-        let Some(snapshot) = &self.readable.snapshot else {
+        let Some(snapshot) = self.readable.snapshot.as_ref().filter(|s| !is_own_form(s)) else {
             return Ok(None);
         };
         match Checkpoint::from_snapshot(snapshot) {

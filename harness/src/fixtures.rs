@@ -18,6 +18,14 @@ pub fn next_key() -> SecretKey {
     SecretKey::from_bytes([8; 32])
 }
 
+/// The name of the automatic signer, in a cluster that has one.
+pub const AUTOPILOT: &str = "autopilot";
+
+/// The key of [`AUTOPILOT`].
+pub fn autopilot_key() -> SecretKey {
+    SecretKey::from_bytes([6; 32])
+}
+
 /// Member `id` in `zone`, at the address `m<ID>:1`.
 pub fn member_info(id: u64, zone: &str) -> MemberInfo {
     let address = format!("m{id}:1").parse().expect("a valid address");

@@ -30,8 +30,11 @@ pub mod sim;
 mod timeline;
 
 pub use check::{Promise, Violation};
-pub use cluster::{Builder, Cluster, Fate, Filter, Op, Reply, Request, Stage};
+pub use cluster::{Builder, Cluster, Fate, Filter, Op, Pilot, Reply, Request, Stage};
 pub use disk::{Disk, Image, Quarantined};
-pub use fixtures::{ELECTION_TICKS, OPERATOR, binary, line, member_info, next_key, operator_key};
+pub use fixtures::{
+    AUTOPILOT, ELECTION_TICKS, OPERATOR, autopilot_key, binary, line, member_info, next_key,
+    operator_key,
+};
 pub use machine::{Command, Machine};
 pub use timeline::Detail;

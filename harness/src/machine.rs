@@ -4,8 +4,15 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::{Buf, BufMut};
-use raft_ext::raft::eraftpb::{Entry, Snapshot};
+use raft_ext::raft::eraftpb::{ConfState, Entry, Snapshot};
 use raft_ext::{Checkpoint, Epoch, ReleaseLine};
+
+/// What a snapshot with no checkpoint begins with.
+const OWN_FORM: &[u8] = b"own form";
+
+pub(crate) fn is_own_form(snapshot: &Snapshot) -> bool {
+    snapshot.data.starts_with(OWN_FORM)
+}
 
 /// A client's write, as it travels in an entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +94,20 @@ impl Machine {
     }
 
     pub(crate) fn to_snapshot(&self, checkpoint: &Checkpoint) -> Snapshot {
+        checkpoint.to_snapshot(&self.encode())
+    }
+
+    /// A snapshot as the store made them before it had the layer.
+    pub(crate) fn to_own_snapshot(&self, term: u64, members: ConfState) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        snapshot.data = [OWN_FORM, &self.encode()].concat().into();
+        let metadata = snapshot.mut_metadata();
+        (metadata.index, metadata.term) = (self.applied, term);
+        metadata.set_conf_state(members);
+        snapshot
+    }
+
+    fn encode(&self) -> Vec<u8> {
         let mut buf = Vec::with_capacity(128 + 16 * self.ops.len());
         buf.put_u64(self.applied);
         buf.put_u64(self.digest);
@@ -99,14 +120,17 @@ impl Machine {
             put_text(&mut buf, key);
             put_text(&mut buf, value);
         }
-        checkpoint.to_snapshot(&buf)
+        buf
     }
 
     /// The state in `snapshot`, and the line it was written at.
     pub(crate) fn from_snapshot(snapshot: &Snapshot) -> (Self, ReleaseLine) {
+        let decode = |data: &[u8]| Self::decode(data).expect("a snapshot that a machine wrote");
+        if let Some(data) = snapshot.data.strip_prefix(OWN_FORM) {
+            return (decode(data), ReleaseLine::new(0, 0));
+        }
         let (checkpoint, data) = Checkpoint::from_snapshot(snapshot).expect("a checkpoint");
-        let machine = Self::decode(&data).expect("a snapshot that a machine wrote");
-        (machine, checkpoint.line())
+        (decode(&data), checkpoint.line())
     }
 
     fn decode(mut data: &[u8]) -> Option<Self> {

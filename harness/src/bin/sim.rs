@@ -19,7 +19,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// Runs raft-ext's core through seeded faults and operations, and checks every promise.
 #[derive(Parser)]
 struct Options {
-    /// Whether the faults end, or go on for good.
+    /// What the runs are about.
     #[arg(long, default_value = "safety")]
     mode: Mode,
     /// The first seed.

@@ -32,6 +32,7 @@ pub(crate) struct Member {
     pub zone: Zone,
     pub binary: Binary,
     pub trusts_an_operator: bool,
+    pub trusts_an_autopilot: bool,
     /// Whether it has ever started with emergencies off.
     pub ran_without_keys: bool,
     pub max_level: ProtocolLevel,
@@ -120,6 +121,7 @@ impl Facts {
                     zone: config.member.zone.clone(),
                     binary: config.binary.clone(),
                     trusts_an_operator: !config.operators.is_empty(),
+                    trusts_an_autopilot: config.operators.iter().any(|key| key.automatic),
                     ran_without_keys: config.operators.is_empty()
                         || self.members.get(&id).is_some_and(|m| m.ran_without_keys),
                     max_level: config.max_level,

@@ -10,6 +10,7 @@ mod linearizability;
 mod p10_one_history;
 mod p11_progress;
 mod p12_proposals;
+mod p13_claim;
 mod p1_raft;
 mod p2_levels;
 mod p2_versions;
@@ -60,6 +61,8 @@ pub enum Promise {
     P11,
     /// A proposal takes effect at most once and whole, and one that a leader drops is refused.
     P12,
+    /// Signers that share a claim never make rivals, and an automatic emergency is lossless.
+    P13,
     /// Once faults end, the runbook brings every member to one working cluster.
     Convergence,
     /// Nothing panics.
@@ -232,6 +235,7 @@ impl Auditor {
                 (Promise::P10, Box::<p10_one_history::OneHistory>::default()),
                 (Promise::P11, Box::new(p11_progress::Liveness)),
                 (Promise::P12, Box::<p12_proposals::Proposals>::default()),
+                (Promise::P13, Box::new(p13_claim::SharedClaim)),
             ],
             violation: None,
         }

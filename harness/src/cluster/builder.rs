@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use raft_ext::raft::eraftpb::ConfState;
 use raft_ext::{Binary, ClusterId, CommitRule, Config, MemberInfo, Operator, Role};
 
 use super::{Cluster, Member};
 use crate::check::Auditor;
 use crate::timeline::Timeline;
-use crate::{Detail, OPERATOR, binary, member_info, operator_key};
+use crate::{AUTOPILOT, Detail, OPERATOR, autopilot_key, binary, member_info, operator_key};
 
 type Adjustment = Box<dyn Fn(&mut Config)>;
 
@@ -24,6 +25,10 @@ pub struct Builder {
     pub(super) durable_state: bool,
     pub(super) tells_applied: bool,
     windows: (usize, usize),
+    pub(super) adopts: bool,
+    automatic: Option<Operator>,
+    /// Whether people take the claim for their plans.
+    pub(super) people_claim: bool,
 }
 
 impl Cluster {
@@ -44,6 +49,9 @@ impl Cluster {
             durable_state: false,
             tells_applied: true,
             windows: (usize::MAX, usize::MAX),
+            adopts: false,
+            automatic: None,
+            people_claim: false,
         };
         builder.binary("1.2.0").emergencies(true)
     }
@@ -112,6 +120,23 @@ impl Builder {
         self
     }
 
+    /// Whether the founders begin as `RawNode`s, and are bare once they [get the layer](Cluster::deploy_layer).
+    pub fn adopting(mut self, adopts: bool) -> Self {
+        self.adopts = adopts;
+        self
+    }
+
+    /// Whether members trust [`AUTOPILOT`] too. People then take the claim for their plans.
+    pub fn autopilot(mut self, trusted: bool) -> Self {
+        self.automatic = trusted.then(|| {
+            let mut operator = Operator::new(AUTOPILOT, autopilot_key().public_key());
+            operator.automatic = true;
+            operator
+        });
+        self.people_claim = trusted;
+        self
+    }
+
     /// How much the timeline tells. The default is [`Detail::Clients`].
     pub fn detail(mut self, detail: Detail) -> Self {
         self.detail = detail;
@@ -129,7 +154,12 @@ impl Builder {
         raft_ext::simulation::set_windows(self.windows.0, self.windows.1);
         let founder = |(info, _): &(MemberInfo, Role)| {
             let binary = self.binaries[&info.id.0].clone();
-            (info.id.0, Member::new(info.clone(), binary))
+            let mut member = Member::new(info.clone(), binary);
+            if self.adopts {
+                member.has_old_binary = true;
+                member.shelved.conf_state = self.conf_state();
+            }
+            (info.id.0, member)
         };
         let mut cluster = Cluster {
             members: self.founders.iter().map(founder).collect(),
@@ -140,6 +170,7 @@ impl Builder {
             now: 0,
             answers: Vec::new(),
             fresh_events: Vec::new(),
+            claim: None,
             settings: self,
         };
         for id in cluster.ids() {
@@ -165,6 +196,14 @@ impl Builder {
         cluster
     }
 
+    fn conf_state(&self) -> ConfState {
+        let ids = |wanted| {
+            let founders = self.founders.iter().filter(move |(_, role)| *role == wanted);
+            founders.map(|(info, _)| info.id.0)
+        };
+        ConfState::from((ids(Role::Voter), ids(Role::Learner)))
+    }
+
     /// The configuration for the member's next start.
     pub(super) fn config(&self, member: &Member, binary: Binary, applied: u64) -> Config {
         // The node spreads its seed, which therefore only has to be unique.
@@ -173,6 +212,7 @@ impl Builder {
         let mut config = Config::new(ClusterId(1), member.info.clone(), binary, seed);
         if self.binaries.contains_key(&member.info.id.0) {
             config.founders = self.founders.clone();
+            (config.adopt, config.bare) = (self.adopts, self.adopts);
         }
         config.commit_rule = self.commit_rule;
         config.operators = self.operators.clone();
@@ -180,6 +220,7 @@ impl Builder {
             (config.raft.applied, config.applied_is_exact) = (applied, true);
         }
         self.adjustments.iter().for_each(|adjust| adjust(&mut config));
+        config.operators.extend(self.automatic.clone());
         config
     }
 }

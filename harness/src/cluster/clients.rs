@@ -6,7 +6,7 @@ use raft_ext::{Epoch, Event, Refusal, ReleaseLine};
 use super::Cluster;
 use super::clock::PATIENCE;
 use crate::check::{Call, Seen};
-use crate::{Command, Detail, line};
+use crate::{Command, Detail, Machine, line};
 
 /// Names a client operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,13 +109,14 @@ impl Cluster {
         );
         let command = Command { op: op.0, key: key.into(), value: value.into(), gate };
         let context = op.0.to_be_bytes().to_vec();
-        let process = self.process_mut(id);
-        let proposed = match gate {
-            Some(line) => process.node.propose_gated(line, context, command.encode()),
-            None => process.node.propose(context, command.encode()),
+        let data = command.encode();
+        let proposed = match (self.old_process(id), gate) {
+            (Some(old), _) => old.propose(context, data),
+            (None, Some(line)) => self.node_mut(id).propose_gated(line, context, data),
+            (None, None) => self.node_mut(id).propose(context, data),
         };
         match proposed {
-            Ok(()) => process.waiting.writes.push(op),
+            Ok(()) => self.store_of(id).1.writes.push(op),
             Err(refusal) => self.answer(id, op, Reply::Refused(refusal)),
         }
         op
@@ -147,9 +148,15 @@ impl Cluster {
     /// Starts a read under a context of the caller's choice, which may have been used before.
     pub fn start_get_with(&mut self, id: u64, key: &str, context: &[u8]) -> Op {
         let op = self.call(id, key, Call::Get);
-        let process = self.process_mut(id);
-        match process.node.read_index(context.to_vec()) {
-            Ok(()) => process.waiting.unconfirmed.push((context.to_vec(), op)),
+        let asked = match self.old_process(id) {
+            Some(old) => {
+                old.raw.read_index(context.to_vec());
+                Ok(())
+            }
+            None => self.node_mut(id).read_index(context.to_vec()),
+        };
+        match asked {
+            Ok(()) => self.store_of(id).1.unconfirmed.push((context.to_vec(), op)),
             Err(refusal) => self.answer(id, op, Reply::Refused(refusal)),
         }
         op
@@ -188,9 +195,22 @@ impl Cluster {
         let op = self.auditor.facts().operations.len() as u64;
         let what = format_args!("op {op} at m{id}: {key} {call:?}");
         self.timeline.note(Detail::Clients, self.now, what);
-        let epoch = self.node(id).epoch();
-        self.observe(id, Seen::Called { epoch, key, call: &call });
+        self.observe(id, Seen::Called { epoch: self.epoch_of(id), key, call: &call });
         Op(op)
+    }
+
+    fn epoch_of(&self, id: u64) -> Epoch {
+        if self.runs_old_binary(id) { Epoch::FIRST } else { self.node(id).epoch() }
+    }
+
+    /// A running member's state machine and clients, on either binary.
+    pub(super) fn store_of(&mut self, id: u64) -> (&mut Machine, &mut Waiting) {
+        let member = self.member_mut(id);
+        match (&mut member.process, &mut member.old_process) {
+            (Some(new), _) => (&mut new.machine, &mut new.waiting),
+            (_, Some(old)) => (&mut old.machine, &mut old.waiting),
+            _ => panic!("m{id} is down"),
+        }
     }
 
     fn answer(&mut self, id: u64, op: Op, reply: Reply) {
@@ -200,20 +220,20 @@ impl Cluster {
     }
 
     pub(super) fn confirm_read(&mut self, id: u64, state: &ReadState) {
-        let process = self.process_mut(id);
-        let epoch = process.node.epoch();
-        if let Some(op) = process.waiting.take_unconfirmed(&state.request_ctx) {
-            process.waiting.confirmed.push((epoch, state.index, op));
+        let epoch = self.epoch_of(id);
+        let waiting = self.store_of(id).1;
+        if let Some(op) = waiting.take_unconfirmed(&state.request_ctx) {
+            waiting.confirmed.push((epoch, state.index, op));
             self.answer_reads(id, epoch);
         }
     }
 
     /// Answers whatever the state machine has now reached.
     pub(super) fn answer_clients(&mut self, id: u64, epoch: Epoch) {
-        let process = self.process_mut(id);
+        let (machine, waiting) = self.store_of(id);
         let mut written = Vec::new();
-        process.waiting.writes.retain(|&op| {
-            let index = process.machine.index_of(op.0);
+        waiting.writes.retain(|&op| {
+            let index = machine.index_of(op.0);
             written.extend(index.map(|index| (op, index)));
             index.is_none()
         });
@@ -225,9 +245,9 @@ impl Cluster {
 
     /// The state is of epoch `applied_in`, which can be later than the one that confirmed a read.
     fn answer_reads(&mut self, id: u64, applied_in: Epoch) {
-        let process = self.process_mut(id);
-        let index = process.machine.applied;
-        let reached = process.waiting.confirmed.extract_if(.., |read| read.1 <= index);
+        let (machine, waiting) = self.store_of(id);
+        let index = machine.applied;
+        let reached = waiting.confirmed.extract_if(.., |read| read.1 <= index);
         for (epoch, _, op) in reached.collect::<Vec<_>>() {
             let value = self.value(id, &self.auditor.facts().operations[op.0 as usize].key);
             self.answer(id, op, Reply::Value { epoch: epoch.max(applied_in), index, value });
@@ -262,8 +282,7 @@ impl Cluster {
     }
 
     pub(super) fn abandon_clients(&mut self, id: u64) {
-        let Waiting { writes, unconfirmed, confirmed } =
-            std::mem::take(&mut self.process_mut(id).waiting);
+        let Waiting { writes, unconfirmed, confirmed } = std::mem::take(self.store_of(id).1);
         let reads =
             unconfirmed.iter().map(|read| read.1).chain(confirmed.iter().map(|read| read.2));
         for op in writes.into_iter().chain(reads) {

@@ -63,6 +63,8 @@ impl Cluster {
                 process.node.set_wall_clock(self.now);
                 process.node.tick();
                 assert_eq!(process.node.check_invariants(), Ok(()), "m{id}");
+            } else if let Some(old) = member.old_process.as_mut().filter(|_| runs(id)) {
+                old.tick(self.now);
             }
         }
     }

@@ -2,8 +2,9 @@
 
 use raft_ext::{Binary, Epoch, MemberInfo, Node, StartError};
 
-use super::{Cluster, Member, Process};
+use super::{Cluster, Member, OldProcess, Process};
 use crate::check::Seen;
+use crate::machine::is_own_form;
 use crate::{Disk, Image, Machine, binary, member_info};
 
 impl Member {
@@ -13,6 +14,8 @@ impl Member {
             binary,
             starts: 0,
             process: None,
+            has_old_binary: false,
+            old_process: None,
             shelved: Image::default(),
             events: Vec::new(),
             exclusion: None,
@@ -42,10 +45,21 @@ impl Cluster {
         self.crash(id);
         self.member_mut(id).starts += 1;
         let member = self.member(id);
-        let applied = member.shelved.state.as_ref().map_or(0, |state| state.applied);
+        let kept = member.shelved.state.as_ref().map_or(0, |state| state.applied);
+        // The layer cannot read a snapshot in the store's own form, and is told where it ends.
+        let own = member.shelved.snapshot.as_ref().filter(|snapshot| is_own_form(snapshot));
+        let applied = kept.max(own.map_or(0, |snapshot| snapshot.get_metadata().index));
         let config = self.settings.config(member, binary.clone(), applied);
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let disk = Disk::new(member.shelved.clone());
+        if member.has_old_binary {
+            self.note(format_args!("m{id} starts as a RawNode"));
+            self.observe(id, Seen::Started { config: &config, epoch: Epoch::FIRST });
+            let machine = self.reopen_machine(id, Epoch::FIRST);
+            self.member_mut(id).old_process =
+                Some(OldProcess::new(&config, disk, machine, &logger));
+            return Ok(());
+        }
         let mut node = Node::new(&config, disk, &logger).inspect_err(|error| {
             self.note(format_args!("m{id} does not start on {binary}: {error}"));
         })?;
@@ -79,7 +93,7 @@ impl Cluster {
     /// Cuts the member's power. Queued writes are lost, as are completed ones that needed no sync,
     /// which usually hold the latest commit index. Does nothing to a member that is down.
     pub fn crash(&mut self, id: u64) {
-        if self.is_up(id) {
+        if self.is_alive(id) {
             self.note(format_args!("m{id} crashes"));
             self.shelve(id);
         }
@@ -108,6 +122,11 @@ impl Cluster {
         self.abandon_clients(id);
         let durable_state = self.settings.durable_state;
         let member = self.member_mut(id);
+        if let Some(old) = member.old_process.take() {
+            member.shelved = old.raw.store().durable().clone();
+            member.shelved.state = durable_state.then_some(old.machine);
+            return self.observe(id, Seen::Stopped { unfinished: 0 });
+        }
         let process = member.process.take().expect("a running member");
         assert_eq!(process.node.check_stored_invariants(), Ok(()), "m{id}");
         member.shelved = process.node.store().durable().clone();

@@ -6,7 +6,9 @@ mod clock;
 mod contact;
 mod lifecycle;
 mod network;
+mod old_binary;
 mod operator;
+mod pilot;
 mod process;
 mod progress;
 mod ready_loop;
@@ -22,13 +24,15 @@ pub use self::builder::Builder;
 pub use self::clients::{Op, Reply};
 pub use self::network::{Fate, Filter};
 pub use self::operator::Request;
+pub use self::pilot::Pilot;
 pub use self::process::Stage;
 
 use self::network::Network;
+use self::old_binary::OldProcess;
 use self::process::Process;
 use crate::check::{Auditor, Facts, Seen};
 use crate::timeline::Timeline;
-use crate::{Detail, Disk, Image, Quarantined, Violation};
+use crate::{Detail, Disk, Image, Machine, Quarantined, Violation};
 
 /// Members with their disks, clients and network, all driven by the caller.
 ///
@@ -45,6 +49,8 @@ pub struct Cluster {
     /// The event that ended each operator request.
     answers: Vec<Option<Event>>,
     fresh_events: Vec<(u64, Event)>,
+    /// The claim that all signers share.
+    claim: Option<bytes::Bytes>,
 }
 
 struct Member {
@@ -52,6 +58,9 @@ struct Member {
     binary: Binary,
     starts: u64,
     process: Option<Box<Process>>,
+    /// Whether it starts as a `RawNode`, and that process while it runs.
+    has_old_binary: bool,
+    old_process: Option<Box<OldProcess>>,
     /// The disk while no process has it open.
     shelved: Image,
     events: Vec<Event>,
@@ -120,19 +129,20 @@ impl Cluster {
 
     /// What the member's own state machine holds for `key`, however stale.
     pub fn value(&self, id: u64, key: &str) -> Option<String> {
-        self.process(id).machine.get(key).map(str::to_owned)
+        self.machine(id).get(key).map(str::to_owned)
     }
 
     /// The last index that the member's state machine has applied.
     pub fn applied(&self, id: u64) -> u64 {
-        self.process(id).machine.applied
+        self.machine(id).applied
     }
 
     /// What would be on the member's disk after a crash now.
     pub fn image(&self, id: u64) -> &Image {
         let member = self.member(id);
-        let process = member.process.as_ref();
-        process.map_or(&member.shelved, |p| p.node.store().durable())
+        let old = member.old_process.as_ref().map(|old| old.raw.store());
+        let disk = member.process.as_ref().map(|new| new.node.store()).or(old);
+        disk.map_or(&member.shelved, Disk::durable)
     }
 
     /// The member's durable quarantines.
@@ -234,6 +244,11 @@ impl Cluster {
 
     fn member_mut(&mut self, id: u64) -> &mut Member {
         self.members.get_mut(&id).expect("a member that was started")
+    }
+
+    fn machine(&self, id: u64) -> &Machine {
+        let old = self.member(id).old_process.as_ref();
+        old.map_or_else(|| &self.process(id).machine, |old| &old.machine)
     }
 
     fn process(&self, id: u64) -> &Process {

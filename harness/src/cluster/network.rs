@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use raft_ext::raft::SnapshotStatus;
+use raft_ext::raft::eraftpb::Message;
 use raft_ext::raft::eraftpb::MessageType::MsgPropose;
 use raft_ext::{Envelope, Refusal, StepError};
 
@@ -162,7 +163,7 @@ impl Cluster {
     /// Delivers an envelope if cuts and filters let it through.
     pub(crate) fn transmit(&mut self, envelope: Envelope) {
         let (from, to) = (envelope.from().0, envelope.to().0);
-        if !self.connects(from, to) || !self.is_up(to) {
+        if !self.connects(from, to) || !self.is_alive(to) {
             return self.lose(&envelope);
         }
         let mut fates = self.network.filters.iter_mut().map(|(_, rule)| rule(&envelope));
@@ -180,12 +181,16 @@ impl Cluster {
     /// Steps an envelope into its recipient, if that is up, ignoring cuts and filters.
     pub fn deliver(&mut self, envelope: Envelope) -> Result<(), StepError> {
         let (to, from_epoch) = (envelope.to().0, envelope.epoch());
-        if !self.is_up(to) {
+        // The old binary cannot read an envelope.
+        if !(self.is_up(to) || self.runs_old_binary(to) && envelope.is_bare()) {
             self.lose(&envelope);
             return Ok(());
         }
         self.note_delivery(&envelope);
         self.report_snapshot(&envelope, SnapshotStatus::Finish);
+        if let Some(message) = envelope.raft_message().filter(|_| envelope.is_bare()) {
+            return self.deliver_bare(message.clone());
+        }
         let record = raft_ext::simulation::record_in(&envelope);
         let forwarded = self.forwarded_to_leader(&envelope);
         let news = envelope.raft_message().map(|append| (append.term, append.index));
@@ -211,6 +216,17 @@ impl Cluster {
         result
     }
 
+    fn deliver_bare(&mut self, message: Message) -> Result<(), StepError> {
+        let to = message.to;
+        if self.runs_old_binary(to) {
+            self.step_old_binary(to, message);
+            return Ok(());
+        }
+        let result = self.node_mut(to).step_bare(message);
+        self.check_invariants(to);
+        result
+    }
+
     /// The first operation in a proposal for the recipient as leader, and where its log ends.
     fn forwarded_to_leader(&self, envelope: &Envelope) -> Option<(u64, u64)> {
         let proposal = envelope.raft_message().filter(|message| message.msg_type == MsgPropose)?;
@@ -226,7 +242,12 @@ impl Cluster {
 
     fn report_snapshot(&mut self, envelope: &Envelope, status: SnapshotStatus) {
         let from = envelope.from().0;
-        if envelope.snapshot().is_some() && self.is_up(from) {
+        if envelope.snapshot().is_none() {
+            return;
+        }
+        if let Some(old) = self.old_process(from) {
+            old.raw.report_snapshot(envelope.to().0, status);
+        } else if self.is_up(from) {
             self.node_mut(from).report_snapshot(envelope.to(), status);
         }
     }

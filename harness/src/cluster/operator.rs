@@ -82,8 +82,16 @@ impl Cluster {
 
     /// Asks member `id` to plan an emergency.
     pub fn start_plan(&mut self, id: u64, scope: Scope) -> Result<Request, Refusal> {
-        self.note(format_args!("operator asks m{id} to plan for {scope:?}"));
         let request = PlanRequest::new(scope, OPERATOR, "a drill").expect("a valid request");
+        self.request_plan(id, if self.settings.people_claim { request.claimed() } else { request })
+    }
+
+    pub(super) fn request_plan(
+        &mut self,
+        id: u64,
+        request: PlanRequest,
+    ) -> Result<Request, Refusal> {
+        self.note(format_args!("m{id} is asked for {request:?}"));
         let started = self.node_mut(id).plan_emergency(request);
         self.track(id, started)
     }
@@ -153,6 +161,7 @@ impl Cluster {
     pub fn recover(&mut self, id: u64, scope: Scope) -> Result<Plan, Refusal> {
         self.tick(2 * ELECTION_TICKS);
         let plan = self.plan(id, scope)?;
+        self.take_claim(&plan).expect("the claim is free");
         self.apply_emergency(&self.sign(&plan))?;
         self.run_until("a survivor leads the new epoch", |cluster| {
             let mut survivors = plan.survivors().iter().map(|s| s.member.id.0);

@@ -16,7 +16,8 @@ impl Cluster {
 
     /// Does one piece of the member's work. False if there is none.
     pub(super) fn work(&mut self, id: u64) -> bool {
-        self.runs(id, Stage::Disk) && self.persist_if_due(id)
+        self.take_old_ready(id)
+            || self.runs(id, Stage::Disk) && self.persist_if_due(id)
             || self.runs(id, Stage::Apply) && self.apply_one(id)
             || self.runs(id, Stage::Ready) && self.take_ready(id, false)
             || self.runs(id, Stage::Snapshot) && self.take_wanted_snapshot(id)
@@ -190,6 +191,9 @@ impl Cluster {
     }
 
     pub(crate) fn save_snapshot(&mut self, id: u64, compact: u64) -> bool {
+        if self.runs_old_binary(id) || self.node(id).is_bare() {
+            return self.save_own_snapshot(id, compact);
+        }
         let process = self.process_mut(id);
         let (index, disk) = (process.machine.applied, process.node.store());
         let image = disk.readable();

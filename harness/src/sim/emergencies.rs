@@ -142,6 +142,9 @@ impl World {
             let refused = self.cluster.start_forged_emergency(plan).is_err();
             self.marks.hit_if(refused, Mark::ForgedPlan);
         }
+        if self.cluster.take_claim(plan).is_err() {
+            return self.marks.hit(Mark::PersonHeldBack);
+        }
         let longest = self.dice.of([1, 1, 8, 40]);
         let hesitation = self.hesitation.take().unwrap_or_else(|| self.dice.within(0..=longest));
         let signed = self.sign_for(plan);

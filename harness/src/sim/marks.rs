@@ -78,6 +78,22 @@ marks! {
     HealthyQuorum: "P11: a healthy quorum among permanent faults",
     Outage: "P11: nothing can commit",
     OutageRecovered: "P11: an emergency past a permanent fault",
+    WentBack: "adoption: a member goes back to the old binary",
+    BackTooLate: "adoption: one goes back during the founding",
+    FoundedInStorm: "adoption: founded under faults",
+    SnapshotFromOld: "adoption: a RawNode sends the layer a snapshot",
+    SnapshotToOld: "adoption: the layer sends a RawNode a snapshot",
+    ReadFromOld: "adoption: a RawNode confirms the layer's read",
+    ReadToOld: "adoption: the layer confirms a RawNode's read",
+    Automatic: "P13: automatic emergency",
+    LeftToPerson: "P13: may lose, so left to a person",
+    ClaimRaced: "P13: claim changed between read and swap",
+    ClaimHeld: "P13: claim held by the other side",
+    ClaimOutdated: "P13: claim knows of a later epoch",
+    DiedWithClaim: "P13: autopilot dies with a signed plan",
+    PersonHeldBack: "P13: claim refuses a person",
+    LastLossRecovered: "P13: last zone loss recovered with nobody typing",
+    LastLossBlocked: "P13: last zone loss waits on a person's unused plan",
     StoppedZone: "P7: stopped zone back behind a partition",
     LostWrite: "P8: lost write found in a quarantine",
 }
@@ -102,7 +118,12 @@ impl Marks {
     /// The description and count of each path that runs in `mode` are meant to reach.
     pub fn iter(&self, mode: Mode) -> impl Iterator<Item = (&'static str, u64)> {
         let all = DESCRIPTIONS.iter().copied().zip(self.0);
-        all.filter(move |(path, _)| path.starts_with("P11") == (mode == Mode::Liveness))
+        all.filter(move |(path, _)| match path.split(':').next() {
+            Some("P11") => mode == Mode::Liveness,
+            Some("P13") => mode == Mode::Autopilot,
+            Some("adoption") => mode == Mode::Adoption,
+            _ => mode == Mode::Safety,
+        })
     }
 
     pub(super) fn add(&mut self, mark: Mark, times: u64) {
@@ -182,6 +203,7 @@ impl Marks {
             }
             Event::DowngradeChanged { target: None } => Mark::DowngradeEnded,
             Event::EntryVoided { .. } => Mark::EntryVoided,
+            Event::Automatic { .. } => Mark::Automatic,
             Event::GatePassed => Mark::GatePassed,
             Event::Unsealed { .. } => Mark::Unsealed,
             Event::Conflict { .. } => Mark::Conflict,

@@ -9,7 +9,9 @@
 //! assert_eq!(run.violation, None, "{}", run.timeline);
 //! ```
 
+mod adoption;
 mod ambushes;
+mod autopilots;
 mod beyond_repair;
 mod dice;
 mod disks;
@@ -49,13 +51,17 @@ pub struct Run {
     pub timeline: String,
 }
 
-/// What a run does after its storm.
+/// What a run is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
     /// Every fault ends, and the runbook must bring every member back.
     Safety,
     /// Faults go on for good, and those who can serve must.
     Liveness,
+    /// As `safety`, in a cluster that begins on `RawNode`s and adopts the layer under faults.
+    Adoption,
+    /// As `safety`, with autopilots and people who share a claim. At the end, one more zone is lost.
+    Autopilot,
 }
 
 /// Runs one seed in [`Mode::Safety`]. `detail` changes the timeline and nothing else.
@@ -63,7 +69,7 @@ pub fn run(seed: u64, detail: Detail) -> Run {
     run_in(Mode::Safety, seed, detail)
 }
 
-/// Runs one seed in either mode.
+/// Runs one seed in any mode.
 pub fn run_in(mode: Mode, seed: u64, detail: Detail) -> Run {
     let mut world = World::new(mode, seed, detail);
     let violation = catch(|| world.play()).err();
@@ -74,6 +80,9 @@ pub fn run_in(mode: Mode, seed: u64, detail: Detail) -> Run {
 
 impl World {
     fn play(&mut self) -> Result<(), Violation> {
+        if self.mode == Mode::Adoption {
+            self.adopt()?;
+        }
         self.storm()?;
         if self.mode == Mode::Liveness {
             self.keep_faults();
@@ -89,6 +98,10 @@ impl World {
         if converged? {
             let found = self.cluster.count_losses()?;
             self.marks.add(Mark::LostWrite, found);
+            if self.mode == Mode::Autopilot {
+                let recovered = self.leave_a_zone_loss_to_autopilots();
+                return self.cluster.check().and(recovered);
+            }
         }
         Ok(())
     }
@@ -104,6 +117,10 @@ mod tests {
             let first = run(seed, Detail::Messages);
             assert!(first == run(seed, Detail::Messages), "seed {seed}");
             assert_eq!(first.marks, run(seed, Detail::Silent).marks, "seed {seed}");
+        }
+        for mode in [Mode::Adoption, Mode::Autopilot] {
+            let run = |seed| run_in(mode, seed, Detail::Messages);
+            (0..5).for_each(|seed| assert!(run(seed) == run(seed), "{mode:?}, seed {seed}"));
         }
     }
 }

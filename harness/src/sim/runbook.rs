@@ -64,6 +64,9 @@ impl World {
     fn follow_runbook(&mut self, stuck_since: &mut u64) -> Progress {
         self.cluster.ids().into_iter().for_each(|id| self.start(id));
         self.heed_alarms()?;
+        if let Some(leader) = self.cluster.leader().filter(|&id| self.cluster.node(id).is_bare()) {
+            return Err(format!("m{leader} is bare: {:?}", self.cluster.found(leader)));
+        }
         // The leader may depend on the vote of a member that has yet to be taken back.
         self.cluster.running().into_iter().for_each(|id| self.heed_rejoin_refusal(id));
         let leader = self.sole_leader().inspect_err(|_| {
@@ -96,7 +99,7 @@ impl World {
         let in_conflict = |&id: &u64| !self.cluster.status(id).rivals.is_empty();
         match () {
             () if self.cluster.running().iter().any(|&id| self.is_gated_for_good(id)) => PATIENCE,
-            () if self.signed.is_empty() && self.wiped.is_empty() => NEVER,
+            () if self.cluster.facts().emergencies.is_empty() && self.wiped.is_empty() => NEVER,
             () if self.cluster.running().iter().any(in_conflict) => ELECTION_TICKS,
             () => PATIENCE,
         }
@@ -157,6 +160,11 @@ impl World {
                 Ok(plan) => {
                     self.marks.hit(Mark::RunbookEmergency);
                     plan.unready().iter().for_each(|why| _ = self.complete_keys(why.member().0));
+                    // The refusal says to plan again without the claim.
+                    if self.cluster.take_claim(&plan).is_err() {
+                        self.cluster.set_people_claim(false);
+                        continue;
+                    }
                     let signed = self.sign_for(&plan);
                     self.apply(signed);
                     return Some(());

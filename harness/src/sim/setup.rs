@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use raft_ext::CommitRule;
 
+use super::autopilots::OUTAGES;
 use super::dice::Dice;
 use super::quirks::{Quirks, SharedQuirks};
 use super::versions::FOUNDING;
@@ -27,6 +28,8 @@ const TOPOLOGIES: [&str; 11] = [
     "a a b b a:learner",
     "a a a a b:learner",
 ];
+
+const TWO_ZONES: [&str; 6] = ["a a b", "a a b", "a a b b", "a a a b b", "a b", "a a b b:learner"];
 
 /// Something that happens to a cluster. `None` if it found nothing to happen to.
 pub(super) type Move = fn(&mut World) -> Option<()>;
@@ -96,7 +99,7 @@ pub(super) const MANOEUVRES: &[(u32, Move)] = &[
 pub(super) const FOCUSED: u32 = 45;
 
 /// How the surroundings behave. Every figure is a percentage.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Rates {
     /// Of messages.
     pub loss: u32,
@@ -154,6 +157,8 @@ pub(super) fn draw_moves(dice: &mut Dice, mode: Mode) -> Vec<(u32, Move)> {
     let families: &[_] = match mode {
         Mode::Safety => &[FAULTS, LOST_DISKS, MEMBERSHIP, VERSIONS, EMERGENCIES, MANOEUVRES],
         Mode::Liveness => &[FAULTS, MEMBERSHIP],
+        Mode::Adoption => &[FAULTS, MEMBERSHIP, EMERGENCIES],
+        Mode::Autopilot => &[FAULTS, LOST_DISKS, MEMBERSHIP, EMERGENCIES, OUTAGES],
     };
     for &family in families {
         let emphasis = dice.of([0, 1, 1, 2, 4]);
@@ -171,18 +176,24 @@ pub(super) fn draw_cluster(
     focused: bool,
     detail: Detail,
 ) -> (Cluster, SharedQuirks) {
-    let (zones, emergencies) = (dice.of(TOPOLOGIES), dice.chance(90));
+    let (adopts, has_pilots) = (mode == Mode::Adoption, mode == Mode::Autopilot);
+    let zones = if has_pilots { dice.of(TWO_ZONES) } else { dice.of(TOPOLOGIES) };
+    let emergencies = has_pilots || dice.chance(90);
     let (founders, is_plain) =
-        (zones.split(' ').count() as u64, mode == Mode::Liveness || focused && dice.chance(70));
+        (zones.split(' ').count() as u64, mode != Mode::Safety || focused && dice.chance(70));
     let quirks = Rc::new(RefCell::new(Quirks::draw(dice, emergencies, founders, is_plain)));
     let own_quirks = quirks.clone();
     let durable_state = dice.chance(30);
     // It matters most where the state machine outlives a crash.
-    let tells_applied = dice.chance(if durable_state { 50 } else { 80 });
+    let tells_applied = adopts || dice.chance(if durable_state { 50 } else { 80 });
     quirks.borrow_mut().hides_applied = durable_state && !tells_applied;
     let windows = (dice.of([2, 3, 6, 256, 256, 256]), dice.of([1, 2, 128, 128, 128]));
     let uncommitted = dice.of([200, u64::MAX, u64::MAX, u64::MAX]);
-    let rule = dice.of([CommitRule::Majority, CommitRule::CrossZone]);
+    let rule = match mode {
+        Mode::Adoption => CommitRule::Majority,
+        Mode::Autopilot if dice.chance(80) => CommitRule::CrossZone,
+        _ => dice.of([CommitRule::Majority, CommitRule::CrossZone]),
+    };
     let (heartbeat, batch) = (dice.of([1, 2, 3, 3]), dice.chance(30));
     let message_size = dice.of([0, 200, 1 << 20]);
     let apply_size = dice.of([1, u64::MAX, u64::MAX]);
@@ -191,6 +202,8 @@ pub(super) fn draw_cluster(
         .binary(FOUNDING)
         .commit_rule(rule)
         .emergencies(emergencies)
+        .adopting(adopts)
+        .autopilot(has_pilots)
         .durable_state(durable_state)
         .tells_applied(tells_applied)
         .windows(windows.0, windows.1)

@@ -36,7 +36,7 @@ impl World {
     /// Starts a member that is down: on the binary it had, or else on one that it was told to use.
     pub fn start(&mut self, id: u64) {
         let told = match self.cluster.exclusion(id) {
-            _ if self.cluster.is_up(id) => return,
+            _ if self.cluster.is_alive(id) => return,
             Some(Exclusion::Version(Refusal::Skew { allowed, .. })) => allowed,
             Some(Exclusion::Version(_) | Exclusion::Unreadable(_)) => {
                 self.quirks.borrow_mut().levels.insert(id, ProtocolLevel::TWO);

@@ -6,6 +6,7 @@ use raft_ext::{Envelope, Scope, SignedPlan};
 
 use super::Mode;
 use super::ambushes::{Ambush, Glance};
+use super::autopilots::{self, Flight};
 use super::dice::Dice;
 use super::marks::Marks;
 use super::quirks::SharedQuirks;
@@ -55,7 +56,8 @@ pub(super) struct World {
     pub ambushes: Vec<Ambush>,
     /// Whether the run keeps other trouble low, so that its manoeuvres get to their end.
     focused: bool,
-    moves: Vec<(u32, Move)>,
+    pub moves: Vec<(u32, Move)>,
+    pub flights: Vec<Flight>,
     agenda: Vec<(u64, Later)>,
     /// Envelopes, each with the turn in which it arrives.
     delayed: Vec<(u64, Envelope)>,
@@ -68,12 +70,16 @@ impl World {
         let mut dice = Dice::new(seed);
         let focused = mode == Mode::Safety && dice.chance(setup::FOCUSED);
         let (mut cluster, quirks) = setup::draw_cluster(&mut dice, mode, focused, detail);
-        let rates = if focused { Rates::draw_mild(&mut dice) } else { Rates::draw(&mut dice) };
+        let is_mild = focused || mode == Mode::Autopilot && dice.chance(50);
+        let rates = if is_mild { Rates::draw_mild(&mut dice) } else { Rates::draw(&mut dice) };
         // An ambush may declare an emergency, which the liveness mode leaves to its own end.
-        let rates = Rates { ambush: if mode == Mode::Safety { rates.ambush } else { 0 }, ..rates };
+        let rates =
+            Rates { ambush: if mode == Mode::Liveness { 0 } else { rates.ambush }, ..rates };
         cluster.note(format_args!("{rates:?}"));
+        let has_pilots = mode == Mode::Autopilot;
         Self {
             moves: setup::draw_moves(&mut dice, mode),
+            flights: if has_pilots { autopilots::draw_pilots(&mut dice, &cluster) } else { vec![] },
             mode,
             last_id: cluster.ids().len() as u64,
             cluster,
@@ -104,9 +110,13 @@ impl World {
         let length = match self.mode {
             Mode::Safety => self.dice.of([120, 200, 200, 400]),
             Mode::Liveness => self.dice.within(25..=100),
+            Mode::Adoption => self.dice.of([20, 120]),
+            Mode::Autopilot => self.dice.of([120, 200, 300]),
         };
         if self.mode == Mode::Safety {
             self.schedule_surprises(length);
+        } else if self.mode == Mode::Autopilot {
+            self.schedule_outages(length);
         }
         for tick in 0..length {
             self.tick(tick >= calm);
@@ -137,11 +147,12 @@ impl World {
         !quirks.mixes_levels && !quirks.hides_applied
     }
 
-    fn tick(&mut self, troubled: bool) {
+    pub fn tick(&mut self, troubled: bool) {
         let (dice, stopped, drift) = (&mut self.dice, &self.stopped_clocks, self.rates.drift);
         self.cluster.tick_clocks(|id| !stopped.contains(&id) && !dice.chance(drift));
         self.follow_agenda();
         self.follow_plans();
+        self.fly_autopilots();
         let eventful = self.dice.within(0..=TURNS - 1);
         let mut busy = true;
         for turn in 0..TURNS {
@@ -171,6 +182,8 @@ impl World {
             if self.cluster.has_work(id) {
                 busy = true;
                 self.take_turn(id);
+            } else if self.mode == Mode::Adoption {
+                busy |= self.cluster.take_old_ready(id);
             }
         }
         busy
@@ -216,12 +229,14 @@ impl World {
 
     fn carry(&mut self, mut envelope: Envelope) {
         self.marks.note_envelope(&envelope);
-        if let Some(older) = self.as_level_one(&envelope) {
+        if envelope.is_bare() {
+            self.note_bare(&envelope);
+        } else if let Some(older) = self.as_level_one(&envelope) {
             envelope = older;
         }
         // Level 1 cannot tell a proposal from its copy, and P12 does not cover it.
         let may_copy = envelope.raft_message().is_none_or(|m| m.term != 0 || m.log_term != 0);
-        if self.dice.chance(self.rates.encoding) {
+        if self.dice.chance(self.rates.encoding) && !envelope.is_bare() {
             let mut frame = Vec::new();
             envelope.encode(&mut frame);
             envelope =
@@ -249,10 +264,10 @@ impl World {
     }
 
     pub fn call_client(&mut self) -> Option<()> {
-        let id = self.any_running()?;
+        let id = self.dice.pick(&self.cluster.alive())?;
         if self.dice.chance(40) {
             self.cluster.start_get(id, self.dice.of(KEYS));
-        } else if self.dice.chance(10) {
+        } else if self.cluster.is_up(id) && self.dice.chance(10) {
             let values = [1, 2, 3].map(|n| format!("<{}>", self.writes + n));
             self.writes += 3;
             self.cluster.start_batch(id, self.dice.of(KEYS), &values);
@@ -263,7 +278,8 @@ impl World {
     }
 
     pub fn write_at(&mut self, id: u64) {
-        let gate = self.dice.chance(30).then(|| self.cluster.binary_of(id).line());
+        let gate = (self.cluster.is_up(id) && self.dice.chance(30))
+            .then(|| self.cluster.binary_of(id).line());
         self.writes += 1;
         self.cluster.start_write(id, gate, self.dice.of(KEYS), &format!("<{}>", self.writes));
     }

@@ -1,5 +1,6 @@
 //! An exhaustive check of an abstract model of the emergency protocol. See `docs/model.md`.
 
+mod claim;
 mod promises;
 mod protocol;
 mod state;
@@ -34,6 +35,7 @@ fn voters(members: &[Id], plans: Vec<Vec<(Id, Set)>>) -> Protocol {
         zone_a: Set::of(&[A1, A2, A3]),
         cross_zone: false,
         plans,
+        shares_claim: false,
         start: State::default(),
         without: None,
     }
@@ -77,6 +79,10 @@ fn figure_8() -> Protocol {
 
 fn three_plans() -> Protocol {
     voters(&[A1, B1], vec![any_plan(&[A1, B1]); 3])
+}
+
+fn sharing_a_claim(protocol: Protocol) -> Protocol {
+    Protocol { shares_claim: true, cross_zone: true, ..protocol }
 }
 
 /// Visits every state. No promise may fail, and each of `reachable` must have happened.
@@ -131,6 +137,18 @@ fn any_three_plans_keep_the_promises_in_1_plus_1() {
 }
 
 #[test]
+fn any_two_plans_that_take_the_claim_make_no_rivals_in_2_plus_1() {
+    let hard_cases = [UNUSED_CLAIM, TAKEN_UP_AGAIN, LATE_PLAN, LOGS_DIFFER, PERSON_AND_AUTOPILOT];
+    check("2+1, with a claim", sharing_a_claim(two_plus_one()), &hard_cases);
+}
+
+#[test]
+fn any_three_plans_that_take_the_claim_make_no_rivals_in_1_plus_1() {
+    let hard_cases = [UNUSED_CLAIM, TAKEN_UP_AGAIN, LATE_PLAN, LOGS_DIFFER, SECOND_EMERGENCY];
+    check("1+1, with a claim", sharing_a_claim(three_plans()), &hard_cases);
+}
+
+#[test]
 fn leaving_out_any_rule_breaks_a_promise() {
     let pair = || voters(&[A1, B1], vec![any_plan(&[A1, B1]); 2]);
     let cases = [
@@ -147,6 +165,13 @@ fn leaving_out_any_rule_breaks_a_promise() {
         (Rule::FenceNeedsSuperseding, pair(), RIVALS_STAY_APART),
         (Rule::RejoinWaitsForSeals, two_plus_one(), RIVALS_STAY_APART),
         (Rule::DroppedIsQuarantined, pair(), LOST_IS_KEPT),
+        (Rule::ClaimComesFirst, sharing_a_claim(pair()), NO_RIVALS),
+        (Rule::ClaimIsNeverReleased, sharing_a_claim(pair()), NO_RIVALS),
+        (Rule::VoidPastTheLogsEnd, sharing_a_claim(pair()), NO_RIVALS),
+        (Rule::DecideWithinTheBound, sharing_a_claim(pair()), NO_RIVALS),
+        (Rule::OnlyLosslessIsVoided, sharing_a_claim(two_plus_one()), NO_RIVALS),
+        (Rule::ClaimRemembersDecided, sharing_a_claim(three_plans()), NO_RIVALS),
+        (Rule::SignedVerdictBinds, sharing_a_claim(three_plans()), AUTOMATIC_IS_LOSSLESS),
     ];
     for (rule, protocol, promise) in cases {
         let without = Some(rule);

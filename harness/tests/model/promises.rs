@@ -12,6 +12,8 @@ pub const SUPERSEDED_IS_SILENT: &str = "P5: a member that knows it is superseded
 pub const LOSSLESS_LOSES_NOTHING: &str = "P6: lossless verdicts keep every acknowledged write";
 pub const LOST_IS_KEPT: &str = "P8: every acknowledged write is in a log or a quarantine";
 pub const RIVALS_STAY_APART: &str = "P9: rivals are never merged";
+pub const NO_RIVALS: &str = "P13: signers that share a claim make no rivals";
+pub const AUTOMATIC_IS_LOSSLESS: &str = "P13: a plan that is signed as lossless is decided so";
 pub const NOBODY_IS_STUCK: &str = "at rest, each member is in the newest epoch or in conflict";
 
 pub const LOSSLESS: &str =
@@ -23,6 +25,14 @@ pub const SECOND_EMERGENCY: &str = "a second emergency keeps a write acknowledge
 pub const CONFLICT: &str = "rivals with one number meet";
 pub const RESOLVED: &str = "a member leaves a conflict for the epoch that resolves it";
 pub const FENCED_WHILE_SEALED: &str = "a sealed member is fenced";
+
+pub const UNUSED_CLAIM: &str = "the other zone recovers past a claim that was never used";
+pub const TAKEN_UP_AGAIN: &str =
+    "a signer dies with the claim, and its side recovers by another plan";
+pub const LATE_PLAN: &str = "a plan seals its survivors after the other zone has recovered";
+pub const LOGS_DIFFER: &str = "the claim holds back a side that knows of a later commit";
+pub const PERSON_AND_AUTOPILOT: &str =
+    "the claim decides between a lossless plan and one that may lose";
 
 impl Model for Protocol {
     type State = State;
@@ -50,6 +60,8 @@ impl Model for Protocol {
             P::always(LOSSLESS_LOSES_NOTHING, |_, s| lossless_loses_nothing(s)),
             P::always(LOST_IS_KEPT, |_, s| lost_is_kept(s)),
             P::always(RIVALS_STAY_APART, |_, s| rivals_stay_apart(s)),
+            P::always(NO_RIVALS, |protocol, s| !protocol.shares_claim || !has_rivals(s)),
+            P::always(AUTOMATIC_IS_LOSSLESS, |_, s| s.epochs.iter().all(is_as_lossless_as_signed)),
             P::always(NOBODY_IS_STUCK, nobody_is_stuck),
             P::sometimes(LOSSLESS, |_, s| {
                 all_lossless(s) && s.acknowledged.covers(write(FIRST) | write(1))
@@ -66,6 +78,24 @@ impl Model for Protocol {
             P::sometimes(RESOLVED, |_, s| resolved(s)),
             P::sometimes(FENCED_WHILE_SEALED, |_, s| {
                 any_member(s, |m| m.fence.is_some() && !m.seals.is_empty())
+            }),
+            P::sometimes(UNUSED_CLAIM, |_, s| {
+                s.epochs[1].phase == Phase::Signed && other_side_won(s)
+            }),
+            P::sometimes(TAKEN_UP_AGAIN, |_, s| {
+                let is_same_side = s.epochs[1].survivors == s.epochs[2].survivors;
+                s.epochs[1].phase == Phase::Signed && is_same_side && s.decided().has(2)
+            }),
+            P::sometimes(LATE_PLAN, |_, s| {
+                matches!(s.epochs[1].phase, Phase::Sealing(_)) && other_side_won(s)
+            }),
+            P::sometimes(LOGS_DIFFER, |protocol, s| {
+                held_back(protocol, s)
+                    .is_some_and(|(holder, other)| other.committed > holder.committed)
+            }),
+            P::sometimes(PERSON_AND_AUTOPILOT, |protocol, s| {
+                held_back(protocol, s)
+                    .is_some_and(|(holder, other)| holder.lossless != other.lossless)
             }),
         ]
     }
@@ -146,4 +176,21 @@ fn resolved(state: &State) -> bool {
             let left_a_rival = !(member.quarantine & (write(1) | write(2))).is_empty();
             member.epoch == 3 && left_a_rival && !member.in_conflict
         })
+}
+
+fn is_as_lossless_as_signed(plan: &Epoch) -> bool {
+    let verdicts = plan.claimed.zip(plan.decision());
+    verdicts.is_none_or(|(signed, decided)| decided.lossless || !signed.lossless)
+}
+
+fn other_side_won(state: &State) -> bool {
+    (state.epochs[1].survivors & state.epochs[2].survivors).is_empty() && state.decided().has(2)
+}
+
+/// The first plan and the second, if the first holds the claim and that refuses the second.
+fn held_back(protocol: &Protocol, state: &State) -> Option<(Claimed, Claimed)> {
+    let is_refused = state.claim.open.has(1)
+        && state.epochs[2].phase == Phase::Made
+        && protocol.admit(state, 2).is_none();
+    state.epochs[1].claimed.zip(state.epochs[2].claimed).filter(|_| is_refused)
 }

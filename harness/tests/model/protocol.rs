@@ -22,6 +22,13 @@ pub enum Rule {
     FenceNeedsSuperseding,
     RejoinWaitsForSeals,
     DroppedIsQuarantined,
+    ClaimComesFirst,
+    ClaimIsNeverReleased,
+    VoidPastTheLogsEnd,
+    DecideWithinTheBound,
+    OnlyLosslessIsVoided,
+    ClaimRemembersDecided,
+    SignedVerdictBinds,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,11 +37,17 @@ pub enum Step {
     Append(Id),
     /// The member is the first to learn that the epoch's write is committed, and tells the client.
     Commit(Id),
-    /// The coordinator probes, an operator signs, and the coordinator seals.
+    /// The coordinator probes. Without a claim, an operator signs and the coordinator seals at once.
     Plan {
         coordinator: Id,
         survivors: Set,
     },
+    /// The signer takes the claim, and signs.
+    TakeClaim(EpochId),
+    /// A claim that is a lease runs out.
+    ReleaseClaim,
+    /// The signed plan reaches its coordinator, which seals.
+    Apply(EpochId),
     Seal(Id, EpochId),
     Decide(EpochId),
     TimeOut(EpochId),
@@ -54,13 +67,15 @@ pub struct Protocol {
     pub cross_zone: bool,
     /// For each plan in turn, the coordinators and survivors to choose from.
     pub plans: Vec<Vec<(Id, Set)>>,
+    /// Whether the signers share a claim.
+    pub shares_claim: bool,
     /// What the members hold at the start.
     pub start: State,
     pub without: Option<Rule>,
 }
 
 impl Protocol {
-    fn keeps(&self, rule: Rule) -> bool {
+    pub fn keeps(&self, rule: Rule) -> bool {
         self.without != Some(rule)
     }
 
@@ -90,7 +105,7 @@ impl Protocol {
         for epoch in 1..=self.plans.len() {
             let members = self.running.iter();
             match state.epochs[epoch].phase {
-                Phase::Unplanned => {}
+                Phase::Unplanned | Phase::Made | Phase::Signed => {}
                 Phase::Sealing(_) => steps.extend([Step::Decide(epoch), Step::TimeOut(epoch)]),
                 Phase::Aborted => steps.extend(members.map(|id| Step::HearAbort(id, epoch))),
                 Phase::Decided(_) => steps.extend(members.map(|id| Step::HearRecord(id, epoch))),
@@ -114,8 +129,13 @@ impl Protocol {
                 );
                 break;
             }
-            steps.extend(plan.survivors.iter().map(|id| Step::Seal(id, epoch)));
+            match plan.phase {
+                Phase::Made => steps.push(Step::TakeClaim(epoch)),
+                Phase::Signed => steps.push(Step::Apply(epoch)),
+                _ => steps.extend(plan.survivors.iter().map(|id| Step::Seal(id, epoch))),
+            }
         }
+        steps.extend((!self.keeps(Rule::ClaimIsNeverReleased)).then_some(Step::ReleaseClaim));
     }
 
     /// The state after `step`, or `None` if it is refused or changes nothing.
@@ -126,8 +146,15 @@ impl Protocol {
             Step::Commit(id) => self.commit(&mut state, id)?,
             Step::Plan { coordinator, survivors } => {
                 let epoch = plan(&mut state, coordinator, survivors)?;
-                self.seal(&mut state, coordinator, epoch)?;
+                if self.shares_claim {
+                    self.note_for_claim(&mut state, epoch)?;
+                } else {
+                    self.apply(&mut state, epoch)?;
+                }
             }
+            Step::TakeClaim(epoch) => self.take_claim(&mut state, epoch)?,
+            Step::ReleaseClaim => state.claim.open = Set::EMPTY,
+            Step::Apply(epoch) => self.apply(&mut state, epoch)?,
             Step::Seal(id, epoch) => self.seal(&mut state, id, epoch)?,
             Step::Decide(epoch) => self.decide(&mut state, epoch)?,
             Step::TimeOut(epoch) => self.abort(&mut state, epoch),
@@ -193,6 +220,11 @@ impl Protocol {
         Some(())
     }
 
+    fn apply(&self, state: &mut State, epoch: EpochId) -> Option<()> {
+        state.epochs[epoch].phase = Phase::Sealing([None; MAX_MEMBERS]);
+        self.seal(state, state.epochs[epoch].coordinator, epoch)
+    }
+
     fn seal(&self, state: &mut State, id: Id, epoch: EpochId) -> Option<()> {
         let (plan, member) = (state.epochs[epoch], state.members[id]);
         require(plan.number > member.highest_number)?;
@@ -218,17 +250,28 @@ impl Protocol {
         };
         let reports = plan.survivors.iter().map(|id| Some((id, reports[id]?)));
         let reports: Vec<(Id, Report)> = reports.collect::<Option<_>>()?;
-        let (source, base) = self.source(state, &reports)?;
+        let decision = self.decision(state, &plan, &reports)?;
+        require(plan.claimed.is_none_or(|claimed| self.is_as_signed(state, claimed, decision)))?;
+        state.epochs[epoch].phase = Phase::Decided(decision);
+        self.hear_record(state, plan.coordinator, epoch)
+    }
+
+    pub fn decision(
+        &self,
+        state: &State,
+        plan: &Epoch,
+        reports: &[(Id, Report)],
+    ) -> Option<Decision> {
+        let (source, base) = self.source(state, reports)?;
         let old_voters = state.voters(last_epoch(base));
         let voters = match old_voters & plan.survivors {
             Set::EMPTY => plan.survivors,
             left => left | Set::one(source),
         };
-        let doubtful = |(_, report): &(Id, Report)| self.is_doubtful(state, &plan, base, report);
+        let doubtful = |(_, report): &(Id, Report)| self.is_doubtful(state, plan, base, report);
         let lossless = !self.can_commit(old_voters, old_voters - plan.survivors)
             && !reports.iter().any(doubtful);
-        state.epochs[epoch].phase = Phase::Decided(Decision { source, base, voters, lossless });
-        self.hear_record(state, plan.coordinator, epoch)
+        Some(Decision { source, base, voters, lossless })
     }
 
     fn source(&self, state: &State, reports: &[(Id, Report)]) -> Option<(Id, Log)> {
@@ -241,7 +284,7 @@ impl Protocol {
         if !self.keeps(Rule::SourceIsTheBestLog) {
             return candidates.next();
         }
-        candidates.max_by_key(|&(_, log)| (state.epochs[last_epoch(log)].number, log.highest()))
+        candidates.max_by_key(|&(_, log)| state.end_of(log))
     }
 
     /// Whether `report` hints at an epoch that could commit without any survivor of `plan`.
@@ -356,7 +399,7 @@ fn plan(state: &mut State, coordinator: Id, survivors: Set) -> Option<EpochId> {
         coordinator,
         survivors,
         supersedes: members().fold(Set::EMPTY, |set, member| set | member.known | member.seals),
-        phase: Phase::Sealing([None; MAX_MEMBERS]),
+        phase: Phase::Made,
         ..Epoch::default()
     };
     let epoch = state.epochs.iter().position(|epoch| epoch.phase == Phase::Unplanned)?;
@@ -365,7 +408,7 @@ fn plan(state: &mut State, coordinator: Id, survivors: Set) -> Option<EpochId> {
 }
 
 /// A returning member counts as fenced until it holds the entry that opened its new epoch.
-fn report(state: &State, id: Id) -> Report {
+pub fn report(state: &State, id: Id) -> Report {
     let member = state.members[id];
     let returning =
         !state.epochs[member.epoch].survivors.has(id) && !member.log.covers(opening(member.epoch));
@@ -394,6 +437,6 @@ fn note_conflict(state: &mut State, id: Id) {
     state.members[id].in_conflict = others.any(|other| state.are_rivals(own, other));
 }
 
-fn require(condition: bool) -> Option<()> {
+pub fn require(condition: bool) -> Option<()> {
     condition.then_some(())
 }

@@ -194,6 +194,10 @@ pub struct Decision {
 pub enum Phase {
     #[default]
     Unplanned,
+    /// Made, by a signer who has yet to take the claim.
+    Made,
+    /// Signed, and on its way to the coordinator.
+    Signed,
     Sealing([Option<Report>; MAX_MEMBERS]),
     Aborted,
     Decided(Decision),
@@ -211,6 +215,32 @@ pub struct Epoch {
     pub opened: bool,
     /// Who has told a leader that it holds the epoch's write. The word may arrive at any time.
     pub holders: Set,
+    /// What the plan says for the claim's sake, where signers share one.
+    pub claimed: Option<Claimed>,
+}
+
+/// Where a log ends, in the order in which Raft compares logs.
+pub type LogEnd = (u8, Option<u8>);
+
+/// What a plan's survivors held when it was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Claimed {
+    /// The verdict that is signed. An autopilot signs only if this is true.
+    pub lossless: bool,
+    /// The end of the best log.
+    pub bound: LogEnd,
+    /// The last entry that any of them knew to be committed.
+    pub committed: LogEnd,
+    /// The newest epoch that any of them was in.
+    pub newest: EpochId,
+}
+
+/// The one value that all signers read and replace atomically.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Claim {
+    pub decided: EpochId,
+    /// The plans that may be decided.
+    pub open: Set,
 }
 
 impl Epoch {
@@ -237,6 +267,7 @@ pub struct State {
     pub epochs: [Epoch; MAX_EPOCHS],
     /// The writes that a client was told had succeeded.
     pub acknowledged: Log,
+    pub claim: Claim,
     pub faults: Faults,
 }
 
@@ -264,6 +295,10 @@ impl State {
     pub fn history(&self, epoch: EpochId) -> Log {
         let base = self.epochs[epoch].decision().map(|decision| decision.base);
         base.unwrap_or_default() | opening(epoch) | write(epoch)
+    }
+
+    pub fn end_of(&self, log: Log) -> LogEnd {
+        (self.epochs[last_epoch(log)].number, log.highest().map(|entry| entry as u8))
     }
 
     pub fn voters(&self, epoch: EpochId) -> Set {

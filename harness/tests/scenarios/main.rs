@@ -1,11 +1,14 @@
 //! Scripted and generated tests of the core, on the deterministic cluster.
 
+mod adoption;
+mod autopilot;
 mod checkers;
 mod counts;
 mod cross_zone;
 mod differential;
 mod disks;
 mod downgrade;
+mod embedding;
 mod fence;
 mod formats;
 mod found_by_reading;

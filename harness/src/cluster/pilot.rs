@@ -1,0 +1,155 @@
+//! Autopilots, and the claim that they share with people.
+
+use std::time::Duration;
+
+use raft_ext::autopilot::{Action, Answer, Autopilot, Concern, Settings, Sighting};
+use raft_ext::{Change, Claim, ClaimRefusal, Outcome, Plan, Refusal};
+
+use super::{Cluster, Request};
+use crate::{AUTOPILOT, ELECTION_TICKS, autopilot_key};
+
+/// What a tick stands for. Only ratios matter.
+const TICK: Duration = Duration::from_millis(100);
+/// How long a member is given to answer.
+const PATIENCE: u64 = 6 * ELECTION_TICKS;
+
+/// A process that runs an [`Autopilot`]. It moves only in [`Cluster::fly`].
+pub struct Pilot {
+    settings: Settings,
+    autopilot: Autopilot,
+    /// The member whose links it shares. With none it reaches everyone.
+    beside: Option<u64>,
+    action: Action,
+    /// The request that it has made for that action, and when it stops waiting.
+    asked: Option<(Request, u64)>,
+}
+
+impl Pilot {
+    /// One that waits `grace` ticks before it plans, and as long before it promotes.
+    pub fn new(beside: Option<u64>, grace: u32) -> Self {
+        let mut settings = Settings::new(AUTOPILOT, autopilot_key());
+        (settings.grace, settings.promote_after) = (grace * TICK, Some(grace * TICK));
+        Self::start(settings, beside)
+    }
+
+    fn start(settings: Settings, beside: Option<u64>) -> Self {
+        let autopilot = Autopilot::new(settings.clone()).expect("a valid name");
+        Self { settings, autopilot, beside, action: Action::Observe, asked: None }
+    }
+
+    /// Makes it forget everything, as a crash does.
+    pub fn restart(&mut self) {
+        *self = Self::start(self.settings.clone(), self.beside);
+    }
+
+    /// What it is doing, or does next.
+    pub fn action(&self) -> &Action {
+        &self.action
+    }
+
+    /// What it would tell a person.
+    pub fn concern(&self) -> Option<&Concern> {
+        self.autopilot.concern()
+    }
+
+    pub(crate) fn beside(&self) -> Option<u64> {
+        self.beside
+    }
+
+    /// Ends the present action, whatever has really come of it.
+    pub(crate) fn hear(&mut self, now: u64, answer: Answer) {
+        self.action = self.autopilot.next(TICK * now as u32, answer);
+        self.asked = None;
+    }
+}
+
+impl Cluster {
+    /// Lets an autopilot carry out one action, or see whether that has ended.
+    pub fn fly(&mut self, pilot: &mut Pilot) {
+        if let Some(answer) = self.act_for(pilot) {
+            pilot.hear(self.now, answer);
+        }
+    }
+
+    /// The answer to the autopilot's action, once there is one.
+    pub(crate) fn act_for(&mut self, pilot: &mut Pilot) -> Option<Answer> {
+        if let Some((request, deadline)) = pilot.asked {
+            let is_late = self.now >= deadline;
+            return self.answer_to(request).or_else(|| is_late.then(|| failed("no answer")));
+        }
+        let reached: Vec<_> = self.reached_from(pilot.beside);
+        let (via, action) = match pilot.action.clone() {
+            Action::Observe => {
+                let sight = |&id: &u64| Sighting::from(&self.status(id));
+                return Some(Answer::Observed(reached.iter().map(sight).collect()));
+            }
+            Action::ReadClaim => return Some(Answer::Claim(self.claim.clone())),
+            Action::SwapClaim { expected, new } => {
+                let is_unchanged = self.claim == expected;
+                if is_unchanged {
+                    self.note(format_args!("the autopilot at {:?} takes the claim", pilot.beside));
+                    self.claim = Some(new);
+                }
+                return Some(Answer::Swapped(is_unchanged));
+            }
+            Action::Fence(_) => return Some(Answer::Done),
+            action @ (Action::Plan { member, .. } | Action::Promote { via: member, .. }) => {
+                (member.0, action)
+            }
+            Action::Apply(signed) => (signed.plan().coordinator().0, Action::Apply(signed)),
+        };
+        if !reached.contains(&via) {
+            return Some(failed("no route"));
+        }
+        match self.ask_for(via, action) {
+            Ok(request) => pilot.asked = Some((request, self.now + PATIENCE)),
+            Err(refusal) => return Some(failed(refusal)),
+        }
+        None
+    }
+
+    fn reached_from(&self, beside: Option<u64>) -> Vec<u64> {
+        let reaches =
+            |&id: &u64| beside.is_none_or(|own| self.connects(own, id) && self.connects(id, own));
+        self.running().into_iter().filter(reaches).collect()
+    }
+
+    fn ask_for(&mut self, via: u64, action: Action) -> Result<Request, Refusal> {
+        match action {
+            Action::Plan { request, .. } => self.request_plan(via, request),
+            Action::Apply(signed) => self.start_emergency(&signed),
+            Action::Promote { members, .. } => self.start_change(via, Change::Promote(members)),
+            _ => unreachable!("no other action goes to a member"),
+        }
+    }
+
+    fn answer_to(&self, request: Request) -> Option<Answer> {
+        let planned = self.planned(request).map(|plan| plan.map_or_else(failed, Answer::Planned));
+        let ended = self.emergency_result(request);
+        let changed = self.outcome(request).map(|outcome| match outcome {
+            Outcome::Applied { .. } => Answer::Done,
+            other => failed(format!("{other:?}")),
+        });
+        planned.or(ended.map(|result| result.map_or_else(failed, |_| Answer::Done))).or(changed)
+    }
+
+    /// Takes the claim for a person's plan, if that was made on the promise of it.
+    pub fn take_claim(&mut self, plan: &Plan) -> Result<(), ClaimRefusal> {
+        if plan.is_claimed() {
+            let stored = self.claim.clone().map(|bytes| Claim::decode(bytes).expect("a claim"));
+            let taken = stored.unwrap_or(Claim::new(plan.cluster())).admit(plan);
+            let taken = taken.inspect_err(|why| self.note(format_args!("no claim: {why}")))?;
+            self.claim = Some(taken.encode());
+        }
+        Ok(())
+    }
+
+    /// Whether people's later plans take the claim.
+    pub fn set_people_claim(&mut self, claims: bool) {
+        self.settings.people_claim = claims;
+    }
+}
+
+fn failed(why: impl ToString) -> Answer {
+    Answer::Failed(why.to_string())
+}

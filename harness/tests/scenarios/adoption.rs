@@ -1,0 +1,164 @@
+//! A store moves from `RawNode` to the layer without a stop.
+
+use raft_ext::{Change, CommitRule, Event, MemberId, Role, Verdict};
+use raft_ext_harness::{Cluster, Reply};
+
+use crate::support::*;
+
+/// Three `RawNode`s with a leader.
+fn old_cluster(seed: u64) -> Cluster {
+    let mut cluster = Cluster::builder("a a b").seed(seed).adopting(true).build();
+    await_leader(&mut cluster);
+    cluster
+}
+
+fn await_leader(cluster: &mut Cluster) -> u64 {
+    cluster.run_until("one leads", |c| c.leader_on_either_binary().is_some());
+    cluster.tick(2);
+    cluster.leader_on_either_binary().unwrap()
+}
+
+fn move_forward(cluster: &mut Cluster, id: u64) {
+    cluster.deploy_layer(id);
+    cluster.restart(id).unwrap();
+}
+
+fn move_back(cluster: &mut Cluster, id: u64) {
+    cluster.stop(id);
+    assert!(cluster.deploy_old_binary(id));
+    cluster.restart(id).unwrap();
+}
+
+/// Three bare members, and their leader.
+fn bare_cluster() -> (Cluster, u64) {
+    let mut cluster = old_cluster(0);
+    cluster.write(1, "old");
+    (1..=3).for_each(|id| move_forward(&mut cluster, id));
+    let leader = await_leader(&mut cluster);
+    (cluster, leader)
+}
+
+/// Clients of a cluster in which one member at a time is restarted.
+struct Load {
+    cluster: Cluster,
+    written: Vec<String>,
+}
+
+impl Load {
+    /// Every member that is up must take a write, and show it to a reader on every other. Only the
+    /// loss of the leader excuses a wait, and then only for one election.
+    fn serve(&mut self) {
+        let has_leader = |c: &Cluster| c.leader_on_either_binary().is_some();
+        assert!(
+            self.cluster.try_run_until(4 * ELECTION, has_leader),
+            "{}",
+            self.cluster.timeline()
+        );
+        self.cluster.tick(2);
+        let start = self.cluster.now();
+        for via in self.cluster.alive() {
+            let key = format!("k{}", self.written.len());
+            self.cluster.write(via, &key);
+            self.cluster.alive().into_iter().for_each(|id| self.cluster.assert_reads(id, &[&key]));
+            self.written.push(key);
+        }
+        assert_eq!(self.cluster.now(), start, "a client waited\n{}", self.cluster.timeline());
+    }
+
+    /// The member misses writes that the others then compact, so it needs a snapshot.
+    fn redeploy(&mut self, id: u64, deploy: fn(&mut Cluster, u64)) {
+        self.cluster.crash(id);
+        self.serve();
+        self.cluster.alive().into_iter().for_each(|other| _ = self.cluster.compact(other));
+        deploy(&mut self.cluster, id);
+        self.serve();
+    }
+}
+
+#[test]
+fn three_raw_nodes_move_one_at_a_time_and_back_and_then_survive_an_emergency() {
+    for seed in 0..cases(6) {
+        let mut load = Load { cluster: old_cluster(seed), written: Vec::new() };
+        load.serve();
+        load.redeploy(1, move_forward);
+        load.redeploy(2, move_forward);
+        load.redeploy(1, move_back);
+        load.redeploy(1, move_forward);
+        load.redeploy(3, move_forward);
+        assert!(load.cluster.images().iter().all(|image| image.local_record.is_none()));
+
+        let leader = load.cluster.leader().unwrap();
+        load.cluster.found(leader).unwrap();
+        load.serve();
+        let Load { mut cluster, mut written } = load;
+        assert!((1..=3).all(|id| cluster.saw(id, |event| matches!(event, Event::Adopted))));
+        cluster.must(leader, Change::SetCommitRule(CommitRule::CrossZone));
+        written.extend(cluster.write_many(leader, "protected", 3));
+
+        assert_eq!(cluster.lose_zone("a", 3).verdict(), Verdict::Lossless);
+        cluster.fail_back("a", 3);
+        (1..=3).for_each(|id| cluster.assert_reads(id, &written));
+        cluster.finish();
+    }
+}
+
+#[test]
+fn the_registry_is_not_founded_while_a_member_is_a_raw_node_or_silent() {
+    let (mut cluster, leader) = bare_cluster();
+    let follower = leader % 3 + 1;
+    refused(cluster.found(follower), "ask_leader");
+    move_back(&mut cluster, follower);
+    cluster.tick(3);
+    assert_mentions(refused(cluster.found(leader), "not_bare"), &[&follower.to_string()]);
+    cluster.crash(follower);
+    cluster.tick(3);
+    refused(cluster.found(leader), "not_bare");
+
+    move_forward(&mut cluster, follower);
+    cluster.tick(3);
+    cluster.found(leader).unwrap();
+    cluster.assert_reads(follower, &["old"]);
+    cluster.finish();
+}
+
+#[test]
+fn the_registry_is_not_founded_while_a_member_lists_other_founders() {
+    let (mut cluster, leader) = bare_cluster();
+    let follower = leader % 3 + 1;
+    cluster.reconfigure(follower, move |config| {
+        config.founders[leader as usize - 1].0.zone = "elsewhere".parse().unwrap();
+    });
+    cluster.restart(follower).unwrap();
+    cluster.tick(3);
+    refused(cluster.found(leader), "not_bare");
+}
+
+#[test]
+fn a_bare_member_refuses_all_that_the_old_binary_could_not_read() {
+    let (mut cluster, leader) = bare_cluster();
+    refused(cluster.change(leader, Change::Demote(MemberId(leader % 3 + 1))), "bare");
+    refused(cluster.start_plan(3, lost("a")), "bare");
+    assert!(matches!(cluster.append(leader, "1.2", "k", "v"), Reply::Refused(_)));
+    assert!(cluster.node(leader).checkpoint(cluster.applied(leader)).is_none());
+
+    (1..=3).for_each(|id| move_back(&mut cluster, id));
+    await_leader(&mut cluster);
+    (1..=3).for_each(|id| cluster.assert_reads(id, &["old"]));
+    cluster.verify();
+}
+
+#[test]
+fn a_member_that_goes_back_too_late_is_left_out_until_it_comes_forward() {
+    let (mut cluster, leader) = bare_cluster();
+    let late = leader % 3 + 1;
+    cluster.found(leader).unwrap();
+    move_back(&mut cluster, late);
+    cluster.write(leader, "new");
+    cluster.tick(3 * ELECTION);
+    assert_eq!((cluster.leader(), cluster.value(late, "new")), (Some(leader), None));
+
+    move_forward(&mut cluster, late);
+    cluster.finish();
+    cluster.assert_reads(late, &["old", "new"]);
+    assert_eq!(cluster.with_role(late, Role::Voter), [1, 2, 3]);
+}

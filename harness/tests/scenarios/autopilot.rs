@@ -1,0 +1,149 @@
+//! Recovery with nobody typing, and the claim that keeps it from making rivals.
+
+use raft_ext::autopilot::{Action, Concern};
+use raft_ext::{ClaimRefusal, CommitRule, Event, Role, SignedPlan, Verdict};
+use raft_ext_harness::{AUTOPILOT, Cluster, Pilot, autopilot_key};
+
+use crate::support::*;
+
+const GRACE: u32 = 5;
+
+fn start_with_autopilot(zones: &str, rule: CommitRule) -> Cluster {
+    Cluster::builder(zones).commit_rule(rule).autopilot(true).start()
+}
+
+fn protected() -> Cluster {
+    start_with_autopilot("a a b", CommitRule::CrossZone)
+}
+
+#[track_caller]
+fn fly_until(cluster: &mut Cluster, pilot: &mut Pilot, is_done: impl Fn(&Cluster, &Pilot) -> bool) {
+    let deadline = cluster.now() + 100 * ELECTION;
+    while !is_done(cluster, pilot) {
+        assert!(cluster.now() < deadline, "{:?}\n{}", pilot.concern(), cluster.timeline());
+        cluster.fly(pilot);
+        cluster.tick(1);
+    }
+}
+
+/// Stops it when it has the claim and has signed.
+#[track_caller]
+fn fly_until_signed(cluster: &mut Cluster, pilot: &mut Pilot) -> SignedPlan {
+    fly_until(cluster, pilot, |_, pilot| matches!(pilot.action(), Action::Apply(_)));
+    let Action::Apply(signed) = pilot.action() else { unreachable!() };
+    signed.clone()
+}
+
+#[track_caller]
+fn recover(cluster: &mut Cluster, pilot: &mut Pilot, survivor: u64) {
+    let before = cluster.node(survivor).epoch();
+    fly_until(cluster, pilot, |c, _| {
+        c.node(survivor).epoch() > before && c.status(survivor).hears_commits
+    });
+}
+
+fn is_held_back(pilot: &Pilot) -> bool {
+    matches!(pilot.concern(), Some(Concern::Claim(ClaimRefusal::Held(_))))
+}
+
+#[test]
+fn either_zone_is_recovered_from_and_taken_back() {
+    for zones in ["a a b", "a a a b b"] {
+        let mut cluster = start_with_autopilot(zones, CommitRule::CrossZone);
+        let (mut pilot, mut written) = (Pilot::new(None, GRACE), Vec::new());
+        for (lost, kept) in [("a", "b"), ("b", "a")] {
+            let survivor = cluster.zone(kept)[0];
+            written.extend(cluster.write_many(survivor, lost, 3));
+            cluster.crash_zone(lost);
+            recover(&mut cluster, &mut pilot, survivor);
+            cluster.assert_reads(survivor, &written);
+            assert!(cluster.saw(survivor, |event| matches!(event, Event::Automatic { .. })));
+
+            cluster.restart_zone(lost);
+            fly_until(&mut cluster, &mut pilot, |c, _| {
+                c.with_role(survivor, Role::Voter) == c.ids() && c.status(survivor).protected
+            });
+        }
+        let registry = cluster.registry(1);
+        let plans = registry.emergencies().iter().map(|emergency| emergency.plan.plan());
+        assert_eq!(
+            plans.filter(|plan| plan.is_automatic() && plan.operator() == AUTOPILOT).count(),
+            2
+        );
+        cluster.finish();
+    }
+}
+
+#[test]
+fn a_plan_that_may_lose_writes_is_left_to_a_person() {
+    let mut cluster = start_with_autopilot("a a b", CommitRule::Majority);
+    let mut pilot = Pilot::new(Some(3), GRACE);
+    cluster.crash_zone("a");
+    fly_until(&mut cluster, &mut pilot, |_, pilot| pilot.concern().is_some());
+    let Some(Concern::MayLose(plan)) = pilot.concern() else { panic!("{:?}", pilot.concern()) };
+
+    // Members do not take the autopilot's word for it.
+    let signed = autopilot_key().sign_plan(plan, true).unwrap();
+    assert!(cluster.start_emergency(&signed).is_err());
+    assert_eq!(cluster.recover(3, lost("a")).unwrap().verdict(), Verdict::MayLose);
+    cluster.finish();
+}
+
+#[test]
+fn of_two_zones_that_cannot_talk_only_one_recovers() {
+    let mut cluster = protected();
+    let (mut in_a, mut in_b) = (Pilot::new(Some(1), GRACE), Pilot::new(Some(3), GRACE));
+    cluster.cut_zones("a", "b");
+    recover(&mut cluster, &mut in_b, 3);
+    cluster.write(3, "b won");
+    fly_until(&mut cluster, &mut in_a, |_, pilot| is_held_back(pilot));
+    cluster.assert_cannot_write(1);
+    cluster.heal();
+    cluster.finish();
+    cluster.assert_reads(1, &["b won"]);
+}
+
+#[test]
+fn an_unused_claim_does_not_hold_back_the_other_zone_even_if_nobody_writes() {
+    let mut cluster = protected();
+    let (mut in_a, mut in_b) = (Pilot::new(Some(1), GRACE), Pilot::new(Some(3), GRACE));
+    cluster.cut_zones("a", "b");
+    let late = fly_until_signed(&mut cluster, &mut in_b);
+    cluster.heal();
+    cluster.tick(3 * ELECTION);
+    cluster.cut_zones("a", "b");
+    recover(&mut cluster, &mut in_a, 1);
+
+    refused(cluster.apply_emergency(&late), "plan_expired");
+    cluster.heal();
+    cluster.finish();
+}
+
+#[test]
+fn an_autopilot_that_dies_with_the_claim_recovers_after_its_restart() {
+    let mut cluster = protected();
+    let (mut in_a, mut in_b) = (Pilot::new(Some(1), GRACE), Pilot::new(Some(3), GRACE));
+    cluster.cut_zones("a", "b");
+    let late = fly_until_signed(&mut cluster, &mut in_b);
+    in_b.restart();
+    fly_until(&mut cluster, &mut in_a, |_, pilot| is_held_back(pilot));
+    recover(&mut cluster, &mut in_b, 3);
+
+    assert!(cluster.apply_emergency(&late).is_err());
+    cluster.heal();
+    cluster.finish();
+}
+
+#[test]
+fn a_person_takes_the_same_claim_or_is_told_that_writes_may_be_lost() {
+    let mut cluster = protected();
+    cluster.cut_zones("a", "b");
+    recover(&mut cluster, &mut Pilot::new(Some(3), GRACE), 3);
+    let plan = cluster.plan(1, lost("b")).unwrap();
+    assert_mentions(cluster.take_claim(&plan).unwrap_err(), &[AUTOPILOT, "may be serving"]);
+
+    cluster.set_people_claim(false);
+    let plan = cluster.plan(1, lost("b")).unwrap();
+    assert_eq!(plan.verdict(), Verdict::MayLose);
+    assert_mentions(plan.explanation(), &["claim"]);
+}
