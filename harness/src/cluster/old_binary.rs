@@ -29,7 +29,9 @@ impl OldProcess {
     ) -> Box<Self> {
         // raft-rs panics if the state machine is ahead of a commit index that was never synced.
         disk.edit(|image| image.hard_state.commit = image.hard_state.commit.max(machine.applied));
-        let raw = RawNode::new(&config.raft, disk, logger).expect("the old binary opens the disk");
+        // With it, `RawNode`s alone can lose an acknowledged entry on a network that reorders.
+        let settings = raft::Config { batch_append: false, ..config.raft.clone() };
+        let raw = RawNode::new(&settings, disk, logger).expect("the old binary opens the disk");
         Box::new(Self { raw, machine, waiting: Waiting::default(), seed: config.seed })
     }
 

@@ -11,9 +11,9 @@ use crate::{ELECTION_TICKS, Promise, Violation};
 const DEADLINE: u64 = 30 * ELECTION_TICKS;
 
 const MOVES: &[(u32, Move)] = &[
-    (10, World::move_forward),
-    (4, World::move_back),
-    (6, World::try_founding),
+    (16, World::move_forward),
+    (3, World::move_back),
+    (12, World::try_founding),
     (4, World::crash_either_binary),
     (6, World::compact_either_binary),
     (3, World::write_a_burst),

@@ -85,6 +85,15 @@ fn sharing_a_claim(protocol: Protocol) -> Protocol {
     Protocol { shares_claim: true, cross_zone: true, ..protocol }
 }
 
+/// With `EFFORT` set, any plans. Otherwise only these, which are far less work.
+fn narrowed(protocol: Protocol, choices: &[&[Id]]) -> Protocol {
+    let choices: Vec<_> = choices.iter().flat_map(|survivors| plan(survivors)).collect();
+    match std::env::var_os("EFFORT") {
+        Some(_) => protocol,
+        None => Protocol { plans: vec![choices; protocol.plans.len()], ..protocol },
+    }
+}
+
 /// Visits every state. No promise may fail, and each of `reachable` must have happened.
 fn check(name: &str, protocol: Protocol, reachable: &[&'static str]) {
     let checker = protocol.checker().spawn_bfs().join();
@@ -137,15 +146,17 @@ fn any_three_plans_keep_the_promises_in_1_plus_1() {
 }
 
 #[test]
-fn any_two_plans_that_take_the_claim_make_no_rivals_in_2_plus_1() {
+fn two_plans_that_take_the_claim_make_no_rivals_in_2_plus_1() {
     let hard_cases = [UNUSED_CLAIM, TAKEN_UP_AGAIN, LATE_PLAN, LOGS_DIFFER, PERSON_AND_AUTOPILOT];
-    check("2+1, with a claim", sharing_a_claim(two_plus_one()), &hard_cases);
+    let protocol = narrowed(two_plus_one(), &[&[A1, A2], &[B1], &[A2]]);
+    check("2+1, with a claim", sharing_a_claim(protocol), &hard_cases);
 }
 
 #[test]
-fn any_three_plans_that_take_the_claim_make_no_rivals_in_1_plus_1() {
+fn three_plans_that_take_the_claim_make_no_rivals_in_1_plus_1() {
     let hard_cases = [UNUSED_CLAIM, TAKEN_UP_AGAIN, LATE_PLAN, LOGS_DIFFER, SECOND_EMERGENCY];
-    check("1+1, with a claim", sharing_a_claim(three_plans()), &hard_cases);
+    let protocol = narrowed(three_plans(), &[&[A1], &[B1]]);
+    check("1+1, with a claim", sharing_a_claim(protocol), &hard_cases);
 }
 
 #[test]

@@ -190,6 +190,7 @@ impl<S: Storage> Node<S> {
         replica.durability.record_due = true;
         replica.chores_due = true;
         replica.raft.storage_mut().set_bare(false);
+        replica.raft.set_batch_append(replica.settings.raft.batch_append);
         // The layer has its own way to read, and takes these for a fault.
         let is_read =
             |kind| matches!(kind, MessageType::MsgReadIndex | MessageType::MsgReadIndexResp);

@@ -346,6 +346,10 @@ impl<S: Storage> Raft<S> {
         Message { from: self.raw.raft.id, to: to.0, entries, ..codec::message(kind) }
     }
 
+    pub fn set_batch_append(&mut self, batches: bool) {
+        self.raw.set_batch_append(batches);
+    }
+
     pub fn send_heartbeats(&mut self) {
         self.raw.ping();
     }

@@ -43,7 +43,11 @@ impl<S: Storage> Replica<S> {
         let blank = LocalRecord::new(config.cluster, config.member.id, disk, line);
         let is_exact = config.is_applied_exact() || !Rule::MaybeApplied.holds();
         let maybe_applied = if is_exact { 0 } else { store.last_index()? };
-        let raft_config = raft::Config { applied: loaded.applied, ..config.raft_config() };
+        // raft-rs can batch entries into an append that they do not follow. The layer drops such a
+        // message, but a `RawNode` takes it and can lose an entry that it has acknowledged.
+        let batch_append = config.raft.batch_append && phase != Phase::Bare;
+        let raft_config =
+            raft::Config { applied: loaded.applied, batch_append, ..config.raft_config() };
         let raft = Raft::new(&raft_config, store, loaded.timeline.index(), logger)?;
         let replica = Self {
             leadership: Leadership::new(raft.term()),
