@@ -1,7 +1,7 @@
 //! Autopilots that crash, stall and lose answers at any step, on links that flap.
 
 use raft_ext::autopilot::{Action, Answer, Concern};
-use raft_ext::{ClaimRefusal, CommitRule, Role, Verdict};
+use raft_ext::{ClaimRefusal, CommitRule, Verdict};
 
 use super::dice::Dice;
 use super::marks::Mark;
@@ -150,10 +150,8 @@ impl World {
         }
         self.marks.hit(Mark::LastLossRecovered);
         self.cluster.zone(lost).into_iter().for_each(|id| self.start(id));
-        let voters = registry.members().iter().filter(|member| member.role == Role::Voter).count();
         let is_whole = |cluster: &Cluster| {
-            serves_anew(cluster)
-                .is_some_and(|id| cluster.registry(id).conf_state().voters.len() == voters)
+            serves_anew(cluster).is_some_and(|id| cluster.status(id).mode == raft_ext::Mode::Normal)
         };
         self.fly_until(&mut pilots, "fail back", is_whole).map(drop)
     }
