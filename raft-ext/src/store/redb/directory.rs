@@ -35,6 +35,8 @@ impl Directory {
             TryLockError::WouldBlock => StoreError::Locked(root.to_owned()),
             TryLockError::Error(error) => at(root)(error),
         })?;
+        #[cfg(unix)]
+        make_private(root);
         Ok(Self { root: root.canonicalize().map_err(at(root))?, snapshots, _lock: lock })
     }
 
@@ -56,7 +58,8 @@ impl Directory {
             initialise(open_private(&new, true)?)?;
             sync_directory(&self.root)?;
             fs::rename(&new, &path).map_err(at(&path))?;
-            self.root.ancestors().take(2).try_for_each(sync_directory)?;
+            sync_directory(&self.root)?;
+            self.root.parent().map_or(Ok(()), sync_parent)?;
         }
         let file = self.existing(DATABASE)?;
         if file.metadata().map_err(at(&path))?.len() == 0 {
@@ -161,6 +164,34 @@ fn sync_directory(path: &Path) -> Result<(), StoreError> {
         synced.map_err(at(path))?;
     }
     Ok(())
+}
+
+/// A parent that may be entered but not read cannot be synced. Such a parent is someone else's, who
+/// made the directory in it beforehand.
+fn sync_parent(path: &Path) -> Result<(), StoreError> {
+    match sync_directory(path) {
+        Err(StoreError::Io(error)) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+        synced => synced,
+    }
+}
+
+/// Closes a directory that was made beforehand to other users, unless it holds something of theirs.
+/// It may well fail on a mounted volume, which is no reason to stop: every file is private anyway.
+#[cfg(unix)]
+fn make_private(root: &Path) {
+    use std::os::unix::fs::PermissionsExt;
+
+    let own = [DATABASE, JOURNAL, WITNESS, "LOCK", "snapshots", "lost+found"];
+    let is_own = |file: io::Result<fs::DirEntry>| {
+        file.is_ok_and(|file| own.iter().any(|name| file.file_name() == *name))
+    };
+    if let Ok(mode) = root.metadata().map(|metadata| metadata.permissions().mode())
+        && mode & 0o077 != 0
+        && mode & 0o1000 == 0
+        && fs::read_dir(root).is_ok_and(|mut files| files.all(is_own))
+    {
+        let _ = fs::set_permissions(root, fs::Permissions::from_mode(mode & !0o077));
+    }
 }
 
 fn found(path: &Path, opened: io::Result<File>) -> Result<File, StoreError> {
