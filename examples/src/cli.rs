@@ -59,6 +59,8 @@ pub enum Command {
         #[arg(long = "host", value_name = "HOST")]
         hosts: Vec<Host>,
     },
+    /// Issue a client a certificate and key, for members that set tls.client_ca
+    ClientCertificate { name: String },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -110,6 +112,9 @@ pub struct ServeArgs {
     /// The least severe records to log
     #[arg(long, value_enum, default_value = "info", value_name = "LEVEL")]
     pub log_level: LogLevel,
+    /// Exit with this status, and not 1, after a failure that a restart would not cure
+    #[arg(long, value_name = "STATUS", value_parser = clap::value_parser!(u8).range(1..))]
+    pub permanent_exit_status: Option<u8>,
     /// Exit when standard input closes, so as never to outlive the demo or a test
     #[arg(long, hide = true)]
     pub exit_with_stdin: bool,

@@ -1,8 +1,10 @@
-//! `zonekv certificate`. It only writes local files, which a member reads when it starts.
+//! `zonekv certificate` and `client-certificate`. They only write local files.
 
 use raft_ext::MemberId;
+use raft_ext::admin::Failure;
 use raft_ext::admin::cli::Console;
 use raft_ext::admin::client::Host;
+use raft_ext::admin::files::NewFile;
 use serde_json::json;
 
 use crate::Result;
@@ -14,12 +16,30 @@ pub fn run(console: &Console, id: MemberId, mut hosts: Vec<Host>) -> Result<()> 
     let file = client.file();
     let listed = file.members().iter().filter(|(member, _)| *member == id);
     hosts.extend(listed.map(|(_, address)| address.host.clone()));
-    let authority = Authority::load(file.directory(), file.cluster())?;
-    let [certificate, key] = authority.issue(file.directory(), id, &hosts)?;
+    let [certificate, key] = Authority::load(file)?.issue(id, &hosts)?;
     key.write()?;
     certificate.write()?;
-    let [certificate, key] = [certificate, key].map(|file| file.path().display().to_string());
-    let text = format!("Wrote {certificate} and {key}. Copy both to member {id} and restart it.");
-    console.announce(&json!({ "certificate": certificate, "key": key }), text);
+    announce(
+        console,
+        [certificate, key],
+        &format!("Copy both to member {id}, and send it SIGHUP."),
+    );
     Ok(())
+}
+
+pub fn for_client(console: &Console, name: &str) -> Result<()> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
+    if !(1..=48).contains(&name.len()) || !name.chars().all(is_plain) {
+        return Err(Failure::usage("a client's name is 1 to 48 letters, digits or any of -_.@"));
+    }
+    let files = Authority::load(console.client()?.file())?.issue_to_client(name)?;
+    NewFile::create_all(&files)?;
+    announce(console, files, "Members take it if their `tls.client_ca` names this authority.");
+    Ok(())
+}
+
+fn announce(console: &Console, files: [NewFile; 2], next: &str) {
+    let [certificate, key] = files.map(|file| file.path().display().to_string());
+    let text = format!("Wrote {certificate} and {key}. {next}");
+    console.announce(&json!({ "certificate": certificate, "key": key }), text);
 }

@@ -9,11 +9,12 @@ use serde_json::json;
 
 use crate::cli::FileKind;
 use crate::config::NodeConfig;
+use crate::server::Identity;
 use crate::{PROGRAM, Result};
 
 pub fn run(console: &Console, kind: FileKind, path: &Path) -> Result<()> {
     let understood = match kind {
-        FileKind::Node => json!(NodeConfig::load(path)?),
+        FileKind::Node => json!(node(console, path)?),
         FileKind::Client => json!(ClientFile::load(PROGRAM, path)?),
         FileKind::Operators => operators_file::describe(&operators_file::load(path)?),
         FileKind::Key => {
@@ -26,4 +27,24 @@ pub fn run(console: &Console, kind: FileKind, path: &Path) -> Result<()> {
         }
     };
     console.show(&understood, format!("{understood:#}"))
+}
+
+/// Also tries the files that it names, as `serve` would. They may well be on another host.
+fn node(console: &Console, path: &Path) -> Result<NodeConfig> {
+    let node = NodeConfig::load(path)?;
+    let is_here = |path: &Path| {
+        let opened = std::fs::File::open(path);
+        opened
+            .inspect_err(|error| {
+                console.warn(format!("{} was not checked: {error}", path.display()))
+            })
+            .is_ok()
+    };
+    if is_here(&node.operators.0) {
+        operators_file::load(&node.operators.0)?;
+    }
+    if node.tls.as_ref().is_some_and(|tls| tls.paths().all(is_here)) {
+        Identity::load(&node)?;
+    }
+    Ok(node)
 }

@@ -128,7 +128,7 @@ fn compose(args: &InitArgs, cluster: ClusterId) -> Result<Vec<NewFile>> {
         let (authority, own_files) = Authority::generate(directory, cluster)?;
         files.extend(own_files);
         for (id, address) in &clients {
-            files.extend(authority.issue(directory, *id, std::slice::from_ref(&address.host))?);
+            files.extend(authority.issue(*id, std::slice::from_ref(&address.host))?);
         }
     }
     Ok(files)

@@ -20,7 +20,7 @@ impl MemberSetup for NodeFiles {
         let mut files = vec![template.file_for(&new.info, &new.client_address)];
         if tls && directory.join("ca.key").exists() {
             let hosts = std::slice::from_ref(&new.client_address.host);
-            files.extend(Authority::load(directory, cluster)?.issue(directory, id, hosts)?);
+            files.extend(Authority::load(file)?.issue(id, hosts)?);
         } else if tls {
             console.warn(format!(
                 "there is no ca.key here, so get node-{id}.crt and node-{id}.key from your authority, for the DNS name {}",

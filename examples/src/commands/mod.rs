@@ -27,13 +27,14 @@ pub fn run(console: &Console, command: Option<Command>) -> Result<()> {
         }
         Command::Demo => crate::demo::run(),
         Command::Init(args) => init::run(console, &args),
-        Command::Serve(args) => crate::server::serve(&args),
+        Command::Serve(args) => crate::server::serve(console, &args),
         Command::Check { kind, file } => check::run(console, kind, &file),
         Command::Put(write) => data::write(console, Op::Put, &write.key, &write.value),
         Command::Append(write) => data::write(console, Op::Append, &write.key, &write.value),
         Command::Get { key } => data::read(console, &key),
         Command::Del { key } => data::write(console, Op::Delete, &key, "".as_ref()),
         Command::Admin(command) => console.run(command),
+        Command::ClientCertificate { name } => certificate::for_client(console, &name),
         Command::Certificate { id, hosts } => certificate::run(console, id, hosts),
     }
 }

@@ -53,6 +53,15 @@ pub(crate) struct TlsFiles {
     pub ca: FilePath,
     pub certificate: FilePath,
     pub key: FilePath,
+    /// With it, `/kv/` is only for clients whose certificates these authorities issued.
+    pub client_ca: Option<FilePath>,
+}
+
+impl TlsFiles {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let all = [&self.ca, &self.certificate, &self.key].into_iter().chain(&self.client_ca);
+        all.map(|path| path.0.as_path())
+    }
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -75,8 +84,9 @@ impl NodeConfig {
         let source = TomlFile::new(path, bytes)?;
         let mut config: Self = source.parse(FORMAT)?;
         config.check_founders(&source)?;
-        let tls =
-            config.tls.iter_mut().flat_map(|tls| [&mut tls.ca, &mut tls.certificate, &mut tls.key]);
+        let tls = config.tls.iter_mut().flat_map(|tls| {
+            [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca)
+        });
         for FilePath(relative) in tls.chain([&mut config.data_dir, &mut config.operators]) {
             *relative = path.parent().unwrap_or(Path::new("")).join(&relative);
         }

@@ -1,22 +1,31 @@
 //! The cryptography behind HTTPS, and a cluster's own certificate authority for those who have no
 //! other.
 
-use std::path::Path;
+mod x509;
+
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use raft_ext::admin::Failure;
-use raft_ext::admin::client::Host;
+use raft_ext::admin::client::{ClientFile, Host};
 use raft_ext::admin::files::{self, NewFile};
-use raft_ext::transport::certificate_name;
+use raft_ext::driver::BoxError;
+use raft_ext::transport::{TlsConfig, certificate_name};
 use raft_ext::{ClusterId, MemberId};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
+use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 
 use crate::Result;
+use x509::Certificate;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LIFETIME_DAYS: u32 = 3650;
@@ -27,9 +36,21 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// When the authority in `trusted` that issued `chain` expires. Members do not look at that, but
+/// most clients do.
+pub fn authority_expiry(trusted: &str, chain: &str) -> Option<SystemTime> {
+    let issuer = Certificate::all(chain).last()?.issuer;
+    Certificate::all(trusted).filter(|one| one.subject == issuer).map(|one| one.expiry).max()
+}
+
 pub struct Authority {
     cluster: ClusterId,
+    /// Where what it issues goes.
+    directory: PathBuf,
     issuer: Issuer<'static, KeyPair>,
+    has_key_identifier: bool,
+    /// The text of `ca.crt`.
+    trusted: String,
 }
 
 impl Authority {
@@ -37,26 +58,35 @@ impl Authority {
     pub fn generate(directory: &Path, cluster: ClusterId) -> Result<(Self, [NewFile; 2])> {
         let key = KeyPair::generate().map_err(failed)?;
         let params = authority_params(cluster);
+        let trusted = params.self_signed(&key).map_err(failed)?.pem();
         let files = [
-            NewFile::public(
-                directory.join("ca.crt"),
-                params.self_signed(&key).map_err(failed)?.pem(),
-            ),
+            NewFile::public(directory.join("ca.crt"), trusted.clone()),
             NewFile::secret(directory.join("ca.key"), key.serialize_pem()),
         ];
-        Ok((Self { cluster, issuer: Issuer::new(params, key) }, files))
+        let (directory, issuer) = (directory.to_owned(), Issuer::new(params, key));
+        Ok((Self { cluster, directory, issuer, has_key_identifier: true, trusted }, files))
     }
 
-    /// The authority that [`generate`](Self::generate) made: its name follows from the cluster's id.
-    pub fn load(directory: &Path, cluster: ClusterId) -> Result<Self> {
-        let path = directory.join("ca.key");
-        let key = KeyPair::from_pem(&files::read_secret(&path)?)
-            .map_err(|_| Failure::file(&path, "not a PEM private key"))?;
-        Ok(Self { cluster, issuer: Issuer::new(authority_params(cluster), key) })
+    /// Whichever of the authorities that `file` trusts has the `ca.key` beside it.
+    pub fn load(file: &ClientFile) -> Result<Self> {
+        let (cluster, directory) = (file.cluster(), file.directory().to_owned());
+        let key = authority_key(&directory.join("ca.key"))?;
+        let path = file.ca().map_or(directory.join("ca.crt"), Path::to_owned);
+        let trusted = files::read_text(&path)?;
+        let own = own_certificate(&trusted, &key).map_err(|why| Failure::file(&path, why))?;
+        let mut params = CertificateParams::default();
+        params.distinguished_name = own.name().ok_or_else(|| {
+            Failure::file(&path, "zonekv cannot write this authority's name; issue with openssl")
+        })?;
+        let has_key_identifier = own.key_identifier.is_some();
+        params.key_identifier_method =
+            KeyIdMethod::PreSpecified(own.key_identifier.unwrap_or_default());
+        let issuer = Issuer::new(params, key);
+        Ok(Self { cluster, directory, issuer, has_key_identifier, trusted })
     }
 
     /// `node-ID.crt` and `node-ID.key`. Peers check the member's name in it, and clients a host.
-    pub fn issue(&self, directory: &Path, id: MemberId, hosts: &[Host]) -> Result<[NewFile; 2]> {
+    pub fn issue(&self, id: MemberId, hosts: &[Host]) -> Result<[NewFile; 2]> {
         let mut names = vec![certificate_name(self.cluster, id)];
         names.extend(["localhost", "127.0.0.1", "::1"].map(str::to_owned));
         for host in hosts.iter().map(|host| host.as_str().to_owned()) {
@@ -64,22 +94,71 @@ impl Authority {
                 names.push(host);
             }
         }
-        let mut params = named(
-            CertificateParams::new(names).map_err(failed)?,
-            format!("zonekv member {}", id.0),
-        );
+        let mut params = CertificateParams::new(names).map_err(failed)?;
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        let [certificate, key] = self.sign(named(params, format!("zonekv member {id}")))?;
+        // It may be about to replace one that works.
+        TlsConfig::from_pem(self.trusted.as_bytes(), certificate.as_bytes(), key.as_bytes())
+            .and_then(|config| config.check_identity(self.cluster, id))
+            .map_err(unverified)?;
+        Ok(self.files(&format!("node-{id}"), [certificate, key]))
+    }
+
+    /// `client-NAME.crt` and `client-NAME.key`. They name no member, and are of no use to a server.
+    pub fn issue_to_client(&self, name: &str) -> Result<[NewFile; 2]> {
+        let params = named(CertificateParams::default(), format!("zonekv client {name}"));
+        let [certificate, key] = self.sign(params)?;
+        let der = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(unverified)?;
+        let verifier = client_verifier(&self.trusted).map_err(unverified)?;
+        verifier.verify_client_cert(&der, &[], UnixTime::now()).map_err(unverified)?;
+        Ok(self.files(&format!("client-{name}"), [certificate, key]))
+    }
+
+    /// A certificate and its new key, in PEM.
+    fn sign(&self, mut params: CertificateParams) -> Result<[String; 2]> {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages =
-            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        params.use_authority_key_identifier_extension = true;
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        params.use_authority_key_identifier_extension = self.has_key_identifier;
         let key = KeyPair::generate().map_err(failed)?;
-        Ok([
-            NewFile::public(
-                directory.join(format!("node-{}.crt", id.0)),
-                params.signed_by(&key, &self.issuer).map_err(failed)?.pem(),
-            ),
-            NewFile::secret(directory.join(format!("node-{}.key", id.0)), key.serialize_pem()),
-        ])
+        Ok([params.signed_by(&key, &self.issuer).map_err(failed)?.pem(), key.serialize_pem()])
+    }
+
+    fn files(&self, stem: &str, [certificate, key]: [String; 2]) -> [NewFile; 2] {
+        [
+            NewFile::public(self.directory.join(format!("{stem}.crt")), certificate),
+            NewFile::secret(self.directory.join(format!("{stem}.key")), key),
+        ]
+    }
+}
+
+/// Refuses a certificate that no authority in `trusted` has issued. It lets in a caller that shows
+/// none, because operators and monitoring share the port with clients.
+pub fn client_verifier(trusted: &str) -> Result<Arc<dyn ClientCertVerifier>, BoxError> {
+    let mut roots = RootCertStore::empty();
+    for authority in CertificateDer::pem_slice_iter(trusted.as_bytes()) {
+        roots.add(authority?)?;
+    }
+    let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider());
+    Ok(builder.allow_unauthenticated().build()?)
+}
+
+fn authority_key(path: &Path) -> Result<KeyPair> {
+    KeyPair::from_pem(&files::read_secret(path)?).map_err(|_| {
+        let problem =
+            "not a PEM private key in PKCS #8, without a passphrase; `openssl pkey` converts one";
+        Failure::file(path, problem)
+    })
+}
+
+fn own_certificate(trusted: &str, key: &KeyPair) -> Result<Certificate, &'static str> {
+    let public_key = key.subject_public_key_info();
+    let own = Certificate::all(trusted).filter(|one| one.public_key == public_key);
+    match own.max_by_key(|one| one.expiry) {
+        None => Err("no certificate here belongs to ca.key; append that authority's certificate"),
+        Some(own) if own.expiry < SystemTime::now() => {
+            Err("the authority of ca.key has expired; append a current certificate for it")
+        }
+        Some(own) => Ok(own),
     }
 }
 
@@ -101,4 +180,11 @@ fn named(mut params: CertificateParams, name: String) -> CertificateParams {
 
 fn failed(error: rcgen::Error) -> Failure {
     Failure::refused("certificate", format!("cannot make a certificate: {error}"))
+}
+
+fn unverified(error: impl std::fmt::Display) -> Failure {
+    let message = format!(
+        "what zonekv issues under this authority does not verify ({error}), so nothing was written; issue with openssl"
+    );
+    Failure::refused("certificate", message)
 }

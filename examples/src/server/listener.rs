@@ -3,13 +3,13 @@
 
 use std::convert::Infallible;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -27,7 +27,6 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::Member;
-use super::peers::Identity;
 use super::reserve::{Place, Reserve};
 use crate::Result;
 use crate::config::NodeConfig;
@@ -37,6 +36,10 @@ use crate::limits::{MAX_HEAD_BYTES, RESERVED_CONNECTIONS};
 const RESERVED_FILES: u64 = 512;
 /// As long as a full reserve, so that a caller in this queue waits for one round of making way.
 const BACKLOG: u32 = RESERVED_CONNECTIONS as u32;
+/// How long the requests under way may take once the member is asked to stop. An upload over a slow
+/// link needs far longer than a commit does, and a supervisor's patience is 30 s or more.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long answers have to reach their clients once the driver has stopped.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a member that is stopping keeps an idle connection. A request that crosses the closing
 /// of its connection gets no answer, so a busy client must be told in an answer instead.
@@ -82,18 +85,13 @@ pub(super) fn loopback_warning(
 /// refused outright and go elsewhere.
 pub(super) struct Listener {
     socket: TcpSocket,
-    tls: Option<TlsAcceptor>,
     max_connections: usize,
     reserved_connections: usize,
     timeout: Duration,
 }
 
 impl Listener {
-    pub fn bind(
-        node: &NodeConfig,
-        address: SocketAddr,
-        identity: Option<&Identity>,
-    ) -> Result<Self> {
+    pub fn bind(node: &NodeConfig, address: SocketAddr) -> Result<Self> {
         let bind = || -> std::io::Result<TcpSocket> {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -110,7 +108,6 @@ impl Listener {
         let reserved = (RESERVED_CONNECTIONS as u64).min(spare / 8).max(1);
         Ok(Self {
             socket,
-            tls: identity.map(|identity| identity.clients.clone().into()),
             max_connections: node.max_connections().min(spare.saturating_sub(reserved)) as usize,
             reserved_connections: reserved as usize,
             timeout: node.client_timeout(),
@@ -124,7 +121,6 @@ impl Listener {
             routes: TowerToHyperService::new(super::routes(member)),
             max_connections: self.max_connections,
             timeout: self.timeout,
-            tls: self.tls,
             stopping,
         };
         let reserve = Reserve::new(self.reserved_connections);
@@ -144,10 +140,14 @@ fn spare_files() -> u64 {
 pub(super) struct Clients(watch::Sender<()>);
 
 impl Clients {
-    /// Stops accepting, and gives the requests in flight a moment to finish.
-    pub async fn dismiss(&self) {
+    /// Stops accepting, and has each connection close once it has no request under way.
+    pub fn dismiss(&self) {
         let _ = self.0.send(());
-        self.drain().await;
+    }
+
+    /// Waits for the requests under way.
+    pub async fn finish(&self) {
+        let _ = timeout(FINISH_TIMEOUT, self.0.closed()).await;
     }
 
     /// Waits a moment for the connections that are left to end.
@@ -183,13 +183,20 @@ async fn accept(listener: TcpListener, acceptor: Arc<Acceptor>, reserve: Reserve
     }
 }
 
+/// What is known of the other end of a connection.
+#[derive(Clone, Copy)]
+struct Caller<'a> {
+    reserved: Option<&'a Place>,
+    /// It was asked for a certificate, and has shown none.
+    is_uncertified: bool,
+}
+
 /// What is needed to serve each connection that is accepted.
 struct Acceptor {
     member: Arc<Member>,
     routes: TowerToHyperService<Router>,
     max_connections: usize,
     timeout: Duration,
-    tls: Option<TlsAcceptor>,
     stopping: watch::Receiver<()>,
 }
 
@@ -199,6 +206,7 @@ impl Acceptor {
         tokio::select! {
             biased;
             spoke = timeout(self.timeout, stream.peek(&mut first_byte)) => if spoke.is_err() { return },
+            () = self.last_call() => return,
             () = place.lost_by_silence() => return,
         }
         tokio::select! {
@@ -215,25 +223,36 @@ impl Acceptor {
         #[cfg(target_os = "linux")]
         let _ =
             rustix::net::sockopt::set_tcp_user_timeout(&stream, self.timeout.as_millis() as u32);
-        match &self.tls {
-            None => self.converse(stream, reserved).await,
-            Some(tls) => {
-                if let Ok(Ok(stream)) = timeout(self.timeout, tls.accept(stream)).await {
-                    self.converse(stream, reserved).await;
-                }
-            }
-        }
+        let Some(identity) = &self.member.identity else {
+            return self.converse(stream, Caller { reserved, is_uncertified: false }).await;
+        };
+        let config = identity.read().unwrap_or_else(PoisonError::into_inner).clients.clone();
+        let handshake = timeout(self.timeout, TlsAcceptor::from(config).accept(stream));
+        let stream = tokio::select! {
+            ended = handshake => if let Ok(Ok(stream)) = ended { stream } else { return },
+            () = self.last_call() => return,
+        };
+        let is_asked = self.member.node.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+        let is_uncertified = is_asked && stream.get_ref().1.peer_certificates().is_none();
+        self.converse(stream, Caller { reserved, is_uncertified }).await;
+    }
+
+    /// Resolves when a connection that has no request under way must close.
+    async fn last_call(&self) {
+        let _ = self.stopping.clone().changed().await;
+        tokio::time::sleep(LAST_CALL).await;
     }
 
     /// Reads and writes skip the router, which would cost as much as the rest of their handling.
     async fn answer(
         &self,
         request: Request<Incoming>,
-        reserved: Option<&Place>,
+        Caller { reserved, is_uncertified }: Caller<'_>,
     ) -> Result<Response, Infallible> {
         let path = request.uri().path();
         if path.starts_with("/kv/") {
             return Ok(match reserved {
+                _ if is_uncertified => self.refuse_stranger(),
                 None => super::data::handle(&self.member, request.map(Body::new)).await,
                 Some(_) => self.refuse_client(),
             });
@@ -252,6 +271,11 @@ impl Acceptor {
         response
     }
 
+    fn refuse_stranger(&self) -> Response {
+        let message = "keys are only for clients that show a certificate; pass one, as with `curl --cert --key` or `identity` in client.toml";
+        self.member.admin.refuse(Rejection::new(StatusCode::FORBIDDEN, "no_certificate", message))
+    }
+
     fn refuse_client(&self) -> Response {
         let message = format!(
             "this member has its limit of {} client connections; close some, or ask another member",
@@ -260,26 +284,17 @@ impl Acceptor {
         self.member.admin.refuse(Rejection::unavailable("too_many_connections", message))
     }
 
-    async fn converse(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        reserved: Option<&Place>,
-    ) {
+    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, caller: Caller<'_>) {
         let service = service_fn(|request| async {
-            let answer = self.answer(request, reserved).await;
+            let answer = self.answer(request, caller).await;
             answer.map(|response| self.mark_if_last(response))
         });
-        let mut stopping = self.stopping.clone();
-        let last_call = async {
-            let _ = stopping.changed().await;
-            tokio::time::sleep(LAST_CALL).await;
-        };
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.timeout)
             .max_header_size(MAX_HEAD_BYTES)
             .max_buf_size(2 * MAX_HEAD_BYTES)
-            .keep_alive(reserved.is_none())
+            .keep_alive(caller.reserved.is_none())
             .half_close(true)
             .title_case_headers(true)
             .serve_connection(TokioIo::new(stream), service);
@@ -287,7 +302,7 @@ impl Acceptor {
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,
-            () = last_call => connection.as_mut().graceful_shutdown(),
+            () = self.last_call() => connection.as_mut().graceful_shutdown(),
         }
         let _ = connection.await;
     }

@@ -2,36 +2,42 @@
 
 mod data;
 mod download;
+mod ending;
 mod export;
+mod identity;
 mod listener;
 mod log;
-mod peers;
+mod reload;
 mod reserve;
 
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::StatusCode;
 use axum::response::Response;
+use raft_ext::admin::cli::Console;
 use raft_ext::admin::server::{BodyReader, Rejection, Service};
 use raft_ext::admin::{Failure, operators_file};
 use raft_ext::driver::{self, Handle, StopReason};
 use raft_ext::store::RedbStore;
+use raft_ext::transport::{TcpConfig, TcpTransport};
 use raft_ext::{Binary, Config, Operator};
 use slog::{Logger, info, warn};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use data::{RAFT_EPOCH, RAFT_INDEX, RAFT_PLAN};
+pub use identity::Identity;
 
 use crate::cli::ServeArgs;
 use crate::config::NodeConfig;
 use crate::kv::Machine;
 use crate::limits::MAX_UPLOAD_BYTES;
 use crate::{PROGRAM, Result};
+use ending::Ending;
 use listener::Listener;
-use peers::Identity;
 
 type Answer<T = Response> = Result<T, Rejection>;
 
@@ -39,6 +45,8 @@ type Answer<T = Response> = Result<T, Rejection>;
 struct Member {
     driver: Handle<Machine>,
     config: Config,
+    node: NodeConfig,
+    identity: Option<RwLock<Identity>>,
     admin: Arc<Service<Handle<Machine>>>,
     uploads: BodyReader,
     downloads: download::Downloads,
@@ -46,7 +54,18 @@ struct Member {
     logger: Logger,
 }
 
-pub fn serve(args: &ServeArgs) -> Result<()> {
+pub fn serve(console: &Console, args: &ServeArgs) -> Result<()> {
+    let Err(Ending { failure, is_permanent }) = live(args) else { return Ok(()) };
+    match args.permanent_exit_status.filter(|_| is_permanent) {
+        None => Err(failure),
+        Some(status) => {
+            console.exit(Err(failure));
+            std::process::exit(status.into())
+        }
+    }
+}
+
+fn live(args: &ServeArgs) -> Result<(), Ending> {
     let mut node = NodeConfig::load(&args.file)?;
     node.allow_plaintext |= args.allow_plaintext;
     let binary = args
@@ -60,22 +79,25 @@ pub fn serve(args: &ServeArgs) -> Result<()> {
         std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8));
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let ended = runtime.block_on(run(&node, binary, logger, args.exit_with_stdin));
+    let ended = runtime.block_on(run(node, binary, logger, args.exit_with_stdin));
     runtime.shutdown_timeout(Duration::from_secs(1));
     let (member, reason) = ended?;
-    close(member, reason, node.driver_options().stop_timeout)
+    close(member, reason)
 }
 
 async fn run(
-    node: &NodeConfig,
+    node: NodeConfig,
     binary: Binary,
     logger: Logger,
     exit_with_stdin: bool,
-) -> Result<(Arc<Member>, StopReason)> {
+) -> Result<(Arc<Member>, StopReason), Ending> {
     let asked_to_stop = stop_request(exit_with_stdin)?;
+    // One that comes during a long start must not kill the member, and is acted on afterwards.
+    let hangups = signal(SignalKind::hangup())?;
     let (member, listener) = start(node, binary, logger)?;
     let member = Arc::new(member);
-    let clients = listener.serve(&member)?;
+    let (clients, node) = (listener.serve(&member)?, &member.node);
+    tokio::spawn(reload::on_hangup(hangups, member.clone()));
     info!(member.logger, "serving"; "version" => %member.config.binary, "clients" => %node.client_address, "peers" => %node.peer_address);
     let failure = tokio::select! {
         reason = member.driver.stopped() => Some(reason),
@@ -83,18 +105,22 @@ async fn run(
     };
     // Requests in flight get their answers before leadership moves. The driver goes on with any
     // that are slow, and their answers must still be sent.
-    clients.dismiss().await;
+    clients.dismiss();
     let reason = match failure {
         Some(reason) => reason,
-        None => member.driver.shutdown().await,
+        None => {
+            clients.finish().await;
+            member.driver.shutdown().await
+        }
     };
     clients.drain().await;
     Ok((member, reason))
 }
 
 /// Closes the data directory, which writes to it and so must not be waited for without end.
-fn close(member: Arc<Member>, reason: StopReason, patience: Duration) -> Result<()> {
-    let (id, logger) = (member.config.member.id.0, member.logger.clone());
+fn close(member: Arc<Member>, reason: StopReason) -> Result<(), Ending> {
+    let (id, logger) = (member.config.member.id, member.logger.clone());
+    let patience = member.node.driver_options().stop_timeout;
     let (closed, closing) = mpsc::channel();
     std::thread::spawn(move || {
         drop(member);
@@ -105,43 +131,36 @@ fn close(member: Arc<Member>, reason: StopReason, patience: Duration) -> Result<
         _ => reason,
     };
     if !reason.is_clean() {
-        return Err(Failure::refused("stopped", format!("member {id} stopped: {reason}")));
+        return Err(Ending::of_stop(id, &reason));
     }
     info!(logger, "stopped");
     Ok(())
 }
 
 /// Checks all that can be checked before the data directory is opened, and then starts the driver.
-fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Listener)> {
+fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Listener), Ending> {
     let operators = operators_file::load(&node.operators.0)?;
-    let config = core_config(node, binary, &operators)?;
-    let identity = node.tls.as_ref().map(Identity::load).transpose()?;
-    let client_socket = listener::guarded(node, "client_address", &node.client_address.0)?;
-    let peer_endpoint = &node.peer_listen.as_ref().unwrap_or(&node.peer_address).0;
-    let peer_socket = listener::guarded(node, "peer_address", peer_endpoint)?;
-    let warnings = [
-        listener::loopback_warning("client_address", &node.client_address.0, client_socket),
-        listener::loopback_warning("peer_listen", peer_endpoint, peer_socket),
-    ];
-    warnings.iter().flatten().for_each(|warning| warn!(logger, "{}", warning));
+    let config = core_config(&node, binary, &operators)?;
+    let identity = Identity::load(&node)?;
+    let [client_socket, peer_socket] = sockets(&node, &logger)?;
 
     let data_dir = &node.data_dir.0;
-    let store = RedbStore::open(data_dir).map_err(|error| Failure::file(data_dir, error))?;
-    let listener = Listener::bind(node, client_socket, identity.as_ref())?;
-    let transport = peers::transport(node, peer_socket, identity.as_ref(), &logger)?;
+    let store = RedbStore::open(data_dir).map_err(|error| Ending::of_store(data_dir, &error))?;
+    let listener = Listener::bind(&node, client_socket)?;
+    let transport = transport(&node, peer_socket, identity.as_ref(), &logger)?;
     let machine = Machine::new(config.binary.line(), data_dir);
     let mut options = node.driver_options();
     options.logger = logger.clone();
     let tick = options.tick;
     let driver = driver::start(&config, options, store, transport, machine)
-        .map_err(|error| Failure::refused("start", error))?;
+        .map_err(|error| Ending::of_start(&error))?;
     let admin = Service::new(PROGRAM, &config, tick, driver.clone())?
         .with_logger(logger.clone())
         .with_body_timeout(node.client_timeout())
         .with_exporter(export::write);
     // Operators change the cluster also while emergencies are off, when the node has none.
     admin.authenticator().set_operators(operators);
-    if let Some(expiry) = identity.and_then(|identity| identity.peers.expiry()) {
+    if let Some(expiry) = identity.as_ref().and_then(|identity| identity.expiry) {
         admin.set_certificate_expiry(expiry);
     }
     let member = Member {
@@ -150,10 +169,39 @@ fn start(node: &NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, L
         uploads: BodyReader::new(MAX_UPLOAD_BYTES, node.client_timeout()),
         downloads: download::Downloads::new(logger.clone()),
         position: data::LastPosition::default(),
+        identity: identity.map(RwLock::new),
         config,
+        node,
         logger,
     };
     Ok((member, listener))
+}
+
+/// Where to listen for clients, and for peers.
+fn sockets(node: &NodeConfig, logger: &Logger) -> Result<[SocketAddr; 2]> {
+    let client_socket = listener::guarded(node, "client_address", &node.client_address.0)?;
+    let peer_endpoint = &node.peer_listen.as_ref().unwrap_or(&node.peer_address).0;
+    let peer_socket = listener::guarded(node, "peer_address", peer_endpoint)?;
+    let warnings = [
+        listener::loopback_warning("client_address", &node.client_address.0, client_socket),
+        listener::loopback_warning("peer_listen", peer_endpoint, peer_socket),
+    ];
+    warnings.iter().flatten().for_each(|warning| warn!(logger, "{}", warning));
+    Ok([client_socket, peer_socket])
+}
+
+fn transport(
+    node: &NodeConfig,
+    listen: SocketAddr,
+    identity: Option<&Identity>,
+    logger: &Logger,
+) -> Result<TcpTransport> {
+    let mut config = TcpConfig::new(node.cluster.0, &node.member()?);
+    config.listen = Some(listen.to_string());
+    config.allow_plaintext = node.allow_plaintext;
+    config.tls = identity.map(|identity| identity.peers.clone());
+    config.routes = node.routes()?;
+    TcpTransport::bind(config, logger).map_err(|error| Failure::refused("listen", error))
 }
 
 fn core_config(node: &NodeConfig, binary: Binary, operators: &[Operator]) -> Result<Config> {

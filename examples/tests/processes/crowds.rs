@@ -52,8 +52,11 @@ fn slow_readers_hold_little_memory_and_keep_nobody_waiting() {
         (0..READERS).map(|_| connect(cluster.http.port(1), request)).collect();
     readers.iter().for_each(|reader| assert_eq!(reader.peek(&mut [0]).unwrap(), 1));
     assert!(cluster.http.insist(1, "GET /kv/key8", &[]).body == value(8));
-    let growth = resident_bytes().saturating_sub(before);
-    assert!(growth < READERS * MAX_VALUE_BYTES / 4, "memory grew by {growth} bytes");
+    // A snapshot's buffers come and go. What the readers hold stays, since none of them reads on.
+    eventually(|| match resident_bytes().saturating_sub(before) {
+        growth if growth < READERS * MAX_VALUE_BYTES / 4 => Ok(()),
+        growth => Err(format!("memory grew by {growth} bytes")),
+    });
 
     // A download is of the value that was read, whatever is written meanwhile.
     (0..3).for_each(|n| drop(cluster.http.put(1, "key8", value(n))));

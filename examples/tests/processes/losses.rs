@@ -128,6 +128,7 @@ fn a_learner_alone_can_carry_on() {
 
     // The loss stays unknown for good if the lost member never reports.
     cluster.ok("member remove 1");
+    assert!(cluster.read("client.toml").contains("id = 1"), "its quarantine is out of reach");
     let status = cluster.http.await_status(2, |status| status["mode"] == "normal");
     assert_eq!(status["entries_potentially_lost"], Value::Null);
 }

@@ -1,6 +1,7 @@
 //! `zonekv` as its users meet it: real processes, sockets and disks, all on loopback.
 
 mod addresses;
+mod authorities;
 mod bounds;
 mod crashes;
 mod crowds;
@@ -17,6 +18,7 @@ mod partial;
 mod partitions;
 mod plans;
 mod security;
+mod service;
 mod support;
 mod two_sides;
 mod versions;

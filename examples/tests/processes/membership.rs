@@ -17,6 +17,7 @@ fn a_cluster_grows_from_one_member_and_outlives_it() {
     cluster.ok("member transfer-leader 1");
     cluster.ok("--node 2 member remove 1");
     assert_mentions(&cluster.await_failure(1), &["removed"]);
+    assert!(!cluster.read("client.toml").contains("id = 1"));
     cluster.refused("member add 1 --zone a --version 1.2", "retired");
     cluster.ok("member demote 2");
     cluster.refused("member demote 3", "last_voter");
@@ -36,6 +37,7 @@ fn a_wiped_member_is_told_how_to_rejoin_and_is_replaced() {
     cluster.ok("member add 4 --zone b --version 1.2");
     cluster.start(&[4]);
     cluster.ok("member replace 3 4");
+    assert!(!cluster.read("client.toml").contains("id = 3"));
     assert!(member(&cluster.await_role(4, &[1, 2, 4], "voter"), 3).is_null());
     assert_eq!(cluster.http.get(4, "key").unwrap(), "value");
 }

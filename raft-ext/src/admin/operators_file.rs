@@ -69,7 +69,7 @@ pub fn describe(operators: &[Operator]) -> serde_json::Value {
 /// The file of a new cluster, in `directory`.
 pub(crate) fn first(directory: &Path, Operator { name, key, .. }: &Operator) -> NewFile {
     let text = format!(
-        "# Who may change this cluster: the same on every member, and read when a member starts.\n\
+        "# Who may change this cluster: the same on every member, and read when a member starts or reloads.\n\
          # Retire a key rather than delete it: past emergencies are verified with it.\n\
          format = {FORMAT}\n\n[[operators]]\nname = \"{name}\"\npublic_key = \"{key}\"\n"
     );

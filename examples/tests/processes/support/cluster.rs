@@ -141,6 +141,17 @@ impl Cluster {
         assert_eq!(self.await_exit(id).0, Some(0));
     }
 
+    /// SIGHUP. Returns what the member logs until it has dealt with that.
+    #[track_caller]
+    pub fn reload(&mut self, id: u64) -> String {
+        let before = self.sandbox.log(id).len();
+        self.signal(id, Signal::HUP);
+        eventually(|| match self.sandbox.log(id).split_off(before) {
+            said if said.contains("the operators' keys") => Ok(said),
+            said => Err(format!("member {id} has not reloaded: {said}")),
+        })
+    }
+
     pub fn signal(&mut self, id: u64, signal: Signal) {
         kill_process(Pid::from_child(self.process(id)), signal).unwrap();
     }

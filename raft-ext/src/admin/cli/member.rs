@@ -8,7 +8,7 @@ use super::change::{announce, submit};
 use crate::admin::client::{Client, ClientFile, Endpoint};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::files::NewFile;
-use crate::admin::forms::{Request, StatusView};
+use crate::admin::forms::{MemberView, Request, StatusView};
 use crate::admin::text::joined;
 use crate::{Binary, Change, MemberId, MemberInfo, ReleaseLine};
 
@@ -56,13 +56,14 @@ pub(super) fn run(console: &Console, client: &Client, command: MemberCommand) ->
         MemberCommand::Demote { id } => {
             make(Change::Demote(id), format!("Member {id} is now a learner."))
         }
-        MemberCommand::Remove { id } => {
+        MemberCommand::Remove { id } => retiring(client, id, || {
             make(Change::Remove(id), format!("Member {id} is removed, and its id is retired."))
-        }
-        MemberCommand::Replace { old, new } => make(
-            Change::Replace { old, new },
-            format!("Member {new} has taken the place of member {old}, whose id is retired."),
-        ),
+        }),
+        MemberCommand::Replace { old, new } => retiring(client, old, || {
+            let text =
+                format!("Member {new} has taken the place of member {old}, whose id is retired.");
+            make(Change::Replace { old, new }, text)
+        }),
         MemberCommand::SetAddress { id, address, client_address } => {
             let text = format!(
                 "Members now reach member {id} at {address}. Set the peer address in its own configuration to match, and restart it."
@@ -139,6 +140,32 @@ fn list_member(client: &Client, id: MemberId, address: &Endpoint) {
     if let Err(failure) = client.file().with_member(id, address).and_then(|file| file.write()) {
         client.warn(format!("{failure}; list member {id} there yourself, at {address}"));
     }
+}
+
+/// Makes a `change` that retires member `id`, and takes that member out of `client.toml`.
+///
+/// One that an emergency has touched stays listed. It may have to be fenced by hand, or hold lost
+/// writes that no other member has, and commands reach only the members that the file lists.
+fn retiring(client: &Client, id: MemberId, change: impl FnOnce() -> Result<()>) -> Result<()> {
+    let before = client.survey().unwrap_or_default();
+    change()?;
+    let is_touched = |status: &StatusView| {
+        let is_own = status.id == id;
+        status.member(id).is_some_and(MemberView::is_fenced)
+            || is_own && (!status.seals.is_empty() || status.quarantined_writes > Some(0))
+    };
+    let (file, path) = (client.file(), client.file().path().display());
+    if before.statuses().iter().any(is_touched) {
+        client.warn(format!(
+            "member {id} stays in {path}, because it may hold lost writes; take it out once its quarantine is dealt with"
+        ));
+    } else if file.members().len() > 1
+        && client.remote(id).is_ok()
+        && let Err(failure) = file.without_member(id).and_then(|file| file.write())
+    {
+        client.warn(format!("{failure}; take member {id} out of it yourself"));
+    }
+    Ok(())
 }
 
 fn next_steps(console: &Console, client: &Client, member: &NewMember) -> String {

@@ -1,4 +1,5 @@
-//! `operator`: keys. These commands only write local files, which members read when they start.
+//! `operator`: keys. These commands only write local files, which members read when they start or
+//! reload.
 
 use std::path::{Path, PathBuf};
 
@@ -62,7 +63,7 @@ fn retire(console: &Console, path: &Path, name: &str) -> Result<()> {
 
 fn announce(console: &Console, path: &Path, name: &str, news: &str) {
     let text = format!(
-        "Operator {name} {news}.\nThis takes effect on each member once it has {} and restarts; restart them one at a time.",
+        "Operator {name} {news}.\nThis takes effect on each member once it has {} and reloads it, or restarts.",
         path.display()
     );
     console.announce(&json!({ "outcome": "done", "operator": name }), text);

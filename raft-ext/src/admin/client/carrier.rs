@@ -5,8 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::CertifiedKey;
 use ureq::http::{Request, Response};
-use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Timeout};
 
 use crate::admin::failure::{Failure, Result};
@@ -19,7 +22,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// Takes a request to a member's routes. The default speaks HTTP/1.1, with or without TLS.
 ///
-/// Write another to go through a proxy, show a client certificate, or tunnel through an RPC of your
+/// Write another to go through a proxy, or to tunnel through an RPC of your
 /// own. At the other end, the routes are a `tower` service that takes the same request.
 pub trait Carrier: Send + Sync + 'static {
     /// Sends `request` at most once, and gives the answer whatever its status.
@@ -51,7 +54,9 @@ pub(super) struct Http(Agent);
 impl Http {
     /// Trusts only `ca`, and goes to members directly whatever the environment says. Without `ca`
     /// it is for plain HTTP only: ureq is built with no roots and no crypto of its own.
-    pub fn new(ca: Option<&Path>) -> Result<Self> {
+    ///
+    /// `identity` is a certificate and its key, for members that ask for one.
+    pub fn new(ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self> {
         let mut config = Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
@@ -60,26 +65,48 @@ impl Http {
             .timeout_recv_response(Some(ANSWER_TIMEOUT))
             .timeout_per_read(Some(ANSWER_TIMEOUT));
         if let Some(ca) = ca {
-            config = config.tls_config(trusting(ca)?);
+            config = config.tls_config(trusting(ca, identity)?);
         }
         Ok(Self(config.build().into()))
     }
 }
 
-fn trusting(ca: &Path) -> Result<TlsConfig> {
-    let pem = files::read_text(ca)?;
+fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
+    let pem = files::read_text(path)?;
     let certificates = parse_pem(pem.as_bytes()).filter_map(|item| match item {
         Ok(PemItem::Certificate(certificate)) => Some(certificate),
         _ => None,
     });
     let certificates: Vec<_> = certificates.collect();
     if certificates.is_empty() {
-        return Err(Failure::file(ca, "holds no PEM certificate"));
+        return Err(Failure::file(path, "holds no PEM certificate"));
     }
+    Ok(certificates)
+}
+
+fn client_certificate(
+    (certificate, key_file): (&Path, &Path),
+    provider: &CryptoProvider,
+) -> Result<ClientCert> {
+    let (chain, pem) = (certificates(certificate)?, files::read_secret(key_file)?);
+    let not_a_key = || Failure::file(key_file, "not a PEM private key");
+    let key = PrivateKey::from_pem(pem.as_bytes()).map_err(|_| not_a_key())?;
+    // Otherwise a pair that does not match would pass for members that do not answer.
+    let der = PrivateKeyDer::try_from(key.der()).map_err(|_| not_a_key())?.clone_key();
+    let ders = chain.iter().map(|certificate| certificate.der().to_vec().into()).collect();
+    CertifiedKey::from_der(ders, der, provider).map_err(|error| {
+        Failure::file(key_file, format!("not the key of {}: {error}", certificate.display()))
+    })?;
+    Ok(ClientCert::new_with_certs(&chain, key))
+}
+
+fn trusting(ca: &Path, identity: Option<(&Path, &Path)>) -> Result<TlsConfig> {
     #[allow(deprecated, reason = "rustls prefers post-quantum key exchange, which `ring` lacks")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-    Ok(config.root_certs(RootCerts::new_with_certs(&certificates)).build())
+    let identity = identity.map(|files| client_certificate(files, &provider)).transpose()?;
+    let config =
+        TlsConfig::builder().client_cert(identity).unversioned_rustls_crypto_provider(provider);
+    Ok(config.root_certs(RootCerts::new_with_certs(&certificates(ca)?)).build())
 }
 
 impl Carrier for Http {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 use toml::Spanned;
-use toml_edit::{Table, value};
+use toml_edit::{ArrayOfTables, Table, value};
 
 use super::Endpoint;
 use crate::admin::failure::{Failure, Result};
@@ -33,6 +33,8 @@ pub struct ClientFile {
     cluster: ClusterId,
     operator_key: Option<PathBuf>,
     ca: Option<PathBuf>,
+    /// A certificate to show to members, and its key.
+    identity: Option<(PathBuf, PathBuf)>,
     base_port: Option<u16>,
     members: Vec<(MemberId, Endpoint)>,
 }
@@ -45,8 +47,16 @@ struct Contents {
     cluster: Field<ClusterId>,
     operator_key: Option<Field<PathBuf>>,
     ca: Option<Field<PathBuf>>,
+    identity: Option<Spanned<Identity>>,
     base_port: Option<Spanned<i64>>,
     members: Spanned<Vec<Listed>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Identity {
+    certificate: Field<PathBuf>,
+    key: Field<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -69,10 +79,14 @@ impl ClientFile {
         if contents.members.get_ref().is_empty() {
             return Err(file.complain(&contents.members, "list at least one member"));
         }
+        if let (Some(identity), None) = (&contents.identity, &contents.ca) {
+            return Err(file.complain(identity, "a certificate is shown only over TLS; set `ca`"));
+        }
         file.check_distinct("member", contents.members.get_ref().iter().map(|one| &one.id))?;
         let member =
             |Listed { id, address }| Ok((MemberId(within(&file, &id, 1, MAX_ID)?), address.0));
         let port = |port| within(&file, &port, 0, u16::MAX.into()).map(|port| port as u16);
+        let identity = contents.identity.map(Spanned::into_inner);
         let resolve = |relative: Field<PathBuf>| directory_of(path).join(relative.0);
         Ok(Self {
             program,
@@ -80,6 +94,7 @@ impl ClientFile {
             cluster: contents.cluster.0,
             operator_key: contents.operator_key.map(resolve),
             ca: contents.ca.map(resolve),
+            identity: identity.map(|files| (resolve(files.certificate), resolve(files.key))),
             base_port: contents.base_port.map(port).transpose()?,
             members: contents
                 .members
@@ -123,6 +138,10 @@ impl ClientFile {
         &self.path
     }
 
+    pub(crate) fn identity(&self) -> Option<(&Path, &Path)> {
+        self.identity.as_ref().map(|(certificate, key)| (certificate.as_path(), key.as_path()))
+    }
+
     pub(crate) fn operator_key(&self) -> Option<&Path> {
         self.operator_key.as_deref()
     }
@@ -131,11 +150,21 @@ impl ClientFile {
     pub(crate) fn with_member(&self, id: MemberId, address: &Endpoint) -> Result<NewFile> {
         let id = i64::try_from(id.0).map_err(|error| Failure::file(&self.path, error))?;
         edit_tables(&self.path, "members", |members| {
-            members.retain(|member| member.get("id").and_then(|id| id.as_integer()) != Some(id));
+            unlist(members, id);
             let fields = [("id", value(id)), ("address", value(address.to_string()))];
             members.push(Table::from_iter(fields));
         })
     }
+
+    /// The file as it is now on disk, without member `id`.
+    pub(crate) fn without_member(&self, id: MemberId) -> Result<NewFile> {
+        let id = i64::try_from(id.0).map_err(|error| Failure::file(&self.path, error))?;
+        edit_tables(&self.path, "members", |members| unlist(members, id))
+    }
+}
+
+fn unlist(members: &mut ArrayOfTables, id: i64) {
+    members.retain(|member| member.get("id").and_then(|id| id.as_integer()) != Some(id));
 }
 
 fn directory_of(path: &Path) -> &Path {
@@ -162,6 +191,9 @@ impl Serialize for ClientFile {
             "cluster": self.cluster.to_string(),
             "operator_key": text(&self.operator_key),
             "ca": text(&self.ca),
+            "identity": self.identity().map(|(certificate, key)| {
+                json!({ "certificate": certificate.to_string_lossy(), "key": key.to_string_lossy() })
+            }),
             "base_port": self.base_port,
             "members": self.members.iter().map(member).collect::<Vec<_>>(),
         });

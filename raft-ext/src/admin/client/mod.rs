@@ -35,6 +35,7 @@ use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::forms::answers::Done;
 use crate::admin::forms::{Request, StatusView};
 use crate::admin::keys::OperatorKey;
+use crate::admin::operators_file;
 use crate::admin::survey::{Dissent, Survey};
 use crate::admin::text::{joined, shell_word};
 use crate::{Change, MemberId};
@@ -67,7 +68,7 @@ pub(crate) struct Choice {
 impl Client {
     /// A client that speaks HTTP, over TLS if the file names a `ca`. It contacts nobody yet.
     pub fn new(file: ClientFile) -> Result<Self> {
-        let http = carrier::Http::new(file.ca())?;
+        let http = carrier::Http::new(file.ca(), file.identity())?;
         Ok(Self::with_carrier(file, Arc::new(http)))
     }
 
@@ -109,8 +110,11 @@ impl Client {
     }
 
     /// Reads the operator's key, from the file that `--key` names or else the one in `client.toml`.
+    /// One in PEM takes its name from the `operators.toml` beside `client.toml`, if that lists it.
     pub fn key(&self) -> Result<OperatorKey> {
-        OperatorKey::load(self.file.program(), self.key_path()?)
+        let key = OperatorKey::load(self.file.program(), self.key_path()?)?;
+        let listed = operators_file::load(&self.file.directory().join(operators_file::FILE_NAME));
+        Ok(key.named_among(&listed.unwrap_or_default()))
     }
 
     pub(crate) fn key_path(&self) -> Result<&Path> {

@@ -27,7 +27,8 @@ pub fn read_text(path: &Path) -> Result<String> {
     decode_text(path, &read(path)?)
 }
 
-/// Reads a key as text, unless someone other than its owner could read it too.
+/// Reads a key as text, unless it is open to everyone, or its group could change it. A group may
+/// read it: that is how systemd and Kubernetes hand a key to a service.
 pub fn read_secret(path: &Path) -> Result<String> {
     #[cfg(unix)]
     check_private(path)?;
@@ -40,7 +41,7 @@ fn check_private(path: &Path) -> Result<()> {
 
     let metadata = path.metadata().map_err(|error| Failure::file(path, error))?;
     let mode = metadata.permissions().mode() & 0o777;
-    if mode & 0o077 == 0 {
+    if mode & 0o027 == 0 {
         return Ok(());
     }
     let word = crate::admin::text::shell_word(path.display());

@@ -97,7 +97,7 @@ impl Authenticator {
         };
         match operators.iter().find(has_signed) {
             None => Err(unauthorized(format!(
-                "member {} does not accept this signature from operator {name}; use a key that its operators file listed when it started",
+                "member {} does not accept this signature from operator {name}; use a key that its operators file lists under that name, and have it reload the file",
                 self.recipient.member
             ))),
             Some(operator) if operator.retired => Err(unauthorized(format!(

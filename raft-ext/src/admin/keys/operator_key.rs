@@ -18,6 +18,8 @@ use crate::{ClusterId, MemberId, Operator, SecretKey};
 pub struct OperatorKey {
     program: Program,
     name: OperatorName,
+    /// Its file holds no name, so `name` is a guess.
+    is_nameless: bool,
     key: SigningKey,
 }
 
@@ -26,20 +28,49 @@ fn tag(program: Program) -> String {
     format!("{program}-operator-key-v1")
 }
 
+/// RFC 8410 leaves such a key one encoding, so all that comes before the secret is fixed.
+fn ed25519_secret(pem: &str) -> Option<[u8; 32]> {
+    const BEFORE_SECRET: &[u8] =
+        b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+    let (_, rest) = pem.split_once("-----BEGIN PRIVATE KEY-----")?;
+    let (body, _) = rest.split_once("-----END PRIVATE KEY-----")?;
+    let der = BASE64_STANDARD.decode(body.split_whitespace().collect::<String>()).ok()?;
+    der.strip_prefix(BEFORE_SECRET)?.try_into().ok()
+}
+
 impl OperatorKey {
     /// Makes a key. `name` is 1 to 63 ASCII letters, digits or any of `-_.@`, and is lower-cased.
     pub fn generate(program: Program, name: &str) -> Result<Self> {
         let name = name.parse().map_err(Failure::usage)?;
-        Ok(Self { program, name, key: SigningKey::from_bytes(&random_bytes()?) })
+        Ok(Self {
+            program,
+            name,
+            is_nameless: false,
+            key: SigningKey::from_bytes(&random_bytes()?),
+        })
     }
 
-    /// Reads a key file, which must be private to its owner.
+    /// Reads a key file, which must be [private](files::read_secret).
     pub fn load(program: Program, path: &Path) -> Result<Self> {
         Self::parse(program, path, &files::read_secret(path)?)
     }
 
+    /// The same key under the name that `operators` list it by, if they do.
+    pub(crate) fn named_among(self, operators: &[Operator]) -> Self {
+        let own = self.operator();
+        let listed = operators.iter().find(|listed| listed.key == own.key);
+        let name = listed.filter(|_| self.is_nameless).and_then(|listed| listed.name.parse().ok());
+        Self { name: name.unwrap_or(self.name), ..self }
+    }
+
     /// Reads `text` as the contents of the key file at `path`. A failure never quotes it.
+    ///
+    /// The file may also be PEM, as `openssl genpkey -algorithm ed25519` writes it. That holds no
+    /// name, so the key takes the file's: `alice.pem` and `operator-alice.key` are both alice's.
     pub fn parse(program: Program, path: &Path, text: &str) -> Result<Self> {
+        if text.contains("-----BEGIN ") {
+            return Self::from_pem(program, path, text);
+        }
         let lines = text.lines().filter(|line| !line.starts_with('#'));
         let (words, tag) =
             (lines.flat_map(str::split_whitespace).collect::<Vec<_>>(), tag(program));
@@ -47,7 +78,12 @@ impl OperatorKey {
             let [found, name, secret] = words[..] else { return None };
             let key =
                 SigningKey::from_bytes(&BASE64_STANDARD.decode(secret).ok()?.try_into().ok()?);
-            (found == tag).then_some(Self { program, name: name.parse().ok()?, key })
+            (found == tag).then_some(Self {
+                program,
+                name: name.parse().ok()?,
+                is_nameless: false,
+                key,
+            })
         };
         parse().ok_or_else(|| {
             let problem = format!(
@@ -55,6 +91,18 @@ impl OperatorKey {
             );
             Failure::file(path, problem)
         })
+    }
+
+    fn from_pem(program: Program, path: &Path, text: &str) -> Result<Self> {
+        let key = ed25519_secret(text).ok_or_else(|| {
+            let problem = "not an Ed25519 private key without a passphrase; make one with \
+                           `openssl genpkey -algorithm ed25519`, or decrypt this one with `openssl pkey`";
+            Failure::file(path, problem)
+        })?;
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let name = stem.strip_prefix("operator-").unwrap_or(&stem).parse();
+        let name = name.or_else(|_| "operator".parse()).map_err(Failure::usage)?;
+        Ok(Self { program, name, is_nameless: true, key: SigningKey::from_bytes(&key) })
     }
 
     /// The file that [`load`](Self::load) reads, to be written at `path`.
