@@ -211,3 +211,38 @@ fn a_mistyped_request_is_answered_with_what_would_work() {
     refused(c.node_mut(3).plan_emergency(request), "unknown_operator");
     assert_eq!(c.plan(3, lost(" EAST ")).unwrap().source(), MemberId(3));
 }
+
+/// The ticks that a plan takes, when it is asked for `silence` ticks after the zone has stopped.
+fn planning_ticks(zones: &str, zone: &str, coordinator: u64, silence: u64) -> u64 {
+    let mut cluster = start_cross_zone(zones);
+    cluster.crash_zone(zone);
+    cluster.tick(silence);
+    let asked = cluster.now();
+    let plan = cluster.plan(coordinator, lost(zone)).unwrap();
+    let ticks = cluster.now() - asked;
+    cluster.apply_emergency(&cluster.sign(&plan)).unwrap();
+    cluster.finish();
+    ticks
+}
+
+#[test]
+fn a_plan_waits_for_a_zone_only_until_it_has_been_silent_for_long() {
+    for (zones, zone, coordinator) in [("a a b", "a", 3), ("a a b", "b", 1), ("a a a b b", "b", 2)]
+    {
+        assert!(planning_ticks(zones, zone, coordinator, 0) > ELECTION);
+        assert_eq!(planning_ticks(zones, zone, coordinator, 5 * ELECTION), 0);
+    }
+}
+
+#[test]
+fn a_plan_still_waits_for_a_silent_member_that_the_operator_has_not_given_up() {
+    let mut cluster = start_cross_zone("a a a b b");
+    cluster.crash_zone("a");
+    cluster.isolate(5);
+    cluster.tick(5 * ELECTION);
+    let request = cluster.start_plan(4, lost("a")).unwrap();
+    cluster.tick(3);
+    cluster.reconnect(4, 5);
+    cluster.run_until("the plan is made", |c| c.planned(request).is_some());
+    assert_eq!(survivors_of(&cluster.planned(request).unwrap().unwrap()), [4, 5]);
+}

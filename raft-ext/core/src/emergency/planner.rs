@@ -59,6 +59,15 @@ impl PlanRequest {
     pub fn claimed(self) -> Self {
         Self { claimed: true, ..self }
     }
+
+    /// Whether the operator has said that this member is to be left out.
+    pub(crate) fn gives_up(&self, member: &MemberInfo) -> bool {
+        match &self.scope {
+            Scope::LostZone(zone) => member.zone == *zone,
+            Scope::Survivors(named) => !named.contains(&member.id),
+            Scope::ResolveConflict => false,
+        }
+    }
 }
 
 /// A finished probe.
@@ -255,22 +264,15 @@ impl Draft<'_> {
                 }
             }
         }
-        let (kept, given_up): (Vec<_>, Vec<_>) =
-            side.into_iter().partition(|answer| eligible(answer) && self.is_in_scope(answer));
+        let (kept, given_up): (Vec<_>, Vec<_>) = side
+            .into_iter()
+            .partition(|answer| eligible(answer) && !self.request.gives_up(&answer.member));
         if !kept.iter().any(|answer| answer.id() == self.own.id()) {
             return Err(Refusal::NotSurvivor { member: self.own.id() });
         }
         match given_up.iter().find(|answer| !answer.fenced && !answer.disk_stalled) {
             Some(alive) => Err(Refusal::StillAnswers { member: alive.id() }),
             None => Ok(kept.into_iter().cloned().collect()),
-        }
-    }
-
-    fn is_in_scope(&self, answer: &Report) -> bool {
-        match &self.request.scope {
-            Scope::LostZone(zone) => answer.member.zone != *zone,
-            Scope::Survivors(named) => named.contains(&answer.id()),
-            Scope::ResolveConflict => true,
         }
     }
 

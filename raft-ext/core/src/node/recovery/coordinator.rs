@@ -27,9 +27,15 @@ impl Probe {
 
     /// Whether waiting can add nothing. A member in another epoch is about to be installed or
     /// fenced, so its answer is not its last.
-    pub fn is_complete(&self, peers: &[MemberInfo], epoch: Epoch) -> bool {
-        peers.iter().all(|peer| {
-            self.answers.iter().any(|answer| answer.id() == peer.id && answer.epoch == epoch)
+    pub fn is_complete(
+        &self,
+        peers: &[MemberInfo],
+        epoch: Epoch,
+        is_long_silent: impl Fn(MemberId) -> bool,
+    ) -> bool {
+        peers.iter().all(|peer| match self.answers.iter().find(|answer| answer.id() == peer.id) {
+            Some(answer) => answer.epoch == epoch,
+            None => self.request.gives_up(peer) && is_long_silent(peer.id),
         })
     }
 }

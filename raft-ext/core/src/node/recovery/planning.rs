@@ -30,9 +30,7 @@ impl<S: Storage> Recovering<'_, S> {
         if self.state.probes.len() == MAX_PROBES {
             return Err(Refusal::Busy);
         }
-        // Longer than a contact stays fresh, so a silent member does not count as alive at the seal.
-        let deadline =
-            self.replica.now + self.replica.election_ticks() + 3 * self.replica.heartbeat_ticks();
+        let deadline = self.replica.now + self.probe_ticks();
         let id = RequestId(self.replica.nonces.draw());
         self.replica.read_new_entries();
         self.state.probes.push(Probe { id, request, deadline, answers: Vec::new() });
@@ -40,6 +38,11 @@ impl<S: Storage> Recovering<'_, S> {
         self.replica.broadcast(&Signal::Probe { nonce: id.0 });
         self.end_probes();
         Ok(id)
+    }
+
+    /// Longer than a contact stays fresh, so a silent member does not count as alive at the seal.
+    fn probe_ticks(&self) -> u64 {
+        self.replica.election_ticks() + 3 * self.replica.heartbeat_ticks()
     }
 
     pub(super) fn tick_probes(&mut self) {
@@ -73,8 +76,13 @@ impl<S: Storage> Recovering<'_, S> {
             return;
         }
         let (peers, epoch, now) = (self.replica.peers(), self.replica.epoch(), self.replica.now);
-        let has_ended =
-            |probe: &mut Probe| now >= probe.deadline || probe.is_complete(&peers, epoch);
+        // Calls that have gone unanswered for as long as a probe lasts show as much as it would.
+        // No verdict rests on either: a member that is given up may be alive all the same.
+        let (replica, probe_ticks) = (&*self.replica, self.probe_ticks());
+        let is_long_silent = |id| replica.ticks_unanswered(id) >= probe_ticks;
+        let has_ended = |probe: &mut Probe| {
+            now >= probe.deadline || probe.is_complete(&peers, epoch, is_long_silent)
+        };
         let patience = PATIENCE * self.replica.election_ticks();
         for Probe { id, request, deadline, mut answers } in
             self.state.probes.extract_if(.., has_ended).collect::<Vec<_>>()

@@ -37,6 +37,13 @@ pub(crate) struct Contact {
     alarmed: Tick,
 }
 
+impl Contact {
+    /// When its last envelope came, admitted or not.
+    pub fn last_sign(&self) -> Tick {
+        self.heard.max(self.told).max(self.alarmed)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Contacts(Vec<Contact>);
 

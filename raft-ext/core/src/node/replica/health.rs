@@ -4,6 +4,7 @@ use crate::emergency::Operator;
 use crate::emergency::report::distinct;
 use crate::message::{Activity, Hindrance, Pace, Vitals};
 use crate::node::replica::Replica;
+use crate::node::replica::contacts::Contact;
 use crate::node::storage::Storage;
 use crate::types::{CommitRule, MemberId, Refusal, Rule, Tick, Voter, Zone};
 
@@ -22,6 +23,9 @@ pub(crate) struct Health {
     wait: Wait,
     /// When it last knew of a leader that could commit.
     committing: Tick,
+    /// When it last followed a leader without doubt. Since then it has kept calling every member,
+    /// with heartbeats or with greetings.
+    followed: Tick,
     /// How far it was behind its leader at the last review, and whether that was more than before.
     lag: u64,
     lag_grows: bool,
@@ -126,6 +130,9 @@ impl<S: Storage> Replica<S> {
             self.leadership.heard = self.now;
         } else {
             self.health.wait = Wait::default();
+            if !self.doubts_leader() {
+                self.health.followed = self.now;
+            }
         }
         if self.hears_commits() {
             self.health.committing = self.now;
@@ -197,6 +204,14 @@ impl<S: Storage> Replica<S> {
     pub fn is_stuck(&self) -> bool {
         let elections = PATIENCE * self.settings.raft.max_election_tick() as u64 / 2;
         self.now - self.health.committing > elections + 4 * self.quorum_sync_ticks()
+    }
+
+    /// For how long this member has kept calling another, and has had no sign of it.
+    pub fn ticks_unanswered(&self, id: MemberId) -> u64 {
+        let is_called = self.registry().admitted().any(|member| member.info.id == id);
+        let sign = self.contacts.get(id).map_or(0, Contact::last_sign);
+        let since = self.health.followed.max(sign) + self.retry_ticks();
+        if is_called { self.now.saturating_sub(since) } else { 0 }
     }
 
     /// Whether a follower has reason to find out who else it can reach.
