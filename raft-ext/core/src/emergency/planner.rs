@@ -68,6 +68,16 @@ impl PlanRequest {
             Scope::ResolveConflict => false,
         }
     }
+
+    /// Who is to survive.
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// The reason, for the audit history.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
 }
 
 /// A finished probe.
