@@ -70,6 +70,7 @@ pub enum FileKind {
     Operators,
     Key,
     Plan,
+    Autopilot,
 }
 
 #[derive(Args)]
@@ -91,6 +92,9 @@ pub struct InitArgs {
     /// Allow operators to recover from the loss of a quorum
     #[arg(long)]
     pub enable_emergency: bool,
+    /// Also write autopilot.toml, its key and a claim; implies --enable-emergency
+    #[arg(long)]
+    pub autopilot: bool,
     /// Make a certificate authority and certificates, and use TLS everywhere
     #[arg(long)]
     pub tls: bool,

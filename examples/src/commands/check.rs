@@ -4,7 +4,7 @@ use std::path::Path;
 
 use raft_ext::admin::cli::Console;
 use raft_ext::admin::client::ClientFile;
-use raft_ext::admin::{OperatorKey, operators_file, plan_file};
+use raft_ext::admin::{AutopilotFile, OperatorKey, operators_file, plan_file};
 use serde_json::json;
 
 use crate::cli::FileKind;
@@ -17,6 +17,7 @@ pub fn run(console: &Console, kind: FileKind, path: &Path) -> Result<()> {
         FileKind::Node => json!(node(console, path)?),
         FileKind::Client => json!(ClientFile::load(PROGRAM, path)?),
         FileKind::Operators => operators_file::describe(&operators_file::load(path)?),
+        FileKind::Autopilot => json!(AutopilotFile::load(path)?),
         FileKind::Key => {
             let operator = OperatorKey::load(PROGRAM, path)?.operator();
             json!({ "name": operator.name, "public_key": operator.key.to_string() })

@@ -8,7 +8,7 @@ use raft_ext::admin::cli::Console;
 use raft_ext::admin::client::{Endpoint, Founding, Host};
 use raft_ext::admin::files::NewFile;
 use raft_ext::limits::MAX_MEMBERS;
-use raft_ext::{ClusterId, MemberId, MemberInfo, Role, Zone, driver};
+use raft_ext::{ClusterId, CommitRule, MemberId, MemberInfo, Role, Zone, driver};
 use serde_json::json;
 
 use crate::cli::{InitArgs, member_id};
@@ -108,13 +108,13 @@ fn compose(args: &InitArgs, cluster: ClusterId) -> Result<Vec<NewFile>> {
     let directory = &args.dir;
     let (founders, clients): (Vec<_>, Vec<_>) =
         args.members.iter().map(|spec| place(args, spec)).collect::<Result<_>>()?;
-    let operators = Founding::new(PROGRAM, cluster, clients.clone());
+    let operators = Founding::new(PROGRAM, cluster, clients.clone()).with_autopilot(args.autopilot);
     let mut files = operators.with_base_port(args.base_port).with_tls(args.tls).files(directory)?;
     let founding = Some((args.commit_rule, &founders[..]));
     let template = NodeTemplate {
         directory,
         cluster,
-        enable_emergency: args.enable_emergency,
+        enable_emergency: args.enable_emergency || args.autopilot,
         tls: args.tls,
         founding,
     };
@@ -165,9 +165,9 @@ fn summary(args: &InitArgs, cluster: ClusterId) -> String {
         Vec::from_iter(zones).join(", "),
         args.commit_rule
     )];
-    lines.push(match args.enable_emergency {
+    lines.push(match args.enable_emergency || args.autopilot {
         true => format!(
-            "Keep a copy of {} outside every zone: no emergency is possible without it.",
+            "Keep a copy of {} outside every zone: a person needs it to sign an emergency.",
             path("operator.key")
         ),
         false => {
@@ -175,6 +175,9 @@ fn summary(args: &InitArgs, cluster: ClusterId) -> String {
                 .to_owned()
         }
     });
+    if args.autopilot && args.commit_rule == CommitRule::Majority {
+        lines.push("Under the majority rule, losing the larger zone may lose writes, so the autopilot leaves that to a person; --commit-rule cross-zone lets it recover.".to_owned());
+    }
     if !args.tls && args.hosts.iter().any(|host| !host.1.is_loopback()) {
         lines.push(
             "Without --tls, members on real hosts start only with --allow-plaintext.".to_owned(),
@@ -186,6 +189,9 @@ fn summary(args: &InitArgs, cluster: ClusterId) -> String {
             .iter()
             .map(|spec| format!("  zonekv serve {} &", path(&format!("node-{}.toml", spec.id)))),
     );
+    if args.autopilot {
+        lines.push(format!("  zonekv autopilot {} &", path("autopilot.toml")));
+    }
     lines.push(format!("  zonekv -c {} status", path("client.toml")));
     lines.join("\n")
 }

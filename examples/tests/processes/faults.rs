@@ -210,7 +210,7 @@ impl Model for Store {
 
 const NEVER: i64 = i64::MAX;
 
-struct Clients {
+pub struct Clients {
     http: Http,
     began: Instant,
     stopped: AtomicBool,
@@ -265,7 +265,7 @@ impl Clients {
 
     /// Reads do not count, because they can go on while no disk takes a write.
     #[track_caller]
-    fn await_progress(&self) {
+    pub fn await_progress(&self) {
         let goal = self.acknowledged_writes() + 10;
         until("no write is acknowledged", || self.acknowledged_writes() >= goal);
     }
@@ -307,19 +307,38 @@ fn with_a_stale_read(mut history: Vec<Operation<Store>>) -> Vec<Operation<Store>
     history
 }
 
-fn setting(name: &str) -> u64 {
-    std::env::var(name).map_or(1, |text| text.parse().expect("a whole number"))
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect("a whole number"))
 }
 
 #[test]
 fn the_history_stays_linearizable_through_faults_of_processes_disks_links_and_zones() {
-    let mut rng = Rng::with_seed(setting("ZONEKV_SEED"));
     let mut cluster = Cluster::init(THREE_PLUS_TWO, CROSS_ZONE)
         .with("tick_ms = 30\nsnapshot_entries = 200\nretain_entries = 20")
         .proxied()
         .on_faulty_disks();
     cluster.version = "1.3.0";
-    let mut cluster = cluster.running();
+    assert_linearizable(&mut cluster.running(), |cluster, clients, rng| {
+        for _ in 0..setting("ZONEKV_ROUNDS", 1) {
+            let mut faults = Fault::ALL;
+            rng.shuffle(&mut faults);
+            for fault in faults {
+                println!("{:.1?}: {fault:?}", clients.began.elapsed());
+                let mut rng = rng.fork();
+                until("the fault does not take place", || fault.play(cluster, clients, &mut rng));
+                ALL.into_iter().for_each(|id| cluster.await_healthy(id));
+                clients.await_progress();
+            }
+        }
+    });
+}
+
+/// Runs a client on each of five members while `disturb` lasts, and checks their history.
+pub fn assert_linearizable(
+    cluster: &mut Cluster,
+    disturb: impl FnOnce(&mut Cluster, &Clients, &mut Rng),
+) {
+    let mut rng = Rng::with_seed(setting("ZONEKV_SEED", 1));
     let clients = &Clients {
         http: cluster.http.impatient(),
         began: Instant::now(),
@@ -331,19 +350,7 @@ fn the_history_stays_linearizable_through_faults_of_processes_disks_links_and_zo
         for (id, rng) in ALL.map(|id| (id, rng.fork())) {
             scope.spawn(move || clients.run(id, rng));
         }
-        for _ in 0..setting("ZONEKV_ROUNDS") {
-            let mut faults = Fault::ALL;
-            rng.shuffle(&mut faults);
-            for fault in faults {
-                println!("{:.1?}: {fault:?}", clients.began.elapsed());
-                let mut rng = rng.fork();
-                until("the fault does not take place", || {
-                    fault.play(&mut cluster, clients, &mut rng)
-                });
-                ALL.into_iter().for_each(|id| cluster.await_healthy(id));
-                clients.await_progress();
-            }
-        }
+        disturb(cluster, clients, &mut rng);
     });
     let mut history = clients.history.lock().unwrap().clone();
     for key in 0..KEYS {

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod authorities;
+mod autopilot;
 mod bounds;
 mod crashes;
 mod crowds;
@@ -13,6 +14,7 @@ mod interface;
 mod losses;
 mod membership;
 mod observability;
+mod offline_keys;
 mod one_history;
 mod partial;
 mod partitions;

@@ -35,11 +35,12 @@ const RUNTIME: Rows =
 const ADMIN: Rows = &[
     &["program", "text"],
     &["failure"],
-    &["forms"],
+    &["external", "forms"],
     &["files"],
-    &["keys"],
+    &["claim", "keys"],
     &["export", "operators_file", "plan_file", "report", "survey"],
     &["client", "server"],
+    &["autopilot"],
     &["cli"],
 ];
 

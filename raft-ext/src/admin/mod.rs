@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `admin` | What does not depend on a carrier: the JSON [`forms`], the [`plan_file`], signed requests ([`OperatorKey`], [`Authenticator`]), advice ([`Survey`]) and Prometheus text ([`Report`]) |
 //! | `admin-server` | `server`: a member's routes, for `axum` |
-//! | `admin-cli` | `cli`: the subcommands, for `clap`; and `client`, through which they reach the routes |
+//! | `admin-cli` | `cli`: the subcommands, for `clap`, with the autopilot; `client`, through which they reach the routes; and `claim` |
 //!
 //! Name your store once, as a [`Program`]. That name appears in metrics, key files, credentials
 //! and the commands that an operator is told to type.
@@ -47,10 +47,13 @@ mod text;
 
 mod failure;
 
+mod external;
 pub mod forms;
 
 pub mod files;
 
+#[cfg(feature = "admin-cli")]
+pub mod claim;
 mod keys;
 
 mod export;
@@ -65,8 +68,13 @@ pub mod client;
 pub mod server;
 
 #[cfg(feature = "admin-cli")]
+mod autopilot;
+
+#[cfg(feature = "admin-cli")]
 pub mod cli;
 
+#[cfg(feature = "admin-cli")]
+pub use autopilot::AutopilotFile;
 pub use export::ExportWriter;
 pub use failure::{Failure, FailureKind};
 pub use keys::{Authenticator, OperatorKey};

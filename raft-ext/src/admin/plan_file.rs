@@ -1,4 +1,4 @@
-//! The file that `emergency plan` writes and `emergency apply` signs.
+//! The file that `emergency plan` writes and `sign` or `emergency apply` signs.
 //!
 //! What gets signed is the exact bytes in its `plan` field. Every other field is derived from those
 //! bytes for people and scripts to read, and is derived again and compared before signing: what the
@@ -9,16 +9,18 @@ use std::path::Path;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::Plan;
 use crate::admin::failure::{Failure, Result};
 use crate::admin::files;
 use crate::admin::forms::plain::{self, Plain};
 use crate::admin::forms::{GivenUpView, Warning};
 use crate::admin::text::timestamp;
+use crate::{Plan, SignedPlan};
 
 const FORMAT: u64 = 1;
-/// Lists that the first release neither writes nor accepts. A file may be without them.
-const LATER_FIELDS: [&str; 2] = ["given_up", "unready"];
+/// Fields that the first release neither writes nor accepts. A file may be without them.
+const LATER_FIELDS: [&str; 3] = ["given_up", "unready", "claimed"];
+/// What `sign` adds: the plan with its signature.
+const SIGNED_PLAN: &str = "signed_plan";
 /// What `emergency plan` prints beside the plan. It tells of the moment, and is not signed.
 pub(crate) const STILL_SERVING: &str = "still_serving";
 
@@ -50,6 +52,7 @@ pub fn describe(plan: &Plan) -> Value {
         "resolves_conflict": plan.resolves_conflict(),
         "given_up": plan.given_up().iter().map(GivenUpView::from).collect::<Vec<_>>(),
         "unready": plan.unready().iter().map(Warning::from).collect::<Vec<_>>(),
+        "claimed": plan.is_claimed(),
         "operator": plan.operator(),
         "reason": plan.reason(),
         "planned_at": timestamp(plan.planned_at()),
@@ -58,13 +61,27 @@ pub fn describe(plan: &Plan) -> Value {
     })
 }
 
-/// The text of a plan's file. Older builds read it too, unless that would hide a warning.
+/// The text of a plan's file. Older builds read it too, unless they would hide a warning, or apply
+/// it without the claim.
 pub fn contents(plan: &Plan) -> String {
-    let mut description = describe(plan);
+    format!("{:#}\n", fields(plan))
+}
+
+/// The text of the file once the plan is signed.
+pub fn signed_contents(signed: &SignedPlan) -> String {
+    let mut fields = fields(signed.plan());
+    fields[SIGNED_PLAN] = plain::base64(signed.encode()).into();
+    format!("{fields:#}\n")
+}
+
+fn fields(plan: &Plan) -> Value {
+    let (mut description, blanks) = (describe(plan), [json!([]), json!(false)]);
     if let Some(fields) = description.as_object_mut() {
-        fields.retain(|name, value| !LATER_FIELDS.contains(&name.as_str()) || *value != json!([]));
+        fields.retain(|name, value| {
+            !LATER_FIELDS.contains(&name.as_str()) || !blanks.contains(value)
+        });
     }
-    format!("{description:#}\n")
+    description
 }
 
 /// Reads the plan file at `path`, and refuses one that was edited.
@@ -74,6 +91,11 @@ pub fn load(path: &Path) -> Result<Plan> {
 
 /// Reads `bytes` as the contents of the plan file at `path`, and refuses one that was edited.
 pub fn parse(path: &Path, bytes: &[u8]) -> Result<Plan> {
+    parse_signed(path, bytes).map(|(plan, _)| plan)
+}
+
+/// As [`parse`], and also gives the signed plan if the file has one. Members check the signature.
+pub fn parse_signed(path: &Path, bytes: &[u8]) -> Result<(Plan, Option<SignedPlan>)> {
     let refuse = |problem: String| {
         let message = format!(
             "{}: {problem}. Nothing was signed or sent; make a new plan with `emergency plan`",
@@ -93,17 +115,22 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Plan> {
     let encoded = encoded.ok_or_else(|| refuse("`plan` is missing or was edited".to_owned()))?;
     let plan = Plan::from_form(encoded.to_owned())
         .map_err(|error| refuse(format!("`plan` was edited or damaged ({error})")))?;
-    match first_difference(&found, &describe(&plan)) {
-        Some(field) => Err(refuse(format!(
+    if let Some(field) = first_difference(&found, &describe(&plan)) {
+        return Err(refuse(format!(
             "the file was edited: `{field}` does not match the plan that would be signed"
-        ))),
-        None => Ok(plan),
+        )));
+    }
+    let Some(signed) = found.get(SIGNED_PLAN) else { return Ok((plan, None)) };
+    match signed.as_str().map(|text| SignedPlan::from_form(text.to_owned())) {
+        Some(Ok(signed)) if *signed.plan() == plan => Ok((plan, Some(signed))),
+        _ => Err(refuse(format!("`{SIGNED_PLAN}` is damaged, or is for another plan"))),
     }
 }
 
 fn first_difference(found: &Value, derived: &Value) -> Option<String> {
     let is_excused = |field: &str| {
-        field == STILL_SERVING || LATER_FIELDS.contains(&field) && found.get(field).is_none()
+        [STILL_SERVING, SIGNED_PLAN].contains(&field)
+            || LATER_FIELDS.contains(&field) && found.get(field).is_none()
     };
     let mut fields =
         [found, derived].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys());

@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{ArgGroup, ArgMatches, Args, FromArgMatches, Subcommand};
+use clap::{ArgGroup, ArgMatches, Args, FromArgMatches, Subcommand, ValueEnum, value_parser};
 
 use crate::admin::client::{Endpoint, GRACE, Host, MAX_ID};
+use crate::admin::files::MAX_MILLISECONDS;
 use crate::admin::keys::OperatorName;
 use crate::{Binary, CommitRule, JoinPolicy, MemberId, PublicKey, ReleaseLine, Zone};
 
@@ -74,6 +76,8 @@ pub(super) enum Operation {
         #[arg(long)]
         watch: bool,
     },
+    /// Wait until the cluster serves, or until an emergency is wholly over
+    Wait(WaitArgs),
     /// Show a member's recent events
     Events,
     /// Show the signed history of emergencies
@@ -95,12 +99,69 @@ pub(super) enum Operation {
     /// Recover from the loss of a quorum
     #[command(subcommand)]
     Emergency(EmergencyCommand),
+    /// Sign a plan with the key that --key names; needs no network
+    Sign(SignArgs),
+    /// Recover from the loss of a zone unattended, where that loses no write; runs until stopped
+    Autopilot(AutopilotArgs),
+    /// Look after the claim, which keeps two zones from both recovering
+    #[command(subcommand)]
+    Claim(ClaimCommand),
     /// Get back the writes that an emergency set aside on one member (needs --node)
     #[command(subcommand)]
     Quarantine(QuarantineCommand),
     /// Edit the operators.toml beside client.toml
     #[command(subcommand)]
     Operator(OperatorCommand),
+}
+
+#[derive(Args)]
+pub(super) struct WaitArgs {
+    pub goal: Goal,
+    /// Give up after this long, with status 1; 0 looks once
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Goal {
+    /// A member in the latest epoch serves a linearizable read
+    Serving,
+    /// That, and every member that answers is in normal mode with no alarm
+    Normal,
+}
+
+#[derive(Args)]
+pub(super) struct SignArgs {
+    /// The file that `emergency plan` wrote; the signature is added to it
+    pub file: PathBuf,
+    /// Sign although acknowledged writes may be lost
+    #[arg(long)]
+    pub accept_data_loss: bool,
+}
+
+#[derive(Args)]
+pub(super) struct AutopilotArgs {
+    /// Its autopilot.toml
+    pub file: PathBuf,
+    /// For how long nothing must commit before it acts, if not as the file says
+    #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(1..=MAX_MILLISECONDS))]
+    pub grace_ms: Option<u64>,
+    /// Give members that return their votes back, once they are stable
+    #[arg(long)]
+    pub promote: bool,
+    /// Exit when standard input closes, so as never to outlive a demo or a test
+    #[arg(long, hide = true)]
+    pub exit_with_stdin: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum ClaimCommand {
+    /// List the plans that it has been taken for
+    Show,
+    /// Make an empty claim where client.toml says, for a cluster that has never had one
+    Create,
+    /// Take out a plan that has not been applied and never will be
+    Drop { plan_id: String },
 }
 
 #[derive(Subcommand)]
@@ -197,7 +258,7 @@ pub(super) enum DowngradeCommand {
 pub(super) enum EmergencyCommand {
     /// Probe the members and write a plan; changes nothing
     Plan(PlanArgs),
-    /// Sign a plan with the operator's key and carry it out
+    /// Carry out a plan, signing it with the operator's key unless `sign` has
     Apply(ApplyArgs),
     /// Carry the latest emergency's record to every member that it gave up and that answers
     Fence,
@@ -230,6 +291,12 @@ pub(super) struct PlanArgs {
     /// Why, for the audit history
     #[arg(long, value_name = "TEXT")]
     pub reason: String,
+    /// Who is to sign it, if not the owner of the key at hand; needs no key
+    #[arg(long, value_name = "NAME")]
+    pub operator: Option<OperatorName>,
+    /// Do without the claim that client.toml names; the plan may then lose writes
+    #[arg(long)]
+    pub without_claim: bool,
     /// Where to write the plan
     #[arg(long, value_name = "FILE")]
     pub out: PathBuf,
@@ -263,6 +330,9 @@ pub(super) enum OperatorCommand {
         /// List this public key, and make none
         #[arg(long, value_name = "HEX")]
         public_key: Option<PublicKey>,
+        /// It is an autopilot's key, which can only recover without loss
+        #[arg(long)]
+        automatic: bool,
     },
     /// Stop accepting a key; past emergencies can still be verified with it
     Retire { name: OperatorName },
@@ -278,6 +348,12 @@ pub(super) enum OperatorCommand {
 fn member_id(text: &str) -> Result<MemberId, String> {
     let id = text.parse().ok().filter(|id: &MemberId| id.0 <= MAX_ID);
     id.ok_or_else(|| format!("a member's id is a whole number from 1 to {MAX_ID}"))
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let time =
+        text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or_else(|| "give a number of seconds, such as 30 or 0.5".to_owned())
 }
 
 #[cfg(test)]

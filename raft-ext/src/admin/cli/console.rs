@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -9,6 +10,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{MemberSetup, Options};
+use crate::MemberId;
+use crate::admin::claim::ClaimStore;
 use crate::admin::client::{Carrier, Client, ClientFile};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::program::Program;
@@ -22,18 +25,48 @@ pub struct Console {
     program: Program,
     options: Options,
     carrier: Option<Arc<dyn Carrier>>,
+    claim_store: Option<Arc<dyn ClaimStore>>,
     member_setup: Option<Box<dyn MemberSetup>>,
+}
+
+/// Makes a console's clients, on any thread.
+pub(super) struct Connector {
+    program: Program,
+    node: Option<MemberId>,
+    key_file: Option<PathBuf>,
+    carrier: Option<Arc<dyn Carrier>>,
+    claim_store: Option<Arc<dyn ClaimStore>>,
+}
+
+impl Connector {
+    pub fn connect(&self, path: &Path) -> Result<Client> {
+        let program = self.program;
+        let file = ClientFile::load(program, path)?;
+        let client = match &self.carrier {
+            Some(carrier) => Client::with_carrier(file, carrier.clone()),
+            None => Client::new(file)?,
+        };
+        let client = self.claim_store.clone().into_iter().fold(client, Client::with_claim_store);
+        let client = client.with_key_file(self.key_file.clone());
+        let client = client.on_warning(move |message| to_stderr(program, message));
+        self.node.into_iter().try_fold(client, Client::with_node)
+    }
 }
 
 impl Console {
     /// The console of one run of `program`.
     pub fn new(program: Program, options: Options) -> Self {
-        Self { program, options, carrier: None, member_setup: None }
+        Self { program, options, carrier: None, claim_store: None, member_setup: None }
     }
 
     /// Has `carrier` take its requests, in place of the default HTTP client.
     pub fn with_carrier(self, carrier: impl Carrier) -> Self {
         Self { carrier: Some(Arc::new(carrier)), ..self }
+    }
+
+    /// Keeps the claim in `store`, whatever `client.toml` says.
+    pub fn with_claim_store(self, store: impl ClaimStore) -> Self {
+        Self { claim_store: Some(Arc::new(store)), ..self }
     }
 
     /// Has `member add` also write the new member's own files, and say how to start it.
@@ -48,16 +81,18 @@ impl Console {
 
     /// A client for the cluster that the options name. Its warnings go to standard error.
     pub fn client(&self) -> Result<Client> {
-        let (program, Options { config, node, operator_key, .. }) = (self.program, &self.options);
         let unnamed = || Failure::usage("name the cluster with -c DIR/client.toml");
-        let file = ClientFile::load(program, config.as_deref().ok_or_else(unnamed)?)?;
-        let client = match &self.carrier {
-            Some(carrier) => Client::with_carrier(file, carrier.clone()),
-            None => Client::new(file)?,
-        };
-        let client = client.with_key_file(operator_key.clone());
-        let client = client.on_warning(move |message| to_stderr(program, message));
-        node.iter().copied().try_fold(client, Client::with_node)
+        self.connector().connect(self.options.config.as_deref().ok_or_else(unnamed)?)
+    }
+
+    pub(super) fn connector(&self) -> Connector {
+        Connector {
+            program: self.program,
+            node: self.options.node,
+            key_file: self.options.operator_key.clone(),
+            carrier: self.carrier.clone(),
+            claim_store: self.claim_store.clone(),
+        }
     }
 
     /// Prints what was asked for, as `json` or as `text`. A command that cannot has failed.

@@ -1,25 +1,27 @@
 //! `emergency plan`, `apply` and `fence`.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::Console;
 use super::arguments::{ApplyArgs, EmergencyCommand, PlanArgs};
-use crate::admin::client::{Client, Delivery, Installed, Planned};
+use super::interrupt::until_signal;
+use super::{Console, sign};
+use crate::admin::claim::Place;
+use crate::admin::client::{Client, Delivery, Installed, PlanOrder, Planned};
 use crate::admin::failure::{Failure, FailureKind, Result};
-use crate::admin::files::NewFile;
-use crate::admin::keys::OperatorKey;
+use crate::admin::files::{self, NewFile};
 use crate::admin::plan_file;
 use crate::admin::text::{duration, joined, shell_word};
-use crate::{Plan, Scope, SignedPlan, Verdict};
+use crate::{Plan, Scope, Verdict};
 
-pub(super) fn run(console: &Console, client: &Client, command: EmergencyCommand) -> Result<()> {
+pub(super) fn run(console: &Console, client: Client, command: EmergencyCommand) -> Result<()> {
     match command {
-        EmergencyCommand::Plan(args) => plan(console, client, args),
-        EmergencyCommand::Apply(args) => apply(console, client, &args),
-        EmergencyCommand::Fence => fence(console, client),
+        EmergencyCommand::Plan(args) => plan(console, &client, args),
+        EmergencyCommand::Apply(args) => apply(console, Arc::new(client), &args),
+        EmergencyCommand::Fence => fence(console, &client),
     }
 }
 
@@ -29,17 +31,25 @@ fn plan(console: &Console, client: &Client, args: PlanArgs) -> Result<()> {
         None if args.resolve_conflict => Scope::ResolveConflict,
         None => Scope::Survivors(args.survivors),
     };
-    let key = client.key()?;
+    let key = client.key_at_hand()?;
     check_destination(client, &args.out)?;
-    let Planned { plan, still_serving, tick } = client.plan_emergency(&key, scope, &args.reason)?;
+    let operator = args.operator.map(|name| name.to_string());
+    let claimed = client.has_claim() && !args.without_claim;
+    let order = PlanOrder { scope, reason: args.reason, operator, claimed };
+    let Planned { plan, still_serving, tick } = client.plan(key.as_ref(), order)?;
     NewFile::public(args.out.clone(), plan_file::contents(&plan)).write()?;
     let mut description = plan_file::describe(&plan);
     description[plan_file::STILL_SERVING] = still_serving.iter().map(|id| id.0).collect();
+    let mut next = apply_command(client, &args.out, &plan);
+    if key.is_none_or(|key| key.name() != plan.operator()) {
+        let (sign, signer) = (sign::command(console, &args.out, "KEY".as_ref()), plan.operator());
+        let apply = client.command(format!("emergency apply {}", shell_word(args.out.display())));
+        next = format!("{sign}{}    # where the key of {signer} is\n  {apply}", consent(&plan));
+    }
     let text = format!(
-        "{}\n\nNothing has changed yet. The plan is in {}.\nNext:\n  {}",
+        "{}\n\nNothing has changed yet. The plan is in {}.\nNext:\n  {next}",
         in_seconds(&plan, tick),
         args.out.display(),
-        apply_command(client, &args.out, &plan)
     );
     console.show(&description, text)
 }
@@ -49,7 +59,11 @@ fn check_destination(client: &Client, out: &Path) -> Result<()> {
     let is_out = |needed: &Path| {
         out.canonicalize().is_ok_and(|out| needed.canonicalize().is_ok_and(|needed| needed == out))
     };
-    if is_out(client.file().path()) || is_out(client.key_path()?) {
+    let is_claim = |place: &Place| matches!(place, Place::File(path) if is_out(path));
+    if is_out(client.file().path())
+        || client.key_path().is_ok_and(is_out)
+        || client.file().claim().is_some_and(is_claim)
+    {
         let message = format!("--out would overwrite {}; name a new file", out.display());
         return Err(Failure::usage(message));
     }
@@ -64,18 +78,34 @@ fn in_seconds(plan: &Plan, tick: Duration) -> String {
     text.replace(&format!("heard {ticks} ticks"), &format!("heard {time}"))
 }
 
-fn apply_command(client: &Client, file: &Path, plan: &Plan) -> String {
-    let consent = if plan.verdict() == Verdict::Lossless { "" } else { " --accept-data-loss" };
-    client.command(format!("emergency apply {}{consent}", shell_word(file.display())))
+fn consent(plan: &Plan) -> &'static str {
+    if plan.verdict() == Verdict::Lossless { "" } else { " --accept-data-loss" }
 }
 
-fn apply(console: &Console, client: &Client, args: &ApplyArgs) -> Result<()> {
-    let plan = plan_file::load(&args.file)?;
-    let key = client.key()?;
-    check_plan(client, &plan, key.name())?;
-    let signed = sign(client, &key, &plan, args)?;
-    let wait = Duration::from_millis(args.wait_ms.into());
-    let installed = client.apply_emergency(&key, &signed, wait)?;
+fn apply_command(client: &Client, file: &Path, plan: &Plan) -> String {
+    client.command(format!("emergency apply {}{}", shell_word(file.display()), consent(plan)))
+}
+
+fn apply(console: &Console, client: Arc<Client>, args: &ApplyArgs) -> Result<()> {
+    let (plan, signed) = plan_file::parse_signed(&args.file, &files::read(&args.file)?)?;
+    check_cluster(&client, &plan)?;
+    let (key, signed) = match signed {
+        Some(signed) => (client.key_at_hand()?, signed),
+        None => {
+            let unsigned =
+                "The plan is not signed yet. With the key elsewhere, `sign` it there first.";
+            let key = client.key().map_err(|failure| failure.with_line(unsigned))?;
+            let consenting = apply_command(&client, &args.file, &plan);
+            let signed = sign::sign(&key, &plan, args.accept_data_loss, &consenting)?;
+            (Some(key), signed)
+        }
+    };
+    let (wait, worker) = (Duration::from_millis(args.wait_ms.into()), client.clone());
+    let installed = until_signal(move || worker.apply(key.as_ref(), &signed, wait))?;
+    let installed = installed.unwrap_or_else(|| {
+        let message = "interrupted, which does not stop a member that has the plan";
+        Err(client.with_next_step(Failure::new(FailureKind::Unknown, "interrupted", message)))
+    })?;
     let json = json!({
         "outcome": "done",
         "epoch": installed.epoch.number(),
@@ -84,37 +114,23 @@ fn apply(console: &Console, client: &Client, args: &ApplyArgs) -> Result<()> {
         "serving": installed.serving,
         "carried": installed.carried,
     });
-    console.announce(&json, aftermath(client, &plan, &installed));
+    console.announce(&json, aftermath(&client, &plan, &installed));
     Ok(())
 }
 
-/// Members check all this too, but can say less about what went wrong.
-fn check_plan(client: &Client, plan: &Plan, signer: &str) -> Result<()> {
+/// Members check this too, but can say less about what went wrong.
+fn check_cluster(client: &Client, plan: &Plan) -> Result<()> {
     let file = client.file();
-    let problem = if plan.cluster() != file.cluster() {
-        format!(
-            "the plan is for cluster {}, but {} is for cluster {}",
-            plan.cluster(),
-            file.path().display(),
-            file.cluster()
-        )
-    } else if plan.operator() != signer {
-        format!(
-            "the plan was made by operator {}, and this key is {signer}'s; pass that operator's --key, or make a plan of your own",
-            plan.operator()
-        )
-    } else {
+    if plan.cluster() == file.cluster() {
         return Ok(());
-    };
+    }
+    let problem = format!(
+        "the plan is for cluster {}, but {} is for cluster {}",
+        plan.cluster(),
+        file.path().display(),
+        file.cluster()
+    );
     Err(Failure::refused("wrong_plan", problem))
-}
-
-fn sign(client: &Client, key: &OperatorKey, plan: &Plan, args: &ApplyArgs) -> Result<SignedPlan> {
-    key.secret_key().sign_plan(plan, args.accept_data_loss).map_err(|refusal| {
-        let next = apply_command(client, &args.file, plan);
-        let failure = Failure::from(refusal).with_line(plan.explanation());
-        failure.with_line(format!("Nothing has changed. To go ahead:\n  {next}"))
-    })
 }
 
 fn aftermath(client: &Client, plan: &Plan, installed: &Installed) -> String {

@@ -52,7 +52,13 @@ fn describe_emergency(emergency: &EmergencyView) -> String {
     ];
     rows.extend(emergency.given_up.iter().map(|earlier| ("gave up", describe_given_up(earlier))));
     let rows: Vec<_> = rows.into_iter().map(|(name, text)| [name.to_owned(), text]).collect();
-    format!("Epoch {}, from index {}\n{}", emergency.epoch, emergency.index, table(&rows))
+    let automatic = if emergency.automatic { " (automatic)" } else { "" };
+    format!(
+        "Epoch {}{automatic}, from index {}\n{}",
+        emergency.epoch,
+        emergency.index,
+        table(&rows)
+    )
 }
 
 fn describe_given_up(earlier: &GivenUpView) -> String {

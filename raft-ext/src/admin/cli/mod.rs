@@ -3,8 +3,8 @@
 //! Flatten [`Options`] into your arguments and [`Command`] into your subcommands. A [`Console`] then
 //! runs them, and turns any command's result into the exit status.
 //!
-//! They are `status`, `events`, `audit`, `member`, `version`, `downgrade`, `commit-rule`,
-//! `emergency`, `quarantine` and `operator`.
+//! They are `status`, `doctor`, `wait`, `events`, `audit`, `member`, `version`, `downgrade`,
+//! `commit-rule`, `emergency`, `sign`, `autopilot`, `claim`, `quarantine` and `operator`.
 //!
 //! # Example
 //!
@@ -40,14 +40,19 @@
 //! ```
 
 mod arguments;
+mod autopilot;
 mod change;
+mod claim;
 mod console;
 mod emergency;
 mod history;
+mod interrupt;
 mod member;
 mod operator;
 mod quarantine;
+mod sign;
 mod status;
+mod wait;
 
 pub use arguments::{Command, Options};
 pub use console::Console;
@@ -62,13 +67,17 @@ impl Console {
         match command.0 {
             Operation::Status { watch: false } => status::show(self, &self.client()?),
             Operation::Status { watch: true } => status::watch(self, &self.client()?),
+            Operation::Wait(args) => wait::run(self, &self.client()?, &args),
             Operation::Events => history::events(self, &self.client()?),
             Operation::Audit => history::audit(self, &self.client()?),
             Operation::Member(command) => member::run(self, &self.client()?, command),
             Operation::Version(command) => change::version(self, &self.client()?, command),
             Operation::Downgrade(command) => change::downgrade(self, &self.client()?, command),
             Operation::CommitRule { rule } => change::commit_rule(self, &self.client()?, rule),
-            Operation::Emergency(command) => emergency::run(self, &self.client()?, command),
+            Operation::Emergency(command) => emergency::run(self, self.client()?, command),
+            Operation::Sign(args) => sign::run(self, &args),
+            Operation::Autopilot(args) => autopilot::run(self, &args),
+            Operation::Claim(command) => claim::run(self, &self.client()?, command),
             Operation::Quarantine(command) => quarantine::run(self, &self.client()?, command),
             Operation::Operator(command) => operator::run(self, command),
         }

@@ -9,6 +9,7 @@ use super::Console;
 use super::arguments::OperatorCommand;
 use crate::admin::failure::Result;
 use crate::admin::files::NewFile;
+use crate::admin::forms::KeyView;
 use crate::admin::keys::OperatorKey;
 use crate::admin::operators_file::{self, with_added, with_retired};
 use crate::admin::text::table;
@@ -20,8 +21,8 @@ pub(super) fn run(console: &Console, command: OperatorCommand) -> Result<()> {
     };
     match command {
         OperatorCommand::List => list(console, &listing()?),
-        OperatorCommand::Add { name, public_key } => {
-            add(console, &listing()?, name.as_str(), public_key)
+        OperatorCommand::Add { name, public_key, automatic } => {
+            add(console, &listing()?, name.as_str(), public_key, automatic)
         }
         OperatorCommand::Retire { name } => retire(console, &listing()?, name.as_str()),
         OperatorCommand::Keygen { name, out } => generate(console, name.as_str(), out),
@@ -31,26 +32,38 @@ pub(super) fn run(console: &Console, command: OperatorCommand) -> Result<()> {
 fn list(console: &Console, path: &Path) -> Result<()> {
     let operators = operators_file::load(path)?;
     let row = |operator: &Operator| {
-        let state = if operator.retired { "retired" } else { "active" };
+        let state = KeyView::from(operator).state();
         [operator.name.clone(), state.to_owned(), operator.key.to_string()]
     };
     let rows: Vec<_> = operators.iter().map(row).collect();
     console.show(&operators_file::describe(&operators), table(&rows))
 }
 
-fn add(console: &Console, path: &Path, name: &str, public_key: Option<PublicKey>) -> Result<()> {
+fn add(
+    console: &Console,
+    path: &Path,
+    name: &str,
+    public_key: Option<PublicKey>,
+    automatic: bool,
+) -> Result<()> {
+    let with_key = |key| {
+        let mut operator = Operator::new(name, key);
+        operator.automatic = automatic;
+        with_added(path, &operator)
+    };
     if let Some(key) = public_key {
-        with_added(path, &Operator::new(name, key))?.write()?;
+        with_key(key)?.write()?;
         announce(console, path, name, "is listed");
         return Ok(());
     }
     let key = OperatorKey::generate(console.program(), name)?;
-    let listing = with_added(path, &key.operator())?;
+    let listing = with_key(key.operator().key)?;
     // The secret comes first, so that no key is ever listed that nobody has.
     let key_file = [key.to_file(path.with_file_name(format!("operator-{name}.key")))];
     NewFile::create_all(&key_file)?;
     listing.write().inspect_err(|_| NewFile::remove_all(&key_file))?;
-    let news = format!("is listed, and signs with --key {}", key_file[0].path().display());
+    let usage = if automatic { "an autopilot's `key` is" } else { "signs with --key" };
+    let news = format!("is listed, and {usage} {}", key_file[0].path().display());
     announce(console, path, name, &news);
     Ok(())
 }

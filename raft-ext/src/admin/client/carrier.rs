@@ -47,6 +47,9 @@ pub enum CarryError {
     /// It may have reached the member.
     #[error("{0}")]
     NoAnswer(String),
+    /// Something answered, but TLS failed. The request may have reached the member.
+    #[error("{0}")]
+    Tls(String),
 }
 
 pub(super) struct Http(Agent);
@@ -118,6 +121,7 @@ impl Carrier for Http {
         match self.0.run(self.0.configure_request(request).timeout_global(timeout).build()) {
             Ok(response) => Ok(response.map(|body| Box::new(body.into_reader()) as _)),
             Err(error) if was_never_sent(&error) => Err(CarryError::NotSent(error.to_string())),
+            Err(error) if is_tls(&error) => Err(CarryError::Tls(error.to_string())),
             Err(error) => Err(CarryError::NoAnswer(error.to_string())),
         }
     }
@@ -129,5 +133,13 @@ fn was_never_sent(error: &ureq::Error) -> bool {
         ureq::Error::Timeout(stage) => matches!(stage, Timeout::Resolve | Timeout::Connect),
         ureq::Error::HostNotFound | ureq::Error::ConnectionFailed | ureq::Error::BadUri(_) => true,
         _ => false,
+    }
+}
+
+/// rustls shakes hands on the first write, so most of its errors come wrapped in an `io::Error`.
+fn is_tls(error: &ureq::Error) -> bool {
+    match error {
+        ureq::Error::Io(error) => error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()),
+        error => matches!(error, ureq::Error::Rustls(_) | ureq::Error::Tls(_)),
     }
 }

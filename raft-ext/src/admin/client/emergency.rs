@@ -8,6 +8,7 @@ use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::forms::plain::Plain;
 use crate::admin::forms::{Request, StatusView, answers};
 use crate::admin::keys::OperatorKey;
+use crate::admin::survey::Survey;
 use crate::{Epoch, MemberId, Plan, PlanRequest, Scope, SignedPlan};
 
 /// A plan that no member within reach contradicts.
@@ -34,32 +35,68 @@ pub struct Installed {
     pub carried: Vec<Delivery>,
 }
 
+/// What an operator asks a plan for.
+pub(crate) struct PlanOrder {
+    pub scope: Scope,
+    pub reason: String,
+    /// Who is to sign. By default the key's owner, and without a key the cluster's only person.
+    pub operator: Option<String>,
+    pub claimed: bool,
+}
+
 impl Client {
     /// Has a survivor draft a plan for `key`'s operator to sign. It changes nothing.
     ///
     /// It fails as `other_epoch` or `other_seal` if a member that the plan leaves out has taken
     /// part in an emergency that the plan does not supersede. To resolve a conflict, first
     /// [name](Self::with_node) a member of the side to keep.
+    ///
+    /// If the client has a claim, the plan is made on the promise to take it, and is refused if the
+    /// claim as it stands would not admit it.
     pub fn plan_emergency(&self, key: &OperatorKey, scope: Scope, reason: &str) -> Result<Planned> {
+        let (reason, claimed) = (reason.to_owned(), self.has_claim());
+        self.plan(Some(key), PlanOrder { scope, reason, operator: None, claimed })
+    }
+
+    pub(crate) fn plan(&self, key: Option<&OperatorKey>, order: PlanOrder) -> Result<Planned> {
+        let PlanOrder { scope, reason, operator, claimed } = order;
         if scope == Scope::ResolveConflict && self.node.is_none() {
             return Err(Failure::usage(
                 "--resolve-conflict keeps one side's writes and sets the other's aside; name a member of the side to keep with --node",
             ));
         }
-        PlanRequest::new(scope.clone(), key.name(), reason)?;
+        // The member would refuse a bad reason too, but not as bad usage.
+        PlanRequest::new(scope.clone(), "anyone", &reason)?;
         let coordinator = self.choose_coordinator(&scope)?;
+        let request = Request::PlanEmergency { scope, reason, claimed, operator };
+        let (plan, still_serving) = self.draft(key, coordinator.id, &request)?;
+        if claimed {
+            let admitted = self.claim()?.read().and_then(|claim| Ok(claim.admit(&plan)?));
+            admitted.map_err(with_way_round_claim)?;
+        }
+        Ok(Planned { plan, still_serving, tick: Duration::from_millis(coordinator.tick_ms) })
+    }
+
+    /// The plan that `coordinator` makes for `request`, and the members given up that still serve.
+    pub(crate) fn draft(
+        &self,
+        key: Option<&OperatorKey>,
+        coordinator: MemberId,
+        request: &Request,
+    ) -> Result<(Plan, Vec<MemberId>)> {
         // The others answer while the coordinator probes, so a dead one costs no time.
         let mut inquiry = self.ask_all();
-        let request = Request::PlanEmergency { scope, reason: reason.to_owned() };
         let answer: answers::Planned =
-            self.remote(coordinator.id)?.ask(key, &request).map_err(Failure::harmless)?;
+            self.remote(coordinator)?.ask_with(key, request).map_err(Failure::harmless)?;
         let plan = Plan::from_form(answer.plan).map_err(|error| {
-            let message = format!("cannot read member {}'s plan: {error}", coordinator.id);
-            Failure::refused("bad_plan", message)
+            Failure::refused(
+                "bad_plan",
+                format!("cannot read member {coordinator}'s plan: {error}"),
+            )
         })?;
         inquiry.wait_at_most(GRACE);
         let still_serving = self.cross_check(&plan, &inquiry.survey)?;
-        Ok(Planned { plan, still_serving, tick: Duration::from_millis(coordinator.tick_ms) })
+        Ok((plan, still_serving))
     }
 
     /// The best survivor. If none answers, the best member of all, which will say why it refuses.
@@ -79,17 +116,48 @@ impl Client {
     ///
     /// Another emergency may have begun while the plan was being read, so every member is asked
     /// again first. The others have `wait` longer than the coordinator to answer, and at most six
-    /// seconds in all.
+    /// seconds in all. Then the claim is taken, if the plan was made with it.
     pub fn apply_emergency(
         &self,
         key: &OperatorKey,
         signed: &SignedPlan,
         wait: Duration,
     ) -> Result<Installed> {
+        self.apply(Some(key), signed, wait)
+    }
+
+    pub(crate) fn apply(
+        &self,
+        key: Option<&OperatorKey>,
+        signed: &SignedPlan,
+        wait: Duration,
+    ) -> Result<Installed> {
         let plan = signed.plan();
-        let coordinator = self.remote(plan.coordinator())?;
-        let mut inquiry = self.look_before_applying(plan, wait)?;
-        let answer = coordinator.ask(key, &Request::ApplyEmergency { signed_plan: signed.clone() });
+        let inquiry = self.look_before_applying(plan, wait)?;
+        if plan.is_claimed() && !is_spent(plan, &inquiry.survey) {
+            self.claim().and_then(|claim| claim.take(plan)).map_err(with_way_round_claim)?;
+        }
+        self.install(key, signed, inquiry)
+    }
+
+    /// For an autopilot, which has taken the claim before it signed.
+    pub(crate) fn apply_claimed(
+        &self,
+        key: &OperatorKey,
+        signed: &SignedPlan,
+    ) -> Result<Installed> {
+        self.install(Some(key), signed, self.look_before_applying(signed.plan(), GRACE)?)
+    }
+
+    fn install(
+        &self,
+        key: Option<&OperatorKey>,
+        signed: &SignedPlan,
+        mut inquiry: Inquiry,
+    ) -> Result<Installed> {
+        let (plan, request) =
+            (signed.plan(), Request::ApplyEmergency { signed_plan: signed.clone() });
+        let answer = self.remote(plan.coordinator())?.ask_with(key, &request);
         let answers::Installed { serving, .. } =
             answer.map_err(|failure| self.with_next_step(failure))?;
         // Members that were too slow for the check may have answered since.
@@ -99,18 +167,16 @@ impl Client {
     }
 
     fn look_before_applying(&self, plan: &Plan, wait: Duration) -> Result<Inquiry> {
-        let (mut inquiry, coordinator) = (self.ask_all(), plan.coordinator());
-        let wait = wait.min(2 * PROBE_TIMEOUT);
+        let coordinator = self.remote(plan.coordinator())?.id();
+        let (mut inquiry, wait) = (self.ask_all(), wait.min(2 * PROBE_TIMEOUT));
         inquiry.wait(|status| if status.id == coordinator { wait } else { PROBE_TIMEOUT + wait });
-        // A coordinator that has moved on refuses the plan itself, and knows better why.
-        let is_spent = |status: &StatusView| status.latest_epoch().epoch >= plan.epoch().number();
-        if !inquiry.survey.status_of(coordinator).is_some_and(is_spent) {
+        if !is_spent(plan, &inquiry.survey) {
             self.cross_check(plan, &inquiry.survey)?;
         }
         Ok(inquiry)
     }
 
-    fn with_next_step(&self, failure: Failure) -> Failure {
+    pub(crate) fn with_next_step(&self, failure: Failure) -> Failure {
         if failure.kind() == FailureKind::Unknown {
             failure.with_line(format!(
                 "The plan may have been installed. Applying it again is safe, and status tells:\n  {}",
@@ -124,4 +190,16 @@ impl Client {
             failure
         }
     }
+}
+
+/// A coordinator that has moved on refuses the plan itself, and knows better why.
+fn is_spent(plan: &Plan, survey: &Survey) -> bool {
+    let status = survey.status_of(plan.coordinator());
+    status.is_some_and(|status| status.latest_epoch().epoch >= plan.epoch().number())
+}
+
+fn with_way_round_claim(failure: Failure) -> Failure {
+    failure.with_line(
+        "No member has changed. `emergency plan --without-claim` does without the claim, and may lose writes; stop every autopilot first.",
+    )
 }

@@ -80,7 +80,7 @@ impl Client {
         let mut inquiry = self.ask_all();
         inquiry.wait_at_most(PROBE_TIMEOUT);
         let survey = inquiry.finish()?;
-        let courier = self.courier(key, &survey);
+        let courier = self.courier(Some(key), &survey);
         let plans = courier.latest_plans();
         if plans.is_empty() {
             let message = "no member that answers has an emergency in its history; start a survivor, or check the addresses in client.toml";
@@ -92,14 +92,18 @@ impl Client {
         })
     }
 
-    pub(super) fn courier<'a>(&'a self, key: &'a OperatorKey, survey: &'a Survey) -> Courier<'a> {
+    pub(super) fn courier<'a>(
+        &'a self,
+        key: Option<&'a OperatorKey>,
+        survey: &'a Survey,
+    ) -> Courier<'a> {
         Courier { client: self, key, statuses: survey.statuses() }
     }
 }
 
 pub(super) struct Courier<'a> {
     client: &'a Client,
-    key: &'a OperatorKey,
+    key: Option<&'a OperatorKey>,
     statuses: &'a [StatusView],
 }
 
@@ -176,7 +180,10 @@ impl Courier<'_> {
     }
 
     fn ask<T: DeserializeOwned>(&self, id: MemberId, request: &Request) -> Result<T> {
-        let answer = self.client.remote(id)?.with_timeout(PATIENCE).ask(self.key, request);
+        let key = self.key.ok_or_else(|| {
+            Failure::refused("no_key", "that takes `emergency fence`, with an operator's key")
+        })?;
+        let answer = self.client.remote(id)?.with_timeout(PATIENCE).ask(key, request);
         answer.map_err(|failure| {
             if failure.code() != "bad_request" || !failure.to_string().contains("unknown variant") {
                 return failure;

@@ -8,8 +8,9 @@ use toml::Spanned;
 use toml_edit::{ArrayOfTables, Table, value};
 
 use super::Endpoint;
+use crate::admin::claim::{self, Place, PlaceForm};
 use crate::admin::failure::{Failure, Result};
-use crate::admin::files::{self, FORMAT, NewFile, TomlFile, edit_tables};
+use crate::admin::files::{self, FORMAT, NewFile, TomlFile, directory_of, edit_tables};
 use crate::admin::forms::plain::Field;
 use crate::admin::keys::OperatorKey;
 use crate::admin::operators_file;
@@ -22,6 +23,8 @@ pub(crate) const MAX_ID: u64 = i64::MAX as u64;
 const FILE_NAME: &str = "client.toml";
 const KEY_FILE_NAME: &str = "operator.key";
 const CA_FILE_NAME: &str = "ca.crt";
+const CLAIM_FILE_NAME: &str = "claim";
+const AUTOPILOT_KEY_FILE_NAME: &str = "autopilot.key";
 
 /// What a `client.toml` says: which cluster it is for, and where that cluster's routes are.
 ///
@@ -36,6 +39,7 @@ pub struct ClientFile {
     /// A certificate to show to members, and its key.
     identity: Option<(PathBuf, PathBuf)>,
     base_port: Option<u16>,
+    claim: Option<Place>,
     members: Vec<(MemberId, Endpoint)>,
 }
 
@@ -49,6 +53,7 @@ struct Contents {
     ca: Option<Field<PathBuf>>,
     identity: Option<Spanned<Identity>>,
     base_port: Option<Spanned<i64>>,
+    claim: Option<Spanned<PlaceForm>>,
     members: Spanned<Vec<Listed>>,
 }
 
@@ -84,10 +89,11 @@ impl ClientFile {
         }
         file.check_distinct("member", contents.members.get_ref().iter().map(|one| &one.id))?;
         let member =
-            |Listed { id, address }| Ok((MemberId(within(&file, &id, 1, MAX_ID)?), address.0));
-        let port = |port| within(&file, &port, 0, u16::MAX.into()).map(|port| port as u16);
+            |Listed { id, address }| Ok((MemberId(file.within(&id, 1, MAX_ID)?), address.0));
+        let port = |port| file.within(&port, 0, u16::MAX.into()).map(|port| port as u16);
         let identity = contents.identity.map(Spanned::into_inner);
         let resolve = |relative: Field<PathBuf>| directory_of(path).join(relative.0);
+        let claim = |form| Place::parse(&file, directory_of(path), &form);
         Ok(Self {
             program,
             path: path.to_owned(),
@@ -96,6 +102,7 @@ impl ClientFile {
             ca: contents.ca.map(resolve),
             identity: identity.map(|files| (resolve(files.certificate), resolve(files.key))),
             base_port: contents.base_port.map(port).transpose()?,
+            claim: contents.claim.map(claim).transpose()?,
             members: contents
                 .members
                 .into_inner()
@@ -146,6 +153,10 @@ impl ClientFile {
         self.operator_key.as_deref()
     }
 
+    pub(crate) fn claim(&self) -> Option<&Place> {
+        self.claim.as_ref()
+    }
+
     /// The file as it is now on disk, with member `id` at `address`.
     pub(crate) fn with_member(&self, id: MemberId, address: &Endpoint) -> Result<NewFile> {
         let id = i64::try_from(id.0).map_err(|error| Failure::file(&self.path, error))?;
@@ -167,20 +178,6 @@ fn unlist(members: &mut ArrayOfTables, id: i64) {
     members.retain(|member| member.get("id").and_then(|id| id.as_integer()) != Some(id));
 }
 
-fn directory_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(Path::new(""))
-}
-
-fn within(file: &TomlFile<'_>, number: &Spanned<i64>, min: u64, max: u64) -> Result<u64> {
-    let within = u64::try_from(*number.get_ref()).ok().filter(|found| (min..=max).contains(found));
-    within.ok_or_else(|| {
-        file.complain(
-            number,
-            format!("{number} is out of range; give a number from {min} to {max}"),
-        )
-    })
-}
-
 /// The file's keys, with its paths resolved.
 impl Serialize for ClientFile {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -195,6 +192,7 @@ impl Serialize for ClientFile {
                 json!({ "certificate": certificate.to_string_lossy(), "key": key.to_string_lossy() })
             }),
             "base_port": self.base_port,
+            "claim": self.claim.as_ref().map(Place::describe),
             "members": self.members.iter().map(member).collect::<Vec<_>>(),
         });
         fields.serialize(serializer)
@@ -210,6 +208,7 @@ pub struct Founding {
     members: Vec<(MemberId, Endpoint)>,
     base_port: Option<u16>,
     has_tls: bool,
+    has_autopilot: bool,
 }
 
 impl Founding {
@@ -220,7 +219,7 @@ impl Founding {
         members: impl IntoIterator<Item = (MemberId, Endpoint)>,
     ) -> Self {
         let members = members.into_iter().collect();
-        Self { program, cluster, members, base_port: None, has_tls: false }
+        Self { program, cluster, members, base_port: None, has_tls: false, has_autopilot: false }
     }
 
     /// Lets `member add` take a new member's ports from [`Endpoint::of_member`].
@@ -233,14 +232,46 @@ impl Founding {
         Self { has_tls, ..self }
     }
 
+    /// Whether to add `autopilot.toml`, an automatic key for it, and a claim in a file beside them.
+    pub fn with_autopilot(self, has_autopilot: bool) -> Self {
+        Self { has_autopilot, ..self }
+    }
+
     /// The files, to be written to `directory` by [`NewFile::create_all`].
     pub fn files(&self, directory: &Path) -> Result<Vec<NewFile>> {
         let key = OperatorKey::generate(self.program, "operator")?;
-        Ok(vec![
+        let mut operators = vec![key.operator()];
+        let mut files = vec![
             NewFile::public(directory.join(FILE_NAME), self.client_text()),
-            operators_file::first(directory, &key.operator()),
             key.to_file(directory.join(KEY_FILE_NAME)),
-        ])
+        ];
+        if self.has_autopilot {
+            let key = OperatorKey::generate(self.program, "autopilot")?;
+            let mut operator = key.operator();
+            operator.automatic = true;
+            operators.push(operator);
+            files.extend([
+                NewFile::public(directory.join("autopilot.toml"), self.autopilot_text()),
+                key.to_file(directory.join(AUTOPILOT_KEY_FILE_NAME)),
+                claim::new_file(directory.join(CLAIM_FILE_NAME), self.cluster),
+            ]);
+        }
+        files.insert(1, operators_file::first(directory, &operators));
+        Ok(files)
+    }
+
+    fn autopilot_text(&self) -> String {
+        format!(
+            "# For `{} autopilot`. Paths are relative to this file.\n\
+             format = {FORMAT}\n# It lists the members, and names the claim.\n\
+             client = \"{FILE_NAME}\"\nkey = \"{AUTOPILOT_KEY_FILE_NAME}\"\n\n\
+             # For how long nothing must commit before a silent zone is given up.\ngrace_ms = 5000\n\
+             # Whether members that return get their votes back, and for how long they must be stable.\n\
+             promote = false\npromote_after_ms = 10000\n\n\
+             # Must succeed before a plan is signed.\n\
+             # fence = {{ command = [\"./power-off\"], timeout_ms = 30000 }}\n",
+            self.program
+        )
     }
 
     fn client_text(&self) -> String {
@@ -251,6 +282,11 @@ impl Founding {
         );
         if self.has_tls {
             text += &format!("ca = \"{CA_FILE_NAME}\"\n");
+        }
+        if self.has_autopilot {
+            text +=
+                "# Every signer must reach this same claim. A copy of the file is another claim.\n";
+            text += &format!("claim = {{ file = \"{CLAIM_FILE_NAME}\" }}\n");
         }
         if let Some(port) = self.base_port {
             text += "# `member add` gives member ID the ports base_port + 2*ID and the next.\n";

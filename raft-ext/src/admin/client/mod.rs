@@ -22,7 +22,9 @@ use std::time::{Duration, Instant};
 
 pub use ureq::http;
 
+pub(crate) use carrier::PROBE_TIMEOUT;
 pub use carrier::{Carrier, CarryError};
+pub(crate) use emergency::PlanOrder;
 pub use emergency::{Installed, Planned};
 pub use endpoint::{Endpoint, Host};
 pub use fence::Delivery;
@@ -31,6 +33,7 @@ pub use file::{ClientFile, Founding};
 use inquiry::Inquiry;
 pub use remote::Remote;
 
+use crate::admin::claim::{ClaimStore, Place, StoredClaim};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::forms::answers::Done;
 use crate::admin::forms::{Request, StatusView};
@@ -54,6 +57,7 @@ pub struct Client {
     remotes: Vec<Remote>,
     node: Option<MemberId>,
     key_override: Option<PathBuf>,
+    claim_store: Option<Arc<dyn ClaimStore>>,
     on_warning: Box<dyn Fn(&str) + Send + Sync>,
     doubts_told: Once,
 }
@@ -80,6 +84,7 @@ impl Client {
         };
         Self {
             remotes: file.members().iter().map(remote).collect(),
+            claim_store: file.claim().map(Place::open),
             file,
             node: None,
             key_override: None,
@@ -100,6 +105,21 @@ impl Client {
         Self { on_warning: Box::new(listener), ..self }
     }
 
+    /// Keeps the claim in `store`, whatever the file says.
+    pub fn with_claim_store(self, store: Arc<dyn ClaimStore>) -> Self {
+        Self { claim_store: Some(store), ..self }
+    }
+
+    pub(crate) fn with_claim_of(self, other: &Self) -> Self {
+        Self { claim_store: other.claim_store.clone(), ..self }
+    }
+
+    /// Gives up on any request that takes longer.
+    pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
+        let remotes = self.remotes.iter().map(|remote| remote.with_timeout(timeout)).collect();
+        Self { remotes, ..self }
+    }
+
     pub(crate) fn with_key_file(self, key_override: Option<PathBuf>) -> Self {
         Self { key_override, ..self }
     }
@@ -115,6 +135,28 @@ impl Client {
         let key = OperatorKey::load(self.file.program(), self.key_path()?)?;
         let listed = operators_file::load(&self.file.directory().join(operators_file::FILE_NAME));
         Ok(key.named_among(&listed.unwrap_or_default()))
+    }
+
+    /// `None` if the key is kept elsewhere: no `--key` is given, and the usual file is not there.
+    pub(crate) fn key_at_hand(&self) -> Result<Option<OperatorKey>> {
+        let is_at_hand =
+            self.key_override.is_some() || self.file.operator_key().is_some_and(Path::exists);
+        is_at_hand.then(|| self.key()).transpose()
+    }
+
+    pub(crate) fn has_claim(&self) -> bool {
+        self.claim_store.is_some()
+    }
+
+    pub(crate) fn claim(&self) -> Result<StoredClaim<'_>> {
+        let store = self.claim_store.as_deref().ok_or_else(|| {
+            let message = format!(
+                "{} names no claim; add the `claim` that the cluster's other signers use, such as claim = {{ file = \"/shared/claim\" }}",
+                self.file.path().display()
+            );
+            Failure::refused("no_claim", message)
+        })?;
+        Ok(StoredClaim { cluster: self.file.cluster(), store })
     }
 
     pub(crate) fn key_path(&self) -> Result<&Path> {
@@ -199,7 +241,7 @@ impl Client {
 
     /// A survey of the named member, or else of all, that at least one answered. Stragglers get
     /// less time after an answer that is `good` than after one that is not.
-    fn candidates(&self, good: impl Fn(&StatusView) -> bool) -> Result<Survey> {
+    pub(crate) fn candidates(&self, good: impl Fn(&StatusView) -> bool) -> Result<Survey> {
         let is_asked = |remote: &&Remote| self.node.is_none_or(|id| id == remote.id());
         let mut inquiry = Inquiry::begin(self.remotes.iter().filter(is_asked));
         inquiry.wait(|status| if good(status) { GRACE } else { 4 * GRACE });
@@ -227,6 +269,12 @@ impl Client {
 
     fn unambiguous(&self) -> Result<&Remote> {
         let choice = self.choose()?;
+        self.refuse_contested(&choice)?;
+        self.tell_doubts(&choice);
+        self.remote(choice.status.id)
+    }
+
+    pub(crate) fn refuse_contested(&self, choice: &Choice) -> Result<()> {
         if self.node.is_none() && choice.is_contested {
             let message = format!(
                 "the members are in conflict, and each side has its own history; name a member with --node, or see:\n  {}",
@@ -234,12 +282,11 @@ impl Client {
             );
             return Err(Failure::refused("conflict", message));
         }
-        self.tell_doubts(&choice);
-        self.remote(choice.status.id)
+        Ok(())
     }
 
     /// Says, once in a client's life, that the member it has turned to is not the whole story.
-    fn tell_doubts(&self, Choice { status, dissent, .. }: &Choice) {
+    pub(crate) fn tell_doubts(&self, Choice { status, dissent, .. }: &Choice) {
         let alarms = status.alarms.iter().map(|alarm| alarm.message.clone());
         let doubts: Vec<_> = dissent.iter().map(Dissent::to_string).chain(alarms).collect();
         if doubts.is_empty() {

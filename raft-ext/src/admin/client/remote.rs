@@ -41,7 +41,7 @@ impl Remote {
         Self { cluster, id, url, carrier, timeout: None }
     }
 
-    pub(super) fn with_timeout(&self, timeout: Duration) -> Self {
+    pub(crate) fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self.clone() }
     }
 
@@ -105,6 +105,31 @@ impl Remote {
         self.json(self.ask_for_stream(key, request)?)
     }
 
+    /// As [`ask`](Self::ask), for the requests that can do without a credential.
+    pub(super) fn ask_with<T: DeserializeOwned>(
+        &self,
+        key: Option<&OperatorKey>,
+        request: &Request,
+    ) -> Result<T> {
+        let Some(key) = key else {
+            let keyless = self.request(Method::POST, "/admin/keyless");
+            let answer = self.open(keyless, &request.encode()?);
+            return self.json(answer.map_err(|failure| self.explain_keyless(failure))?.into_body());
+        };
+        self.ask(key, request)
+    }
+
+    fn explain_keyless(&self, failure: Failure) -> Failure {
+        if failure.kind() != FailureKind::Refused
+            || !["http", "no_such_route"].contains(&failure.code())
+        {
+            return failure;
+        }
+        let message =
+            format!("member {}'s build needs an operator's key for this; pass --key", self.id);
+        Failure::refused("unsupported", message)
+    }
+
     /// As [`ask`](Self::ask), for an answer of any size.
     pub(crate) fn ask_for_stream(&self, key: &OperatorKey, request: &Request) -> Result<Body> {
         let body = request.encode()?;
@@ -119,7 +144,9 @@ impl Remote {
         match self.carrier.carry(request.body(body).map_err(Failure::usage)?, self.timeout) {
             Ok(response) => self.successful(response),
             Err(error @ CarryError::NotSent(_)) => Err(self.unreachable(&error)),
-            Err(error @ CarryError::NoAnswer(_)) => Err(self.cut_off(&error)),
+            Err(error @ (CarryError::NoAnswer(_) | CarryError::Tls(_))) => {
+                Err(self.cut_off(&error))
+            }
         }
     }
 
@@ -154,6 +181,13 @@ impl Remote {
     }
 
     fn unreachable(&self, error: &CarryError) -> Failure {
+        if let CarryError::Tls(cause) = error {
+            let message = format!(
+                "TLS with member {} at {} fails ({cause}); check its certificate, and `ca` in client.toml",
+                self.id, self.url
+            );
+            return Failure::new(FailureKind::Transient, "tls", message);
+        }
         let message = format!("member {} at {} does not answer ({error})", self.id, self.url);
         Failure::new(FailureKind::Transient, "unreachable", message)
     }

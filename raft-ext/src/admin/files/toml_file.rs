@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -10,10 +11,19 @@ use toml_edit::{ArrayOfTables, DocumentMut};
 
 use super::NewFile;
 use super::read::{decode_text, fault_at, read_text};
+use crate::admin::external::External;
 use crate::admin::failure::{Failure, Result};
 
 /// The format of the tools' own TOML files.
 pub(crate) const FORMAT: u64 = 1;
+
+/// The longest time that a setting can give: a day.
+pub(crate) const MAX_MILLISECONDS: u64 = 86_400_000;
+
+/// What the paths in the file at `path` are relative to.
+pub(crate) fn directory_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new(""))
+}
 
 /// The text of a TOML file, kept so that a complaint can name its line.
 pub struct TomlFile<'a> {
@@ -70,6 +80,35 @@ impl<'a> TomlFile<'a> {
             seen.push(value.get_ref());
         }
         Ok(())
+    }
+
+    pub(crate) fn within(&self, number: &Spanned<i64>, min: u64, max: u64) -> Result<u64> {
+        let within = u64::try_from(*number.get_ref()).ok().filter(|n| (min..=max).contains(n));
+        let problem = || format!("{number} is out of range; give a number from {min} to {max}");
+        within.ok_or_else(|| self.complain(number, problem()))
+    }
+
+    pub(crate) fn milliseconds(&self, number: Option<&Spanned<i64>>) -> Result<Option<Duration>> {
+        let time = |number| self.within(number, 1, MAX_MILLISECONDS).map(Duration::from_millis);
+        number.map(time).transpose()
+    }
+
+    /// A program and its arguments, to run in `directory`. The arguments are taken as they are.
+    pub(crate) fn command(
+        &self,
+        directory: &Path,
+        words: &Spanned<Vec<String>>,
+        timeout: Duration,
+    ) -> Result<External> {
+        match &words.get_ref()[..] {
+            [program, arguments @ ..] if !program.trim().is_empty() => Ok(External {
+                directory: directory.to_owned(),
+                program: program.trim().to_owned(),
+                arguments: arguments.to_vec(),
+                timeout,
+            }),
+            _ => Err(self.complain(words, "name a program, and then each of its arguments")),
+        }
     }
 
     fn deserialize<T: DeserializeOwned>(&self) -> Result<T> {

@@ -41,6 +41,9 @@ pub struct EmergencyView {
     pub index: u64,
     /// Who signed it.
     pub operator: String,
+    /// Whether that was an autopilot.
+    #[serde(default)]
+    pub automatic: bool,
     /// Their reason.
     pub reason: String,
     /// When it was planned.
@@ -85,6 +88,7 @@ impl EmergencyView {
             plan_id: EpochView::from(plan.epoch()).plan_id,
             index: emergency.index,
             operator: plan.operator().to_owned(),
+            automatic: plan.is_automatic(),
             reason: plan.reason().to_owned(),
             planned_at: timestamp(plan.planned_at()),
             applied_at: emergency.applied_at.map(timestamp),

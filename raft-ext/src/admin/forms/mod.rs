@@ -10,6 +10,7 @@ mod epoch;
 mod history;
 pub(crate) mod plain;
 mod request;
+mod signers;
 mod status;
 mod warnings;
 
@@ -17,5 +18,6 @@ pub use certificate::CertificateView;
 pub use epoch::EpochView;
 pub use history::{EmergencyView, EventView, GivenUpView, QuarantineView};
 pub use request::Request;
+pub use signers::{AutopilotView, KeyView};
 pub use status::{MemberView, SealView, StatusView, TransferView, ZoneView};
 pub use warnings::{Problem, Warning};

@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Problem;
 use super::plain::{self, Plain};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::{
@@ -37,13 +38,19 @@ pub enum Request {
         #[serde(with = "plain")]
         id: MemberId,
     },
-    /// Drafts an emergency in the name of the operator who signed the request.
+    /// Drafts an emergency.
     PlanEmergency {
         /// Who is to survive.
         #[serde(with = "plain")]
         scope: Scope,
         /// Why, for the audit history.
         reason: String,
+        /// Whether the claim will be taken for it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        claimed: bool,
+        /// Who is to sign the plan, if not the operator who signed the request.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        operator: Option<String>,
     },
     /// Carries out a plan that this member drafted.
     ApplyEmergency {
@@ -58,6 +65,11 @@ pub enum Request {
         /// The record.
         #[serde(with = "plain")]
         record: EmergencyRecord,
+    },
+    /// Tells the member that the autopilot with this key is running.
+    CheckIn {
+        /// What keeps it from recovering, or would.
+        concern: Option<Problem>,
     },
     /// Fetches quarantined writes.
     ExportQuarantine {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CertificateView, EpochView, Problem, Warning, plain};
+use super::signers::SightingForm;
+use super::{AutopilotView, CertificateView, EpochView, KeyView, Problem, Warning, plain};
 use crate::{
     Address, ClusterId, Config, Forecast, Member, MemberId, Outlook, Plan, ProtocolLevel, Refusal,
     ReleaseLine, Status, Zone,
@@ -83,6 +84,12 @@ pub struct StatusView {
     pub protected: bool,
     /// Whether its node has an operator's key.
     pub emergencies_enabled: bool,
+    /// The keys that its node holds. An older member does not say.
+    #[serde(default)]
+    pub keys: Option<Vec<KeyView>>,
+    /// What it has heard from each autopilot.
+    #[serde(default)]
+    pub autopilots: Vec<AutopilotView>,
     /// Whether the restart gate keeps it from voting.
     pub gated: bool,
     /// Its open seals, oldest first.
@@ -111,6 +118,8 @@ pub struct StatusView {
     /// When its certificate expires, if it has one.
     #[serde(default)]
     pub certificate: Option<CertificateView>,
+    #[serde(default)]
+    pub(super) sighting: Option<SightingForm>,
 }
 
 fn first_level() -> u8 {
@@ -163,6 +172,8 @@ impl StatusView {
             commit_rule: registry.commit_rule().to_string(),
             protected: status.protected,
             emergencies_enabled: status.emergencies_enabled,
+            keys: Some(config.operators.iter().map(KeyView::from).collect()),
+            autopilots: Vec::new(),
             gated: status.gated,
             seals: status.seals.iter().map(SealView::from).collect(),
             rival_epochs: status.rivals.iter().map(|epoch| epoch.number()).collect(),
@@ -175,6 +186,7 @@ impl StatusView {
             transfers: Vec::new(),
             quarantined_writes: None,
             certificate: None,
+            sighting: Some(status.into()),
         }
     }
 
@@ -252,7 +264,7 @@ pub struct MemberView {
     /// Whether its disk had stalled then.
     #[serde(default)]
     pub disk_stalled: bool,
-    /// How many of the leader's entries it lacks. Only the leader knows.
+    /// How many of the leader's entries it lacks. Only the leader knows, once they have met.
     pub lag: Option<u64>,
 }
 
@@ -262,7 +274,9 @@ impl MemberView {
         let own_level = (member.info.id == status.id).then_some(status.max_level);
         let max_level = own_level.or(peer.and_then(|peer| peer.max_level));
         let ticks = peer.and_then(|peer| peer.ticks_since_heard);
-        let matched = peer.and_then(|peer| peer.matched);
+        // A new leader starts from 0 for every member, which is true only of one that never ran.
+        let is_known = |matched: &u64| *matched > 0 || member.binary.is_none();
+        let matched = peer.and_then(|peer| peer.matched).filter(is_known);
         Self {
             id: member.info.id,
             zone: member.info.zone.clone(),

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::plain;
+use crate::admin::failure::Failure;
 use crate::{Alarm, MemberId, Refusal, Unready};
 
 /// Why a member cannot do what is asked. It is the body of every answer but a success.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Problem {
     /// A stable name for the cause.
@@ -18,6 +19,12 @@ pub struct Problem {
 impl From<&Refusal> for Problem {
     fn from(refusal: &Refusal) -> Self {
         Self { code: refusal.code().to_owned(), error: refusal.to_string() }
+    }
+}
+
+impl From<&Failure> for Problem {
+    fn from(failure: &Failure) -> Self {
+        Self { code: failure.code().to_owned(), error: failure.to_string() }
     }
 }
 

@@ -11,7 +11,7 @@ mod prometheus;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use crate::admin::forms::{CertificateView, StatusView, TransferView};
+use crate::admin::forms::{AutopilotView, CertificateView, StatusView, TransferView};
 use crate::admin::program::Program;
 use crate::{Config, Status};
 
@@ -28,6 +28,7 @@ pub struct Report {
     transfers: Vec<TransferView>,
     quarantined_writes: Option<u64>,
     certificate_expiry: Option<SystemTime>,
+    pub(crate) autopilots: Vec<AutopilotView>,
     refusals: BTreeMap<&'static str, u64>,
     figures: Vec<Figure>,
 }
@@ -55,6 +56,7 @@ impl From<Status> for Report {
             transfers: Vec::new(),
             quarantined_writes: None,
             certificate_expiry: None,
+            autopilots: Vec::new(),
             refusals: BTreeMap::new(),
             figures: Vec::new(),
         }
@@ -111,6 +113,7 @@ impl Report {
         view.quarantined_writes = self.quarantined_writes;
         view.certificate =
             self.certificate_expiry.map(|expiry| CertificateView::new(expiry, SystemTime::now()));
+        view.autopilots = self.autopilots.clone();
         view
     }
 

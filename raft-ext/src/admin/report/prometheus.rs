@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::page::Page;
 use super::{Figure, Report, Value};
 use crate::Config;
-use crate::admin::forms::{MemberView, StatusView, Warning};
+use crate::admin::forms::{AutopilotView, MemberView, StatusView, Warning};
 use crate::admin::program::Program;
 use crate::admin::text::unix_seconds;
 
@@ -26,6 +26,7 @@ pub(super) fn text(
     emergencies(&mut page, status, report);
     readiness(&mut page, status);
     upkeep(&mut page, report);
+    autopilots(&mut page, status, report);
     versions(&mut page, status);
     availability(&mut page, status, report);
     replication(&mut page, status, report);
@@ -35,6 +36,8 @@ pub(super) fn text(
 
 fn emergencies(page: &mut Page, status: &StatusView, report: &Report) {
     page.gauge("epoch", "The number of this member's epoch.", status.epoch);
+    page.family("epoch_info", "gauge", "The plan that began that epoch, which tells rivals apart.");
+    page.sample(&[("plan", &status.plan_id.as_deref().unwrap_or("none"))], 1);
     page.family("mode", "gauge", "1 for the mode that this member is in.");
     for mode in ["normal", "sealed", "degraded", "fenced", "conflict"] {
         page.sample(&[("mode", &mode)], u8::from(status.mode == mode));
@@ -65,6 +68,36 @@ fn readiness(page: &mut Page, status: &StatusView) {
     page.flag("gated", "1 while the restart gate keeps this member from voting.", status.gated);
     let help = "1 for each member that could not take part in an emergency, or be fenced by one.";
     warnings(page, "member_unready", help, &status.unready);
+    let help = "1 if this member has emergencies on.";
+    page.flag("emergencies_enabled", help, status.emergencies_enabled);
+    page.family("operator_key_info", "gauge", "Each key that this member holds for emergencies.");
+    for key in status.keys.iter().flatten().collect::<BTreeSet<_>>() {
+        let (name, fingerprint) = (&key.name, &key.fingerprint);
+        page.sample(
+            &[("operator", name), ("fingerprint", fingerprint), ("state", &key.state())],
+            1,
+        );
+    }
+}
+
+fn autopilots(page: &mut Page, status: &StatusView, report: &Report) {
+    let history = report.status.registry.emergencies().iter();
+    let count = history.filter(|emergency| emergency.plan.plan().is_automatic()).count();
+    let help = "Emergencies in the audit history that an autopilot signed.";
+    page.gauge("automatic_emergencies", help, count);
+    let help = "1 for each automatic key whose autopilot has checked in within a minute, else 0.";
+    page.family("autopilot_running", "gauge", help);
+    for autopilot in &status.autopilots {
+        page.sample(&[("operator", &autopilot.operator)], u8::from(autopilot.is_running()));
+    }
+    let help = "1 for what keeps a running autopilot from recovering, or would.";
+    page.family("autopilot_concern", "gauge", help);
+    let running = status.autopilots.iter().filter(|autopilot| autopilot.is_running());
+    for AutopilotView { operator, concern, .. } in running {
+        if let Some(concern) = concern {
+            page.sample(&[("operator", operator), ("reason", &concern.code)], 1);
+        }
+    }
 }
 
 fn upkeep(page: &mut Page, report: &Report) {

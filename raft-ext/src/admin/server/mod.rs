@@ -10,13 +10,16 @@
 //! | `GET /health` | 200 after a linearizable read has just succeeded | a quorum |
 //! | `GET /admin/challenge` | A challenge to sign | nothing |
 //! | `POST /admin` | The outcome of a [`Request`](crate::admin::forms::Request) | an operator's credential |
+//! | `POST /admin/keyless` | A plan, or the outcome of applying a signed one | nothing, or that plan's signature |
 //!
 //! Left out: the socket, and so TLS, limits on connections and time-outs on headers.
 
+mod automatic;
 mod body;
 #[cfg(feature = "driver")]
 mod driver;
 mod export;
+mod keyless;
 mod member;
 mod observe;
 mod rejection;
@@ -32,6 +35,7 @@ use axum::Router;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use slog::Logger;
+use tokio::sync::Semaphore;
 
 pub use body::BodyReader;
 pub use member::LocalMember;
@@ -74,6 +78,8 @@ pub struct Service<M> {
     member: M,
     authenticator: Authenticator,
     bodies: BodyReader,
+    keyless_turn: Arc<Semaphore>,
+    check_ins: automatic::CheckIns,
     exporter: Box<Exporter<M>>,
     /// Requests turned away before they reached the member, which counts its own.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
@@ -100,6 +106,8 @@ impl<M: LocalMember> Service<M> {
                 operators,
             )?,
             bodies: BodyReader::new(UPLOAD_BYTES, BODY_TIMEOUT),
+            keyless_turn: Arc::new(Semaphore::new(1)),
+            check_ins: automatic::CheckIns::default(),
             exporter: Box::new(M::write_quarantine),
             refusals: Mutex::default(),
             upkeep: upkeep::Upkeep::new(),
@@ -142,6 +150,7 @@ impl<M: LocalMember> Service<M> {
             .route("/quarantines", get(observe::quarantines))
             .route("/admin/challenge", get(requests::challenge))
             .route("/admin", post(requests::handle))
+            .route("/admin/keyless", post(keyless::handle))
             .with_state(self)
     }
 

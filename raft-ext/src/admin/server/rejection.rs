@@ -70,8 +70,7 @@ impl From<Failure> for Rejection {
             FailureKind::Usage => StatusCode::BAD_REQUEST,
             FailureKind::Unknown => StatusCode::GATEWAY_TIMEOUT,
         };
-        let problem = Problem { code: failure.code().to_owned(), error: failure.to_string() };
-        Self { status, problem, uncounted_code: None }
+        Self { status, problem: Problem::from(&failure), uncounted_code: None }
     }
 }
 

@@ -18,7 +18,7 @@ use crate::admin::forms::answers::{
 use crate::admin::forms::plain::base64;
 use crate::admin::forms::{QuarantineView, Request};
 use crate::admin::text::plain_line;
-use crate::{EmergencyRecord, Operator, Plan, PlanRequest, Quarantine, SignedPlan};
+use crate::{EmergencyRecord, Operator, Plan, PlanRequest, Quarantine, Scope, SignedPlan};
 
 /// How long `apply` waits for the new epoch's first election.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(5);
@@ -49,17 +49,32 @@ fn unauthorized(message: impl Display) -> Rejection {
     Rejection::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
 }
 
+pub(super) fn plan_request(
+    scope: Scope,
+    signer: &str,
+    reason: &str,
+    claimed: bool,
+) -> Answer<PlanRequest> {
+    let request = PlanRequest::new(scope, signer, reason).map_err(Rejection::bad_request)?;
+    Ok(if claimed { request.claimed() } else { request })
+}
+
 impl<M: LocalMember> Service<M> {
     /// The body is neither decoded nor logged until an operator is known to have signed it.
     async fn answer(self: &Arc<Self>, request: extract::Request) -> Answer {
         let (head, body) = request.into_parts();
         let body = self.bodies.read(&head.headers, body, Request::MAX_BYTES).await?;
-        let Operator { name, .. } = self.admit(&head.headers, &body)?;
-        let text = plain_line(&String::from_utf8_lossy(&body));
-        info!(self.logger, "admin request"; "operator" => &name, "request" => text);
-        self.perform(&name, &body).await.inspect_err(|rejection| {
+        let operator = self.admit(&head.headers, &body)?;
+        let (name, request) = (&operator.name, Request::decode(&body));
+        if !matches!(request, Ok(Request::CheckIn { .. })) {
+            let text = plain_line(&String::from_utf8_lossy(&body));
+            info!(self.logger, "admin request"; "operator" => name, "request" => text);
+        }
+        let performed =
+            async { self.perform(&operator, request.map_err(Rejection::bad_request)?).await };
+        performed.await.inspect_err(|rejection| {
             let cause = plain_line(&rejection.to_string());
-            warn!(self.logger, "admin request failed"; "operator" => &name, "cause" => cause);
+            warn!(self.logger, "admin request failed"; "operator" => name, "cause" => cause);
         })
     }
 
@@ -74,9 +89,12 @@ impl<M: LocalMember> Service<M> {
         self.authenticator.admit(credential, body).map_err(unauthorized)
     }
 
-    async fn perform(self: &Arc<Self>, operator: &str, body: &[u8]) -> Answer {
+    async fn perform(self: &Arc<Self>, operator: &Operator, request: Request) -> Answer {
+        if operator.automatic {
+            self.limit_automatic(&request).await?;
+        }
         let done = |index| Ok(Json(Done { index }).into_response());
-        match Request::decode(body).map_err(Rejection::bad_request)? {
+        match request {
             Request::Change { change } => done(Some(self.member.change(change).await?)),
             Request::CheckChange { change } => {
                 self.member.check_change(change).await?;
@@ -86,10 +104,18 @@ impl<M: LocalMember> Service<M> {
                 self.member.transfer_leader(id).await?;
                 done(None)
             }
-            Request::PlanEmergency { scope, reason } => {
-                let request = PlanRequest::new(scope, operator, &reason);
-                self.plan(request.map_err(Rejection::bad_request)?).await
+            Request::PlanEmergency { scope, reason, claimed, operator: signer } => {
+                let signer = signer.as_ref().unwrap_or(&operator.name);
+                self.plan(plan_request(scope, signer, &reason, claimed)?).await
             }
+            Request::CheckIn { concern } if operator.automatic => {
+                self.check_ins.note(&operator.name, concern);
+                done(None)
+            }
+            Request::CheckIn { .. } => Err(Rejection::bad_request(format!(
+                "member {} holds the key of {} as a person's; give it `automatic = true` in operators.toml",
+                self.config.member.id, operator.name
+            ))),
             Request::ApplyEmergency { signed_plan } => self.apply(signed_plan).await,
             Request::LatestRecord => self.latest_record().await,
             Request::AcceptRecord { record } => self.accept_record(record).await,
@@ -100,12 +126,12 @@ impl<M: LocalMember> Service<M> {
         }
     }
 
-    async fn plan(&self, request: PlanRequest) -> Answer {
+    pub(super) async fn plan(&self, request: PlanRequest) -> Answer {
         let plan = self.member.plan_emergency(request).await?;
         Ok(Json(Planned { plan: base64(plan.encode()) }).into_response())
     }
 
-    async fn apply(&self, signed: SignedPlan) -> Answer {
+    pub(super) async fn apply(&self, signed: SignedPlan) -> Answer {
         let failure = match self.member.apply_emergency(signed.clone()).await {
             Ok(epoch) => {
                 let serving = self.serves_soon().await;

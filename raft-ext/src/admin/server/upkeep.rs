@@ -1,5 +1,5 @@
-//! What a member's report gains from its service: the writes in quarantine, and the end of its
-//! certificate.
+//! What a member's report gains from its service: the writes in quarantine, the end of its
+//! certificate, and what it has heard from autopilots.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -44,6 +44,7 @@ impl<M: LocalMember> Service<M> {
 
     pub(super) async fn report(self: &Arc<Self>) -> Result<Report> {
         let mut report = self.member.report().await?;
+        report.autopilots = self.check_ins.views(&self.authenticator.operators());
         self.count_quarantined().await;
         let Known { quarantined_writes, certificate_expiry } = *self.upkeep.known();
         if let Some(writes) = quarantined_writes {
