@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::emergency::{Losses, Plan, Unready};
+use crate::emergency::{Losses, Operator, Plan, Unready};
 use crate::node::event::Exclusion;
 use crate::registry::{Registry, Role, VersionWait};
 use crate::types::names::list;
@@ -91,6 +91,8 @@ pub struct Status {
     pub protected: bool,
     /// Whether an operator's key is configured.
     pub emergencies_enabled: bool,
+    /// The keys that it holds now.
+    pub operators: Vec<Operator>,
     /// Whether it is in the [bare](crate::Config::bare) phase of an adoption.
     pub bare: bool,
     /// Whether the restart gate keeps it from voting.

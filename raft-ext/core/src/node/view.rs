@@ -118,6 +118,7 @@ impl<S: Storage> Node<S> {
                 && promises.fenced_by().is_none()
                 && registry.is_protected(),
             emergencies_enabled: !replica.settings.operators.is_empty(),
+            operators: replica.settings.operators.to_vec(),
             bare: replica.is_bare(),
             gated: replica.gate.is_closed(),
             seals: promises.seals.iter().map(|seal| seal.plan().clone()).collect(),
