@@ -172,7 +172,7 @@ impl StatusView {
             commit_rule: registry.commit_rule().to_string(),
             protected: status.protected,
             emergencies_enabled: status.emergencies_enabled,
-            keys: Some(config.operators.iter().map(KeyView::from).collect()),
+            keys: Some(status.operators.iter().map(KeyView::from).collect()),
             autopilots: Vec::new(),
             gated: status.gated,
             seals: status.seals.iter().map(SealView::from).collect(),
