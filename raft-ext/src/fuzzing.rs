@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::driver::log::Log;
-use crate::driver::log::records::{HEAD, SNAPSHOT, StateFile};
+use crate::driver::log::records::{CHECKPOINT, HEAD, SNAPSHOT, StateFile};
 use crate::driver::state_file::StateReader;
 use crate::store::redb::journal;
 use crate::store::{Batch, MemoryStore, Op, Store};
@@ -54,7 +54,7 @@ pub fn state_file(bytes: &[u8]) -> bool {
 /// One byte that picks a record of the driver's, then its value.
 pub fn record(bytes: &[u8]) -> bool {
     let Some((&which, value)) = bytes.split_first() else { return false };
-    let name = [HEAD, SNAPSHOT, "quarantine/1"][usize::from(which % 3)].into();
+    let name = [HEAD, SNAPSHOT, "quarantine/1", CHECKPOINT][usize::from(which % 4)].into();
     let ops = vec![Op::Set { name, value: Some(Bytes::copy_from_slice(value)) }];
     let store = MemoryStore::new();
     store.write(Batch { ops, ..Batch::default() }).unwrap();

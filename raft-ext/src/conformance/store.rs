@@ -124,7 +124,7 @@ impl Log {
         let id = self.store().files()?.into_iter().max().unwrap_or(0) + 1;
         create(self.store(), id)?;
         let file = StateFile { id, size: 0 };
-        Ok(StoredSnapshot { checkpoint, file })
+        Ok(StoredSnapshot::new(checkpoint, file))
     }
 
     fn flush(&mut self) -> Result<(), BoxError> {

@@ -19,6 +19,9 @@ pub enum Error {
     /// The member has stopped, or is stopping.
     #[error("this member has stopped; try another")]
     Stopped,
+    /// The closure of a read panicked. The member goes on.
+    #[error("the query panicked: {0}")]
+    QueryPanicked(String),
     /// It may have taken effect, or may yet.
     #[error("the outcome is unknown: {0}; check before trying again")]
     Unknown(Uncertainty),
@@ -35,7 +38,7 @@ impl Error {
         match self {
             Self::Refused(refusal) => refusal.is_transient(),
             Self::Overloaded | Self::Stopped => true,
-            Self::Unknown(_) => false,
+            Self::QueryPanicked(_) | Self::Unknown(_) => false,
         }
     }
 
@@ -45,6 +48,7 @@ impl Error {
             Self::Refused(refusal) => refusal.code(),
             Self::Overloaded => "overloaded",
             Self::Stopped => "stopped",
+            Self::QueryPanicked(_) => "query_panicked",
             Self::Unknown(_) => "unknown",
         }
     }
@@ -134,6 +138,17 @@ pub enum StartFailure {
          this member and add a new one under a new id"
     )]
     MachineHoldsData,
+    /// The files of a machine [on disk](super::OnDisk) are missing, older than its last sync, or of
+    /// another history, and the log that would rebuild them is gone.
+    #[error(
+        "the state machine does not hold this member's history up to entry {index}, and the store has \
+         no copy of it; put the machine's latest files back, or remove this member and add a new \
+         one under a new id"
+    )]
+    MachineLost {
+        /// The entry up to which the store relies on the machine.
+        index: u64,
+    },
     /// A thread or the transport could not be started.
     #[error("cannot start the member: {0}")]
     Io(#[from] io::Error),
@@ -184,11 +199,12 @@ impl StopReason {
     pub(super) fn from_unwind(payload: Box<dyn Any + Send>) -> Self {
         match payload.downcast::<StoreError>() {
             Ok(error) => (*error).into(),
-            Err(payload) => {
-                let text = payload.downcast_ref::<String>().map(String::as_str);
-                let text = text.or(payload.downcast_ref::<&str>().copied());
-                Self::Panicked(text.unwrap_or("it panicked").to_owned())
-            }
+            Err(payload) => Self::Panicked(panic_text(&*payload)),
         }
     }
+}
+
+pub(super) fn panic_text(payload: &(dyn Any + Send)) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("it panicked").to_owned()
 }

@@ -100,7 +100,8 @@ impl Export {
     pub(super) fn delete(self) -> Result<(), StoreError> {
         let (log, range) = (self.stored.id, 0..u64::MAX);
         let record = records::delete(records::quarantine_name(log));
-        let batch = Batch::new(vec![record, Op::Remove { log, range }]);
+        let abandoned = records::set_abandoned(&self.stored.summary);
+        let batch = Batch::new(vec![record, abandoned, Op::Remove { log, range }]);
         self.store.write(batch)?;
         let file = self.stored.snapshot.map(|snapshot| snapshot.file.id);
         file.map_or(Ok(()), |id| self.store.remove_file(id))

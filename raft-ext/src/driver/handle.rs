@@ -9,7 +9,8 @@ use super::member::{RaftThread, Wait};
 use super::reply::{self, Responder};
 use super::watchdog::Watchdog;
 use super::{
-    Applied, Backup, Export, Metrics, Options, Reply, StateMachine, StopReason, Stopped, TimedEvent,
+    Applied, Backup, Export, Leadership, Metrics, Options, Reply, StateMachine, StopReason,
+    Stopped, Subscription, TimedEvent,
 };
 use crate::store::StoreError;
 use crate::{
@@ -79,7 +80,7 @@ impl<M: StateMachine> Handle<M> {
 
     /// Reads a state that includes every write acknowledged before this call, on any member.
     ///
-    /// `query` runs on the Raft thread, so keep it quick.
+    /// `query` runs on the Raft thread, so keep it quick. If it panics, only this read fails.
     pub fn read<R: Send + 'static>(
         &self,
         query: impl FnOnce(&M) -> R + Send + 'static,
@@ -178,7 +179,17 @@ impl<M: StateMachine> Handle<M> {
 
     /// The last 1,024 events, oldest first. They outlast a stop, but not the process.
     pub fn events(&self) -> Vec<TimedEvent> {
-        self.0.mailbox.shared.events()
+        self.0.mailbox.shared.feeds.events.kept()
+    }
+
+    /// Follows the events from now on, or [from an earlier one](Subscription::starting_at).
+    pub fn subscribe_events(&self) -> Subscription<TimedEvent> {
+        self.0.mailbox.shared.feeds.events.subscribe(0)
+    }
+
+    /// Gives who leads now, and then each change. A member that stops knows of no leader.
+    pub fn subscribe_leadership(&self) -> Subscription<Leadership> {
+        self.0.mailbox.shared.feeds.leadership.subscribe(1)
     }
 
     /// What this member set aside in emergencies, oldest first. Blocks on the store.

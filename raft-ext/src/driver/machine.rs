@@ -2,7 +2,8 @@ use std::io::{Read, Write};
 
 use bytes::Bytes;
 
-use crate::ReleaseLine;
+use super::OnDisk;
+use crate::{Registry, ReleaseLine};
 
 /// Any error of the application's.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -65,11 +66,27 @@ pub trait StateMachine: Send + 'static {
     /// Returns to the empty state, durably if the state is on disk.
     fn reset(&mut self) -> Result<(), BoxError>;
 
-    /// The index that the state reflects at start-up, for a machine that keeps it on disk.
+    /// Takes in that entry `index` founded the cluster, added or removed a member, or changed a role
+    /// or an address. Says whether the state has changed for it.
+    ///
+    /// It comes between the commands, at the same place on every member, and is as much a part of
+    /// the log as they are. So keep what you learn from it in your snapshots.
+    fn members_changed(&mut self, _index: u64, _registry: &Registry) -> Result<bool, BoxError> {
+        Ok(false)
+    }
+
+    /// `Some(self)`, always, for a machine that keeps its state on disk.
+    fn on_disk(&mut self) -> Option<&mut dyn OnDisk> {
+        None
+    }
+
+    /// The index that the state reflects at start-up, for a machine that keeps it on disk and has no
+    /// [position](OnDisk::position). Prefer that, since an index does not say which history it is in.
     ///
     /// It may lag behind what was applied, but must be saved atomically with the state, and be 0
     /// while a restore is half done. The driver applies only what follows, unless the stored
-    /// snapshot is newer: then it restores that first. With 0 and no snapshot, it resets.
+    /// snapshot is newer: then it restores that first. With 0 and no snapshot, it resets. It also
+    /// rebuilds a machine that stands at an index which an emergency has used again.
     fn applied_index(&self) -> u64 {
         0
     }

@@ -11,7 +11,7 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use raft::SnapshotStatus;
 
 use super::log::announced_size;
-use super::log::records::{StateFile, StoredSnapshot};
+use super::log::records::{SavedState, StateFile, StoredSnapshot};
 use super::member::RaftThread;
 use super::reply::Responder;
 use super::shared::{Budget, Shared};
@@ -46,7 +46,7 @@ pub enum Input<M: StateMachine> {
 pub enum Notice<M> {
     Synced(Duration),
     /// `None` if it was abandoned.
-    SnapshotTaken(Option<StoredSnapshot>),
+    SnapshotTaken(Option<SavedState>),
     SnapshotSent(MemberId, u64, SnapshotStatus),
     SnapshotReceived(Box<Envelope>, StoredSnapshot),
     Restored(M, u64),
@@ -220,7 +220,7 @@ impl<M: StateMachine> Inbox for Entrance<M> {
         let (checkpoint, data) = Checkpoint::from_snapshot(snapshot).map_err(io::Error::other)?;
         let size = announced_size(&data).ok_or_else(|| invalid("unknown snapshot format"))?;
         let file = mailbox.stage(envelope.from(), checkpoint.index(), size, body)?;
-        let stored = StoredSnapshot { checkpoint, file };
+        let stored = StoredSnapshot::new(checkpoint, file);
         mailbox.notify(Notice::SnapshotReceived(Box::new(envelope), stored));
         Ok(())
     }

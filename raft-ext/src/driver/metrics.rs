@@ -9,6 +9,8 @@ use crate::{Event, MemberId, Status};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TimedEvent {
+    /// Counts this member's events from 0, since it started.
+    pub sequence: u64,
     /// By this member's clock.
     pub at: SystemTime,
     /// What happened.
@@ -55,6 +57,8 @@ pub struct Metrics {
     pub log_bytes: u64,
     /// Snapshots taken of this member's state.
     pub snapshots_taken: u64,
+    /// Times that a machine [on disk](super::OnDisk) was synced, in place of a snapshot.
+    pub checkpoints_taken: u64,
     /// Snapshots delivered to other members.
     pub snapshots_sent: u64,
     /// Snapshots received and restored.

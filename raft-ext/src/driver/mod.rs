@@ -18,10 +18,12 @@ mod machine;
 mod mailbox;
 mod member;
 mod metrics;
+mod on_disk;
 mod options;
 mod reply;
 mod shared;
 pub(crate) mod state_file;
+mod subscription;
 mod watchdog;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -35,8 +37,10 @@ pub use export::{Export, OldState, QuarantinedEntry};
 pub use handle::Handle;
 pub use machine::{BoxError, SnapshotWriter, StateMachine};
 pub use metrics::{Histogram, Metrics, TimedEvent, Transfer, TransferPhase};
+pub use on_disk::{OnDisk, Syncer};
 pub use options::Options;
 pub use reply::{Applied, Reply, Stopped};
+pub use subscription::{Leadership, Subscription, SubscriptionError};
 
 use crate::Config;
 use crate::store::Store;
@@ -45,7 +49,8 @@ use crate::transport::Transport;
 /// Starts a member.
 ///
 /// It checks the store, lets the node judge the configuration and the binary, and only then
-/// brings `machine` up to the stored snapshot. The driver sets `config.raft.applied` itself.
+/// brings `machine` up to the stored snapshot. The driver sets `config.raft.applied` and
+/// `config.position` itself.
 ///
 /// # Example
 ///

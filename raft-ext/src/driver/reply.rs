@@ -76,14 +76,7 @@ impl<T> Reply<T> {
 
     /// Blocks for at most `timeout`, after which the outcome is unknown.
     pub fn wait_timeout(mut self, timeout: Duration) -> Result<T, Error> {
-        let start = Instant::now();
-        loop {
-            if let Poll::Ready(result) = poll_here(&mut self) {
-                return result;
-            }
-            let left = timeout.checked_sub(start.elapsed());
-            thread::park_timeout(left.ok_or(Error::Unknown(Uncertainty::TimedOut))?);
-        }
+        block_for(&mut self, timeout).unwrap_or(Err(Error::Unknown(Uncertainty::TimedOut)))
     }
 }
 
@@ -165,7 +158,17 @@ fn poll_here<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
     WAKER.with(|waker| Pin::new(future).poll(&mut Context::from_waker(waker)))
 }
 
-fn block_on<F: Future + Unpin>(future: &mut F) -> F::Output {
+pub(super) fn block_for<F: Future + Unpin>(future: &mut F, timeout: Duration) -> Option<F::Output> {
+    let start = Instant::now();
+    loop {
+        if let Poll::Ready(output) = poll_here(future) {
+            return Some(output);
+        }
+        thread::park_timeout(timeout.checked_sub(start.elapsed())?);
+    }
+}
+
+pub(super) fn block_on<F: Future + Unpin>(future: &mut F) -> F::Output {
     loop {
         match poll_here(future) {
             Poll::Ready(output) => return output,

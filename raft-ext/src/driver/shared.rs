@@ -1,6 +1,6 @@
 //! What a member's threads and its handles have in common.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::SystemTime;
 
 use super::state_file::OnChunk;
+use super::subscription::Feeds;
 use super::{Error, Options, Stopped, TimedEvent, Transfer, TransferPhase, lock};
 use crate::store::Store;
 use crate::{Event, MemberId};
 
-const KEPT_EVENTS: usize = 1024;
 const MESSAGE_BATCHES: usize = 4096;
 const ADMIN_REQUESTS: usize = 256;
 
@@ -58,10 +58,10 @@ pub struct Shared {
     pub admin: Budget,
     pub dropped_messages: AtomicU64,
     pub stopped: Stopped,
+    pub(super) feeds: Feeds,
     closed: AtomicBool,
     next_file: AtomicU64,
     errors: Mutex<BTreeMap<&'static str, u64>>,
-    events: Mutex<VecDeque<TimedEvent>>,
     transfers: Mutex<Vec<Weak<Mutex<Transfer>>>>,
 }
 
@@ -74,10 +74,10 @@ impl Shared {
             admin: Budget::new(ADMIN_REQUESTS, 0),
             dropped_messages: AtomicU64::new(0),
             stopped: Stopped::new(),
+            feeds: Feeds::new(),
             closed: AtomicBool::new(false),
             next_file: AtomicU64::new(next_file),
             errors: Mutex::default(),
-            events: Mutex::default(),
             transfers: Mutex::default(),
         }
     }
@@ -111,15 +111,8 @@ impl Shared {
     }
 
     pub fn record(&self, event: Event) {
-        let (mut events, at) = (lock(&self.events), SystemTime::now());
-        if events.len() == KEPT_EVENTS {
-            events.pop_front();
-        }
-        events.push_back(TimedEvent { at, event });
-    }
-
-    pub fn events(&self) -> Vec<TimedEvent> {
-        lock(&self.events).iter().cloned().collect()
+        let at = SystemTime::now();
+        self.feeds.events.publish(|sequence| TimedEvent { sequence, at, event });
     }
 
     /// Lists a transfer for as long as the callback lives. The callback fails once the member stops.

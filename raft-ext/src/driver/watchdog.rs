@@ -13,6 +13,8 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
+use super::shared::Shared;
+use super::subscription::Feeds;
 use super::{StopReason, Stopped};
 
 /// The Raft thread holds this until it, and every thread that it started, has ended.
@@ -21,6 +23,7 @@ pub type Alive = Sender<Infallible>;
 pub struct Watchdog {
     alive: Receiver<Infallible>,
     stopped: Stopped,
+    feeds: Feeds,
     /// How long a member may take to wind down, and then how long its threads may take to end.
     winding_down: Duration,
     ending: Duration,
@@ -29,10 +32,12 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn new(stopped: Stopped, winding_down: Duration, ending: Duration) -> (Arc<Self>, Alive) {
+    pub fn new(shared: &Shared, winding_down: Duration, ending: Duration) -> (Arc<Self>, Alive) {
         let (sender, alive) = bounded(0);
         let (shutdown, has_given_up) = (Once::new(), AtomicBool::new(false));
-        (Arc::new(Self { alive, stopped, winding_down, ending, shutdown, has_given_up }), sender)
+        let (stopped, feeds) = (shared.stopped.clone(), shared.feeds.clone());
+        let watchdog = Self { alive, stopped, feeds, winding_down, ending, shutdown, has_given_up };
+        (Arc::new(watchdog), sender)
     }
 
     /// The member has been asked to shut down.
@@ -62,6 +67,7 @@ impl Watchdog {
         let has_ended = self.alive.recv_timeout(limit) == Err(RecvTimeoutError::Disconnected);
         if !has_ended {
             self.has_given_up.store(true, SeqCst);
+            self.feeds.close();
             self.stopped.resolve(otherwise);
         }
         has_ended

@@ -1,8 +1,8 @@
 //! Moves envelopes and snapshot bodies between members.
 //!
-//! A [`Transport`] may lose, delay and reorder envelopes, as any network does; the node retries
-//! what matters. It must never hold up the Raft thread, and it should not duplicate envelopes,
-//! because a forwarded proposal that arrives twice is applied twice.
+//! A [`Transport`] may lose, delay, reorder and repeat envelopes, as any network does; the node
+//! retries what matters. It must never hold up the Raft thread. Only while a member runs the first
+//! release can a forwarded proposal that arrives twice be applied twice.
 //!
 //! [`MemoryNetwork`] joins members of one process. The `tcp` feature adds `TcpTransport`, and the
 //! `tls` feature authenticates and encrypts it.
@@ -31,8 +31,10 @@ pub trait Transport: Send + 'static {
 
     /// Replaces the addresses the node knows; they may include its own.
     ///
-    /// A new member knows none, and a returning one may know only stale ones. A transport must
-    /// therefore also be able to answer any member that has called it.
+    /// A new member's log lists none, and a returning one's may be stale, yet it has to answer
+    /// whoever calls. Either send such answers back the way the caller came, as the transports of
+    /// this crate do, or set [`announces_address`](crate::Config::announces_address) on every
+    /// member. Each caller's address is then given here, and the transport need only dial.
     fn set_peers(&mut self, peers: &[MemberInfo]);
 
     /// Gives the addresses that this member's configuration lists, to be tried where those of

@@ -3,6 +3,7 @@
 use raft_ext::Mode;
 use raft_ext::driver::StopReason;
 
+use crate::on_disk::{diverged_on_disk, on_disk};
 use crate::quarantine::{await_rejoin, diverged, old_history};
 use crate::snapshots::left_behind;
 use crate::support::{Cluster, Fault, History, commands, until};
@@ -35,6 +36,9 @@ fn crash(cluster: &mut Cluster, id: u64, done: impl Fn(&Cluster) -> bool) -> boo
         assert!(matches!(cluster.await_stop(id), StopReason::Store(_)));
     }
     cluster.stop(id);
+    if cluster.machine(id).on_disk {
+        cluster.machine(id).lose_power();
+    }
     let crashed = cluster.disk(id).repair();
     cluster.start(id);
     crashed
@@ -100,6 +104,11 @@ fn an_emergency_survives_a_crash_of_another_survivor_at_every_write() {
     at_every_write(2, |fault| emergency_with_a_crash(4, fault));
 }
 
+fn is_back(cluster: &Cluster) -> bool {
+    let back = cluster[1].status().wait().is_ok_and(|s| s.mode == Mode::Degraded);
+    back && cluster[1].read(|_| ()).wait().is_ok()
+}
+
 #[test]
 fn a_rejoin_survives_a_crash_at_every_write_and_loses_nothing() {
     at_every_write(7, |fault| {
@@ -109,14 +118,24 @@ fn a_rejoin_survives_a_crash_at_every_write_and_loses_nothing() {
         cluster.member(1).machine.durable = fault.after % 2 == 0;
         cluster.disk(1).fail(fault);
         cluster.start(1);
-        let crashed = crash(&mut cluster, 1, |cluster| {
-            let back = cluster[1].status().wait().is_ok_and(|s| s.mode == Mode::Degraded);
-            back && cluster[1].read(|_| ()).wait().is_ok()
-        });
+        let crashed = crash(&mut cluster, 1, is_back);
         await_rejoin(&cluster, 1, epoch);
         assert_eq!(cluster[1].quarantines().unwrap().len(), 1);
         let export = cluster[1].export_quarantine(epoch).unwrap().unwrap();
         assert_eq!(old_history(&export), [commands("shared", 2), lost].concat());
+        crashed
+    });
+}
+
+#[test]
+fn so_does_the_rejoin_of_a_machine_that_alone_holds_the_lost_writes() {
+    at_every_write(7, |fault| {
+        let (mut cluster, epoch, old) = diverged_on_disk(on_disk("aab"));
+        cluster.disk(1).fail(fault);
+        cluster.start(1);
+        let crashed = crash(&mut cluster, 1, is_back);
+        await_rejoin(&cluster, 1, epoch);
+        assert_eq!(old_history(&cluster[1].export_quarantine(epoch).unwrap().unwrap()), old);
         crashed
     });
 }

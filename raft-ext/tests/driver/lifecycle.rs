@@ -102,3 +102,16 @@ fn requests_under_way_end_when_the_last_handle_is_dropped() {
     assert!(write.wait().unwrap_err().is_unknown());
     assert!(stopped.wait().is_clean());
 }
+
+#[test]
+fn a_new_member_joins_over_a_transport_that_can_only_dial_if_members_announce_addresses() {
+    let mut cluster = Cluster::new("ab").with_elections();
+    cluster.wire.only_dial();
+    cluster.members.values_mut().for_each(|member| member.config.announces_address = true);
+    let mut cluster = cluster.running();
+    cluster.write(1, &commands("w", 2));
+    cluster.add(3, 'b');
+    cluster.member(3).config.announces_address = true;
+    cluster.start(3);
+    assert_eq!(cluster.read_distinct(3), commands("w", 2));
+}

@@ -10,12 +10,14 @@ mod disks;
 mod lifecycle;
 mod limits;
 mod manual;
+mod on_disk;
 mod partial;
 mod quarantine;
 mod records;
 mod requests;
 mod snapshots;
 mod stopping;
+mod subscriptions;
 mod support;
 mod versions;
 

@@ -135,3 +135,17 @@ fn metrics_count_what_happened() {
     let lags = |id| metrics.replication_lag.iter().find(|lag| lag.0 == MemberId(id)).unwrap().1;
     assert!(lags(2) == 0 && lags(3) >= 10);
 }
+
+#[test]
+fn a_query_that_panics_fails_alone() {
+    let cluster = Cluster::new("a").running();
+    let (bad, good) = (cluster[1].read(|_| panic!("no such key")), cluster[1].read(|_| 7));
+    let local = cluster[1].read_local(|_| panic!("no such key"));
+    for error in [bad.wait().map(drop).unwrap_err(), local.wait().map(drop).unwrap_err()] {
+        assert!(matches!(&error, Error::QueryPanicked(text) if text == "no such key"));
+        assert!(!error.is_transient() && !error.is_unknown());
+    }
+    assert_eq!(good.wait().unwrap().value, 7);
+    cluster.write(1, &commands("w", 1));
+    assert_eq!(cluster.metrics(1).pending, 0);
+}

@@ -102,7 +102,7 @@ fn record(store: &dyn Store, write: crate::Write, file: StateFile) -> Result<(),
     let checkpoint = taken_apart.map_err(StartError::from)?.map(|(checkpoint, _)| checkpoint);
     // The store is empty, so any empty log makes the batch that it needs.
     let mut log = Log::load(Arc::new(MemoryStore::new()))?;
-    log.stage(write, checkpoint.map(|checkpoint| StoredSnapshot { checkpoint, file }));
+    log.stage(write, checkpoint.map(|checkpoint| StoredSnapshot::new(checkpoint, file)));
     let (mut batch, _) = log.take_batch();
     batch.ops.push(records::set(records::IMPORTED, &()));
     Ok(store.write(batch)?)

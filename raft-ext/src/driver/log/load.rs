@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use raft::eraftpb::{Entry, HardState};
 
-use super::records::{self, FORMAT, HEAD, Head, LOCAL, MAIN_LOG, SNAPSHOT, StoredSnapshot};
+use super::records::{self, FORMAT_WITHOUT_FILE, HEAD, Head, LOCAL, MAIN_LOG, SavedState};
 use super::{Log, Outline};
 use crate::store::{Batch, Store, StoreError};
 
@@ -43,8 +43,7 @@ impl Log {
     pub fn load(store: Arc<dyn Store>) -> Result<Self, StoreError> {
         let records = store.records()?;
         let head: Head = records::get(&records, HEAD)?.unwrap_or_default();
-        StoreError::check_format(head.format, FORMAT)?;
-        let snapshot = records::get(&records, SNAPSHOT)?.map(StoredSnapshot::from_record);
+        StoreError::check_format(head.format, FORMAT_WITHOUT_FILE)?;
         let log = Self {
             hard_state: HardState {
                 term: head.term,
@@ -53,7 +52,8 @@ impl Log {
                 ..HardState::default()
             },
             local_record: records.get(LOCAL).cloned(),
-            snapshot: snapshot.transpose()?,
+            saved: SavedState::load(&records)?,
+            is_copy_wanted: false.into(),
             outline: scan(&*store, &head)?,
             last_quarantine: records::quarantines(&records)?.last().map_or(0, |q| q.id),
             tail: store.blocks().then(VecDeque::new),
@@ -72,7 +72,7 @@ impl Log {
 
     fn check(&self, head: &Head, is_new: bool) -> Result<(), StoreError> {
         let (snapshot, last) = (self.snapshot_index(), head.last_index);
-        let snapshot_term = self.snapshot.as_ref().map_or(0, |s| s.checkpoint.term());
+        let snapshot_term = self.saved.as_ref().map_or(0, |saved| saved.checkpoint().term());
         let beyond = last.saturating_add(1)..u64::MAX;
         let fault = if head.format == 0 && !is_new {
             "the record of where the log ends is missing".to_owned()
@@ -83,7 +83,7 @@ impl Log {
         } else if !(snapshot..=last).contains(&head.commit) {
             format!("commit index {} is outside the log", head.commit)
         } else {
-            let file = self.snapshot.as_ref().map(|snapshot| snapshot.file.id);
+            let file = self.stored_snapshot().map(|snapshot| snapshot.file.id);
             return file.map_or(Ok(()), |id| self.store.open_file(id).map(drop));
         };
         Err(StoreError::Corrupt(fault))
@@ -98,7 +98,7 @@ impl Log {
     pub fn files_in_use(&self) -> Result<Vec<u64>, StoreError> {
         let quarantines = records::quarantines(&self.store.records()?)?;
         let kept = quarantines.iter().flat_map(|q| &q.snapshot);
-        Ok(kept.chain(&self.snapshot).map(|s| s.file.id).collect())
+        Ok(kept.chain(self.stored_snapshot()).map(|s| s.file.id).collect())
     }
 }
 

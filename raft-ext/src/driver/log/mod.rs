@@ -17,13 +17,15 @@ use crate::store::{Batch, Store};
 pub use load::read_exactly;
 use outline::Outline;
 pub use read::announced_size;
-use records::StoredSnapshot;
+use records::{SavedState, StoredSnapshot};
 
 pub struct Log {
     store: Arc<dyn Store>,
     hard_state: HardState,
     local_record: Option<Bytes>,
-    snapshot: Option<StoredSnapshot>,
+    saved: Option<SavedState>,
+    /// raft-rs has asked for a snapshot to send, and only the machine has the state.
+    is_copy_wanted: Cell<bool>,
     outline: Outline,
     last_quarantine: u64,
 
@@ -53,11 +55,21 @@ impl Log {
     }
 
     pub fn stored_snapshot(&self) -> Option<&StoredSnapshot> {
-        self.snapshot.as_ref()
+        self.saved.as_ref()?.copy()
     }
 
+    /// Whether the start of the log is gone, and only the machine's own disk stands in for it.
+    pub fn relies_on_machine(&self) -> bool {
+        matches!(self.saved, Some(SavedState::InMachine(_)))
+    }
+
+    pub fn is_copy_wanted(&self) -> bool {
+        self.is_copy_wanted.get()
+    }
+
+    /// The index of the saved state, whether or not the store has a copy of it.
     pub fn snapshot_index(&self) -> u64 {
-        self.snapshot.as_ref().map_or(0, |s| s.checkpoint.index())
+        self.saved.as_ref().map_or(0, |saved| saved.checkpoint().index())
     }
 
     pub fn outline(&self) -> &Outline {

@@ -111,7 +111,8 @@ impl raft::Storage for Log {
     }
 
     fn snapshot(&self, request_index: u64, _to: u64) -> raft::Result<Snapshot> {
-        match &self.snapshot {
+        self.is_copy_wanted.set(self.relies_on_machine());
+        match self.stored_snapshot() {
             Some(stored) if stored.checkpoint.index() >= request_index => {
                 let mut data = vec![ANNOUNCEMENT_FORMAT];
                 data.extend(stored.file.size.to_le_bytes());
@@ -128,6 +129,6 @@ impl crate::Storage for Log {
     }
 
     fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
-        Ok(self.snapshot.as_ref().map(|s| s.checkpoint.clone()))
+        Ok(self.saved.as_ref().map(|saved| saved.checkpoint().clone()))
     }
 }

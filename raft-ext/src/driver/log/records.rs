@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use prost::Message;
@@ -11,15 +12,20 @@ use crate::{Checkpoint, Quarantine};
 
 /// The format of the records, and of the layout they describe.
 pub const FORMAT: u32 = 1;
+/// The format while there is a [`CHECKPOINT`] in place of a [`SNAPSHOT`], and only then.
+pub const FORMAT_WITHOUT_FILE: u32 = 2;
 /// The Raft log. Every other log belongs to the quarantine with the same number.
 pub const MAIN_LOG: u64 = 0;
 
 pub const HEAD: &str = "head";
 pub const LOCAL: &str = "local";
 pub const SNAPSHOT: &str = "snapshot";
+pub const CHECKPOINT: &str = "checkpoint";
 /// Present from an import until the first start, while the state machine is not yet this store's.
 pub const IMPORTED: &str = "imported";
 const QUARANTINE: &str = "quarantine/";
+/// The summary of a quarantine that has been deleted.
+const ABANDONED: &str = "abandoned/";
 
 pub type Records = BTreeMap<String, Bytes>;
 
@@ -50,6 +56,9 @@ pub struct SnapshotRecord {
     file: u64,
     #[prost(uint64, tag = "3")]
     size: u64,
+    /// How many entries at its end left the state as it was.
+    #[prost(uint64, tag = "4")]
+    idle_entries: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -78,14 +87,21 @@ pub struct StateFile {
 pub struct StoredSnapshot {
     pub checkpoint: Checkpoint,
     pub file: StateFile,
+    /// A machine that has applied this entry has the same state.
+    pub last_change: u64,
 }
 
 impl StoredSnapshot {
+    pub fn new(checkpoint: Checkpoint, file: StateFile) -> Self {
+        Self { last_change: checkpoint.index(), checkpoint, file }
+    }
+
     pub fn to_record(&self) -> SnapshotRecord {
         SnapshotRecord {
             checkpoint: self.checkpoint.encode(),
             file: self.file.id,
             size: self.file.size,
+            idle_entries: self.checkpoint.index() - self.last_change,
         }
     }
 
@@ -93,7 +109,54 @@ impl StoredSnapshot {
         let checkpoint = Checkpoint::decode(record.checkpoint).map_err(unreadable(SNAPSHOT))?;
         let (id, size) = (record.file, record.size);
         let file = StateFile { id, size };
-        Ok(Self { checkpoint, file })
+        let last_change = checkpoint.index().saturating_sub(record.idle_entries);
+        Ok(Self { checkpoint, file, last_change })
+    }
+}
+
+/// What stands in for the start of the log.
+#[derive(Clone, Debug)]
+pub enum SavedState {
+    Copied(StoredSnapshot),
+    /// The machine's own disk durably holds the state at this checkpoint, or a later one.
+    InMachine(Checkpoint),
+}
+
+impl SavedState {
+    pub fn load(records: &Records) -> Result<Option<Self>, StoreError> {
+        if let Some(record) = get(records, SNAPSHOT)? {
+            return Ok(Some(Self::Copied(StoredSnapshot::from_record(record)?)));
+        }
+        let checkpoint = records.get(CHECKPOINT).cloned().map(Checkpoint::decode);
+        Ok(checkpoint.transpose().map_err(unreadable(CHECKPOINT))?.map(Self::InMachine))
+    }
+
+    pub fn checkpoint(&self) -> &Checkpoint {
+        match self {
+            Self::Copied(StoredSnapshot { checkpoint, .. }) | Self::InMachine(checkpoint) => {
+                checkpoint
+            }
+        }
+    }
+
+    pub fn copy(&self) -> Option<&StoredSnapshot> {
+        match self {
+            Self::Copied(snapshot) => Some(snapshot),
+            Self::InMachine(_) => None,
+        }
+    }
+
+    pub fn set(&self) -> Op {
+        match self {
+            Self::Copied(snapshot) => set(SNAPSHOT, &snapshot.to_record()),
+            Self::InMachine(checkpoint) => {
+                Op::Set { name: CHECKPOINT.into(), value: Some(checkpoint.encode()) }
+            }
+        }
+    }
+
+    pub fn delete(&self) -> Op {
+        delete(if self.copy().is_some() { SNAPSHOT } else { CHECKPOINT })
     }
 }
 
@@ -128,6 +191,22 @@ pub fn quarantines(records: &Records) -> Result<Vec<StoredQuarantine>, StoreErro
     }
     all.sort_by_key(|quarantine| quarantine.id);
     Ok(all)
+}
+
+/// Keeps what [`abandoned`] needs of a quarantine that is being deleted.
+pub fn set_abandoned(summary: &Quarantine) -> Op {
+    let name = format!("{ABANDONED}{}", summary.epoch.number()).into();
+    Op::Set { name, value: Some(summary.encode()) }
+}
+
+/// The indexes at which this member's machine may once have stood in a history that it has left.
+pub fn abandoned(records: &Records) -> Result<Vec<RangeInclusive<u64>>, StoreError> {
+    let mut summaries: Vec<_> = quarantines(records)?.into_iter().map(|q| q.summary).collect();
+    for (name, value) in records.iter().filter(|(name, _)| name.starts_with(ABANDONED)) {
+        summaries.push(Quarantine::decode(value.clone()).map_err(unreadable(name))?);
+    }
+    let applied = summaries.into_iter().filter(Quarantine::has_state);
+    Ok(applied.map(|summary| summary.fork + 1..=summary.last).collect())
 }
 
 pub fn get<T: Message + Default>(records: &Records, name: &str) -> Result<Option<T>, StoreError> {

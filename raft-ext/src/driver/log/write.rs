@@ -6,7 +6,8 @@ use std::ops::Range;
 use raft::eraftpb::{Entry, HardState};
 
 use super::records::{
-    self, FORMAT, HEAD, Head, LOCAL, MAIN_LOG, QuarantineRecord, SNAPSHOT, StoredSnapshot,
+    self, FORMAT, FORMAT_WITHOUT_FILE, HEAD, Head, LOCAL, MAIN_LOG, QuarantineRecord, SavedState,
+    StoredSnapshot,
 };
 use super::{Log, Outline};
 use crate::store::{Batch, Op};
@@ -43,10 +44,23 @@ impl Log {
 
     /// Replaces the snapshot, and leaves the log as it is.
     pub fn set_snapshot(&mut self, snapshot: StoredSnapshot) {
-        self.note_applied(snapshot.checkpoint.index());
-        self.push_critical(records::set(SNAPSHOT, &snapshot.to_record()));
-        let old = self.snapshot.replace(snapshot);
+        self.set_saved_state(SavedState::Copied(snapshot));
+    }
+
+    pub fn set_saved_state(&mut self, saved: SavedState) {
+        let old = self.forget_saved_state();
         self.obsolete.extend(old.map(|old| old.file.id));
+        self.note_applied(saved.checkpoint().index());
+        self.push_critical(saved.set());
+        self.saved = Some(saved);
+    }
+
+    /// Gives the copy, if there was one. If a member still needs one, raft-rs asks again.
+    fn forget_saved_state(&mut self) -> Option<StoredSnapshot> {
+        let saved = self.saved.take()?;
+        self.is_copy_wanted.set(false);
+        self.push_critical(saved.delete());
+        saved.copy().cloned()
     }
 
     /// Drops the entries up to and including `through`, which the snapshot must cover.
@@ -117,7 +131,7 @@ impl Log {
         self.batch.critical = true;
         let old_state = match rewind.keep {
             Some(_) => None,
-            None => self.snapshot.take(),
+            None => self.forget_saved_state(),
         };
         match &rewind.quarantine {
             Some(quarantine) => self.quarantine(quarantine, rewind.keep.is_none(), old_state),
@@ -127,7 +141,6 @@ impl Log {
             self.truncate(last);
         } else {
             self.clear(0, 0);
-            self.batch.ops.push(records::delete(SNAPSHOT));
             self.hard_state.commit = 0;
         }
     }
@@ -156,7 +169,7 @@ impl Log {
         let HardState { term, vote, commit, .. } = self.hard_state;
         let compacted_index = self.outline.compacted();
         let head = Head {
-            format: FORMAT,
+            format: if self.relies_on_machine() { FORMAT_WITHOUT_FILE } else { FORMAT },
             term,
             vote,
             commit,

@@ -1,76 +1,94 @@
 //! Feeds the state machine, and lends it to another thread to be restored.
 
-use std::io;
 use std::sync::Arc;
 
 use raft::eraftpb::Entry;
 
+use super::opening::Kept;
+use super::restoring::Restore;
 use super::{RaftThread, Step};
-use crate::Checkpoint;
 use crate::common::entry_size;
 use crate::driver::error::Fault;
 use crate::driver::log::Log;
 use crate::driver::log::records::StoredSnapshot;
 use crate::driver::mailbox::Notice;
+use crate::driver::reply::Responder;
 use crate::driver::shared::Shared;
-use crate::driver::state_file::StateReader;
-use crate::driver::{Applied, StateMachine, TransferPhase};
+use crate::driver::{Applied, BoxError, OnDisk, StateMachine};
+use crate::{Node, Position};
 
 pub struct Applier<M> {
     /// `None` while it is being restored.
     machine: Option<M>,
+    is_on_disk: bool,
     applied: u64,
+    /// The entries after this one have left the state as it was.
+    last_change: u64,
     /// What the machine must do when it is back: this restore, then these entries.
     next_restore: Option<Restore>,
     backlog: Vec<Entry>,
     backlog_bytes: u64,
 }
 
-struct Restore {
-    checkpoint: Checkpoint,
-    state: StateReader,
+type Answer<T> = (Responder<Applied<T>>, Applied<T>);
+
+pub fn end_batch(disk: &mut dyn OnDisk, position: Option<Position>) -> Result<(), BoxError> {
+    disk.end_batch(position.ok_or("the node does not know which history that entry is in")?)
 }
 
-impl Restore {
-    fn open(shared: &Arc<Shared>, snapshot: &StoredSnapshot) -> Result<Self, Fault> {
-        let (checkpoint, file) = (snapshot.checkpoint.clone(), snapshot.file);
-        let on_chunk = shared.track(TransferPhase::Restoring, None, checkpoint.index(), file.size);
-        let state = StateReader::open(&*shared.store, file, on_chunk)?;
-        Ok(Self { checkpoint, state })
-    }
-
-    fn run(mut self, machine: &mut impl StateMachine) -> Result<u64, Fault> {
-        let (index, line) = (self.checkpoint.index(), self.checkpoint.line());
-        let restored = machine.restore(index, line, &mut self.state);
-        // Reading on to the end checks that the file has one.
-        let restored = restored.and_then(|()| Ok(io::copy(&mut self.state, &mut io::sink())?));
-        self.state.check()?;
-        restored.map_err(|error| Fault::Machine(index, error))?;
-        Ok(index)
+/// Whether a machine must be restored, to stand where the snapshot does.
+fn is_behind(kept: Kept, snapshot: &StoredSnapshot) -> bool {
+    match kept {
+        Kept::Nothing => true,
+        // It cannot save the index of an entry that it is not given.
+        Kept::Index(index) => index < snapshot.last_change,
+        Kept::Position(position) => position.index() < snapshot.checkpoint.index(),
     }
 }
 
 impl<M: StateMachine> Applier<M> {
-    /// Brings a machine up to the stored snapshot, from where the node hands out entries.
+    /// Brings a machine to the index from which the node hands out entries.
     pub fn start(
         mut machine: M,
-        kept: u64,
-        log: &Log,
+        kept: Kept,
+        node: &Node<Log>,
         shared: &Arc<Shared>,
     ) -> Result<Self, Fault> {
-        let applied = kept.max(log.snapshot_index());
-        if let Some(snapshot) = log.stored_snapshot().filter(|_| kept < applied) {
-            Restore::open(shared, snapshot)?.run(&mut machine)?;
-        } else if kept == 0 {
-            machine.reset().map_err(|error| Fault::Machine(0, error))?;
-        }
+        let applied = node.status().applied_index;
+        let last_change = match node.store().stored_snapshot() {
+            Some(snapshot) if is_behind(kept, snapshot) => {
+                Restore::open(node, shared, snapshot)?.run(&mut machine)?
+            }
+            _ if applied == 0 => machine.reset().map(|()| 0).map_err(|e| Fault::Machine(0, e))?,
+            _ => kept.index(),
+        };
         Ok(Self {
+            is_on_disk: machine.on_disk().is_some(),
             machine: Some(machine),
             applied,
+            last_change,
             next_restore: None,
             backlog: Vec::new(),
             backlog_bytes: 0,
         })
+    }
+
+    /// The node starts over only once it is told that the machine has caught up, so the machine
+    /// is not away.
+    pub fn reset(&mut self) -> Result<(), Fault> {
+        let (machine, index) = self.current().expect("no restore is under way");
+        machine.reset().map_err(|error| Fault::Machine(index, error))?;
+        self.applied = 0;
+        self.last_change = 0;
+        Ok(())
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        self.is_on_disk
+    }
+
+    pub fn last_change(&self) -> u64 {
+        self.last_change
     }
 
     /// The machine and the last index applied to it, unless it is away.
@@ -102,42 +120,56 @@ impl<M: StateMachine> RaftThread<M> {
             self.applier.backlog.extend(entries);
             return Ok(());
         };
-        for entry in entries {
-            self.apply_one(&mut machine, entry)?;
-        }
+        self.apply_batch(&mut machine, entries)?;
         self.applier.machine = Some(machine);
         self.node.advance_apply_to(self.applier.applied);
         Ok(())
     }
 
-    fn apply_one(&mut self, machine: &mut M, entry: Entry) -> Result<(), Fault> {
-        let (proposer, index) = (self.proposer_of(&entry), entry.index);
-        if !(entry.data.is_empty() && entry.context.is_empty()) {
-            let value = machine.apply(index, entry.data);
-            let value = value.map_err(|error| Fault::Machine(index, error))?;
-            if let Some(proposer) = proposer {
-                self.figures.proposals_applied += 1;
-                let epoch = self.epoch;
-                proposer.send(Ok(Applied { value, epoch, index }));
+    fn apply_batch(&mut self, machine: &mut M, entries: Vec<Entry>) -> Result<(), Fault> {
+        // A proposer may look at the machine's files as soon as it is answered.
+        let mut held = Vec::new();
+        for entry in entries {
+            let index = entry.index;
+            match self.apply_one(machine, entry).map_err(|error| Fault::Machine(index, error))? {
+                Some(answer) if self.applier.is_on_disk => held.push(answer),
+                Some((proposer, applied)) => proposer.send(Ok(applied)),
+                None => {}
             }
+            self.applier.applied = index;
         }
-        self.applier.applied = index;
+        if let Some(disk) = machine.on_disk() {
+            let index = self.applier.applied;
+            let ended = end_batch(disk, self.node.position(index));
+            ended.map_err(|error| Fault::Machine(index, error))?;
+        }
+        held.into_iter().for_each(|(proposer, applied)| proposer.send(Ok(applied)));
         Ok(())
     }
 
-    /// The node starts over only once it is told that the machine has caught up, so the machine
-    /// is not away.
-    pub(super) fn start_over(&mut self) -> Step {
-        self.abandon_snapshot();
-        let (machine, index) = self.applier.current().expect("no restore is under way");
-        machine.reset().map_err(|error| Fault::Machine(index, error))?;
-        self.applier.applied = 0;
-        Ok(())
+    fn apply_one(
+        &mut self,
+        machine: &mut M,
+        entry: Entry,
+    ) -> Result<Option<Answer<M::Output>>, BoxError> {
+        let (proposer, index) = (self.proposer_of(&entry), entry.index);
+        if entry.data.is_empty() && entry.context.is_empty() {
+            if let Some(registry) = self.node.members_changed_at(index)
+                && machine.members_changed(index, registry)?
+            {
+                self.applier.last_change = index;
+            }
+            return Ok(None);
+        }
+        let value = machine.apply(index, entry.data)?;
+        self.applier.last_change = index;
+        self.figures.proposals_applied += u64::from(proposer.is_some());
+        Ok(proposer.map(|proposer| (proposer, Applied { value, epoch: self.epoch, index })))
     }
 
     pub(super) fn restore(&mut self, snapshot: &StoredSnapshot) -> Step {
         // Opened now, since a newer snapshot may remove the file before its turn comes.
-        self.applier.next_restore = Some(Restore::open(&self.shared, snapshot)?);
+        self.applier.next_restore = Some(Restore::open(&self.node, &self.shared, snapshot)?);
         self.applier.take_backlog();
         self.resume_applying()
     }
@@ -145,6 +177,7 @@ impl<M: StateMachine> RaftThread<M> {
     pub(super) fn on_restored(&mut self, machine: M, index: u64) -> Step {
         self.applier.machine = Some(machine);
         self.applier.applied = index;
+        self.applier.last_change = index;
         self.figures.snapshots_installed += 1;
         self.node.advance_apply_to(index);
         slog::info!(self.options.logger, "restored a snapshot"; "index" => index);

@@ -110,6 +110,11 @@ impl<M: StateMachine> RaftThread<M> {
         self.can_start_write() || next.is_some_and(|(batch, _)| *batch <= self.disk.durable)
     }
 
+    /// Whether the store has every change that was made to the log.
+    pub(super) fn is_all_durable(&self) -> bool {
+        self.disk.durable == self.covering_batch()
+    }
+
     pub(super) fn is_synced(&self) -> bool {
         self.disk.busy_since.is_none() && !self.has_disk_work()
     }

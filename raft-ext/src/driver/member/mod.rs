@@ -7,12 +7,16 @@ mod backups;
 mod disk;
 mod lifecycle;
 mod observe;
+mod opening;
 mod proposals;
 mod reads;
 mod ready;
+mod restoring;
 mod retention;
 mod shutdown;
 mod snapshots;
+mod starting_over;
+mod transfers;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -58,6 +62,8 @@ pub struct RaftThread<M: StateMachine> {
     epoch: Epoch,
     shutdown: Option<shutdown::Shutdown>,
     exclusion: Option<Exclusion>,
+    /// While there is one, no other `Ready` is taken.
+    start_over: Option<Box<starting_over::StartOver>>,
 
     applier: apply::Applier<M>,
     disk: disk::Disk,
@@ -66,6 +72,7 @@ pub struct RaftThread<M: StateMachine> {
     admin: admin::Admin,
     appends: appends::Appends,
     snapshots: snapshots::Snapshots,
+    transfers: transfers::Transfers,
     retention: retention::Retention,
     figures: observe::Figures,
 }
@@ -86,19 +93,22 @@ impl<M: StateMachine> RaftThread<M> {
         self.submit_proposals();
         self.submit_reads();
         self.handle_ready()?;
-        self.queue_admin_answers();
+        if self.start_over.is_none() {
+            self.queue_admin_answers();
+        }
         self.persist()?;
         self.transport.flush();
         self.serve_reads();
         self.consider_snapshot()?;
         self.follow_leader();
+        self.publish_leadership(self.node.leader());
         self.stop_if_done()
     }
 
     /// Waits for input, unless there is work to do already.
     fn next_input(&self) -> Option<Input<M>> {
         let inputs = &self.mailbox.inputs;
-        if self.node.has_ready() || self.has_disk_work() {
+        if self.node.has_ready() && self.start_over.is_none() || self.has_disk_work() {
             return inputs.try_recv().ok();
         }
         inputs.recv_deadline(self.next_tick).ok()
@@ -181,7 +191,9 @@ impl<M: StateMachine> RaftThread<M> {
         self.node.set_wall_clock(since_1970.as_secs());
         self.node.tick();
         self.disk.tick();
-        self.tick_snapshots();
+        self.snapshots.tick();
+        self.abandon_outdated_transfers();
+        self.release_log();
         self.count_degraded_time();
         self.expire_proposals();
         self.expire_reads();

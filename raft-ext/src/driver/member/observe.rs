@@ -1,10 +1,10 @@
-//! Keeps the counts behind [`Metrics`].
+//! Keeps the counts behind [`Metrics`], and tells subscribers who leads.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::RaftThread;
-use crate::driver::{Error, Histogram, Metrics, StateMachine, Uncertainty};
+use crate::driver::{Error, Histogram, Leadership, Metrics, StateMachine, Uncertainty};
 use crate::{Event, MemberId, Status};
 
 #[derive(Default)]
@@ -13,6 +13,7 @@ pub struct Figures {
     pub reads_served: u64,
     pub leader_changes: u64,
     pub snapshots_taken: u64,
+    pub checkpoints_taken: u64,
     pub snapshots_sent: u64,
     pub snapshots_installed: u64,
     pub commit_latency: Histogram,
@@ -22,6 +23,8 @@ pub struct Figures {
     degraded_time: Duration,
     /// The last tick, if the cluster was degraded then.
     degraded_at: Option<Instant>,
+    /// What subscribers were last told.
+    leadership: Option<Leadership>,
 }
 
 impl Figures {
@@ -36,6 +39,26 @@ impl<M: StateMachine> RaftThread<M> {
         let now = self.node.registry().is_degraded().then_some(self.now);
         if let Some(before) = std::mem::replace(&mut self.figures.degraded_at, now) {
             self.figures.degraded_time += self.now - before;
+        }
+    }
+
+    pub(super) fn publish_leadership(&mut self, leader: Option<MemberId>) {
+        let (epoch, term) = (self.node.epoch(), self.node.term());
+        // Terms that pass without a leader are no news.
+        let is_known = |told: Leadership| {
+            (told.epoch, told.leader) == (epoch, leader) && (leader.is_none() || told.term == term)
+        };
+        if !self.figures.leadership.is_some_and(is_known) {
+            let is_leader = leader == Some(self.node.id());
+            self.shared.feeds.leadership.publish(|sequence| {
+                *self.figures.leadership.insert(Leadership {
+                    sequence,
+                    epoch,
+                    term,
+                    leader,
+                    is_leader,
+                })
+            });
         }
     }
 
@@ -67,6 +90,7 @@ impl<M: StateMachine> RaftThread<M> {
             log_entries: outline.last() - outline.compacted(),
             log_bytes: outline.bytes_after(0),
             snapshots_taken: figures.snapshots_taken,
+            checkpoints_taken: figures.checkpoints_taken,
             snapshots_sent: figures.snapshots_sent,
             snapshots_installed: figures.snapshots_installed,
             transfers: self.shared.transfers(),

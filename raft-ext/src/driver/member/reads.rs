@@ -1,6 +1,7 @@
 //! Work that waits for the member to catch up. The reads of one turn share a read index.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use raft::ReadState;
@@ -8,6 +9,7 @@ use raft::ReadState;
 use super::RaftThread;
 use super::proposals::Tags;
 use crate::Refusal;
+use crate::driver::error::panic_text;
 use crate::driver::mailbox::Call;
 use crate::driver::{Applied, Error, StateMachine, Uncertainty};
 
@@ -88,16 +90,19 @@ impl<M: StateMachine> RaftThread<M> {
     }
 
     pub(super) fn serve_reads(&mut self) {
-        if let Some((_, applied)) = self.applier.current() {
+        // A machine that is about to start over holds the state of another epoch than the member's.
+        if let Some((_, applied)) = self.applier.current().filter(|_| self.start_over.is_none()) {
             self.end_groups(Ok(()), |group| group.index.is_some_and(|i| i <= applied));
         }
     }
 
     pub fn query<R>(&mut self, query: impl FnOnce(&M) -> R) -> Result<Applied<R>, Error> {
         let (machine, index) = self.applier.current().ok_or(Error::Overloaded)?;
+        // A query only borrows the machine, so it cannot leave the state half changed.
+        let value = catch_unwind(AssertUnwindSafe(|| query(machine)))
+            .map_err(|payload| self.shared.counted(Error::QueryPanicked(panic_text(&*payload))))?;
         self.figures.reads_served += 1;
-        let (value, epoch) = (query(machine), self.epoch);
-        Ok(Applied { value, epoch, index })
+        Ok(Applied { value, epoch: self.epoch, index })
     }
 
     pub(super) fn refuse_reads(&mut self, tag: &[u8], refusal: Refusal) {

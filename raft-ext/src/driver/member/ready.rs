@@ -1,33 +1,67 @@
 //! Carries out a `Ready`.
 
+use raft::ReadState;
+use raft::eraftpb::Entry;
+
 use super::disk::AfterSync;
 use super::{RaftThread, Step};
 use crate::driver::{StateMachine, Uncertainty};
-use crate::{Envelope, Event, Refusal};
+use crate::{Envelope, Event, Ready, Refusal, Write};
+
+/// All that a `Ready` asks for.
+pub struct Work {
+    number: u64,
+    write: Write,
+    messages: Vec<Envelope>,
+    persisted: Vec<Envelope>,
+    events: Vec<Event>,
+    committed: Vec<Entry>,
+    reads: Vec<ReadState>,
+}
+
+impl Work {
+    fn take_from(ready: &mut Ready) -> Self {
+        Self {
+            number: ready.number(),
+            events: ready.take_events(),
+            messages: ready.take_messages().collect(),
+            persisted: ready.take_persisted_messages().collect(),
+            committed: ready.take_committed_entries(),
+            reads: ready.take_read_states(),
+            write: ready.take_write(),
+        }
+    }
+}
 
 impl<M: StateMachine> RaftThread<M> {
     pub(super) fn handle_ready(&mut self) -> Step {
+        if self.start_over.is_some() {
+            return self.continue_start_over();
+        }
         if !self.node.has_ready() {
             return Ok(());
         }
+        let uncopied = self.uncopied_state();
         let mut ready = self.node.ready();
-        let (number, events) = (ready.number(), ready.take_events());
-        let (messages, persisted) = (ready.take_messages(), ready.take_persisted_messages());
-        let (committed, reads) = (ready.take_committed_entries(), ready.take_read_states());
-        let write = ready.take_write();
-        let needs_sync = write.must_sync;
-
-        let rewind = write.rewind.as_ref();
-        if rewind.is_some_and(|rewind| rewind.keep.is_none()) {
-            // Before the store forgets: a crash in between restores the old state, whereas the
-            // other order would leave it under the new history.
-            self.start_over()?;
+        let work = Work::take_from(&mut ready);
+        if work.write.rewind.as_ref().is_some_and(|rewind| rewind.keep.is_none()) {
+            self.node.advance_append_async(ready);
+            return self.begin_start_over(work, uncopied);
         }
+        self.carry_out(work, Some(ready))
+    }
+
+    /// `ready` is the one that the work came from, unless the node has it back already.
+    pub(super) fn carry_out(&mut self, work: Work, ready: Option<Ready>) -> Step {
+        let Work { number, write, messages, persisted, events, committed, reads } = work;
+        let needs_sync = write.must_sync;
         let snapshot = write.snapshot.as_ref().map(|s| self.claim_snapshot(s));
         let snapshot = snapshot.transpose()?;
         self.node.mut_store().stage(write, snapshot.clone());
         self.start_write()?;
-        self.node.advance_append_async(ready);
+        if let Some(ready) = ready {
+            self.node.advance_append_async(ready);
+        }
 
         self.send_or_hold(messages)?;
         self.handle_events(events);
@@ -36,7 +70,7 @@ impl<M: StateMachine> RaftThread<M> {
             self.abandon_proposals(Uncertainty::SnapshotSkipped);
             self.after_sync(AfterSync::Restore(snapshot));
         }
-        let done = AfterSync::Ready(number, persisted.collect());
+        let done = AfterSync::Ready(number, persisted);
         if needs_sync {
             self.after_sync(done)
         } else {
@@ -46,9 +80,9 @@ impl<M: StateMachine> RaftThread<M> {
         self.apply(committed)
     }
 
-    fn send_or_hold(&mut self, messages: impl Iterator<Item = Envelope>) -> Step {
+    fn send_or_hold(&mut self, messages: Vec<Envelope>) -> Step {
         if self.disk.holds_messages() {
-            self.after_sync(AfterSync::Send(messages.collect()));
+            self.after_sync(AfterSync::Send(messages));
             return Ok(());
         }
         self.send(messages)

@@ -41,6 +41,10 @@ impl<M: StateMachine> RaftThread<M> {
 
     /// Drops the log behind a new snapshot, except for what is retained or claimed.
     pub(super) fn compact_log(&mut self) {
+        // The entries are about to be quarantined.
+        if self.start_over.is_some() {
+            return;
+        }
         self.review_claims();
         let unclaimed = self.retained_after(self.node.store().snapshot_index());
         let through = self.retention.claims.values().copied().fold(unclaimed, u64::min);
@@ -72,7 +76,7 @@ impl<M: StateMachine> RaftThread<M> {
     /// than the writes need moves it before the log has grown by another.
     fn claim_limit(&self) -> u64 {
         let log = self.node.store();
-        let state = log.stored_snapshot().map_or(0, |snapshot| snapshot.file.size);
+        let state = log.stored_snapshot().map_or(self.transfers.sent_bytes, |copy| copy.file.size);
         let bytes = self.options.catch_up_bytes.saturating_add(state.saturating_mul(2));
         log.outline().reach_back(log.snapshot_index(), bytes)
     }

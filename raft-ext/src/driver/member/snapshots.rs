@@ -1,45 +1,52 @@
-//! Takes, sends and receives snapshots.
+//! Saves the state, so that the log before it can go.
+//!
+//! That is a copy in the store or, for a machine on disk, only a sync of the machine and a checkpoint.
+//! Such a machine is copied when someone needs a copy: a member, an operator or an older binary.
 
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-
-use raft::SnapshotStatus;
-use raft::eraftpb::Snapshot;
+use std::time::Instant;
 
 use super::{RaftThread, Step};
 use crate::driver::error::Fault;
-use crate::driver::log::records::{StateFile, StoredSnapshot};
-use crate::driver::mailbox::{Mailbox, Notice};
+use crate::driver::log::records::{SavedState, StateFile, StoredSnapshot};
+use crate::driver::mailbox::Notice;
 use crate::driver::reply::Responder;
 use crate::driver::shared::Shared;
-use crate::driver::state_file::{StateReader, StateWriter};
-use crate::driver::{Error, SnapshotWriter, StateMachine, StopReason, TransferPhase, Uncertainty};
-use crate::store::StoreError;
-use crate::transport::OutgoingSnapshot;
-use crate::{Envelope, MemberId};
+use crate::driver::state_file::StateWriter;
+use crate::driver::{Error, SnapshotWriter, StateMachine, Uncertainty};
+use crate::{Checkpoint, ProtocolLevel, Registry};
 
 const MAX_REQUESTS: usize = 256;
 
 #[derive(Default)]
 pub struct Snapshots {
-    /// Present while one is being written. Setting it abandons that one.
+    /// Present while one is being taken. Setting it abandons that one.
     taking: Option<Arc<AtomicBool>>,
-    /// Each waits for a snapshot at or after an index.
+    /// Whether the node is waiting for it.
+    is_awaited: bool,
+    /// When the last that it waited for was stored, until that is sent.
+    unsent_since: Option<Instant>,
+    /// Each waits for a copy at or after an index.
     requests: Vec<(u64, Responder<u64>)>,
     /// Ticks since the last one was begun.
     ticks_taking: u64,
-    sending: Vec<Sending>,
-    /// One whose state is on disk, and which the node is deciding about.
-    offered: Option<StoredSnapshot>,
 }
 
-struct Sending {
-    to: MemberId,
-    index: u64,
-    term: u64,
-    abandoned: Arc<AtomicBool>,
+impl Snapshots {
+    pub fn tick(&mut self) {
+        self.ticks_taking += 1;
+    }
+
+    pub fn is_taking(&self) -> bool {
+        self.taking.is_some()
+    }
+
+    pub fn note_sent(&mut self) {
+        self.unsent_since = None;
+    }
 }
 
 impl<M: StateMachine> RaftThread<M> {
@@ -52,23 +59,38 @@ impl<M: StateMachine> RaftThread<M> {
     }
 
     pub(super) fn consider_snapshot(&mut self) -> Step {
-        let stored = self.node.store().snapshot_index();
-        let met = self.snapshots.requests.extract_if(.., |r| r.0 <= stored);
-        for (_, responder) in met.collect::<Vec<_>>() {
-            self.answer_once_synced(responder, Ok(stored));
+        if self.start_over.is_some() {
+            return Ok(());
         }
-        let wanted = self.node.snapshot_wanted();
-        let mut needed = !self.snapshots.requests.is_empty();
-        if let Some(wanted) = wanted {
-            needed |= stored < wanted.index && wanted.index <= self.applier.applied();
-            if wanted.compact && wanted.index <= stored {
+        let (log, applied) = (self.node.store(), self.applier.applied());
+        let copied = log.stored_snapshot().map_or(0, |snapshot| snapshot.checkpoint.index());
+        let mut is_awaited = log.is_copy_wanted();
+        let met = self.snapshots.requests.extract_if(.., |r| r.0 <= copied);
+        for (_, responder) in met.collect::<Vec<_>>() {
+            self.answer_once_synced(responder, Ok(copied));
+        }
+        if let Some(wanted) = self.node.snapshot_wanted() {
+            is_awaited = copied < wanted.index && wanted.index <= applied;
+            if wanted.compact && wanted.index <= copied {
                 self.purge(wanted.index);
             }
         }
-        if self.snapshots.taking.is_none() && (needed || self.is_snapshot_due()) {
-            self.take_snapshot()?;
+        let needs_copy = is_awaited || !self.snapshots.requests.is_empty();
+        if self.snapshots.is_taking()
+            || applied <= copied
+            || !(needs_copy || self.is_snapshot_due())
+        {
+            return Ok(());
         }
-        Ok(())
+        let index = self.applier.current().map(|(_, index)| index);
+        let Some(checkpoint) = index.and_then(|index| self.node.checkpoint(index)) else {
+            return Ok(());
+        };
+        self.snapshots.is_awaited = is_awaited;
+        if needs_copy || !self.may_omit_copy(checkpoint.registry()) {
+            return self.copy_state(checkpoint);
+        }
+        self.save_state(checkpoint, None)
     }
 
     /// Drops entries that an older binary must never meet. The node sees that at once and says
@@ -85,28 +107,58 @@ impl<M: StateMachine> RaftThread<M> {
         let entries = applied.saturating_sub(log.snapshot_index());
         let after = |index| log.outline().bytes_after(index);
         let bytes = after(log.snapshot_index()).saturating_sub(after(applied));
+        let is_long =
+            entries >= self.options.snapshot_entries || bytes >= self.options.snapshot_bytes;
         match log.stored_snapshot().map(|snapshot| snapshot.file.size) {
+            // A checkpoint would remove the copy before raft-rs has asked for it again.
+            _ if is_long && self.may_omit_copy(self.node.registry()) => {
+                self.snapshots.unsent_since.is_none_or(|at| self.now - at >= self.election_timeout)
+            }
             Some(size) if size > self.options.snapshot_bytes => bytes >= size,
-            _ => entries >= self.options.snapshot_entries || bytes >= self.options.snapshot_bytes,
+            _ => is_long,
         }
     }
 
-    fn take_snapshot(&mut self) -> Step {
-        let stored = self.node.store().snapshot_index();
-        let Some((machine, index)) = self.applier.current().filter(|c| c.1 > stored) else {
-            return Ok(());
+    /// A store without a copy has a format that an older binary may not read. So it does not come
+    /// into that format while the member may still go back, and it leaves it for a downgrade.
+    fn may_omit_copy(&self, registry: &Registry) -> bool {
+        let is_here_to_stay = || {
+            let own = registry.member(self.node.id()).and_then(|own| own.binary.as_ref());
+            own.is_some_and(|binary| binary.line() == self.line)
+                && registry.cluster_version() == Some(self.line)
+                && registry.level() >= ProtocolLevel::TWO
+                && !registry.is_held()
         };
-        let Some(checkpoint) = self.node.checkpoint(index) else {
-            return Ok(());
-        };
+        self.applier.is_on_disk()
+            && registry.downgrade().is_none()
+            && (self.node.store().relies_on_machine() || is_here_to_stay())
+    }
+
+    /// The machine must be here, and stand at `checkpoint`.
+    pub(super) fn copy_state(&mut self, checkpoint: Checkpoint) -> Step {
+        let (machine, index) = self.applier.current().expect("no restore is under way");
         let view = machine.snapshot(checkpoint.line());
         let view = view.map_err(|error| Fault::Machine(index, error))?;
+        self.save_state(checkpoint, Some(view))
+    }
+
+    /// A machine on disk is synced even if it is copied too, so that a restart finds it up to date.
+    fn save_state(&mut self, checkpoint: Checkpoint, view: Option<SnapshotWriter>) -> Step {
+        let (index, last_change) = (checkpoint.index(), self.applier.last_change());
+        let failed = move |error| Fault::Machine(index, error);
+        let disk = self.applier.current().and_then(|(machine, _)| machine.on_disk());
+        let syncer = disk.map(|disk| disk.sync()).transpose().map_err(failed)?;
         let abandoned = self.snapshots.taking.insert(Arc::default()).clone();
         self.snapshots.ticks_taking = 0;
         self.spawn("snapshot", move |mailbox| {
-            let file = write_state(&mailbox.shared, index, view, abandoned)?;
-            let snapshot = file.map(|file| StoredSnapshot { checkpoint, file });
-            mailbox.notify(Notice::SnapshotTaken(snapshot));
+            syncer.map_or(Ok(()), |sync| sync()).map_err(failed)?;
+            let saved = match view {
+                None => Some(SavedState::InMachine(checkpoint)),
+                Some(view) => write_state(&mailbox.shared, index, view, abandoned)?.map(|file| {
+                    SavedState::Copied(StoredSnapshot { checkpoint, file, last_change })
+                }),
+            };
+            mailbox.notify(Notice::SnapshotTaken(saved));
             Ok(())
         })
     }
@@ -124,94 +176,28 @@ impl<M: StateMachine> RaftThread<M> {
         }
     }
 
-    pub(super) fn on_snapshot_taken(&mut self, snapshot: Option<StoredSnapshot>) -> Step {
+    pub(super) fn on_snapshot_taken(&mut self, saved: Option<SavedState>) -> Step {
         let abandoned = self.snapshots.taking.take().is_some_and(|a| a.load(Relaxed));
-        let Some(snapshot) = snapshot else {
+        let Some(saved) = saved else {
             return Ok(());
         };
+        let (index, file) = (saved.checkpoint().index(), saved.copy().map(|copy| copy.file));
         if abandoned {
-            return self.remove_files(vec![snapshot.file.id]);
+            return file.map_or(Ok(()), |file| self.remove_files(vec![file.id]));
         }
-        let (index, bytes) = (snapshot.checkpoint.index(), snapshot.file.size);
-        self.node.mut_store().set_snapshot(snapshot);
+        self.node.mut_store().set_saved_state(saved);
+        self.snapshots.unsent_since = self.snapshots.is_awaited.then_some(self.now);
         self.claim_log_for_followers(self.snapshots.ticks_taking);
         self.compact_log();
-        self.figures.snapshots_taken += 1;
-        slog::info!(self.options.logger, "took a snapshot"; "index" => index, "bytes" => bytes);
+        if let Some(StateFile { size, .. }) = file {
+            self.figures.snapshots_taken += 1;
+            slog::info!(self.options.logger, "took a snapshot"; "index" => index, "bytes" => size);
+        } else {
+            self.figures.checkpoints_taken += 1;
+            slog::info!(self.options.logger, "synced the state machine"; "index" => index);
+        }
         Ok(())
     }
-
-    pub(super) fn tick_snapshots(&mut self) {
-        self.snapshots.ticks_taking += 1;
-        // Its receiver would ignore a snapshot from an earlier term.
-        let term = self.node.term();
-        self.abandon_transfers(|_, sent_in| sent_in != term);
-        self.release_log();
-    }
-
-    /// Breaks off the transfers that `is_useless` picks by their receiver and their term.
-    pub(super) fn abandon_transfers(&self, is_useless: impl Fn(MemberId, u64) -> bool) {
-        let useless = self.snapshots.sending.iter().filter(|s| is_useless(s.to, s.term));
-        useless.for_each(|sending| sending.abandoned.store(true, Relaxed));
-    }
-
-    pub(super) fn send_snapshot(&mut self, envelope: Envelope) -> Step {
-        let to = envelope.to();
-        let stored = self.node.store().stored_snapshot();
-        let Some(stored) = stored.filter(|s| envelope.snapshot().is_some_and(|m| is_same(s, m)))
-        else {
-            // It was replaced while its message waited. The node will offer the new one.
-            self.node.report_snapshot(to, SnapshotStatus::Failure);
-            return Ok(());
-        };
-        let (index, file) = (stored.checkpoint.index(), stored.file);
-        let on_chunk = (self.shared).track(TransferPhase::Sending, Some(to), index, file.size);
-        let state = StateReader::open(&*self.shared.store, file, on_chunk)?;
-        let mailbox = self.mailbox.clone();
-        let abandoned = Arc::<AtomicBool>::default();
-        let body = Outgoing { state, mailbox: mailbox.clone(), abandoned: abandoned.clone() };
-        let done = move |status| mailbox.notify(Notice::SnapshotSent(to, index, status));
-        self.snapshots.sending.push(Sending { to, index, term: self.node.term(), abandoned });
-        self.claim_log(to, index);
-        (self.transport).send_snapshot(OutgoingSnapshot::new(envelope, body, done));
-        Ok(())
-    }
-
-    pub(super) fn on_snapshot_sent(&mut self, to: MemberId, index: u64, status: SnapshotStatus) {
-        let sending = &mut self.snapshots.sending;
-        if let Some(position) = sending.iter().position(|s| (s.to, s.index) == (to, index)) {
-            sending.swap_remove(position);
-        }
-        self.figures.snapshots_sent += u64::from(status == SnapshotStatus::Finish);
-        self.node.report_snapshot(to, status);
-    }
-
-    /// Offers the node a snapshot whose state has arrived. It takes it in its next `Ready` or
-    /// not at all.
-    pub(super) fn on_snapshot(&mut self, envelope: Envelope, stored: StoredSnapshot) -> Step {
-        self.snapshots.offered = Some(stored);
-        self.step(envelope);
-        self.handle_ready()?;
-        match self.snapshots.offered.take() {
-            Some(declined) => self.remove_files(vec![declined.file.id]),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn claim_snapshot(
-        &mut self,
-        taken: &Snapshot,
-    ) -> Result<StoredSnapshot, StopReason> {
-        self.abandon_snapshot();
-        let offered = self.snapshots.offered.take_if(|s| is_same(s, taken));
-        let lacking = || StoreError::Corrupt("a snapshot was accepted without its state".into());
-        Ok(offered.ok_or_else(lacking)?)
-    }
-}
-
-fn is_same(stored: &StoredSnapshot, snapshot: &Snapshot) -> bool {
-    let (checkpoint, metadata) = (&stored.checkpoint, snapshot.get_metadata());
-    (checkpoint.index(), checkpoint.term()) == (metadata.index, metadata.term)
 }
 
 /// `None` if it was abandoned before it was finished.
@@ -236,24 +222,4 @@ fn write_state(
     }
     written.map_err(|error| Fault::Machine(index, error))?;
     Ok(Some(writer.finish()?))
-}
-
-/// A snapshot's state on its way to a peer. Damage found in it stops this member.
-struct Outgoing<M: StateMachine> {
-    state: StateReader,
-    mailbox: Arc<Mailbox<M>>,
-    abandoned: Arc<AtomicBool>,
-}
-
-impl<M: StateMachine> Read for Outgoing<M> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.abandoned.load(Relaxed) {
-            return Err(io::Error::other("the snapshot is no longer of use to its receiver"));
-        }
-        let read = self.state.read(out);
-        if let Err(error) = self.state.check() {
-            self.mailbox.notify(Notice::Stop(error.into()));
-        }
-        read
-    }
 }

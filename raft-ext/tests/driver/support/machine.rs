@@ -1,34 +1,75 @@
 use std::io::{BufRead, BufReader, Read};
 use std::sync::{Arc, Mutex};
 
-use raft_ext::driver::{BoxError, SnapshotWriter, StateMachine};
-use raft_ext::{Bytes, ReleaseLine};
+use raft_ext::driver::{BoxError, OnDisk, SnapshotWriter, StateMachine, Syncer};
+use raft_ext::{Bytes, Position, Registry, ReleaseLine};
 
 use super::Gate;
 
 /// Keeps every command, so that any loss, repeat or reordering shows. Clones share their state,
-/// which makes it a machine on a disk of its own if it is `durable`.
+/// which makes it a machine on a disk of its own if it is `durable` or `on_disk`.
 #[derive(Clone, Default)]
 pub struct History {
     state: Arc<Mutex<State>>,
+    /// It reports its index.
     pub durable: bool,
+    /// It reports its position, and only what it has synced outlasts a power cut.
+    pub on_disk: bool,
+    /// It lists the members' roles among the commands, whenever they change.
+    pub follows_members: bool,
     pub writing: Gate,
     pub restoring: Gate,
+    pub syncing: Gate,
+}
+
+#[derive(Clone, Default)]
+pub struct Files {
+    commands: Vec<String>,
+    applied: u64,
+    position: Option<Position>,
 }
 
 #[derive(Default)]
 struct State {
-    commands: Vec<String>,
-    applied: u64,
+    files: Files,
+    synced: Files,
+    resets: u64,
+    batches: u64,
+    fails_to_sync: bool,
     calls: Vec<String>,
 }
 
 impl History {
     pub fn commands(&self) -> Vec<String> {
-        self.state.lock().unwrap().commands.clone()
+        self.files().commands
     }
 
-    /// The calls other than `apply` since this was last asked.
+    pub fn files(&self) -> Files {
+        self.state.lock().unwrap().files.clone()
+    }
+
+    pub fn durable_files(&self) -> Files {
+        self.state.lock().unwrap().synced.clone()
+    }
+
+    pub fn put_back(&self, files: &Files) {
+        let mut state = self.state.lock().unwrap();
+        (state.files, state.synced) = (files.clone(), files.clone());
+    }
+
+    pub fn lose_power(&self) {
+        self.put_back(&self.durable_files());
+    }
+
+    pub fn fail_next_sync(&self) {
+        self.state.lock().unwrap().fails_to_sync = true;
+    }
+
+    pub fn batches(&self) -> u64 {
+        self.state.lock().unwrap().batches
+    }
+
+    /// The calls to `snapshot`, `restore` and `reset` since this was last asked.
     pub fn take_calls(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().unwrap().calls)
     }
@@ -40,10 +81,10 @@ impl StateMachine for History {
     fn apply(&mut self, index: u64, command: Bytes) -> Result<String, BoxError> {
         let command = String::from_utf8(command.into())?;
         assert_ne!(command, "panic", "told to panic");
-        let mut state = self.state.lock().unwrap();
-        assert!(index > state.applied, "entry {index} was applied twice");
-        state.applied = index;
-        state.commands.push(command.clone());
+        let files = &mut self.state.lock().unwrap().files;
+        assert!(index > files.applied, "entry {index} was applied twice");
+        files.applied = index;
+        files.commands.push(command.clone());
         Ok(command)
     }
 
@@ -60,19 +101,68 @@ impl StateMachine for History {
         self.restoring.pass();
         let commands = BufReader::new(from).lines().collect::<Result<_, _>>()?;
         let mut state = self.state.lock().unwrap();
-        (state.commands, state.applied) = (commands, at);
+        state.files = Files { commands, applied: at, position: None };
         state.calls.push(format!("restore at {line}"));
         Ok(())
     }
 
     fn reset(&mut self) -> Result<(), BoxError> {
         let mut state = self.state.lock().unwrap();
-        (state.commands, state.applied) = (Vec::new(), 0);
+        (state.files, state.synced) = Default::default();
+        state.resets += 1;
         state.calls.push("reset".into());
         Ok(())
     }
 
+    fn members_changed(&mut self, index: u64, registry: &Registry) -> Result<bool, BoxError> {
+        if self.follows_members {
+            let roles: Vec<_> = registry.members().iter().map(|m| m.role.to_string()).collect();
+            self.apply(index, format!("{} at {index}", roles.join(" ")).into())?;
+        }
+        Ok(self.follows_members)
+    }
+
+    fn on_disk(&mut self) -> Option<&mut dyn OnDisk> {
+        self.on_disk.then_some(self)
+    }
+
     fn applied_index(&self) -> u64 {
-        u64::from(self.durable) * self.state.lock().unwrap().applied
+        u64::from(self.durable) * self.state.lock().unwrap().files.applied
+    }
+}
+
+impl OnDisk for History {
+    fn position(&self) -> Result<Option<Position>, BoxError> {
+        Ok(self.files().position)
+    }
+
+    fn is_empty(&self) -> Result<bool, BoxError> {
+        Ok(self.commands().is_empty())
+    }
+
+    fn end_batch(&mut self, position: Position) -> Result<(), BoxError> {
+        let mut state = self.state.lock().unwrap();
+        assert!(position.index() >= state.files.applied);
+        state.files.position = Some(Position::decode(position.encode())?);
+        state.batches += 1;
+        Ok(())
+    }
+
+    /// It saves the least that it may: the batches that had ended when it was asked.
+    fn sync(&mut self) -> Result<Syncer, BoxError> {
+        let (machine, files) = (self.clone(), self.files());
+        let resets = self.state.lock().unwrap().resets;
+        Ok(Box::new(move || {
+            machine.syncing.pass();
+            let mut state = machine.state.lock().unwrap();
+            if std::mem::take(&mut state.fails_to_sync) {
+                return Err("the disk is full".into());
+            }
+            let index = |files: &Files| files.position.map(|position| position.index());
+            if state.resets == resets && index(&files) > index(&state.synced) {
+                state.synced = files;
+            }
+            Ok(())
+        }))
     }
 }

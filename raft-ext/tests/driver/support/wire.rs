@@ -17,15 +17,21 @@ struct State {
     is_open: bool,
     entry_bytes: usize,
     heartbeats: usize,
+    only_dials: bool,
 }
 
 impl Wire {
     pub fn around(&self, inner: MemoryTransport) -> impl Transport + use<> {
-        Wired { inner, wire: self.clone() }
+        Wired { inner, wire: self.clone(), peers: Vec::new() }
     }
 
     pub fn hold_appends_to(&self, id: u64) {
         *self.state() = State { to: Some(MemberId(id)), ..State::default() };
+    }
+
+    /// No member can send to one whose address it has not been given.
+    pub fn only_dial(&self) {
+        self.state().only_dials = true;
     }
 
     pub fn open(&self) {
@@ -56,6 +62,7 @@ impl Wire {
 struct Wired {
     inner: MemoryTransport,
     wire: Wire,
+    peers: Vec<MemberId>,
 }
 
 impl Transport for Wired {
@@ -64,11 +71,15 @@ impl Transport for Wired {
     }
 
     fn set_peers(&mut self, peers: &[MemberInfo]) {
+        self.peers = peers.iter().map(|peer| peer.id).collect();
         self.inner.set_peers(peers);
     }
 
     fn send(&mut self, envelope: Envelope) {
         let mut state = self.wire.state();
+        if state.only_dials && !self.peers.contains(&envelope.to()) {
+            return;
+        }
         let message = envelope.raft_message().filter(|_| state.to == Some(envelope.to()));
         state.heartbeats += usize::from(message.is_some_and(|m| m.msg_type == MsgHeartbeat));
         let Some(append) = message.filter(|message| message.msg_type == MsgAppend) else {

@@ -1,0 +1,110 @@
+//! Opens the node on a store, and works out how far the state machine can be trusted.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+
+use crate::driver::log::Log;
+use crate::driver::log::records::{self, IMPORTED, Records};
+use crate::driver::{BoxError, Options, StartFailure, StateMachine};
+use crate::store::{Batch, Store, StoreError};
+use crate::{Config, Node, Position, StartError};
+
+/// A long log is applied in pieces of this size, with ticks and heartbeats in between.
+const APPLY_BYTES_PER_TURN: u64 = 1 << 20;
+
+/// What a state machine has kept from an earlier run.
+#[derive(Clone, Copy)]
+pub enum Kept {
+    Nothing,
+    /// It does not say of which history.
+    Index(u64),
+    Position(Position),
+}
+
+impl Kept {
+    fn of(machine: &mut impl StateMachine, records: &Records) -> Result<Self, StartFailure> {
+        let position = machine.on_disk().map(|disk| disk.position()).transpose();
+        if let Some(position) = position.map_err(StartFailure::StateMachine)?.flatten() {
+            return Ok(Self::Position(position));
+        }
+        // This member once held other entries at these indexes, and the machine's files may have
+        // been put back from then. Nothing tells the two apart, so it is rebuilt.
+        let index = machine.applied_index();
+        let is_doubtful = records::abandoned(records)?.iter().any(|range| range.contains(&index));
+        Ok(if index == 0 || is_doubtful { Self::Nothing } else { Self::Index(index) })
+    }
+
+    pub fn index(self) -> u64 {
+        match self {
+            Self::Nothing => 0,
+            Self::Index(index) => index,
+            Self::Position(position) => position.index(),
+        }
+    }
+}
+
+pub fn open(
+    config: &Config,
+    options: &Options,
+    store: &Arc<dyn Store>,
+    machine: &mut impl StateMachine,
+) -> Result<(Node<Log>, Kept), StartFailure> {
+    let (log, records) = (Log::load(store.clone())?, store.records()?);
+    let is_imported = records.contains_key(IMPORTED);
+    let is_new = is_imported || records.is_empty();
+    if is_new && holds_data(machine).map_err(StartFailure::StateMachine)? {
+        return Err(StartFailure::MachineHoldsData);
+    }
+    let kept = Kept::of(machine, &records)?;
+    let (index, relies_on_machine) = (log.snapshot_index(), log.relies_on_machine());
+    let node = match open_node(config, options, log, kept) {
+        Ok(_) if relies_on_machine && kept.index() < index => None,
+        Err(StartFailure::Node(StartError::StaleMachine { .. })) if relies_on_machine => None,
+        opened => Some(opened?),
+    };
+    let node = node.ok_or(StartFailure::MachineLost { index })?;
+    // From here on whatever the machine holds came from this store, even half a restore.
+    if is_imported {
+        store.write(Batch::new(vec![records::delete(IMPORTED)]))?;
+    }
+    Ok((node, kept))
+}
+
+fn holds_data(machine: &mut impl StateMachine) -> Result<bool, BoxError> {
+    if let Some(disk) = machine.on_disk()
+        && (!disk.is_empty()? || disk.position()?.is_some())
+    {
+        return Ok(true);
+    }
+    Ok(machine.applied_index() > 0)
+}
+
+fn open_node(
+    config: &Config,
+    options: &Options,
+    log: Log,
+    kept: Kept,
+) -> Result<Node<Log>, StartFailure> {
+    let mut config = config.clone();
+    config.position = match (kept, log.outline().last()) {
+        (Kept::Position(position), _) => Some(position),
+        (Kept::Index(index), last) if index > last => {
+            let why = format!("the state machine has applied {index}, but the log ends at {last}");
+            return Err(StoreError::Corrupt(why).into());
+        }
+        (Kept::Index(_) | Kept::Nothing, _) => None,
+    };
+    config.raft.applied = kept.index().max(log.snapshot_index());
+    config.applied_is_exact = true;
+    let per_ready = &mut config.raft.max_committed_size_per_ready;
+    *per_ready = APPLY_BYTES_PER_TURN.min(*per_ready);
+    let opened = catch_unwind(AssertUnwindSafe(|| Node::new(&config, log, &options.logger)));
+    let mut node = match opened.map_err(|payload| payload.downcast::<StoreError>()) {
+        Ok(node) => node?,
+        Err(Ok(error)) => return Err((*error).into()),
+        Err(Err(panic)) => resume_unwind(panic),
+    };
+    let applied = node.status().applied_index;
+    node.mut_store().note_applied(applied);
+    Ok(node)
+}
