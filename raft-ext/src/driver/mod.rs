@@ -5,6 +5,10 @@
 //! the store, one batch at a time, while the first goes on. Snapshots are written, sent,
 //! received and restored as streams, each on a thread of its own.
 //!
+//! A machine that keeps its state [on disk](OnDisk) is spared most snapshots. A [`Backup`] of any
+//! machine can be [imported](import) to found a new cluster, and a [`Subscription`] follows a
+//! member's events or its leader.
+//!
 //! Left out: retries of proposals, since only the application knows which are safe to repeat,
 //! and more than one Raft group to a thread.
 

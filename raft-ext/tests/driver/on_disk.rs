@@ -31,7 +31,7 @@ pub fn write_past_a_checkpoint(cluster: &Cluster, id: u64) -> Vec<String> {
     written
 }
 
-/// Has the machine write once more, so that the last checkpoint is durable too.
+/// Runs the cluster until member 1 relies on its machine, and gives what was written.
 fn settled(cluster: Cluster) -> (Cluster, Vec<String>) {
     let cluster = cluster.running();
     until("the level has risen", || cluster.status(1).registry.level() == ProtocolLevel::TWO);
@@ -326,7 +326,7 @@ fn every_machine_is_told_of_members_at_the_same_place_among_the_commands() {
     cluster.member(4).machine.follows_members = true;
     cluster.start(4);
     cluster.read(4);
-    cluster.change(1, Change::Promote(vec![MemberId(4)]));
+    cluster.change(1, Change::Demote(MemberId(3)));
     let after = cluster[1].propose("after").wait().unwrap().index;
     cluster.stop(2);
     cluster.start(2);
@@ -334,7 +334,7 @@ fn every_machine_is_told_of_members_at_the_same_place_among_the_commands() {
     let history = cluster.read(1);
     let told: Vec<_> = history.iter().map(|line| line.split(" at ").next().unwrap()).collect();
     let (three, learner) = ("voter voter voter", "voter voter voter learner");
-    assert_eq!(told, [three, "before", learner, "between", "voter voter voter voter", "after"]);
+    assert_eq!(told, [three, "before", learner, "between", "voter voter learner learner", "after"]);
     assert!(history[4].rsplit(' ').next().unwrap().parse::<u64>().unwrap() < after);
     (2..=4).for_each(|id| assert_eq!(cluster.read(id), history));
 }
