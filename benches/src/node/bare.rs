@@ -1,6 +1,8 @@
 //! raft-rs's own `Ready` loop.
 
 use anyhow::Result;
+use protobuf::Message as _;
+use raft_ext::Bytes;
 use raft_ext::raft::RawNode;
 use raft_ext::raft::eraftpb::Message;
 use raft_ext::raft::storage::MemStorage;
@@ -19,6 +21,15 @@ impl Member for Bare {
 
     fn recipient(message: &Message) -> u64 {
         message.to
+    }
+
+    fn encode(message: &Message, buffer: &mut Vec<u8>) -> Result<()> {
+        Ok(message.write_to_vec(buffer)?)
+    }
+
+    /// Entries share the buffer, as they do in an envelope.
+    fn decode(bytes: Bytes) -> Result<Message> {
+        Ok(Message::parse_from_carllerche_bytes(&bytes)?)
     }
 
     fn log(&self) -> &MemStorage {

@@ -1,6 +1,7 @@
 //! Three members and the loop that drives them, the same for both contenders.
 
 use anyhow::{Result, ensure};
+use raft_ext::Bytes;
 use raft_ext::raft::storage::MemStorage;
 use raft_ext::raft::{self, Storage, eraftpb::Entry};
 
@@ -8,11 +9,13 @@ use raft_ext::raft::{self, Storage, eraftpb::Entry};
 pub struct Settings {
     pub batch_append: bool,
     pub emergencies: bool,
+    /// Whether each message is encoded and decoded on its way, as between machines.
+    pub encodes: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { batch_append: true, emergencies: true }
+        Self { batch_append: true, emergencies: true, encodes: false }
     }
 }
 
@@ -36,6 +39,8 @@ pub trait Member: Sized {
 
     fn new(id: u64, settings: Settings, logger: &slog::Logger) -> Result<Self>;
     fn recipient(message: &Self::Message) -> u64;
+    fn encode(message: &Self::Message, buffer: &mut Vec<u8>) -> Result<()>;
+    fn decode(bytes: Bytes) -> Result<Self::Message>;
     fn log(&self) -> &MemStorage;
     fn campaign(&mut self) -> Result<()>;
     fn tick(&mut self);
@@ -57,6 +62,8 @@ pub struct Group<M: Member> {
     pub members: [M; 3],
     outbox: Vec<M::Message>,
     applied: usize,
+    /// What messages are encoded into, if they are.
+    wire: Option<Vec<u8>>,
 }
 
 impl<M: Member> Group<M> {
@@ -64,8 +71,9 @@ impl<M: Member> Group<M> {
     pub fn elect(settings: Settings) -> Result<Self> {
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let member = |id| M::new(id, settings, &logger);
-        let mut group =
-            Self { members: [member(1)?, member(2)?, member(3)?], outbox: Vec::new(), applied: 0 };
+        let (members, wire) =
+            ([member(1)?, member(2)?, member(3)?], settings.encodes.then(Vec::new));
+        let mut group = Self { members, outbox: Vec::new(), applied: 0, wire };
         group.tick()?;
         group.members[0].campaign()?;
         (0..30).try_for_each(|_| group.tick().map(drop))?;
@@ -108,6 +116,13 @@ impl<M: Member> Group<M> {
                 return Ok(messages);
             }
             messages += self.outbox.len();
+            if let Some(wire) = &mut self.wire {
+                for message in &mut self.outbox {
+                    wire.clear();
+                    M::encode(message, wire)?;
+                    *message = M::decode(Bytes::copy_from_slice(wire))?;
+                }
+            }
             for message in self.outbox.drain(..) {
                 self.members[M::recipient(&message) as usize - 1].step(message)?;
             }

@@ -27,6 +27,15 @@ impl Member for Layered {
         envelope.to().0
     }
 
+    fn encode(envelope: &Envelope, buffer: &mut Vec<u8>) -> Result<()> {
+        envelope.encode(buffer);
+        Ok(())
+    }
+
+    fn decode(bytes: Bytes) -> Result<Envelope> {
+        Ok(Envelope::decode(bytes)?)
+    }
+
     fn log(&self) -> &MemStorage {
         &self.0.store().log
     }

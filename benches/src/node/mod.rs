@@ -29,16 +29,23 @@ struct Load {
 }
 
 pub fn throughput() -> Result<()> {
-    for (proposals, batch_append) in [(1, true), (256, true), (256, false)] {
+    let batching = Settings::default();
+    // `Config::new` leaves `batch_append` off.
+    let default = Settings { batch_append: false, ..batching };
+    for (proposals, settings) in [(1, batching), (256, batching), (256, default)] {
         for bytes in [64, 1024] {
-            compare_rates(Load { proposals, bytes }, batch_append)?;
+            compare_rates(Load { proposals, bytes }, settings)?;
         }
+    }
+    compare_rates(Load { proposals: 1, bytes: 64 }, default)?;
+    for proposals in [1, 256] {
+        compare_rates(Load { proposals, bytes: 64 }, Settings { encodes: true, ..default })?;
     }
     [1, 256].into_iter().try_for_each(compare_allocations)
 }
 
-fn compare_rates(load: Load, batch_append: bool) -> Result<()> {
-    let settings = |emergencies| Settings { batch_append, emergencies };
+fn compare_rates(load: Load, base: Settings) -> Result<()> {
+    let settings = |emergencies| Settings { emergencies, ..base };
     let mut bare = Group::<Bare>::elect(settings(false))?;
     let mut ours = [Group::<Layered>::elect(settings(false))?, Group::elect(settings(true))?];
     let mut rates: [Samples; 3] = Default::default();
@@ -49,10 +56,12 @@ fn compare_rates(load: Load, batch_append: bool) -> Result<()> {
         });
     }
     let Load { proposals, bytes } = load;
-    let batching = if batch_append { "" } else { ", no `batch_append`" };
+    let batching = if base.batch_append { "" } else { ", no `batch_append`" };
+    let encoded = if base.encodes { ", encoded" } else { "" };
     for (ours, emergencies) in rates.iter().zip(["off", "on"]) {
-        let work =
-            format!("Nodes, {proposals} × {bytes} B a cycle{batching}, emergencies {emergencies}");
+        let work = format!(
+            "Nodes, {proposals} × {bytes} B a cycle{batching}{encoded}, emergencies {emergencies}"
+        );
         let row = Row::compare(&work, Unit::PerSecond, ours, ("`RawNode`", &rates[2]));
         row.at_least(0.95).print();
     }
@@ -110,7 +119,7 @@ pub fn idle() -> Result<()> {
         .target("none added", sent <= bare_sent)
         .print();
     let work = "10,000 idle groups, time to tick all";
-    Row::compare(work, Unit::Seconds, &ours.times, ("`RawNode`", &bare.times)).print();
+    Row::compare(work, Unit::Seconds, &ours.times, ("`RawNode`", &bare.times)).at_most(1.2).print();
     let (bytes, bare_bytes) = (ours.bytes_per_node(), bare.bytes_per_node());
     Row::new("10,000 idle groups, memory per node", format!("{bytes} B"))
         .beside(format!("`RawNode` {bare_bytes} B"))
