@@ -95,6 +95,10 @@ pub fn start<M: StateMachine>(
     machine: M,
 ) -> Result<Handle<M>, StartFailure> {
     options.validate()?;
+    if config.bare {
+        let fault = "the driver's transports carry only envelopes; leave `bare` off, or keep your own Ready loop";
+        return Err(crate::StartError::Config(fault.into()).into());
+    }
     let (store, transport) = (Arc::new(store), Box::new(transport));
     member::start(config, options, store, transport, machine)
 }
