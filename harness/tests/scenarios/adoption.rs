@@ -1,7 +1,8 @@
 //! A store moves from `RawNode` to the layer without a stop.
 
+use raft_ext::raft::eraftpb::MessageType;
 use raft_ext::{Change, CommitRule, Event, MemberId, Role, Verdict};
-use raft_ext_harness::{Cluster, Reply};
+use raft_ext_harness::{Cluster, Pilot, Reply};
 
 use crate::support::*;
 
@@ -161,4 +162,54 @@ fn a_member_that_goes_back_too_late_is_left_out_until_it_comes_forward() {
     cluster.finish();
     cluster.assert_reads(late, &["old", "new"]);
     assert_eq!(cluster.with_role(late, Role::Voter), [1, 2, 3]);
+}
+
+#[test]
+fn a_snapshot_that_waits_to_be_sent_at_the_founding_does_not_stop_its_receiver() {
+    let (mut cluster, leader) = bare_cluster();
+    let behind = leader % 3 + 1;
+    cluster.crash(behind);
+    let written = cluster.write_many(leader, "missed", 3);
+    assert!(cluster.compact(leader));
+    cluster.restart(behind).unwrap();
+    cluster.step_until("the leader is about to send a snapshot", |c| {
+        let waiting = &c.node(leader).raw().unwrap().raft.msgs;
+        waiting.iter().any(|message| message.get_msg_type() == MessageType::MsgSnapshot)
+    });
+    cluster.found(leader).unwrap();
+    cluster.tick(ELECTION);
+
+    assert_eq!(cluster.exclusion(behind), None);
+    cluster.finish();
+    cluster.assert_reads(behind, &written);
+}
+
+#[test]
+fn a_position_before_the_start_of_an_adopted_log_is_refused() {
+    let (mut cluster, leader) = bare_cluster();
+    let follower = leader % 3 + 1;
+    let stale = cluster.node(follower).position(cluster.applied(follower)).unwrap();
+    cluster.write_many(leader, "later", 3);
+    cluster.tick(2);
+    assert!(cluster.compact(follower));
+    cluster.found(leader).unwrap();
+    cluster.finish();
+
+    cluster.stop(follower);
+    cluster.reconfigure(follower, move |config| config.position = Some(stale));
+    assert_mentions(cluster.restart(follower).unwrap_err(), &["before the start of the log"]);
+}
+
+#[test]
+fn an_autopilot_leaves_a_cluster_alone_that_a_raw_node_leads() {
+    let mut cluster = Cluster::builder("a a b").adopting(true).autopilot(true).build();
+    let leader = await_leader(&mut cluster);
+    (1..=3).filter(|id| *id != leader).for_each(|id| move_forward(&mut cluster, id));
+    let mut pilot = Pilot::new(None, 5);
+    for _ in 0..3 * ELECTION {
+        cluster.fly(&mut pilot);
+        cluster.tick(1);
+        assert_eq!(pilot.concern(), None);
+    }
+    assert!(cluster.runs_old_binary(cluster.leader_on_either_binary().unwrap()));
 }

@@ -10,6 +10,7 @@
 //! can change only once `Genesis` has committed. A majority has stored a local record by then, and
 //! takes no bare member's vote or entries again.
 
+use raft::SnapshotStatus;
 use raft::eraftpb::{EntryType, Message, MessageType};
 
 use crate::message::{Envelope, Header, Phase, validate};
@@ -195,6 +196,12 @@ impl<S: Storage> Node<S> {
         let is_read =
             |kind| matches!(kind, MessageType::MsgReadIndex | MessageType::MsgReadIndexResp);
         replica.raft.outgoing().retain(|message| !is_read(message.get_msg_type()));
+        // A snapshot in the store's own format has no registry. raft-rs asks for another.
+        let is_snapshot =
+            |message: &mut Message| message.get_msg_type() == MessageType::MsgSnapshot;
+        for unsent in replica.raft.outgoing().extract_if(.., is_snapshot).collect::<Vec<_>>() {
+            replica.raft.report_snapshot(MemberId(unsent.to), SnapshotStatus::Failure);
+        }
         replica.emit(Event::Adopted);
         replica.say_hello();
         if replica.is_leader() {

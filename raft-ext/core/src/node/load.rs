@@ -66,6 +66,11 @@ impl Loaded {
             if cluster != config.cluster || index > last && is_of_earlier_epoch {
                 return Err(StartError::StaleMachine { index });
             }
+            if index < first - 1 && checkpoint.is_none() {
+                return Err(unusable(
+                    "`position` is before the start of the log, and no snapshot covers the gap; restore the state machine first",
+                ));
+            }
         }
         let commit = hard_state.commit.max(applied);
         require(commit <= last, "the log ends before entries that were committed")?;
