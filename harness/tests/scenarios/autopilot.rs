@@ -1,8 +1,8 @@
 //! Recovery with nobody typing, and the claim that keeps it from making rivals.
 
 use raft_ext::autopilot::{Action, Concern};
-use raft_ext::{ClaimRefusal, CommitRule, Event, Role, SignedPlan, Verdict};
-use raft_ext_harness::{AUTOPILOT, Cluster, Pilot, autopilot_key};
+use raft_ext::{ClaimRefusal, CommitRule, Event, Operator, Role, SignedPlan, Verdict};
+use raft_ext_harness::{AUTOPILOT, Cluster, OPERATOR, Pilot, autopilot_key, operator_key};
 
 use crate::support::*;
 
@@ -146,4 +146,50 @@ fn a_person_takes_the_same_claim_or_is_told_that_writes_may_be_lost() {
     let plan = cluster.plan(1, lost("b")).unwrap();
     assert_eq!(plan.verdict(), Verdict::MayLose);
     assert_mentions(plan.explanation(), &["claim"]);
+}
+
+fn retire_the_automatic_key(cluster: &mut Cluster, id: u64) {
+    let mut retired = Operator::new(AUTOPILOT, autopilot_key().public_key());
+    (retired.automatic, retired.retired) = (true, true);
+    let person = Operator::new(OPERATOR, operator_key().public_key());
+    cluster.node_mut(id).set_operators(vec![person, retired]).unwrap();
+    cluster.tick(3 * ELECTION);
+}
+
+#[test]
+fn a_plan_needs_the_claim_until_every_member_has_retired_the_automatic_key() {
+    for (retiring, verdict) in [(1..=2, Verdict::MayLose), (1..=3, Verdict::Lossless)] {
+        let mut cluster = protected();
+        retiring.for_each(|id| retire_the_automatic_key(&mut cluster, id));
+        cluster.cut_zones("a", "b");
+        if verdict == Verdict::MayLose {
+            recover(&mut cluster, &mut Pilot::new(Some(3), GRACE), 3);
+            cluster.write(3, "b won");
+        }
+        cluster.set_people_claim(false);
+        cluster.tick(2 * ELECTION);
+        assert_eq!(cluster.plan(1, lost("b")).unwrap().verdict(), verdict);
+    }
+}
+
+#[test]
+fn an_autopilot_that_reaches_both_zones_turns_to_the_one_that_holds_the_claim() {
+    let mut cluster = protected();
+    cluster.cut_zones("a", "b");
+    cluster.start_put(1, "k", "only zone a holds this");
+    fly_until_signed(&mut cluster, &mut Pilot::new(Some(3), GRACE));
+    recover(&mut cluster, &mut Pilot::new(None, GRACE), 3);
+    cluster.heal();
+    cluster.finish();
+}
+
+#[test]
+fn an_autopilot_that_reaches_both_zones_turns_to_the_one_that_loses_nothing() {
+    let mut cluster = start_with_autopilot("a a a b b", CommitRule::CrossZone);
+    cluster.crash(3);
+    cluster.cut_zones("a", "b");
+    cluster.start_put(1, "k", "only zone a holds this");
+    recover(&mut cluster, &mut Pilot::new(None, GRACE), 4);
+    cluster.heal();
+    cluster.finish();
 }

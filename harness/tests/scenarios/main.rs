@@ -2,6 +2,7 @@
 
 mod adoption;
 mod autopilot;
+mod autopilot_keys;
 mod checkers;
 mod counts;
 mod cross_zone;

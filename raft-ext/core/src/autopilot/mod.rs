@@ -15,6 +15,8 @@
 mod promotion;
 mod sighting;
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -184,6 +186,8 @@ pub struct Autopilot {
     awaited: Awaited,
     /// Since when nothing has committed, or since the last attempt ended.
     stuck_since: Option<Duration>,
+    /// How many plans it has asked for since something last committed.
+    attempts: usize,
     concern: Option<Concern>,
     promotion: Promotion,
 }
@@ -193,7 +197,7 @@ impl Autopilot {
     pub fn new(settings: Settings) -> Result<Self, ParseError> {
         PlanRequest::new(Scope::ResolveConflict, &settings.operator, "none")?;
         let (awaited, promotion) = (Awaited::Sightings, Promotion::default());
-        Ok(Self { settings, awaited, stuck_since: None, concern: None, promotion })
+        Ok(Self { settings, awaited, stuck_since: None, attempts: 0, concern: None, promotion })
     }
 
     /// What keeps it from recovering, until it sees the cluster commit again.
@@ -267,21 +271,21 @@ impl Autopilot {
             self.settings.promote_after.and_then(|wait| self.promotion.due(now, wait, leader));
         if current().any(|sighting| sighting.hears_commits) {
             self.stuck_since = None;
+            self.attempts = 0;
             self.concern = None;
             return due.map_or(OBSERVE, |(via, members)| {
                 Ok((Awaited::Promotion, Action::Promote { via, members }))
             });
         }
         let waited = now.saturating_sub(*self.stuck_since.get_or_insert(now));
-        // Where both zones answer and only the link between them is down, the better log is kept.
-        let able = current()
-            .filter(|sighting| sighting.can_coordinate && !sighting.silent_zones.is_empty());
-        match able.max_by_key(|sighting| (sighting.last_index, sighting.leads)) {
-            Some(best) if waited >= self.settings.grace => {
-                self.plan(best.id, &best.silent_zones[0], waited)
-            }
-            _ => OBSERVE,
+        let sides = sides(current());
+        if sides.is_empty() || waited < self.settings.grace {
+            return OBSERVE;
         }
+        // The first side may lack the claim, or a write. So each gets its turn.
+        let side = sides[self.attempts % sides.len()];
+        self.attempts += 1;
+        self.plan(side.id, &side.silent_zones[0], waited)
     }
 
     fn plan(&self, member: MemberId, lost: &Zone, waited: Duration) -> Next {
@@ -291,6 +295,17 @@ impl Autopilot {
             Err(error) => Err(Concern::Failed { step: "planning", why: error.to_string() }),
         }
     }
+}
+
+/// A coordinator for each zone that could be given up, the best log first. There are two where both
+/// zones answer and only the link between them is down.
+fn sides<'a>(sightings: impl Iterator<Item = &'a Sighting>) -> Vec<&'a Sighting> {
+    let is_able = |one: &&Sighting| one.can_coordinate && !one.silent_zones.is_empty();
+    let mut able: Vec<_> = sightings.filter(is_able).collect();
+    able.sort_by_key(|one| Reverse((one.last_index, one.leads)));
+    let mut lost = BTreeSet::new();
+    able.retain(|one| lost.insert(one.silent_zones[0].clone()));
+    able
 }
 
 fn check_plan(plan: &Plan) -> Result<(), Concern> {

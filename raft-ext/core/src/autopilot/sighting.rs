@@ -20,7 +20,7 @@ pub struct Sighting {
     pub hears_commits: bool,
     /// [`Status::silent_zones`].
     pub silent_zones: Vec<Zone>,
-    /// Whether it could be a survivor: it is not fenced or stopped, and its disk works.
+    /// Whether it could be a survivor: it is not bare, fenced or stopped, and its disk works.
     pub can_coordinate: bool,
     /// On a leader: the learners that were voters before an emergency, and have caught up.
     pub returned: Vec<MemberId>,
@@ -59,6 +59,7 @@ impl From<&Status> for Sighting {
             hears_commits: status.hears_commits,
             silent_zones: status.silent_zones.clone(),
             can_coordinate: status.mode != Mode::Fenced
+                && !status.bare
                 && status.exclusion.is_none()
                 && status.unavailable != Some(Refusal::DiskStalled { member: status.id }),
             returned: caught_up.map(|peer| peer.id).filter(is_owed_a_vote).collect(),

@@ -1,9 +1,10 @@
 //! Turning the answers to a probe into a plan, or a refusal.
 
 use crate::emergency::decision::{choose_source, grounds};
+use crate::emergency::readiness::published;
 use crate::emergency::report::distinct;
 use crate::emergency::{
-    Claimed, GivenUp, Grounds, Operator, Plan, PlanBody, Report, Survivor, Unready,
+    Claimed, GivenUp, Grounds, Operator, Plan, PlanBody, PublishedKey, Report, Survivor, Unready,
 };
 use crate::types::limits::{MAX_REASON_LEN, MAX_ZONE_LEN};
 use crate::types::names::is_plain_text;
@@ -146,26 +147,30 @@ impl Draft<'_> {
         match unseen.filter(|_| Rule::UnseenEpoch.holds()) {
             Some(epoch) => Grounds::EarlierPlan(epoch),
             None => match grounds(survivors, source, None) {
-                Grounds::NoQuorumOutside if self.lacks_claim() => Grounds::UNCLAIMED,
+                Grounds::NoQuorumOutside if self.lacks_claim(source) => Grounds::UNCLAIMED,
                 grounds => grounds,
             },
         }
     }
 
-    fn lacks_claim(&self) -> bool {
-        !self.request.claimed && self.operators.iter().any(Operator::signs_automatically)
+    /// An autopilot acts wherever its key is still in use, which need not be here.
+    fn lacks_claim(&self, source: &Report) -> bool {
+        let answered = self.answers.iter().flat_map(|answer| &answer.keys);
+        let published = source.members.iter().flat_map(|known| &known.keys);
+        !self.request.claimed
+            && answered.chain(published).flatten().any(|key| key.marks_automatic() && !key.retired)
+    }
+
+    fn is_automatic(&self) -> bool {
+        let mut signers =
+            self.operators.iter().filter(|operator| operator.name == self.request.operator);
+        self.request.claimed && signers.any(Operator::signs_automatically)
     }
 
     fn claimed(&self, survivors: &[Report]) -> Claimed {
         let committed = survivors.iter().map(|own| (own.log.term_at(own.commit), own.commit));
         let (committed_term, committed_index) = committed.max().unwrap_or_default();
-        let mut signers =
-            self.operators.iter().filter(|operator| operator.name == self.request.operator);
-        Claimed {
-            automatic: signers.any(Operator::signs_automatically),
-            committed_term,
-            committed_index,
-        }
+        Claimed { automatic: self.is_automatic(), committed_term, committed_index }
     }
 
     fn given_up(&self, source: &Report) -> Vec<GivenUp> {
@@ -176,13 +181,14 @@ impl Draft<'_> {
         given_up
     }
 
-    /// Judges each member by the keys with which the plan's operator can sign on the coordinator.
+    /// The keys with which the plan's operator can sign on the coordinator, as that publishes them.
+    fn signing_keys(&self) -> Vec<PublishedKey> {
+        let own = self.operators.iter().filter(|operator| operator.name == self.request.operator);
+        published(&own.filter(|operator| !operator.retired).cloned().collect::<Vec<_>>())
+    }
+
     fn unready(&self, survivors: &[Report], source: &Report) -> Vec<Unready> {
-        let own = self.own.keys.iter().flatten();
-        let signing: Vec<_> = own
-            .filter(|key| !key.retired && key.operator == self.request.operator)
-            .cloned()
-            .collect();
+        let signing = self.signing_keys();
         let ids = source.members.iter().map(|known| known.info.id);
         let judge = |id| {
             let answered = self.answers.iter().find(|answer| answer.id() == id);
@@ -191,7 +197,13 @@ impl Draft<'_> {
                 .and_then(|answer| answer.keys.as_ref())
                 .or(known.and_then(|known| known.keys.as_ref()));
             let survives = survivors.iter().any(|survivor| survivor.id() == id);
-            Unready::of(id, held?, &signing).filter(|why| survives || why.prevents_fence())
+            let Some(held) = held else {
+                // A voter that has not said may know of no autopilot, and plan without the claim.
+                let mark = signing.iter().find(|key| key.marks_automatic())?.clone();
+                let votes = source.voters().any(|voter| voter.id == id);
+                return votes.then_some(Unready::LacksKey { member: id, key: mark });
+            };
+            Unready::of(id, held, &signing).filter(|why| survives || why.prevents_fence())
         };
         distinct(ids.chain(survivors.iter().map(Report::id)))
             .into_iter()
@@ -274,9 +286,13 @@ impl Draft<'_> {
                 }
             }
         }
-        let (kept, given_up): (Vec<_>, Vec<_>) = side
-            .into_iter()
-            .partition(|answer| eligible(answer) && !self.request.gives_up(&answer.member));
+        // A person is told that a learner of the lost zone answers. An autopilot takes it along.
+        let is_kept = |answer: &Report| {
+            !self.request.gives_up(&answer.member)
+                || self.is_automatic() && self.own.voters().all(|voter| voter.id != answer.id())
+        };
+        let (kept, given_up): (Vec<_>, Vec<_>) =
+            side.into_iter().partition(|answer| eligible(answer) && is_kept(answer));
         if !kept.iter().any(|answer| answer.id() == self.own.id()) {
             return Err(Refusal::NotSurvivor { member: self.own.id() });
         }

@@ -25,7 +25,12 @@ impl fmt::Display for Fingerprint {
     }
 }
 
-/// An [`Operator`] as a member has published it.
+/// The name under which an automatic key is published a second time. A build that knows of no such
+/// keys stores that like any other, so every build computes the same registry.
+const AUTOMATIC: &str = "(automatic)";
+
+/// An [`Operator`] as a member has published it. An [automatic](Operator::automatic) key is listed
+/// twice: under its name, and under `(automatic)`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct PublishedKey {
@@ -37,13 +42,23 @@ pub struct PublishedKey {
     pub fingerprint: Fingerprint,
 }
 
+impl PublishedKey {
+    /// Whether this says that the key is held as an automatic one.
+    pub(crate) fn marks_automatic(&self) -> bool {
+        self.operator == AUTOMATIC
+    }
+}
+
 /// What a member with these operators publishes. Keys in use come first, in case not all fit.
 pub(crate) fn published(operators: &[Operator]) -> Vec<PublishedKey> {
-    let mut keys = distinct(operators.iter().map(|operator| PublishedKey {
+    let publish = |operator: &Operator, name: &str| PublishedKey {
         retired: operator.retired,
-        operator: operator.name.clone(),
+        operator: name.into(),
         fingerprint: operator.key.fingerprint(),
-    }));
+    };
+    let named = operators.iter().map(|operator| publish(operator, &operator.name));
+    let automatic = operators.iter().filter(|operator| operator.automatic);
+    let mut keys = distinct(named.chain(automatic.map(|operator| publish(operator, AUTOMATIC))));
     keys.truncate(MAX_PUBLISHED_KEYS);
     keys
 }
@@ -57,7 +72,7 @@ pub enum Unready {
         /// The member.
         member: MemberId,
     },
-    /// It lacks a key that is in use on another member.
+    /// It lacks a key that is in use on another member, or is not known to hold an automatic key as one.
     LacksKey {
         /// The member.
         member: MemberId,
@@ -84,8 +99,8 @@ impl Unready {
             held.iter()
                 .any(|own| (&own.operator, own.fingerprint) == (&key.operator, key.fingerprint))
         };
-        let unusable = || signing.iter().filter(|key| !held.contains(key));
-        let key = unusable().find(|key| !holds(key)).or_else(|| unusable().next())?.clone();
+        let unusable = signing.iter().filter(|key| !held.contains(key));
+        let key = unusable.min_by_key(|key| (holds(key), key.marks_automatic()))?.clone();
         Some(if held.is_empty() {
             Self::EmergenciesOff { member }
         } else if holds(&key) {
@@ -126,6 +141,12 @@ impl fmt::Display for Unready {
                 f,
                 "member {member} has emergencies off, so it could neither take part in one nor be \
                  fenced; turn them on there"
+            ),
+            Self::LacksKey { member, key } if key.marks_automatic() => write!(
+                f,
+                "member {member} is not known to hold key {} as an automatic one, so no autopilot \
+                 acts with it; mark it so there, and finish any upgrade",
+                key.fingerprint
             ),
             Self::LacksKey { member, key } => write!(
                 f,
