@@ -10,7 +10,7 @@ use raft_ext::admin::client::Host;
 use raft_ext::{Binary, CommitRule, MemberId, ReleaseLine};
 
 use crate::PROGRAM;
-use crate::commands::{self, FounderSpec, HostSpec, NodeFiles};
+use crate::commands::{self, FounderSpec, HostSpec, Keys, NodeFiles};
 use crate::config::MAX_ID;
 
 const EXIT_STATUS: &str =
@@ -156,7 +156,7 @@ pub fn member_id(text: &str) -> Result<MemberId, String> {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { options, command } = Cli::parse();
-    let console = Console::new(PROGRAM, options).with_member_setup(NodeFiles);
+    let console = Console::new(PROGRAM, options).with_member_setup(NodeFiles).with_replayer(Keys);
     console.exit(commands::run(&console, command))
 }
 

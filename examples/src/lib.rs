@@ -14,6 +14,7 @@ pub mod config;
 mod demo;
 pub mod kv;
 pub mod limits;
+mod lost_write;
 mod pki;
 pub mod sandbox;
 mod server;

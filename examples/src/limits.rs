@@ -4,6 +4,8 @@
 pub const MAX_KEY_BYTES: usize = 4 << 10;
 /// The largest value, in bytes, after any appends.
 pub const MAX_VALUE_BYTES: usize = 4 << 20;
+/// The most entity tags in one `If-Match` or `If-None-Match`.
+pub const MAX_ETAGS: usize = 64;
 /// The largest request line and headers. A fully percent-encoded key takes three times its length.
 pub const MAX_HEAD_BYTES: usize = 32 << 10;
 /// The memory for all values over 16 KiB that are still arriving.

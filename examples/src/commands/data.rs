@@ -23,7 +23,7 @@ pub fn write(console: &Console, op: Op, key: &OsStr, value: &OsStr) -> Result<()
         Op::Delete => Method::DELETE,
         Op::Append => Method::POST,
     };
-    let (client, path) = (console.client()?, path_of(key)?);
+    let (client, path) = (console.client()?, path_of(key.as_bytes())?);
     let send =
         |remote: &Remote| remote.send(remote.request(method.clone(), &path), value.as_bytes());
     let position = position_of(&client.with_failover(send)?);
@@ -33,7 +33,7 @@ pub fn write(console: &Console, op: Op, key: &OsStr, value: &OsStr) -> Result<()
 }
 
 pub fn read(console: &Console, key: &OsStr) -> Result<()> {
-    let (client, path) = (console.client()?, path_of(key)?);
+    let (client, path) = (console.client()?, path_of(key.as_bytes())?);
     let response = client.with_failover(|remote| {
         remote.send(remote.request(Method::GET, &path), &[]).map_err(Failure::harmless)
     })?;
@@ -47,14 +47,14 @@ pub fn read(console: &Console, key: &OsStr) -> Result<()> {
     console.show(&answer, String::from_utf8_lossy(value))
 }
 
-fn path_of(key: &OsStr) -> Result<String> {
+pub(super) fn path_of(key: &[u8]) -> Result<String> {
     if key.len() > MAX_KEY_BYTES {
         return Err(Failure::refused(
             "key_too_long",
             format!("the key is {} bytes long, and the limit is {MAX_KEY_BYTES}", key.len()),
         ));
     }
-    Ok(format!("/kv/{}", percent_encode(key.as_bytes(), NON_ALPHANUMERIC)))
+    Ok(format!("/kv/{}", percent_encode(key, NON_ALPHANUMERIC)))
 }
 
 fn position_of(response: &Response<Vec<u8>>) -> Value {

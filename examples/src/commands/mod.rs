@@ -5,12 +5,14 @@ mod check;
 mod data;
 mod init;
 mod member;
+mod replay;
 
 use raft_ext::admin::Failure;
 use raft_ext::admin::cli::Console;
 
 pub use init::{FounderSpec, HostSpec};
 pub use member::NodeFiles;
+pub use replay::Keys;
 
 use crate::Result;
 use crate::cli::Command;

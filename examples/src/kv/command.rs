@@ -1,12 +1,13 @@
 //! A write as it travels in the log: format, operation, key length (two bytes, little-endian),
-//! key, value.
+//! key, value. Format 2 has a condition before the key, and is used only when there is one.
 
 use raft_ext::ReleaseLine;
 
-use super::{DecodeError, append_line};
+use super::{Condition, DecodeError, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
-const FORMAT: u8 = 1;
+const PLAIN: u8 = 1;
+const CONDITIONAL: u8 = 2;
 
 /// What a write does to its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +41,7 @@ impl Op {
 }
 
 /// One write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command<'a> {
     /// What to do.
     pub op: Op,
@@ -48,29 +49,44 @@ pub struct Command<'a> {
     pub key: &'a [u8],
     /// At most [`MAX_VALUE_BYTES`] long, and empty for a delete.
     pub value: &'a [u8],
+    /// Unless it holds when the write is applied, nothing changes.
+    pub condition: Condition,
 }
 
 impl<'a> Command<'a> {
+    /// A write with no condition.
+    pub fn new(op: Op, key: &'a [u8], value: &'a [u8]) -> Self {
+        Self { op, key, value, condition: Condition::default() }
+    }
+
     /// The bytes to propose.
     pub fn encode(&self) -> Vec<u8> {
         let key_len = (self.key.len() as u16).to_le_bytes();
-        [&[FORMAT, self.op as u8], &key_len[..], self.key, self.value].concat()
+        let (format, condition) = match self.condition.is_empty() {
+            true => (PLAIN, Vec::new()),
+            false => (CONDITIONAL, self.condition.encode()),
+        };
+        [&[format, self.op as u8], &key_len[..], &condition, self.key, self.value].concat()
     }
 
     /// Reads a command as a binary on line `binary` would.
     pub fn decode(bytes: &'a [u8], binary: ReleaseLine) -> Result<Self, DecodeError> {
-        let Some((&[format, op, low, high], rest)) = bytes.split_first_chunk() else {
+        let Some((&[format, op, low, high], mut rest)) = bytes.split_first_chunk() else {
             return Err(DecodeError::Malformed("a command is shorter than its header"));
         };
-        if format != FORMAT {
-            return Err(DecodeError::TooNew { what: "command format", number: format, binary });
-        }
+        let condition = match format {
+            PLAIN => Condition::default(),
+            CONDITIONAL => Condition::decode(&mut rest)?,
+            _ => {
+                return Err(DecodeError::TooNew { what: "command format", number: format, binary });
+            }
+        };
         let op = Op::decode(op, binary)?;
         let (key, value) = rest
             .split_at_checked(u16::from_le_bytes([low, high]).into())
             .ok_or(DecodeError::Malformed("a command is shorter than its key"))?;
         check_sizes(op, key.len(), value.len())?;
-        Ok(Self { op, key, value })
+        Ok(Self { op, key, value, condition })
     }
 }
 

@@ -5,6 +5,8 @@
 //! line can decode neither, as would be true of a real earlier release.
 
 mod command;
+mod condition;
+mod notes;
 mod scratch;
 mod snapshot;
 mod space;
@@ -13,7 +15,7 @@ mod table;
 mod tests;
 mod value;
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,10 +24,12 @@ use raft_ext::ReleaseLine;
 use raft_ext::driver::{BoxError, SnapshotWriter, StateMachine};
 
 pub use command::{Command, Op};
+pub use condition::{Condition, Etag, Tags};
 pub use snapshot::{Record, SnapshotReader};
 pub use value::Value;
 
 use crate::limits::MAX_VALUE_BYTES;
+use notes::Notes;
 use table::{Slot, Table};
 use value::Values;
 
@@ -57,21 +61,36 @@ pub enum DecodeError {
     Io(#[from] std::io::Error),
 }
 
-/// An append that would have made its value too large, and so changed nothing on any member.
+/// Why a write changed nothing, on any member.
 #[derive(Debug, PartialEq, Eq)]
-pub struct TooLarge;
+pub enum Unapplied {
+    /// It is an append that would have made its value too large.
+    TooLarge,
+    /// Its condition did not hold.
+    ConditionFailed,
+}
+
+/// What a read learns of a key.
+pub struct Found {
+    /// Its value, if it has one. Load it off the Raft thread: it may be on disk.
+    pub value: Option<(Value, Etag)>,
+    /// Nothing has written or deleted the key after this index.
+    pub modified: u64,
+}
 
 /// The store's state on one member.
 pub struct Machine {
     binary: ReleaseLine,
     table: Table,
+    notes: Notes,
     values: Arc<Values>,
 }
 
 impl Machine {
     /// An empty state for a binary on line `binary`. Large states overflow into `scratch_dir`.
     pub fn new(binary: ReleaseLine, scratch_dir: &Path) -> Self {
-        Self { binary, table: Table::default(), values: Values::new(scratch_dir) }
+        let values = Values::new(scratch_dir);
+        Self { binary, table: Table::default(), notes: Notes::default(), values }
     }
 
     /// The value of `key`. Load it off the Raft thread: it may be on disk.
@@ -79,55 +98,97 @@ impl Machine {
         self.table.get(key)?.value.clone()
     }
 
-    fn set(&mut self, index: u64, op: Op, key: &[u8], value: &[u8]) -> std::io::Result<()> {
+    /// The tag of that value.
+    pub fn etag(&self, key: &[u8]) -> Option<Etag> {
+        self.table.get(key)?.etag()
+    }
+
+    /// All that is known of `key`.
+    pub fn find(&self, key: &[u8]) -> Found {
+        let slot = self.table.get(key);
+        Found {
+            value: slot.and_then(|slot| slot.value.clone().zip(slot.etag())),
+            modified: slot.map_or(self.notes.forgotten, |slot| slot.index),
+        }
+    }
+
+    /// Whether the log has ever held a write with a condition.
+    pub fn has_conditions(&self) -> bool {
+        self.notes.has_conditions
+    }
+
+    fn set(&mut self, index: u64, op: Op, key: &[u8], value: &[u8]) -> io::Result<Option<Etag>> {
         let value = (op != Op::Delete).then(|| self.values.store(value)).transpose()?;
-        self.table.set(key, Slot { index, op, value });
-        Ok(())
+        let slot = Slot { index, op, value };
+        let etag = slot.etag();
+        self.table.set(key, slot);
+        Ok(etag)
     }
 }
 
 impl StateMachine for Machine {
-    type Output = Result<(), TooLarge>;
+    /// The tag of the new value, unless the write was a delete.
+    type Output = Result<Option<Etag>, Unapplied>;
 
     fn apply(&mut self, index: u64, command: Bytes) -> Result<Self::Output, BoxError> {
-        let Command { op, key, value } = Command::decode(&command, self.binary)?;
+        let Command { op, key, value, condition } = Command::decode(&command, self.binary)?;
+        if !condition.is_empty() {
+            self.notes.has_conditions = true;
+            let modified = self.table.get(key).map_or(0, |slot| slot.index);
+            if !condition.admits(index, self.etag(key), modified) {
+                return Ok(Err(Unapplied::ConditionFailed));
+            }
+        }
         let prefix = if op == Op::Append { self.get(key) } else { None };
-        match prefix {
+        let etag = match prefix {
             Some(prefix) if prefix.size() + value.len() > MAX_VALUE_BYTES => {
-                return Ok(Err(TooLarge));
+                return Ok(Err(Unapplied::TooLarge));
             }
             Some(prefix) => self.set(index, op, key, &[&prefix.load()?, value].concat())?,
             None => self.set(index, op, key, value)?,
-        }
-        self.table.expire_tombstones();
+        };
+        self.notes.last_write = index;
+        self.notes.forgotten = self.notes.forgotten.max(self.table.expire_tombstones());
         self.values.scratch.write_back_soon();
-        Ok(Ok(()))
+        Ok(Ok(etag))
     }
 
     fn snapshot(&mut self, line: ReleaseLine) -> Result<SnapshotWriter, BoxError> {
-        let view = self.table.view();
-        Ok(Box::new(move |out| Ok(snapshot::write(view, line, out)?)))
+        let (view, notes) = (self.table.view(), self.notes);
+        Ok(Box::new(move |out| Ok(snapshot::write(view, notes, line, out)?)))
     }
 
     fn restore(
         &mut self,
-        _index: u64,
+        index: u64,
         _line: ReleaseLine,
         state: &mut dyn Read,
     ) -> Result<(), BoxError> {
         // The old state goes first, so that a member never holds two.
         self.reset()?;
+        let (mut notes, mut last_write) = (Notes::default(), 0);
         for record in SnapshotReader::new(state, self.binary)? {
             let record = record?;
-            self.set(record.index, record.op, &record.key, &record.value)?;
+            if record.key.is_empty() {
+                notes = Notes::decode(&record.value).unwrap_or_default();
+                continue;
+            }
+            last_write = last_write.max(record.index);
+            // Only a backup has indexes past its own. They are another cluster's, and here they
+            // would pass for later writes.
+            self.set(record.index.min(index), record.op, &record.key, &record.value)?;
             self.values.scratch.write_back()?;
         }
         self.table.sort_tombstones();
+        let notes = notes.as_of(last_write);
+        let [last_write, forgotten] = [last_write, notes.forgotten].map(|at| at.min(index));
+        self.notes = Notes { last_write, forgotten, ..notes };
         Ok(())
     }
 
     fn reset(&mut self) -> Result<(), BoxError> {
         self.table = Table::default();
+        self.notes = Notes::default();
         Ok(())
     }
 }

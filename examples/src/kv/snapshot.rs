@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use raft_ext::ReleaseLine;
 
 use super::command::check_sizes;
+use super::notes::Notes;
 use super::table::View;
 use super::{DecodeError, Op, Value, append_line};
 
@@ -20,22 +21,41 @@ fn format_of(line: ReleaseLine) -> u8 {
 }
 
 /// Writes `view` so that a binary on `line` can read it.
-pub(super) fn write(view: View, line: ReleaseLine, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(
+    view: View,
+    notes: Notes,
+    line: ReleaseLine,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     out.write_all(&MAGIC)?;
     out.write_all(&[format_of(line)])?;
+    if let Some(notes) = notes.encode() {
+        // At index 0, no export takes it for a lost write.
+        write_record(out, Op::Put, 0, b"", &notes)?;
+    }
     // Each shard is released once written, after which writes to it no longer copy it.
     for shard in view {
         for (key, slot) in shard.iter() {
             let op = if slot.op == Op::Append && line < append_line() { Op::Put } else { slot.op };
             let value = slot.value.as_ref().map(Value::load).transpose()?.unwrap_or_default();
-            let mut header = [op as u8; 15];
-            header[1..9].copy_from_slice(&slot.index.to_le_bytes());
-            header[9..11].copy_from_slice(&(key.len() as u16).to_le_bytes());
-            header[11..].copy_from_slice(&(value.len() as u32).to_le_bytes());
-            [&header[..], key, &value].into_iter().try_for_each(|part| out.write_all(part))?;
+            write_record(out, op, slot.index, key, &value)?;
         }
     }
     out.write_all(&[END])
+}
+
+fn write_record(
+    out: &mut dyn Write,
+    op: Op,
+    index: u64,
+    key: &[u8],
+    value: &[u8],
+) -> io::Result<()> {
+    let mut header = [op as u8; 15];
+    header[1..9].copy_from_slice(&index.to_le_bytes());
+    header[9..11].copy_from_slice(&(key.len() as u16).to_le_bytes());
+    header[11..].copy_from_slice(&(value.len() as u32).to_le_bytes());
+    [&header[..], key, value].into_iter().try_for_each(|part| out.write_all(part))
 }
 
 /// One key in a snapshot.

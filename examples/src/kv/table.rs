@@ -11,7 +11,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use super::{Op, Value};
+use super::{Etag, Op, Value};
 use crate::limits::MAX_TOMBSTONES;
 
 const SHARDS: usize = 1024;
@@ -26,6 +26,13 @@ pub struct Slot {
     pub op: Op,
     /// `None` after a delete.
     pub value: Option<Value>,
+}
+
+impl Slot {
+    /// `None` after a delete.
+    pub fn etag(&self) -> Option<Etag> {
+        Some(Etag::new(self.index, self.value.as_ref()?.hash()))
+    }
 }
 
 pub struct Table {
@@ -62,14 +69,18 @@ impl Table {
         self.shards.clone()
     }
 
-    pub fn expire_tombstones(&mut self) {
+    /// Gives the index of the last delete that it forgot, or 0.
+    pub fn expire_tombstones(&mut self) -> u64 {
+        let mut forgotten = 0;
         while self.tombstones.len() > MAX_TOMBSTONES
             && let Some((index, key)) = self.tombstones.pop_front()
         {
             if self.get(&key).is_some_and(|slot| slot.index == index) {
                 self.shard_mut(&key).remove(&key);
+                forgotten = index;
             }
         }
+        forgotten
     }
 
     /// Puts deletes back in order after a snapshot, which lists keys in no order.

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
+use super::condition::hash;
 use super::scratch::{Scratch, Stored};
 
 /// Smaller values always stay in memory, where they cost little more than their place in the table.
@@ -41,6 +42,14 @@ impl Value {
         }
     }
 
+    pub(super) fn hash(&self) -> u64 {
+        match &self.0 {
+            Place::Small(bytes) => hash(bytes),
+            Place::Resident(resident) => resident.hash,
+            Place::Spilled(spilled) => spilled.hash,
+        }
+    }
+
     /// Whether [`load`](Self::load) may block.
     pub fn is_on_disk(&self) -> bool {
         matches!(self.0, Place::Spilled(_))
@@ -67,6 +76,7 @@ impl Value {
 
 struct Resident {
     bytes: Box<[u8]>,
+    hash: u64,
     home: Arc<Values>,
 }
 
@@ -88,6 +98,7 @@ impl Drop for Resident {
 struct Spilled {
     stored: Stored,
     len: usize,
+    hash: u64,
     checksums: Box<[u32]>,
 }
 
@@ -122,13 +133,14 @@ impl Values {
         if len < MIN_SPILLED_BYTES {
             return Ok(Value(Place::Small(bytes.into())));
         }
+        let hash = hash(bytes);
         if self.resident.load(Ordering::Relaxed) + len <= RESIDENT_BYTES {
             self.resident.fetch_add(len, Ordering::Relaxed);
-            let resident = Resident { bytes: bytes.into(), home: self.clone() };
+            let resident = Resident { bytes: bytes.into(), hash, home: self.clone() };
             return Ok(Value(Place::Resident(Arc::new(resident))));
         }
         let checksums = bytes.chunks(PIECE_BYTES).map(crc32fast::hash).collect();
-        let spilled = Spilled { stored: self.scratch.store(bytes)?, len, checksums };
+        let spilled = Spilled { stored: self.scratch.store(bytes)?, len, hash, checksums };
         Ok(Value(Place::Spilled(Arc::new(spilled))))
     }
 }

@@ -8,19 +8,21 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use raft_ext::Epoch;
 use raft_ext::admin::forms::EpochView;
 use raft_ext::admin::server::Rejection;
 use raft_ext::driver::Applied;
+use raft_ext::{Epoch, ReleaseLine, Status};
 use tokio::sync::Semaphore;
 
-use super::{Answer, Member};
-use crate::kv::{Command, Op, TooLarge, append_line};
+use super::{Answer, Member, ability, preconditions};
+use crate::kv::{Command, Etag, Op, Unapplied, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
 pub const RAFT_EPOCH: &str = "raft-epoch";
 pub const RAFT_PLAN: &str = "raft-plan";
 pub const RAFT_INDEX: &str = "raft-index";
+pub const RAFT_MODIFIED: &str = "raft-modified";
+pub const RAFT_IF_UNMODIFIED: &str = "raft-if-unmodified";
 
 const MAX_REFRESHES: usize = 32;
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -35,6 +37,8 @@ struct Position {
 impl Position {
     fn stamp(self, mut response: Response) -> Response {
         let EpochView { epoch, plan_id, .. } = self.epoch.into();
+        // A cache would serve a read that is no longer linearizable.
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         response.headers_mut().insert(RAFT_EPOCH, epoch.into());
         if let Some(plan) = plan_id.and_then(|id| HeaderValue::try_from(id).ok()) {
             response.headers_mut().insert(RAFT_PLAN, plan);
@@ -104,6 +108,13 @@ impl Served {
         let position = Position { epoch: applied.epoch, index: applied.index };
         Self { response: response.into_response(), position }
     }
+
+    fn tagged(mut self, etag: Option<Etag>) -> Self {
+        if let Some(etag) = etag.and_then(|etag| HeaderValue::try_from(etag.to_string()).ok()) {
+            self.response.headers_mut().insert(header::ETAG, etag);
+        }
+        self
+    }
 }
 
 async fn answer(member: &Member, request: Request) -> Answer<Served> {
@@ -111,7 +122,7 @@ async fn answer(member: &Member, request: Request) -> Answer<Served> {
     let key = key_of(&head.uri)?;
     check_epoch(member, &head.headers).await?;
     let op = match head.method {
-        Method::GET | Method::HEAD => return read(member, key.into_owned()).await,
+        Method::GET | Method::HEAD => return read(member, key.into_owned(), &head.headers).await,
         Method::PUT => Op::Put,
         Method::DELETE => Op::Delete,
         Method::POST => Op::Append,
@@ -125,21 +136,45 @@ async fn answer(member: &Member, request: Request) -> Answer<Served> {
     };
     let body = if op == Op::Delete { Body::empty() } else { body };
     let value = member.uploads.read(&head.headers, body, MAX_VALUE_BYTES).await?;
-    let command = Command { op, key: &key, value: &value }.encode();
+    preconditions::check_whole(&head.headers)?;
+    let condition = preconditions::condition(&head.headers)?;
+    let command = Command { op, key: &key, value: &value, condition };
+    let gate = gate(member, &command).await?;
+    let command = command.encode();
     drop(value);
-    write(member, op, command).await
+    write(member, gate, command).await
 }
 
-async fn write(member: &Member, op: Op, command: Vec<u8>) -> Answer<Served> {
-    let reply = match op {
-        Op::Append if member.config.binary.line() < append_line() => return Err(no_append(member)),
-        Op::Append => member.driver.propose_gated(append_line(), command),
-        Op::Put | Op::Delete => member.driver.propose(command),
+/// The release line that `command` needs, if it needs one.
+async fn gate(member: &Member, command: &Command<'_>) -> Answer<Option<ReleaseLine>> {
+    let for_append = (command.op == Op::Append).then(append_line);
+    if for_append > Some(member.config.binary.line()) {
+        return Err(no_append(member));
+    }
+    if command.condition.is_empty() {
+        return Ok(for_append);
+    }
+    let key = command.key.to_vec();
+    let read = member.driver.read(move |machine| (machine.etag(&key), machine.has_conditions()));
+    let (current, has_conditions) = read.await?.value;
+    let line = ability::admit_condition(member, has_conditions).await?;
+    // This only spares the log. One that holds now is judged again when the write is applied.
+    if !command.condition.holds(current) {
+        return Err(preconditions::failed());
+    }
+    Ok(for_append.max(Some(line)))
+}
+
+async fn write(member: &Member, gate: Option<ReleaseLine>, command: Vec<u8>) -> Answer<Served> {
+    let reply = match gate {
+        Some(line) => member.driver.propose_gated(line, command),
+        None => member.driver.propose(command),
     };
     let applied = reply.await?;
     match applied.value {
-        Ok(()) => Ok(Served::at(&applied, StatusCode::OK)),
-        Err(TooLarge) => Err(Rejection::too_large(MAX_VALUE_BYTES)),
+        Ok(etag) => Ok(Served::at(&applied, StatusCode::OK).tagged(etag)),
+        Err(Unapplied::TooLarge) => Err(Rejection::too_large(MAX_VALUE_BYTES)),
+        Err(Unapplied::ConditionFailed) => Err(preconditions::failed()),
     }
 }
 
@@ -151,13 +186,18 @@ fn no_append(member: &Member) -> Rejection {
     Rejection::new(StatusCode::CONFLICT, "unsupported", message)
 }
 
-async fn read(member: &Member, key: Vec<u8>) -> Answer<Served> {
-    let applied = member.driver.read(move |machine| machine.get(&key)).await?;
-    let response = match applied.value.clone() {
-        Some(value) => member.downloads.send(value).await?,
+async fn read(member: &Member, key: Vec<u8>, headers: &HeaderMap) -> Answer<Served> {
+    let condition = preconditions::condition(headers)?;
+    let applied = member.driver.read(move |machine| machine.find(&key)).await?;
+    let (value, etag) = applied.value.value.clone().unzip();
+    let mut response = match value {
         None => Rejection::new(StatusCode::NOT_FOUND, "not_found", "no such key").into_response(),
+        Some(_) if !condition.is_matched(etag) => return Err(preconditions::failed()),
+        Some(_) if !condition.holds(etag) => StatusCode::NOT_MODIFIED.into_response(),
+        Some(value) => member.downloads.send(value).await?,
     };
-    Ok(Served::at(&applied, response))
+    response.headers_mut().insert(RAFT_MODIFIED, applied.value.modified.into());
+    Ok(Served::at(&applied, response).tagged(etag))
 }
 
 /// All of the path after `/kv/`, percent-decoded to any bytes at all.
@@ -199,12 +239,16 @@ async fn check_epoch(member: &Member, headers: &HeaderMap) -> Answer<()> {
     Ok(())
 }
 
+impl Member {
+    /// The driver's status, asked for on behalf of a client.
+    pub(super) async fn status(&self) -> Answer<Status> {
+        let _turn = self.position.refreshes.acquire().await;
+        Ok(self.driver.status().await?)
+    }
+}
+
 async fn refresh_position(member: &Member) {
-    let status = async {
-        let _turn = member.position.refreshes.acquire().await;
-        member.driver.status().await
-    };
-    if let Ok(Ok(status)) = tokio::time::timeout(REFRESH_TIMEOUT, status).await {
+    if let Ok(Ok(status)) = tokio::time::timeout(REFRESH_TIMEOUT, member.status()).await {
         member.position.reach(Position { epoch: status.epoch, index: status.applied_index });
     }
 }

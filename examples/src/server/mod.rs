@@ -1,5 +1,6 @@
 //! `zonekv serve`: one member, which is the library's driver with HTTP in front of it.
 
+mod ability;
 mod data;
 mod download;
 mod ending;
@@ -7,6 +8,7 @@ mod export;
 mod identity;
 mod listener;
 mod log;
+mod preconditions;
 mod reload;
 mod reserve;
 
@@ -28,7 +30,7 @@ use raft_ext::{Binary, Config, Operator};
 use slog::{Logger, info, warn};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use data::{RAFT_EPOCH, RAFT_INDEX, RAFT_PLAN};
+pub use data::{RAFT_EPOCH, RAFT_IF_UNMODIFIED, RAFT_INDEX, RAFT_MODIFIED, RAFT_PLAN};
 pub use identity::Identity;
 
 use crate::cli::ServeArgs;
@@ -205,6 +207,7 @@ fn transport(
 }
 
 fn core_config(node: &NodeConfig, binary: Binary, operators: &[Operator]) -> Result<Config> {
+    let binary = ability::declare(binary);
     let mut config = Config::new(node.cluster.0, node.member()?, binary, driver::random_seed());
     config.founders = node.founders()?;
     if let Some(rule) = &node.commit_rule {

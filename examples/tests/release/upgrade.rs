@@ -6,6 +6,32 @@ use crate::builds::{ALL, Build};
 use crate::support::*;
 
 #[test]
+fn conditional_writes_are_refused_while_any_member_runs_the_release() {
+    let mut cluster = Cluster::released(CROSS_ZONE);
+    cluster.switch_to(Build::Today);
+    let load = Load::start(&cluster.http, "key", &ALL);
+    let http = cluster.http.clone();
+    let create = || {
+        eventually(|| match http.send(1, "PUT /kv/new", &[("If-None-Match", "*")], b"x") {
+            Ok(answer) if answer.status < 500 => Ok(answer),
+            other => Err(format!("{other:?}")),
+        })
+    };
+    for id in [1, 2] {
+        cluster.move_to(id, Build::Today, &load);
+        assert_eq!(create().refusal(), "409 unsupported");
+    }
+    cluster.move_to(2, Build::Released, &load);
+    cluster.move_to(3, Build::Today, &load);
+    until("member 2 is not the one that is named", || create().text().contains("removed: 2\""));
+    assert_eq!(http.get(2, "new"), None);
+    cluster.move_to(2, Build::Today, &load);
+    until("the write is still refused", || create().status != 409);
+    assert_eq!(http.get(2, "new").unwrap(), "x");
+    cluster.http.assert_holds(&ALL, &load.finish());
+}
+
+#[test]
 fn an_upgrade_under_load_with_emergencies_among_mixed_builds_loses_nothing() {
     let mut cluster = Cluster::released(CROSS_ZONE);
     let load = Load::start(&cluster.http, "key", &ALL);

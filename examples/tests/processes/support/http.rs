@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use ureq::Agent;
-use ureq::http::Request;
+use ureq::http::{HeaderMap, Request};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::eventually;
@@ -16,6 +16,7 @@ pub struct Answer {
     pub status: u16,
     pub epoch: Option<u64>,
     pub index: Option<u64>,
+    pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
@@ -26,6 +27,10 @@ impl Answer {
 
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 
     /// The status, and the name of the cause.
@@ -93,6 +98,7 @@ impl Http {
             status: response.status().as_u16(),
             epoch: number("Raft-Epoch"),
             index: number("Raft-Index"),
+            headers: response.headers().clone(),
             body: response.body_mut().read_to_vec()?,
         })
     }

@@ -106,7 +106,7 @@ pub(super) enum Operation {
     /// Look after the claim, which keeps two zones from both recovering
     #[command(subcommand)]
     Claim(ClaimCommand),
-    /// Get back the writes that an emergency set aside on one member (needs --node)
+    /// Get back the writes that an emergency set aside (all but replay need --node)
     #[command(subcommand)]
     Quarantine(QuarantineCommand),
     /// Edit the operators.toml beside client.toml
@@ -312,11 +312,20 @@ pub(super) enum QuarantineCommand {
         #[arg(long)]
         epoch: Option<u64>,
     },
-    /// Delete them for good
+    /// Bring back every member's lost writes, unless their keys were written since; list the rest
+    Replay {
+        /// Only say what would be done
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Delete the member's quarantines for good
     Delete {
         /// Only the quarantine of this epoch
         #[arg(long)]
         epoch: Option<u64>,
+        /// Those of all epochs, without asking
+        #[arg(long, conflicts_with = "epoch")]
+        all: bool,
     },
 }
 

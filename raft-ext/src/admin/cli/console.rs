@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{MemberSetup, Options};
+use super::{MemberSetup, Options, Replayer};
 use crate::MemberId;
 use crate::admin::claim::ClaimStore;
 use crate::admin::client::{Carrier, Client, ClientFile};
@@ -27,6 +27,7 @@ pub struct Console {
     carrier: Option<Arc<dyn Carrier>>,
     claim_store: Option<Arc<dyn ClaimStore>>,
     member_setup: Option<Box<dyn MemberSetup>>,
+    replayer: Option<Box<dyn Replayer>>,
 }
 
 /// Makes a console's clients, on any thread.
@@ -56,7 +57,14 @@ impl Connector {
 impl Console {
     /// The console of one run of `program`.
     pub fn new(program: Program, options: Options) -> Self {
-        Self { program, options, carrier: None, claim_store: None, member_setup: None }
+        Self {
+            program,
+            options,
+            carrier: None,
+            claim_store: None,
+            member_setup: None,
+            replayer: None,
+        }
     }
 
     /// Has `carrier` take its requests, in place of the default HTTP client.
@@ -72,6 +80,11 @@ impl Console {
     /// Has `member add` also write the new member's own files, and say how to start it.
     pub fn with_member_setup(self, setup: impl MemberSetup + 'static) -> Self {
         Self { member_setup: Some(Box::new(setup)), ..self }
+    }
+
+    /// Has `quarantine replay` bring lost writes back through `replayer`. Without one it is refused.
+    pub fn with_replayer(self, replayer: impl Replayer + 'static) -> Self {
+        Self { replayer: Some(Box::new(replayer)), ..self }
     }
 
     /// The options that it was made with.
@@ -142,12 +155,16 @@ impl Console {
         self.program
     }
 
+    pub(super) fn replayer(&self) -> Option<&dyn Replayer> {
+        self.replayer.as_deref()
+    }
+
     pub(super) fn member_setup(&self) -> Option<&dyn MemberSetup> {
         self.member_setup.as_deref()
     }
 }
 
-fn to_stderr(program: Program, message: &str) {
+pub(super) fn to_stderr(program: Program, message: &str) {
     let _ = writeln!(io::stderr(), "{program}: {}", plain(message));
 }
 

@@ -49,7 +49,9 @@ mod history;
 mod interrupt;
 mod member;
 mod operator;
+mod progress;
 mod quarantine;
+mod replay;
 mod sign;
 mod status;
 mod wait;
@@ -57,6 +59,8 @@ mod wait;
 pub use arguments::{Command, Options};
 pub use console::Console;
 pub use member::{MemberSetup, NewMember};
+pub use progress::Progress;
+pub use replay::{LostKey, LostWrite, Replayed, Replayer};
 
 use crate::admin::failure::Result;
 use arguments::Operation;

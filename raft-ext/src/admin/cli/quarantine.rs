@@ -1,6 +1,6 @@
-//! `quarantine`: the writes that emergencies set aside on one member.
+//! `quarantine`: the writes that emergencies set aside.
 
-use std::io::Write;
+use std::io::{BufRead, IsTerminal, Write};
 
 use super::Console;
 use super::arguments::QuarantineCommand;
@@ -8,20 +8,30 @@ use super::history::describe_losses;
 use crate::admin::client::{Client, Remote};
 use crate::admin::failure::{Failure, Result};
 use crate::admin::forms::{QuarantineView, Request};
-use crate::admin::text::table;
+use crate::admin::text::{joined, table};
 
 pub(super) fn run(console: &Console, client: &Client, command: QuarantineCommand) -> Result<()> {
+    match command {
+        QuarantineCommand::List => list(console, client, named(client)?),
+        QuarantineCommand::Export { epoch } => export(client, named(client)?, epoch),
+        QuarantineCommand::Replay { dry_run } => super::replay::run(console, client, dry_run),
+        QuarantineCommand::Delete { epoch, all } => {
+            let remote = named(client)?;
+            if epoch.is_none() && !all {
+                confirm_all(console, remote)?;
+            }
+            delete(console, client, remote, epoch)
+        }
+    }
+}
+
+fn named(client: &Client) -> Result<&Remote> {
     if client.node().is_none() {
         return Err(Failure::usage(
             "a quarantine is on one member's disk; name a member that was fenced with --node ID",
         ));
     }
-    let remote = client.remote(client.best()?.status.id)?;
-    match command {
-        QuarantineCommand::List => list(console, client, remote),
-        QuarantineCommand::Export { epoch } => export(client, remote, epoch),
-        QuarantineCommand::Delete { epoch } => delete(console, client, remote, epoch),
-    }
+    client.remote(client.best()?.status.id)
 }
 
 fn list(console: &Console, client: &Client, remote: &Remote) -> Result<()> {
@@ -29,7 +39,9 @@ fn list(console: &Console, client: &Client, remote: &Remote) -> Result<()> {
     if quarantines.is_empty() {
         return console.show(&quarantines, format!("Member {id} has no quarantine."));
     }
-    let next = client.command(format!("--node {id} quarantine export > lost-{id}.jsonl"));
+    let export = client.command(format!("--node {id} quarantine export > lost-{id}.jsonl"));
+    let replay = console.replayer().map(|_| client.command("quarantine replay --dry-run"));
+    let next = joined([export].into_iter().chain(replay), "\n  ");
     console.show(&quarantines, format!("{}\nNext:\n  {next}", describe(&quarantines)))
 }
 
@@ -48,6 +60,29 @@ fn export(client: &Client, remote: &Remote, epoch: Option<u64>) -> Result<()> {
         client.warn(format!("member {id} holds no quarantined write"));
     }
     Ok(())
+}
+
+/// Whoever deals with one emergency may not know that an earlier one's writes are still there. So
+/// a person is asked. A script cannot be, and has always meant all of them by naming no epoch.
+fn confirm_all(console: &Console, remote: &Remote) -> Result<()> {
+    let (id, quarantines) = (remote.id(), remote.get::<Vec<QuarantineView>>("/quarantines")?);
+    if quarantines.len() < 2 {
+        return Ok(());
+    }
+    console.warn(format!("member {id} has several quarantines:\n{}", describe(&quarantines)));
+    if !std::io::stdin().is_terminal() {
+        console.warn("deleting all of them; say which you mean with --epoch N or --all");
+        return Ok(());
+    }
+    console.warn("type `all` to delete every one for good, or anything else to keep them:");
+    consent(std::io::stdin().lock())
+}
+
+fn consent(answers: impl BufRead) -> Result<()> {
+    match answers.lines().next().transpose()? {
+        Some(answer) if answer.trim() == "all" => Ok(()),
+        _ => Err(Failure::refused("not_confirmed", "nothing was deleted; name one with --epoch N")),
+    }
 }
 
 fn delete(console: &Console, client: &Client, remote: &Remote, epoch: Option<u64>) -> Result<()> {
@@ -73,4 +108,16 @@ fn describe(quarantines: &[QuarantineView]) -> String {
         ]
     };
     table(&quarantines.iter().map(row).collect::<Vec<_>>())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_word_that_was_asked_for_deletes_every_quarantine() {
+        let agrees = |typed: &str| super::consent(typed.as_bytes()).is_ok();
+        assert_eq!(
+            ["all\r\n", "", "\n", "y\n", "1\nall\n"].map(agrees),
+            [true, false, false, false, false]
+        );
+    }
 }

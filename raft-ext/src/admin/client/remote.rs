@@ -81,6 +81,20 @@ impl Remote {
         Ok(Response::from_parts(head, self.read(body)?))
     }
 
+    /// As [`send`](Self::send), but an answer with the `expected` status is no failure.
+    pub fn send_expecting(
+        &self,
+        request: request::Builder,
+        body: &[u8],
+        expected: StatusCode,
+    ) -> Result<Response<Vec<u8>>> {
+        let response = self.exchange(request, body)?;
+        let is_expected = response.status() == expected;
+        let (head, body) =
+            if is_expected { response } else { self.successful(response)? }.into_parts();
+        Ok(Response::from_parts(head, self.read(body)?))
+    }
+
     /// The plan that began the epoch of that number, if the member's audit history has it.
     pub(super) fn plan_of(&self, epoch: u64) -> Option<Plan> {
         let history: Vec<EmergencyView> = self.get("/emergencies").ok()?;
@@ -141,8 +155,12 @@ impl Remote {
     }
 
     fn open(&self, request: request::Builder, body: &[u8]) -> Result<Response<Body>> {
+        self.successful(self.exchange(request, body)?)
+    }
+
+    fn exchange(&self, request: request::Builder, body: &[u8]) -> Result<Response<Body>> {
         match self.carrier.carry(request.body(body).map_err(Failure::usage)?, self.timeout) {
-            Ok(response) => self.successful(response),
+            Ok(response) => Ok(response),
             Err(error @ CarryError::NotSent(_)) => Err(self.unreachable(&error)),
             Err(error @ (CarryError::NoAnswer(_) | CarryError::Tls(_))) => {
                 Err(self.cut_off(&error))

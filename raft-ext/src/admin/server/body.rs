@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body_util::BodyExt;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -36,7 +36,11 @@ impl BodyReader {
         mut body: Body,
         limit: usize,
     ) -> Result<Vec<u8>, Rejection> {
-        let Ok(result) = timeout(self.timeout, self.collect(&mut body, limit)).await else {
+        let collected = async {
+            check_coding(headers)?;
+            self.collect(&mut body, limit).await
+        };
+        let Ok(result) = timeout(self.timeout, collected).await else {
             let message = format!("the request's body did not arrive within {:?}", self.timeout);
             return Err(Rejection::new(StatusCode::REQUEST_TIMEOUT, "slow_client", message));
         };
@@ -76,6 +80,18 @@ impl BodyReader {
         }
         Ok(bytes)
     }
+}
+
+/// hyper undoes only the last coding, and only if that is `chunked`. The rest would pass for data.
+fn check_coding(headers: &HeaderMap) -> Result<(), Rejection> {
+    let mut codings = headers.get_all(header::TRANSFER_ENCODING).iter();
+    let is_chunked = |coding: &HeaderValue| coding.as_bytes().eq_ignore_ascii_case(b"chunked");
+    if codings.next().is_none_or(is_chunked) && codings.next().is_none() {
+        return Ok(());
+    }
+    let message =
+        "nothing was done, because the only transfer coding is chunked; send the body as it is";
+    Err(Rejection::new(StatusCode::NOT_IMPLEMENTED, "bad_coding", message))
 }
 
 fn over_budget() -> Rejection {

@@ -32,6 +32,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use slog::Logger;
@@ -151,6 +153,12 @@ impl<M: LocalMember> Service<M> {
             .route("/admin/challenge", get(requests::challenge))
             .route("/admin", post(requests::handle))
             .route("/admin/keyless", post(keyless::handle))
+            .method_not_allowed_fallback(async || {
+                let message =
+                    "this route does not take that method; the Allow header lists those it does";
+                Rejection::new(StatusCode::METHOD_NOT_ALLOWED, "bad_method", message)
+            })
+            .layer(map_response(uncached))
             .with_state(self)
     }
 
@@ -177,6 +185,12 @@ impl<M: LocalMember> Service<M> {
         let result = ended.unwrap_or_else(|panic| Err(panic.into()));
         result.map_err(|error| Rejection::unavailable("disk_error", error))
     }
+}
+
+/// A cache would report a member healthy that is not, and give out a challenge that is spent.
+async fn uncached(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
 }
 
 impl<M> fmt::Debug for Service<M> {

@@ -1,0 +1,120 @@
+//! zonekv's part of `quarantine replay`: what the lost writes to one key come to, and one
+//! conditional write that brings it back.
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use raft_ext::admin::Failure;
+use raft_ext::admin::cli::{LostKey, LostWrite, Replayed, Replayer};
+use raft_ext::admin::client::Remote;
+use raft_ext::admin::client::http::{Method, StatusCode, header};
+
+use super::data::path_of;
+use crate::Result;
+use crate::kv::{Etag, Op};
+use crate::limits::MAX_VALUE_BYTES;
+use crate::lost_write::Write;
+use crate::server::{RAFT_IF_UNMODIFIED, RAFT_INDEX, RAFT_MODIFIED};
+
+const UNSEEN: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+pub struct Keys;
+
+/// A key at one point in a history.
+#[derive(Clone)]
+struct State {
+    value: Option<Vec<u8>>,
+    modified: u64,
+}
+
+impl State {
+    fn etag(&self) -> Option<Etag> {
+        self.value.as_ref().map(|value| Etag::of(self.modified, value))
+    }
+
+    /// Does as the machine did, or would have done, with the entry at `index`.
+    fn after(self, (index, write): &(u64, Write)) -> Self {
+        if !write.condition.admits(*index, self.etag(), self.modified) {
+            return self;
+        }
+        let prefix = self.value.as_deref().unwrap_or_default();
+        let value = match write.op {
+            Op::Put => Some(write.value.clone()),
+            Op::Delete => None,
+            Op::Append if prefix.len() + write.value.len() > MAX_VALUE_BYTES => return self,
+            Op::Append => Some([prefix, &write.value].concat()),
+        };
+        Self { value, modified: *index }
+    }
+}
+
+impl Replayer for Keys {
+    fn key(&self, write: &LostWrite) -> Option<String> {
+        Some(percent_encode(&Write::read(&write.fields)?.key, UNSEEN).to_string())
+    }
+
+    fn replay(&self, remote: &Remote, lost: &LostKey, dry_run: bool) -> Result<Replayed> {
+        let read = |lost: &LostWrite| Some((lost.index, Write::read(&lost.fields)?));
+        let writes: Vec<_> = lost.writes.iter().filter_map(read).collect();
+        let Some((_, last)) = writes.last() else { return Ok(Replayed::Present) };
+        let path = path_of(&last.key)?;
+        let (now, read_at) = fetch(remote, &path).map_err(Failure::harmless)?;
+        if now.modified > lost.fork {
+            return Ok(judge_clash(&now, &writes));
+        }
+        // Nothing has touched the key since the fork, so the lost writes began with what it is now.
+        let wanted = writes.iter().fold(now.clone(), State::after).value;
+        match wanted == now.value {
+            true => Ok(Replayed::Present),
+            false if dry_run => Ok(Replayed::Written),
+            false => swap(remote, &path, &now, read_at, wanted),
+        }
+    }
+}
+
+/// What the key held at the fork is gone, so only writes that do not depend on it can be compared.
+fn judge_clash(now: &State, writes: &[(u64, Write)]) -> Replayed {
+    let stands_alone =
+        |(_, write): &(u64, Write)| write.op != Op::Append && write.condition.is_empty();
+    let wanted = writes.iter().position(stands_alone);
+    let wanted = wanted.map(|first| writes[first..].iter().fold(now.clone(), State::after).value);
+    let why = match wanted {
+        Some(wanted) if wanted == now.value => return Replayed::Present,
+        _ if now.value.is_none() => "it has been deleted since, or may have been",
+        Some(_) => "it has been written since",
+        None => "it has been written since, perhaps by an earlier replay",
+    };
+    Replayed::Left(why.to_owned())
+}
+
+/// Also gives the index as of which the key was read.
+fn fetch(remote: &Remote, path: &str) -> Result<(State, u64)> {
+    let request = remote.request(Method::GET, path);
+    let answer = remote.send_expecting(request, &[], StatusCode::NOT_FOUND)?;
+    let number = |name| answer.headers().get(name)?.to_str().ok()?.parse().ok();
+    let (modified, read_at) = number(RAFT_MODIFIED).zip(number(RAFT_INDEX)).ok_or_else(|| {
+        let message = format!("member {} has no conditional writes; upgrade it first", remote.id());
+        Failure::refused("unsupported", message)
+    })?;
+    let value = answer.status().is_success().then(|| answer.into_body());
+    Ok((State { value, modified }, read_at))
+}
+
+fn swap(
+    remote: &Remote,
+    path: &str,
+    now: &State,
+    read_at: u64,
+    wanted: Option<Vec<u8>>,
+) -> Result<Replayed> {
+    let request = remote.request(if wanted.is_some() { Method::PUT } else { Method::DELETE }, path);
+    let request = match now.etag() {
+        Some(etag) => request.header(header::IF_MATCH, etag.to_string()),
+        // A key that is deleted meanwhile still has no value.
+        None => request.header(header::IF_NONE_MATCH, "*").header(RAFT_IF_UNMODIFIED, read_at),
+    };
+    let body = wanted.unwrap_or_default();
+    let answer = remote.send_expecting(request, &body, StatusCode::PRECONDITION_FAILED)?;
+    Ok(match answer.status().is_success() {
+        true => Replayed::Written,
+        false => Replayed::Left("it was written during the replay".to_owned()),
+    })
+}

@@ -1,0 +1,45 @@
+//! What the machine knows besides its keys.
+//!
+//! A snapshot carries it as the value of the empty key, which no client can name. A build that
+//! knows nothing of notes thus reads the snapshot, and hands them on without keeping them current.
+
+use crate::limits::MAX_TOMBSTONES;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Notes {
+    /// The index of the last write. It shows whether the rest is current.
+    pub last_write: u64,
+    /// Every delete after this index is still remembered.
+    pub forgotten: u64,
+    /// Whether the log has ever held a write with a condition.
+    pub has_conditions: bool,
+}
+
+impl Notes {
+    /// `None` while [`as_of`](Self::as_of) would work them out anyway.
+    pub fn encode(self) -> Option<Vec<u8>> {
+        let numbers = [self.last_write, self.forgotten].map(u64::to_le_bytes);
+        (self != Self::default().as_of(self.last_write))
+            .then(|| [numbers.as_flattened(), &[self.has_conditions.into()]].concat())
+    }
+
+    /// A later build may add to the end.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (last_write, rest) = bytes.split_first_chunk()?;
+        let (forgotten, rest) = rest.split_first_chunk()?;
+        Some(Self {
+            last_write: u64::from_le_bytes(*last_write),
+            forgotten: u64::from_le_bytes(*forgotten),
+            has_conditions: *rest.first()? != 0,
+        })
+    }
+
+    /// What is certain of a state whose last write is at that index. If the notes are older, every
+    /// entry since may have been a delete.
+    pub fn as_of(self, last_write: u64) -> Self {
+        if self.last_write == last_write {
+            return self;
+        }
+        Self { last_write, forgotten: last_write.saturating_sub(MAX_TOMBSTONES as u64), ..self }
+    }
+}
