@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use raft_ext::admin::cli::{self, Console, Options};
+use raft_ext::admin::cli::{self, BackupArgs, Console, Options};
 use raft_ext::admin::client::Host;
 use raft_ext::{Binary, CommitRule, MemberId, ReleaseLine};
 
@@ -46,9 +46,14 @@ pub enum Command {
     /// Add to the end of a key's value (from cluster version 1.3)
     Append(WriteArgs),
     /// Print a key's value
-    Get { key: OsString },
+    Get {
+        key: OsString,
+    },
     /// Delete a key
-    Del { key: OsString },
+    Del {
+        key: OsString,
+    },
+    Backup(BackupArgs),
     #[command(flatten)]
     Admin(cli::Command),
     /// Issue a member a new certificate and key, from the ca.key beside client.toml
@@ -60,7 +65,9 @@ pub enum Command {
         hosts: Vec<Host>,
     },
     /// Issue a client a certificate and key, for members that set tls.client_ca
-    ClientCertificate { name: String },
+    ClientCertificate {
+        name: String,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -98,6 +105,9 @@ pub struct InitArgs {
     /// Make a certificate authority and certificates, and use TLS everywhere
     #[arg(long)]
     pub tls: bool,
+    /// Begin with the data in a file that `backup` wrote
+    #[arg(long, value_name = "FILE")]
+    pub from_backup: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! `zonekv init`: the files for a new cluster.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::str::FromStr;
 
 use raft_ext::admin::Failure;
@@ -8,11 +9,12 @@ use raft_ext::admin::cli::Console;
 use raft_ext::admin::client::{Endpoint, Founding, Host};
 use raft_ext::admin::files::NewFile;
 use raft_ext::limits::MAX_MEMBERS;
-use raft_ext::{ClusterId, CommitRule, MemberId, MemberInfo, Role, Zone, driver};
+use raft_ext::{ClusterId, CommitRule, MemberId, MemberInfo, ReleaseLine, Role, Zone, driver};
 use serde_json::json;
 
+use super::restore;
 use crate::cli::{InitArgs, member_id};
-use crate::config::NodeTemplate;
+use crate::config::{FOUNDING_BACKUP, NodeTemplate};
 use crate::pki::Authority;
 use crate::text::shell_word;
 use crate::{PROGRAM, Result};
@@ -71,13 +73,40 @@ pub fn run(console: &Console, args: &InitArgs) -> Result<()> {
         ));
     }
     std::fs::create_dir_all(&args.dir).map_err(|error| Failure::file(&args.dir, error))?;
-    NewFile::create_all(&files)?;
-    let paths: Vec<_> = files.iter().map(|file| file.path().display().to_string()).collect();
+    let mut paths: Vec<_> = files.iter().map(|file| file.path().display().to_string()).collect();
+    let line = match &args.from_backup {
+        None => NewFile::create_all(&files).map(|()| None)?,
+        Some(source) => {
+            let target = args.dir.join(FOUNDING_BACKUP);
+            paths.push(target.display().to_string());
+            Some(create_with_data(console, &files, source, &target)?)
+        }
+    };
     console.announce(
         &json!({ "cluster": cluster.to_string(), "files": paths }),
-        summary(args, cluster),
+        summary(args, cluster, line),
     );
     Ok(())
+}
+
+/// The long work comes after all that can be refused at once, and before any file gets its name.
+fn create_with_data(
+    console: &Console,
+    files: &[NewFile],
+    source: &Path,
+    target: &Path,
+) -> Result<ReleaseLine> {
+    if let Some(taken) = files.iter().map(NewFile::path).chain([target]).find(|path| path.exists())
+    {
+        return Err(Failure::file(
+            taken,
+            "already exists and was left alone; choose another directory",
+        ));
+    }
+    let (draft, line) = restore::draft(console, source, target)?;
+    draft.finish()?;
+    NewFile::create_all(files).inspect_err(|_| drop(std::fs::remove_file(target)))?;
+    Ok(line)
 }
 
 fn check(args: &InitArgs) -> Result<()> {
@@ -117,6 +146,7 @@ fn compose(args: &InitArgs, cluster: ClusterId) -> Result<Vec<NewFile>> {
         enable_emergency: args.enable_emergency || args.autopilot,
         tls: args.tls,
         founding,
+        from_backup: args.from_backup.is_some(),
     };
     files.extend(
         founders
@@ -155,7 +185,7 @@ fn place(args: &InitArgs, spec: &FounderSpec) -> Result<Placed> {
     ))
 }
 
-fn summary(args: &InitArgs, cluster: ClusterId) -> String {
+fn summary(args: &InitArgs, cluster: ClusterId, backup_line: Option<ReleaseLine>) -> String {
     let path = |name: &str| shell_word(args.dir.join(name).display());
     let zones: BTreeSet<_> = args.members.iter().map(|spec| spec.zone.as_str()).collect();
     let mut lines = vec![format!(
@@ -183,12 +213,14 @@ fn summary(args: &InitArgs, cluster: ClusterId) -> String {
             "Without --tls, members on real hosts start only with --allow-plaintext.".to_owned(),
         );
     }
+    if backup_line.is_some() {
+        lines.push(format!("Every founder needs {} when it first starts.", path(FOUNDING_BACKUP)));
+    }
+    let version = backup_line.map(|line| format!(" --binary-version {line}.0")).unwrap_or_default();
     lines.push("Next:".to_owned());
-    lines.extend(
-        args.members
-            .iter()
-            .map(|spec| format!("  zonekv serve {} &", path(&format!("node-{}.toml", spec.id)))),
-    );
+    lines.extend(args.members.iter().map(|spec| {
+        format!("  zonekv serve {}{version} &", path(&format!("node-{}.toml", spec.id)))
+    }));
     if args.autopilot {
         lines.push(format!("  zonekv autopilot {} &", path("autopilot.toml")));
     }

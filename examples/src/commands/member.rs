@@ -16,7 +16,14 @@ impl MemberSetup for NodeFiles {
     fn files(&self, console: &Console, file: &ClientFile, new: &NewMember) -> Result<Vec<NewFile>> {
         let (directory, cluster, tls) = (file.directory(), file.cluster(), file.ca().is_some());
         let (id, enable_emergency) = (new.info.id, new.emergencies_enabled);
-        let template = NodeTemplate { directory, cluster, enable_emergency, tls, founding: None };
+        let template = NodeTemplate {
+            directory,
+            cluster,
+            enable_emergency,
+            tls,
+            founding: None,
+            from_backup: false,
+        };
         let mut files = vec![template.file_for(&new.info, &new.client_address)];
         if tls && directory.join("ca.key").exists() {
             let hosts = std::slice::from_ref(&new.client_address.host);

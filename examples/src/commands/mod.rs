@@ -6,6 +6,7 @@ mod data;
 mod init;
 mod member;
 mod replay;
+mod restore;
 
 use raft_ext::admin::Failure;
 use raft_ext::admin::cli::Console;
@@ -35,6 +36,7 @@ pub fn run(console: &Console, command: Option<Command>) -> Result<()> {
         Command::Append(write) => data::write(console, Op::Append, &write.key, &write.value),
         Command::Get { key } => data::read(console, &key),
         Command::Del { key } => data::write(console, Op::Delete, &key, "".as_ref()),
+        Command::Backup(args) => console.backup(args),
         Command::Admin(command) => console.run(command),
         Command::ClientCertificate { name } => certificate::for_client(console, &name),
         Command::Certificate { id, hosts } => certificate::run(console, id, hosts),

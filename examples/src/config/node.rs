@@ -14,6 +14,9 @@ use toml::Spanned;
 use super::{FORMAT, FilePath, Id, Typed, Within, quoted};
 use crate::Result;
 
+/// What `init` calls the data that the founders begin with.
+pub(crate) const FOUNDING_BACKUP: &str = "founding.backup";
+
 /// A member's configuration. `docs/deployment.md` describes each key.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -38,6 +41,7 @@ pub struct NodeConfig {
     pub(crate) commit_rule: Option<Typed<CommitRule>>,
     #[serde(default)]
     founders: Vec<Founder>,
+    pub(crate) from_backup: Option<FilePath>,
     tick_ms: Option<Within<5, 10_000>>,
     request_timeout_ms: Option<Within<10, 60_000>>,
     client_timeout_ms: Option<Within<100, 3_600_000>>,
@@ -87,7 +91,8 @@ impl NodeConfig {
         let tls = config.tls.iter_mut().flat_map(|tls| {
             [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca)
         });
-        for FilePath(relative) in tls.chain([&mut config.data_dir, &mut config.operators]) {
+        let own = [&mut config.data_dir, &mut config.operators];
+        for FilePath(relative) in tls.chain(own).chain(&mut config.from_backup) {
             *relative = path.parent().unwrap_or(Path::new("")).join(&relative);
         }
         Ok(config)
@@ -169,6 +174,7 @@ pub(crate) struct NodeTemplate<'a> {
     pub tls: bool,
     /// `None` for a member that joins later.
     pub founding: Option<(CommitRule, &'a [(MemberInfo, Role)])>,
+    pub from_backup: bool,
 }
 
 impl NodeTemplate<'_> {
@@ -193,6 +199,13 @@ impl NodeTemplate<'_> {
         }
         if let Some((rule, founders)) = self.founding {
             text += &founding_section(rule, founders);
+        }
+        if self.from_backup {
+            let _ = writeln!(
+                text,
+                "# The data that it began with. The file is read only while data_dir is empty.\n\
+                 from_backup = \"{FOUNDING_BACKUP}\""
+            );
         }
         NewFile::public(self.directory.join(format!("node-{id}.toml")), text)
     }

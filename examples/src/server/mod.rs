@@ -6,6 +6,7 @@ mod download;
 mod ending;
 mod export;
 mod identity;
+mod import;
 mod listener;
 mod log;
 mod preconditions;
@@ -148,6 +149,9 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
 
     let data_dir = &node.data_dir.0;
     let store = RedbStore::open(data_dir).map_err(|error| Ending::of_store(data_dir, &error))?;
+    if let Some(backup) = &node.from_backup {
+        import::if_empty(&config, &store, data_dir, &backup.0, &logger)?;
+    }
     let listener = Listener::bind(&node, client_socket)?;
     let transport = transport(&node, peer_socket, identity.as_ref(), &logger)?;
     let machine = Machine::new(config.binary.line(), data_dir);

@@ -3,6 +3,7 @@
 mod addresses;
 mod authorities;
 mod autopilot;
+mod backups;
 mod bounds;
 mod conditions;
 mod crashes;

@@ -41,6 +41,8 @@
 
 mod arguments;
 mod autopilot;
+#[cfg(feature = "driver")]
+mod backup;
 mod change;
 mod claim;
 mod console;
@@ -57,6 +59,8 @@ mod status;
 mod wait;
 
 pub use arguments::{Command, Options};
+#[cfg(feature = "driver")]
+pub use backup::BackupArgs;
 pub use console::Console;
 pub use member::{MemberSetup, NewMember};
 pub use progress::Progress;

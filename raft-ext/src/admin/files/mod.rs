@@ -11,4 +11,4 @@ pub(crate) use read::decode_text;
 pub use read::{read, read_secret, read_text};
 pub use toml_file::TomlFile;
 pub(crate) use toml_file::{FORMAT, MAX_MILLISECONDS, directory_of, edit_tables};
-pub use write::NewFile;
+pub use write::{Draft, NewFile};

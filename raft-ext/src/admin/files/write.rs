@@ -1,8 +1,11 @@
 //! Writing files atomically.
 
 use std::fmt;
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 use crate::admin::failure::{Failure, Result};
 
@@ -31,7 +34,10 @@ impl NewFile {
 
     /// Creates or replaces the file, atomically and durably.
     pub fn write(&self) -> Result<()> {
-        self.try_write().map_err(|error| Failure::file(&self.path, error))
+        let mut draft = Draft::begin(&self.path, self.is_secret)?;
+        let written = draft.file().write_all(self.contents.as_bytes());
+        written.map_err(|error| Failure::file(&self.path, error))?;
+        draft.finish()
     }
 
     /// Writes all of `files`, or none if one of them exists or cannot be written.
@@ -49,28 +55,58 @@ impl NewFile {
             let _ = std::fs::remove_file(&file.path);
         }
     }
+}
 
-    fn try_write(&self) -> io::Result<()> {
-        let parent = self.path.parent().filter(|parent| !parent.as_os_str().is_empty());
-        let directory = parent.unwrap_or(Path::new("."));
-        if self.path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return Err(io::Error::other("not a regular file"));
+/// A file too large to compose in memory. It is written under a temporary name, and is removed
+/// unless it is [finished](Self::finish).
+#[derive(Debug)]
+pub struct Draft {
+    path: PathBuf,
+    file: NamedTempFile,
+}
+
+impl Draft {
+    /// Begins a file for `path` that only its owner may read, from its first byte on.
+    pub fn secret(path: &Path) -> Result<Self> {
+        Self::begin(path, true)
+    }
+
+    fn begin(path: &Path, is_secret: bool) -> Result<Self> {
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return Err(Failure::file(path, "not a regular file"));
         }
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         {
             use std::os::unix::fs::PermissionsExt;
-            let mode = if self.is_secret { 0o600 } else { 0o644 };
+            let mode = if is_secret { 0o600 } else { 0o644 };
             builder.permissions(std::fs::Permissions::from_mode(mode));
         }
-        let mut file = builder.tempfile_in(directory)?;
-        file.write_all(self.contents.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(&self.path)?;
-        #[cfg(unix)]
-        std::fs::File::open(directory)?.sync_all()?;
-        Ok(())
+        let file = builder.tempfile_in(parent(path)).map_err(|error| Failure::file(path, error))?;
+        Ok(Self { path: path.to_owned(), file })
     }
+
+    /// Where to write its contents.
+    pub fn file(&mut self) -> &mut File {
+        self.file.as_file_mut()
+    }
+
+    /// Gives it its name, atomically and durably. That replaces any file of that name.
+    pub fn finish(self) -> Result<()> {
+        let Self { path, file } = self;
+        let persist = || -> io::Result<()> {
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            #[cfg(unix)]
+            File::open(parent(&path))?.sync_all()?;
+            Ok(())
+        };
+        persist().map_err(|error| Failure::file(&path, error))
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 impl fmt::Debug for NewFile {

@@ -81,6 +81,11 @@ pub enum Request {
         /// The number of the quarantine's epoch, or `None` for all on the member.
         epoch: Option<u64>,
     },
+    /// Fetches a backup.
+    Backup {
+        /// Whether it is of this member's state as it is, which needs no quorum and may be stale.
+        local: bool,
+    },
 }
 
 impl Request {

@@ -2,10 +2,10 @@
 
 use super::{BoxError, LocalMember};
 use crate::admin::export::ExportWriter;
-use crate::admin::failure::Result;
+use crate::admin::failure::{Failure, Result};
 use crate::admin::forms::EventView;
 use crate::admin::report::Report;
-use crate::driver::{Handle, StateMachine};
+use crate::driver::{Backup, Handle, StateMachine};
 use crate::{
     Change, EmergencyRecord, Epoch, MemberId, Plan, PlanRequest, Quarantine, SignedPlan, Status,
 };
@@ -54,6 +54,11 @@ impl<M: StateMachine> LocalMember for Handle<M> {
 
     async fn accept_record(&self, record: EmergencyRecord) -> Result<()> {
         Ok(Handle::accept_record(self, record).await?)
+    }
+
+    async fn take_backup(&self, is_local: bool) -> Result<Backup> {
+        let reply = if is_local { self.backup_local() } else { self.backup() };
+        reply.await.map_err(|error| Failure::from(error).harmless())
     }
 
     fn quarantines(&self) -> Result<Vec<Quarantine>, BoxError> {

@@ -5,6 +5,8 @@ use crate::admin::export::ExportWriter;
 use crate::admin::failure::Result;
 use crate::admin::forms::EventView;
 use crate::admin::report::Report;
+#[cfg(feature = "driver")]
+use crate::driver::Backup;
 use crate::{
     Change, EmergencyRecord, Epoch, MemberId, Plan, PlanRequest, Quarantine, SignedPlan, Status,
 };
@@ -63,6 +65,14 @@ pub trait LocalMember: Send + Sync + 'static {
 
     /// [`Node::accept_record`](crate::Node::accept_record).
     fn accept_record(&self, record: EmergencyRecord) -> impl Future<Output = Result<()>> + Send;
+
+    /// A backup with every acknowledged write or, if `is_local`, of the member's state as it is.
+    /// By default it is refused.
+    #[cfg(feature = "driver")]
+    fn take_backup(&self, is_local: bool) -> impl Future<Output = Result<Backup>> + Send {
+        let _ = is_local;
+        async { Err(super::backup::unsupported()) }
+    }
 
     /// What the member's storage has set aside, oldest first.
     fn quarantines(&self) -> Result<Vec<Quarantine>, BoxError>;

@@ -15,15 +15,16 @@
 //! Left out: the socket, and so TLS, limits on connections and time-outs on headers.
 
 mod automatic;
+mod backup;
 mod body;
 #[cfg(feature = "driver")]
 mod driver;
-mod export;
 mod keyless;
 mod member;
 mod observe;
 mod rejection;
 mod requests;
+mod stream;
 mod upkeep;
 
 use std::collections::BTreeMap;

@@ -10,7 +10,8 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use slog::{info, warn};
 
-use super::{LocalMember, Rejection, Service, export};
+use super::{LocalMember, Rejection, Service, stream};
+use crate::admin::export::ExportWriter;
 use crate::admin::failure::FailureKind;
 use crate::admin::forms::answers::{
     Challenge, Done, Installed, LatestRecord, Planned, RecordAccepted,
@@ -119,10 +120,9 @@ impl<M: LocalMember> Service<M> {
             Request::ApplyEmergency { signed_plan } => self.apply(signed_plan).await,
             Request::LatestRecord => self.latest_record().await,
             Request::AcceptRecord { record } => self.accept_record(record).await,
-            Request::ExportQuarantine { epoch } => {
-                Ok(export::respond(self.clone(), self.select(epoch).await?))
-            }
+            Request::ExportQuarantine { epoch } => Ok(self.export(self.select(epoch).await?)),
             Request::DeleteQuarantine { epoch } => self.delete(self.select(epoch).await?).await,
+            Request::Backup { local } => self.backup(local).await,
         }
     }
 
@@ -189,6 +189,15 @@ impl<M: LocalMember> Service<M> {
             return Err(Rejection::new(StatusCode::NOT_FOUND, "no_such_quarantine", message));
         }
         Ok(quarantines)
+    }
+
+    fn export(self: &Arc<Self>, quarantines: Vec<Quarantine>) -> Response {
+        let (service, logger) = (self.clone(), self.logger.clone());
+        stream::respond("application/x-ndjson", logger, "quarantine export", move |out| {
+            quarantines.iter().try_for_each(|quarantine| {
+                (service.exporter)(&service.member, &mut ExportWriter::new(quarantine, out))
+            })
+        })
     }
 
     async fn delete(self: &Arc<Self>, quarantines: Vec<Quarantine>) -> Answer {

@@ -1,0 +1,37 @@
+//! `init --from-backup`: the data that a new cluster's founders begin with.
+
+use std::fs::File;
+use std::path::Path;
+
+use raft_ext::ReleaseLine;
+use raft_ext::admin::Failure;
+use raft_ext::admin::cli::{Console, Progress};
+use raft_ext::admin::files::Draft;
+use raft_ext::driver::{Backup, BackupReader, StateMachine};
+
+use crate::Result;
+use crate::kv::{Machine, append_line};
+
+/// The index at which a founder imports.
+const FIRST_INDEX: u64 = 1;
+
+/// Drafts the founders' backup at `target` from the one at `source`, and gives its release line.
+///
+/// The data goes through a machine, which proves now that the founders can read it. That also takes
+/// out the old cluster's indexes, so that every build gives each value the same tag.
+pub fn draft(console: &Console, source: &Path, target: &Path) -> Result<(Draft, ReleaseLine)> {
+    let file = File::open(source).map_err(|error| Failure::file(source, error))?;
+    let input = Progress::new(console).reading("reading the backup", file);
+    let mut backup = BackupReader::open(input).map_err(|error| Failure::file(source, error))?;
+    let (line, mut draft) = (backup.info().line, Draft::secret(target)?);
+
+    let mut machine = Machine::new(append_line(), target.parent().unwrap_or(Path::new(".")));
+    let loaded = machine.restore(FIRST_INDEX, line, &mut backup);
+    let renumbered = loaded.and_then(|()| Backup::of(&mut machine, line));
+    let renumbered = renumbered.map_err(|error| Failure::file(source, error))?;
+
+    let mut progress = Progress::new(console);
+    let tell = |bytes| progress.tell_bytes("writing the founders' data", bytes);
+    renumbered.write_to(draft.file(), tell).map_err(|error| Failure::file(target, error))?;
+    Ok((draft, line))
+}
