@@ -29,6 +29,25 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} reports {{ $labels.reason }} about member {{ $labels.member }}. There may be two histories; see `zonekv status`."
 
+      # Two sides that cannot talk raise no alarm of their own. Rivals can share a number, so plans are
+      # compared too. A member that is fenced, or has no log yet, belongs to no side.
+      - alert: ZonekvEpochsDiffer
+        expr: |
+          count by (cluster) (count_values by (cluster) ("epoch",
+            zonekv_epoch * on (job, instance) group_left (cluster) zonekv_info
+            and on (job, instance) zonekv_mode{mode="fenced"} == 0
+            and on (job, instance) zonekv_commit_index > 0
+          )) > 1
+          or
+          count by (cluster) (count by (cluster, plan) (
+            zonekv_epoch_info{plan!="none"} * on (job, instance) group_left (cluster) zonekv_info
+            and on (job, instance) zonekv_mode{mode="fenced"} == 0
+          )) > 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Members of cluster {{ $labels.cluster }} are in different epochs, and both sides may be serving. See `zonekv status`."
+
       - alert: ZonekvSealed
         expr: zonekv_mode{mode="sealed"} == 1
         for: 1m
@@ -77,6 +96,72 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "An emergency could fail on member {{ $labels.member }} ({{ $labels.reason }}). Give it the same operators as the rest."
+
+      # Leave this one out if you have chosen to run without emergencies.
+      - alert: ZonekvEmergenciesOff
+        expr: zonekv_emergencies_enabled == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has emergencies off. `zonekv doctor` says how to turn them on."
+
+      - alert: ZonekvKeysDiffer
+        expr: |
+          count by (cluster, operator, fingerprint, state) (
+            zonekv_operator_key_info * on (job, instance) group_left (cluster) zonekv_info
+          ) < on (cluster) group_left ()
+          count by (cluster) (zonekv_info and on (job, instance) zonekv_operator_key_info)
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Only some members hold the key of {{ $labels.operator }} as {{ $labels.state }}. `zonekv doctor` names them."
+
+      - alert: ZonekvCertificateDue
+        expr: zonekv_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} ends within 14 days. Renew it, and have the member reload it."
+
+      # Links that are open outlive a certificate, so the cluster works until it next needs a new one.
+      - alert: ZonekvCertificateExpiring
+        expr: zonekv_certificate_expiry_timestamp_seconds - time() < 86400
+        labels: { severity: critical }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} ends within a day, or has. The next failover may fail; renew it now."
+
+      - alert: ZonekvQuarantineForgotten
+        expr: zonekv_quarantined_writes > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} writes in quarantine. Replay or export them, and then delete them."
+
+      # An autopilot inside a zone may reach only that zone, so one member's word is enough.
+      - alert: ZonekvAutopilotSilent
+        expr: |
+          max by (cluster, operator) (
+            zonekv_autopilot_running * on (job, instance) group_left (cluster) zonekv_info
+          ) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "No member hears from the autopilot with key {{ $labels.operator }}. Start it, or retire its key."
+
+      - alert: ZonekvAutopilotCannotAct
+        expr: zonekv_autopilot_concern == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "The autopilot with key {{ $labels.operator }} cannot recover ({{ $labels.reason }}). `zonekv doctor` says why."
+
+      # Such an outage can be over before any other alert fires.
+      - alert: ZonekvRecoveredAutomatically
+        expr: |
+          zonekv_automatic_emergencies > max_over_time(zonekv_automatic_emergencies[1h] offset 15m)
+          and zonekv_is_leader == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "An autopilot gave up a zone, with no write lost. `zonekv audit` says which, and when."
 
       - alert: ZonekvGated
         expr: zonekv_gated == 1

@@ -114,3 +114,109 @@ tests:
           - { labels: '{alertname="ZonekvNotCommitting"}', value: 1 }
           - { labels: '{alertname="ZonekvUnheard"}', value: 1 }
       - { eval_time: 4m, expr: *firing, exp_samples: [] }
+
+  - name: a zone that was given up differs in its epoch until it is fenced, and a new member never does
+    interval: 1m
+    input_series:
+      - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x9" }
+      - { series: 'zonekv_epoch{instance="a1"}', values: "0x9" }
+      - { series: 'zonekv_mode{instance="a1", mode="fenced"}', values: "0x4 1x4" }
+      - { series: 'zonekv_commit_index{instance="a1"}', values: "9x9" }
+      - { series: 'zonekv_info{instance="b1", cluster="c"}', values: "1x9" }
+      - { series: 'zonekv_epoch{instance="b1"}', values: "1x9" }
+      - { series: 'zonekv_epoch_info{instance="b1", plan="p"}', values: "1x9" }
+      - { series: 'zonekv_mode{instance="b1", mode="fenced"}', values: "0x9" }
+      - { series: 'zonekv_commit_index{instance="b1"}', values: "9x9" }
+      - { series: 'zonekv_info{instance="b2", cluster="c"}', values: "1x9" }
+      - { series: 'zonekv_epoch{instance="b2"}', values: "0x9" }
+      - { series: 'zonekv_epoch_info{instance="b2", plan="none"}', values: "1x9" }
+      - { series: 'zonekv_mode{instance="b2", mode="fenced"}', values: "0x9" }
+      - { series: 'zonekv_commit_index{instance="b2"}', values: "0x9" }
+    promql_expr_test:
+      - { eval_time: 0m, expr: *firing, exp_samples: [] }
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvEpochsDiffer"}', value: 1 }
+      - { eval_time: 6m, expr: *firing, exp_samples: [] }
+
+  - name: rivals differ though their numbers agree, and two clusters are not compared
+    interval: 1m
+    input_series:
+      - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x9" }
+      - { series: 'zonekv_epoch{instance="a1"}', values: "1x9" }
+      - { series: 'zonekv_epoch_info{instance="a1", plan="p"}', values: "1x9" }
+      - { series: 'zonekv_mode{instance="a1", mode="fenced"}', values: "0x9" }
+      - { series: 'zonekv_commit_index{instance="a1"}', values: "9x9" }
+      - { series: 'zonekv_info{instance="b1", cluster="c"}', values: "1x9" }
+      - { series: 'zonekv_epoch{instance="b1"}', values: "1x9" }
+      - { series: 'zonekv_epoch_info{instance="b1", plan="q"}', values: "1x4 stale" }
+      - { series: 'zonekv_epoch_info{instance="b1", plan="p"}', values: "_x5 1x4" }
+      - { series: 'zonekv_mode{instance="b1", mode="fenced"}', values: "0x9" }
+      - { series: 'zonekv_commit_index{instance="b1"}', values: "9x9" }
+      - { series: 'zonekv_info{instance="x1", cluster="d"}', values: "1x9" }
+      - { series: 'zonekv_epoch{instance="x1"}', values: "2x9" }
+      - { series: 'zonekv_epoch_info{instance="x1", plan="r"}', values: "1x9" }
+      - { series: 'zonekv_mode{instance="x1", mode="fenced"}', values: "0x9" }
+      - { series: 'zonekv_commit_index{instance="x1"}', values: "9x9" }
+    promql_expr_test:
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvEpochsDiffer"}', value: 1 }
+      - { eval_time: 6m, expr: *firing, exp_samples: [] }
+
+  - name: what doctor calls a fault raises an alert until it is put right
+    interval: 1m
+    input_series:
+      - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x130" }
+      - { series: 'zonekv_info{instance="a2", cluster="c"}', values: "1x130" }
+      - { series: 'zonekv_info{instance="b1", cluster="c"}', values: "1x130" }
+      - { series: 'zonekv_operator_key_info{instance="a1", operator="ops", fingerprint="f", state="active"}', values: "1x130" }
+      - { series: 'zonekv_operator_key_info{instance="b1", operator="ops", fingerprint="f", state="retired"}', values: "1x100 stale" }
+      - { series: 'zonekv_operator_key_info{instance="b1", operator="ops", fingerprint="f", state="active"}', values: "_x101 1x29" }
+      - { series: 'zonekv_emergencies_enabled{instance="a2"}', values: "0x100 1x29" }
+      - { series: 'zonekv_quarantined_writes{instance="a1"}', values: "3x100 0x29" }
+      - { series: 'zonekv_certificate_expiry_timestamp_seconds{instance="a1"}', values: "88200x100 9000000x29" }
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvCertificateDue"}', value: 1 }
+      - eval_time: 90m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvCertificateDue"}', value: 1 }
+          - { labels: '{alertname="ZonekvCertificateExpiring"}', value: 1 }
+          - { labels: '{alertname="ZonekvEmergenciesOff"}', value: 1 }
+          - { labels: '{alertname="ZonekvKeysDiffer"}', value: 2 }
+          - { labels: '{alertname="ZonekvQuarantineForgotten"}', value: 1 }
+      - { eval_time: 110m, expr: *firing, exp_samples: [] }
+
+  - name: an autopilot recovers, then cannot act, and then falls silent
+    interval: 1m
+    input_series:
+      - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x90" }
+      - { series: 'zonekv_info{instance="b1", cluster="c"}', values: "1x90" }
+      - { series: 'zonekv_is_leader{instance="a1"}', values: "0x90" }
+      - { series: 'zonekv_is_leader{instance="b1"}', values: "1x90" }
+      - { series: 'zonekv_autopilot_running{instance="a1", operator="pilot"}', values: "0x90" }
+      - { series: 'zonekv_autopilot_running{instance="b1", operator="pilot"}', values: "1x70 0x19" }
+      - { series: 'zonekv_automatic_emergencies{instance="a1"}', values: "0x30 1x59" }
+      - { series: 'zonekv_automatic_emergencies{instance="b1"}', values: "0x30 1x59" }
+      - { series: 'zonekv_autopilot_concern{instance="b1", operator="pilot", reason="claim_missing"}', values: "_x60 1x10 stale" }
+    promql_expr_test:
+      - { eval_time: 25m, expr: *firing, exp_samples: [] }
+      - eval_time: 35m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvRecoveredAutomatically"}', value: 1 }
+      - { eval_time: 55m, expr: *firing, exp_samples: [] }
+      - eval_time: 65m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvAutopilotCannotAct"}', value: 1 }
+      - eval_time: 80m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvAutopilotSilent"}', value: 1 }

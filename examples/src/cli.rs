@@ -28,7 +28,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Lose a zone and recover, twice, on real processes
+    /// Lose a zone and recover, by hand and by autopilot, on real processes
     Demo,
     /// Write the files for a new cluster
     Init(InitArgs),

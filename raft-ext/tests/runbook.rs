@@ -40,6 +40,7 @@ fn main() -> ExitCode {
 fn the_runbook_recovers_the_example_from_the_loss_of_a_zone() {
     let mut cluster = Cluster::found();
     the_alerts_name_metrics_that_exist(&cluster);
+    assert_eq!(cluster.json("doctor")["faults"], json!([]));
     lose_zone_a_with_a_write(&mut cluster);
     recover(&cluster);
     fail_back(&mut cluster);
@@ -75,6 +76,7 @@ fn recover(cluster: &Cluster) {
     let (status, report) = cluster.run("emergency apply plan.json --accept-data-loss");
     assert!(status == 0 && report.contains("Epoch 1 is installed"), "{report}");
 
+    cluster.text("wait serving --timeout 60");
     cluster.write(3, "size=large");
     assert_eq!(cluster.read(3), json!({ "colour": "teal", "size": "large" }));
     let status = cluster.json("status");

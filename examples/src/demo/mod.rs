@@ -1,8 +1,11 @@
-//! `zonekv demo`: the same zone is lost twice, under each commit rule, on three real processes.
+//! `zonekv demo`: three real processes lose a zone three times. An operator recovers without loss,
+//! then the autopilot does, and then an operator accepts a loss and gets the writes back.
 //!
 //! It types the commands that an operator would, and checks everything that it claims.
 
 mod stage;
+
+use std::time::Instant;
 
 use base64::prelude::*;
 use raft_ext::MemberId;
@@ -22,6 +25,7 @@ fn perform(stage: &mut Stage) -> Result<()> {
     found_cluster(stage)?;
     lose_zone_losslessly(stage)?;
     fail_back(stage)?;
+    leave_it_to_the_autopilot(stage)?;
     let lost = lose_zone_with_writes(stage)?;
     recover_lost_writes(stage, &lost)?;
     stage.heading("The record, and every write read back from every member")?;
@@ -32,15 +36,14 @@ fn perform(stage: &mut Stage) -> Result<()> {
 
 fn found_cluster(stage: &mut Stage) -> Result<()> {
     stage.heading("Three members in two zones: 1 and 2 in zone a, 3 in zone b")?;
-    stage.init(
-        "--member 1:a --member 2:a --member 3:b --commit-rule cross-zone --enable-emergency",
-    )?;
+    stage.init("--member 1:a --member 2:a --member 3:b --commit-rule cross-zone --autopilot")?;
     stage.start(&[1, 2, 3])?;
     stage.await_status(3, "the cluster to form", |status| {
         status.protected && status.members.iter().all(|member| member.version.is_some())
     })?;
     stage.write(1, "first", 20)?;
     stage.zonekv(&["status"])?;
+    stage.zonekv(&["doctor"])?;
     stage.heading("A member two release lines ahead is refused")?;
     stage.refused(&["member", "add", "4", "--zone", "b", "--version", "1.4.0"])
 }
@@ -95,6 +98,23 @@ fn return_zone_a(stage: &mut Stage) -> Result<()> {
 fn promote_zone_a(stage: &Stage) -> Result<()> {
     stage.zonekv(&["member", "promote", "1", "2"])?;
     stage.await_status(3, "degraded mode to end", |status| status.mode == "normal")
+}
+
+fn leave_it_to_the_autopilot(stage: &mut Stage) -> Result<()> {
+    stage.heading("With the autopilot running, zone b is lost and returns, and nobody types")?;
+    stage.edit("autopilot.toml", "promote_after_ms = 10000", "promote_after_ms = 500")?;
+    stage.start_autopilot(&["--grace-ms", "1000", "--promote"])?;
+    stage.kill(&[3])?;
+    let killed = Instant::now();
+    stage.await_status(1, "the autopilot to recover", |status| {
+        status.mode == "degraded" && status.is_serving()
+    })?;
+    stage.say(format!("Zone a serves alone, {:.1?} after the kill.", killed.elapsed()))?;
+    stage.write(1, "unattended", 20)?;
+    stage.start(&[3])?;
+    stage.await_autopilot("promoted:")?;
+    stage.zonekv(&["wait", "normal", "--timeout", "30"])?;
+    stage.stop_autopilot()
 }
 
 /// Returns the keys that only zone a held.

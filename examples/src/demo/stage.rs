@@ -19,6 +19,8 @@ use crate::text::shell_word;
 use crate::{PROGRAM, Result};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The autopilot runs in the sandbox as if it were this member.
+const AUTOPILOT: u64 = 15;
 
 pub fn ensure(holds: bool, claim: impl Display) -> Result<()> {
     if holds { Ok(()) } else { Err(Failure::refused("demo", claim)) }
@@ -90,6 +92,37 @@ impl Stage {
             self.sandbox.start(id, &[])?;
         }
         Ok(())
+    }
+
+    pub fn edit(&self, name: &str, old: &str, new: &str) -> Result<()> {
+        self.say(format!("$ sed -i 's/{old}/{new}/' {name}"))?;
+        let path = self.sandbox.directory().join(name);
+        Ok(std::fs::write(&path, files::read_text(&path)?.replace(old, new))?)
+    }
+
+    pub fn start_autopilot(&mut self, options: &[&str]) -> Result<()> {
+        let args = [&["autopilot", "autopilot.toml"], options].concat();
+        self.say(format!("$ zonekv {} &", args.join(" ")))?;
+        let command = self.sandbox.command(args.iter().chain(&["--exit-with-stdin"]));
+        self.sandbox.spawn(AUTOPILOT, command)?;
+        self.await_autopilot("started:")
+    }
+
+    /// Waits until the autopilot has logged `words`.
+    pub fn await_autopilot(&self, words: &str) -> Result<()> {
+        self.retry(|| match self.sandbox.log(AUTOPILOT) {
+            log if log.contains(words) => Ok(()),
+            log => {
+                let message = format!("gave up waiting for {words:?} from the autopilot:\n{log}");
+                Err(Failure::new(FailureKind::Transient, "demo", message))
+            }
+        })
+    }
+
+    pub fn stop_autopilot(&mut self) -> Result<()> {
+        self.sandbox.kill(AUTOPILOT);
+        self.say("Stopping the autopilot. This is what it logged:")?;
+        self.sandbox.log(AUTOPILOT).lines().try_for_each(|line| self.say(format!("    {line}")))
     }
 
     pub fn kill(&mut self, ids: &[u64]) -> Result<()> {

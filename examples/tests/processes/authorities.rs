@@ -61,6 +61,7 @@ fn an_expiry_is_announced_and_a_renewal_needs_no_restart() {
     let mut cluster = cluster.running();
     assert_eq!(cluster.http.metric(1, EXPIRY), seconds(soon));
     assert_mentions(&cluster.text("status"), &["Member 1's certificate EXPIRES at"]);
+    cluster.await_faults("", &["emergencies_off 1", "certificate_due 1"]);
 
     cluster.edit("node-1.crt", |_| "half a file".to_owned());
     assert_mentions(&cluster.reload(1), &["cannot reload the certificates", "node-1.crt"]);

@@ -97,6 +97,8 @@ fn it_signs_nothing_without_the_claim_or_the_fence_and_promotes_only_if_asked() 
         move |status: &Value| status["autopilots"][0]["concern"]["code"] == code
     };
     cluster.http.await_status(3, concern("claim_missing"));
+    cluster.await_faults("", &["autopilot_concern", "claim_missing"]);
+    assert_mentions(&cluster.text("status"), &["CANNOT ACT", "there is no claim"]);
     cluster.kill(&[1, 2]);
     cluster.await_log(PILOT, "taking the claim failed");
     std::fs::rename(cluster.path("unmounted"), cluster.path("claim")).unwrap();

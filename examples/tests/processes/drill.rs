@@ -70,7 +70,7 @@ fn assert_nothing_is_left(directory: &Path, story: &str) {
 }
 
 #[test]
-fn the_demo_shows_both_outcomes_and_leaves_nothing_behind() {
+fn the_demo_shows_every_outcome_and_leaves_nothing_behind() {
     let directory = tempfile::tempdir().unwrap();
     let output = demo_in(directory.path()).output().unwrap();
     let story = String::from_utf8(output.stdout).unwrap();
@@ -80,6 +80,7 @@ fn the_demo_shows_both_outcomes_and_leaves_nothing_behind() {
         &[
             "is not admitted",
             "Verdict: lossless",
+            "Epoch 2 (automatic)",
             "Verdict: may-lose",
             "right on all three members",
         ],

@@ -146,6 +146,8 @@ fn a_long_catch_up_shows_its_progress() {
         .proxied()
         .running();
     cluster.kill(&[2]);
+    // A leader that has just heard from a member keeps the log for it.
+    cluster.start(&[1]);
     let value = "x".repeat(256 << 10);
     (0..32).for_each(|key| drop(cluster.http.put(1, &key.to_string(), &value)));
     until("the log is not compacted", || {

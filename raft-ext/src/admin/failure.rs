@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use serde_json::{Value, json};
+
 use crate::{ParseError, Refusal};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -14,6 +16,8 @@ pub struct Failure {
     kind: FailureKind,
     code: String,
     message: String,
+    /// An object with more fields for its JSON form.
+    details: Option<Box<Value>>,
 }
 
 /// What a [`Failure`] means for whoever made the request.
@@ -33,7 +37,7 @@ pub enum FailureKind {
 impl Failure {
     /// A failure of any kind. `code` is a stable `snake_case` name for its cause.
     pub fn new(kind: FailureKind, code: &str, message: impl Display) -> Self {
-        Self { kind, code: code.to_owned(), message: message.to_string() }
+        Self { kind, code: code.to_owned(), message: message.to_string(), details: None }
     }
 
     /// A failure after which nothing has changed.
@@ -67,6 +71,18 @@ impl Failure {
             self.kind = FailureKind::Transient;
         }
         self
+    }
+
+    pub(crate) fn with_details(self, details: Value) -> Self {
+        Self { details: Some(Box::new(details)), ..self }
+    }
+
+    pub(crate) fn to_json(&self, outcome: &str) -> Value {
+        let mut fields = self.details.as_deref().cloned().unwrap_or(json!({}));
+        fields["outcome"] = outcome.into();
+        fields["code"] = self.code().into();
+        fields["error"] = self.to_string().into();
+        fields
     }
 
     pub(crate) fn with_line(mut self, line: impl Display) -> Self {

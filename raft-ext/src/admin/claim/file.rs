@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::{ClaimStore, from_line, to_line};
 use crate::admin::failure::{Failure, Result};
-use crate::admin::files::NewFile;
+use crate::admin::files::{NewFile, decode_text};
 use crate::{Claim, ClusterId};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -49,7 +49,10 @@ impl ClaimStore for FileClaim {
 
 fn read(path: &Path) -> Result<Option<Bytes>> {
     match fs::read(path) {
-        Ok(line) => from_line(&line).map(Some).map_err(|problem| Failure::file(path, problem)),
+        Ok(bytes) => {
+            let claim = from_line(decode_text(path, &bytes)?.as_bytes());
+            claim.map(Some).map_err(|problem| Failure::file(path, problem))
+        }
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Failure::file(path, error)),
     }

@@ -76,6 +76,8 @@ pub(super) enum Operation {
         #[arg(long)]
         watch: bool,
     },
+    /// Check that an emergency would work now, and that nothing is about to expire
+    Doctor,
     /// Wait until the cluster serves, or until an emergency is wholly over
     Wait(WaitArgs),
     /// Show a member's recent events

@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::json;
 
 use super::{MemberSetup, Options, Replayer};
 use crate::MemberId;
@@ -145,8 +144,7 @@ impl Console {
         };
         self.warn(&failure);
         if self.options.json {
-            let (code, error) = (failure.code(), failure.to_string());
-            self.announce(&json!({ "outcome": outcome, "code": code, "error": error }), "");
+            self.announce(&failure.to_json(outcome), "");
         }
         ExitCode::from(status)
     }

@@ -46,6 +46,7 @@ mod backup;
 mod change;
 mod claim;
 mod console;
+mod doctor;
 mod emergency;
 mod history;
 mod interrupt;
@@ -75,6 +76,7 @@ impl Console {
         match command.0 {
             Operation::Status { watch: false } => status::show(self, &self.client()?),
             Operation::Status { watch: true } => status::watch(self, &self.client()?),
+            Operation::Doctor => doctor::run(self, self.client()?),
             Operation::Wait(args) => wait::run(self, &self.client()?, &args),
             Operation::Events => history::events(self, &self.client()?),
             Operation::Audit => history::audit(self, &self.client()?),

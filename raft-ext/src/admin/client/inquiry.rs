@@ -1,6 +1,5 @@
 //! Asks many members for their status at once, so that a dead one delays nothing.
 
-use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,6 @@ use crate::admin::text::joined;
 pub(crate) struct Inquiry {
     /// The answers so far.
     pub survey: Survey,
-    silent: BTreeMap<MemberId, Failure>,
     answers: Receiver<(MemberId, Result<StatusView>)>,
     began: Instant,
 }
@@ -24,15 +22,15 @@ pub(crate) struct Inquiry {
 impl Inquiry {
     /// Asks, and waits for nobody. Each thread ends when its requests have timed out, at the latest.
     pub(super) fn begin<'a>(remotes: impl Iterator<Item = &'a Remote>) -> Self {
-        let ((sender, answers), mut silent) = (mpsc::channel(), BTreeMap::new());
+        let ((sender, answers), mut survey) = (mpsc::channel(), Survey::default());
         for remote in remotes {
             let (id, remote, sender) = (remote.id(), remote.clone(), sender.clone());
             let ask = move || sender.send((id, remote.status())).ok();
             if let Err(error) = std::thread::Builder::new().spawn(ask) {
-                silent.insert(id, error.into());
+                survey.failures.insert(id, error.into());
             }
         }
-        Self { survey: Survey::default(), silent, answers, began: Instant::now() }
+        Self { survey, answers, began: Instant::now() }
     }
 
     /// Waits for every member, or until a deadline that each answer may bring nearer: `patience`
@@ -55,7 +53,7 @@ impl Inquiry {
                     deadline = deadline.min(Instant::now() + patience(&status));
                     self.survey.add(status);
                 }
-                Err(failure) => drop(self.silent.insert(id, failure)),
+                Err(failure) => drop(self.survey.failures.insert(id, failure)),
             }
         }
     }
@@ -67,7 +65,7 @@ impl Inquiry {
         }
         let message = format!(
             "{}. Nothing was sent; start a member, or check the addresses in client.toml",
-            joined(self.silent.values(), "; ")
+            joined(self.survey.failures.values(), "; ")
         );
         Err(Failure::refused("unreachable", message))
     }

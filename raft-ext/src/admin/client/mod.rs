@@ -183,6 +183,21 @@ impl Client {
         inquiry.finish()
     }
 
+    /// Gives every member all the time that a live one may take. There may be no answer at all.
+    pub(crate) fn patient_survey(&self) -> Survey {
+        let mut inquiry = self.ask_all();
+        inquiry.wait(|_| PROBE_TIMEOUT);
+        inquiry.survey
+    }
+
+    /// Why `survey` has no status of member `id`, unless it has one.
+    pub(crate) fn silence_of(&self, survey: &Survey, id: MemberId) -> Option<Failure> {
+        let late =
+            || Failure::refused("unreachable", format!("member {id} did not answer in time"));
+        let known = || self.remote(id).err().or_else(|| survey.failures.get(&id).cloned());
+        survey.status_of(id).is_none().then(|| known().unwrap_or_else(late))
+    }
+
     /// Runs `attempt` on the best member, and again for three seconds after each transient failure.
     ///
     /// Between rival histories only an operator can choose, so it fails as `conflict` unless a

@@ -4,23 +4,30 @@
 //! is then the only one to know that they disagree. All here is a pure function of the statuses;
 //! fetching them is left out.
 
+mod checkup;
 mod dissent;
 mod next_step;
 mod outage;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+#[cfg(feature = "admin-cli")]
+pub(crate) use checkup::{Checkup, Finding};
 pub use dissent::Dissent;
 pub use next_step::Step;
 
 use crate::MemberId;
-use crate::admin::forms::StatusView;
+use crate::admin::failure::Failure;
+use crate::admin::forms::{AutopilotView, StatusView};
 
 /// The statuses of the members of one cluster that answered. Collect them into one.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     /// The best first.
     statuses: Vec<StatusView>,
+    /// Why the others gave none, where that is known yet.
+    pub(crate) failures: BTreeMap<MemberId, Failure>,
 }
 
 impl Survey {
@@ -37,6 +44,12 @@ impl Survey {
         self.statuses.iter().find(|status| status.id == id)
     }
 
+    pub(crate) fn by_id(&self) -> Vec<&StatusView> {
+        let mut statuses: Vec<_> = self.statuses.iter().collect();
+        statuses.sort_by_key(|status| status.id);
+        statuses
+    }
+
     pub(crate) fn add(&mut self, status: StatusView) {
         self.statuses.push(status);
         self.statuses.sort_by_key(|status| {
@@ -45,6 +58,16 @@ impl Survey {
             Reverse((status.epoch, takes_part, status.is_serving(), leads, status.applied_index))
         });
     }
+}
+
+/// The last that any of these members has heard from each autopilot, in order of name.
+pub(crate) fn latest_check_ins<'a>(
+    statuses: impl IntoIterator<Item = &'a StatusView>,
+) -> Vec<&'a AutopilotView> {
+    let mut heard: Vec<_> = statuses.into_iter().flat_map(|status| &status.autopilots).collect();
+    heard.sort_by_key(|one| (&one.operator, one.last_heard_ms.unwrap_or(u64::MAX)));
+    heard.dedup_by_key(|one| &one.operator);
+    heard
 }
 
 impl FromIterator<StatusView> for Survey {

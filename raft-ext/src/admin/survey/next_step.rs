@@ -54,6 +54,7 @@ impl Advice<'_> {
         let status = self.status;
         let later = self.survey.statuses().first().filter(|best| best.epoch > status.epoch);
         let is_alarmed = self.alarms();
+        self.untrusted();
         if status.mode == "conflict" {
             self.conflict();
         } else if dissent.iter().any(|other| other.rival) {
@@ -130,6 +131,22 @@ impl Advice<'_> {
         alarms().next().is_some()
     }
 
+    /// Whether something is there, though this command cannot talk to it.
+    fn fails_tls(&self, member: &MemberView) -> bool {
+        self.survey.failures.get(&member.id).is_some_and(|failure| failure.code() == "tls")
+    }
+
+    fn untrusted(&mut self) {
+        let untrusted = self.ids(|member| self.fails_tls(member));
+        if !untrusted.is_empty() {
+            let why = format!(
+                "Some members are running, but TLS with them fails ({}). Check their certificates, and `ca` in client.toml.",
+                joined(&untrusted, ", ")
+            );
+            self.say(why, "doctor");
+        }
+    }
+
     fn unready(&mut self) {
         if !self.status.unready.is_empty() {
             let why = format!(
@@ -172,7 +189,8 @@ impl Advice<'_> {
     }
 
     fn silent_members(&mut self) {
-        let silent = self.ids(|member| !member.is_fenced() && !self.answers(member));
+        let is_silent = |member: &MemberView| !self.answers(member) && !self.fails_tls(member);
+        let silent = self.ids(|member| !member.is_fenced() && is_silent(member));
         if !silent.is_empty() {
             let why = format!(
                 "No emergency is needed. Start the silent members ({}), or replace any that is gone for good.",

@@ -1,84 +1,17 @@
-//! `status`: one member's view, checked against what the others tell this command.
+//! The text of `status`.
 
-use std::io::{IsTerminal, Write};
-use std::time::{Duration, SystemTime};
-
-use serde::Serialize;
-use serde_json::json;
-
-use super::Console;
-use super::history::describe_losses;
+use super::overview::{Answered, Overview, Silent};
 use crate::MemberId;
-use crate::admin::client::{Choice, Client};
-use crate::admin::failure::Result;
-use crate::admin::forms::{MemberView, StatusView, TransferView, Warning};
-use crate::admin::survey::{Dissent, Step, Survey};
+use crate::admin::cli::history::describe_losses;
+use crate::admin::forms::{AutopilotView, MemberView, StatusView, TransferView, Warning};
+use crate::admin::survey::{Dissent, Step, latest_check_ins};
 use crate::admin::text::{self, joined, table};
 
-pub(super) fn show(console: &Console, client: &Client) -> Result<()> {
-    let (shown, text) = fetch(console, client)?;
-    console.show(&shown, text)
-}
-
-/// Goes on through outages, which are when it is watched most. JSON is one object a line.
-pub(super) fn watch(console: &Console, client: &Client) -> Result<()> {
-    loop {
-        let fetched = fetch(console, client);
-        if !console.options().json && std::io::stdout().is_terminal() {
-            std::io::stdout().write_all(b"\x1b[H\x1b[2J")?;
-        }
-        let now = text::timestamp(text::unix_seconds(SystemTime::now()));
-        match fetched {
-            Ok((shown, text)) => console.show(&shown, format!("{now}\n{text}\n"))?,
-            Err(failure) => console.show(
-                &json!({ "code": failure.code(), "error": failure.to_string() }),
-                format!("{now}\n{failure}\n"),
-            )?,
-        }
-        std::thread::sleep(Duration::from_secs(1));
-    }
-}
-
-/// One member's status, with the members that this command found in other epochs.
-#[derive(Serialize)]
-struct Shown {
-    #[serde(flatten)]
-    status: StatusView,
-    other_epochs: Vec<Dissent>,
-}
-
-impl From<Choice> for Shown {
-    fn from(Choice { status, dissent, .. }: Choice) -> Self {
-        Self { status, other_epochs: dissent }
-    }
-}
-
-fn fetch(console: &Console, client: &Client) -> Result<(Shown, String)> {
-    if console.options().json {
-        return Ok((client.best()?.into(), String::new()));
-    }
-    let (survey, status) = match client.node() {
-        None => client.survey().map(|survey| (survey.clone(), survey.statuses()[0].clone()))?,
-        Some(id) => {
-            let survey = client.survey().unwrap_or_default();
-            // Asked by itself, a slow member has longer to answer, and a silent one is named.
-            let ask_again = || client.best().map(|choice| choice.status);
-            let status = survey.status_of(id).cloned().map_or_else(ask_again, Ok)?;
-            (survey, status)
-        }
-    };
-    let shown = client.weigh(&survey, &status).into();
-    let text = render(client, &shown, &survey);
-    Ok((shown, text))
-}
-
-fn render(client: &Client, shown: &Shown, survey: &Survey) -> String {
-    let Shown { status, other_epochs } = shown;
-    let transfers = survey
+pub(super) fn render(overview: &Overview) -> String {
+    let Overview { status, other_epochs, next, .. } = overview;
+    let transfers = overview
         .statuses()
-        .iter()
         .flat_map(|own| own.transfers.iter().map(|transfer| describe_transfer(own.id, transfer)));
-    let steps = survey.next_steps(client.file().program(), status, other_epochs);
     let sections = [
         format!(
             "Cluster {}, as member {} sees it: {}, epoch {}.\n{}",
@@ -89,22 +22,23 @@ fn render(client: &Client, shown: &Shown, survey: &Survey) -> String {
             status.explanation
         ),
         describe_dissent(other_epochs),
-        alarms(survey),
-        upkeep(survey),
-        summary(status, survey),
-        members(client, status, survey),
+        alarms(overview),
+        upkeep(overview),
+        summary(overview),
+        members(overview),
+        unusual_silences(overview),
         joined(transfers, "\n"),
         forecast(status),
-        describe_steps(client, &steps),
+        describe_steps(next),
     ];
     joined(sections.iter().filter(|section| !section.is_empty()), "\n\n")
 }
 
-fn describe_steps(client: &Client, steps: &[Step]) -> String {
+fn describe_steps(steps: &[Step]) -> String {
     if steps.is_empty() {
         return String::new();
     }
-    let describe = |step: &Step| format!("  {}\n    {}", step.why, client.command(&step.command));
+    let describe = |step: &Step| format!("  {}\n    {}", step.why, step.command);
     format!("Next:\n{}", joined(steps.iter().map(describe), "\n"))
 }
 
@@ -116,10 +50,8 @@ fn describe_dissent(dissent: &[Dissent]) -> String {
 }
 
 /// Every member's alarms, since the member whose view is shown may have met nobody.
-fn alarms(survey: &Survey) -> String {
-    let mut statuses: Vec<_> = survey.statuses().iter().collect();
-    statuses.sort_by_key(|status| status.id);
-    let lines = statuses.into_iter().flat_map(|status| {
+fn alarms(overview: &Overview) -> String {
+    let lines = overview.statuses().flat_map(|status| {
         let line = |alarm: &Warning| format!("ALARM on member {}: {}.", status.id, alarm.message);
         status.alarms.iter().map(line)
     });
@@ -127,10 +59,8 @@ fn alarms(survey: &Survey) -> String {
 }
 
 /// What harms nobody yet, and will be forgotten unless it is said.
-fn upkeep(survey: &Survey) -> String {
-    let mut statuses: Vec<_> = survey.statuses().iter().collect();
-    statuses.sort_by_key(|status| status.id);
-    let lines = statuses.into_iter().flat_map(|status| {
+fn upkeep(overview: &Overview) -> String {
+    let lines = overview.statuses().flat_map(|status| {
         let (id, due) = (status.id, status.certificate.as_ref().filter(|one| one.is_due()));
         let certificate = due.map(|certificate| {
             let verb = if certificate.seconds_left < 0 { "EXPIRED" } else { "EXPIRES" };
@@ -144,7 +74,8 @@ fn upkeep(survey: &Survey) -> String {
     joined(lines, "\n")
 }
 
-fn summary(status: &StatusView, survey: &Survey) -> String {
+fn summary(overview: &Overview) -> String {
+    let status = &overview.status;
     let serving = match status.obstacle() {
         Some(problem) => format!("NO: {}", problem.error),
         None => "yes".to_owned(),
@@ -157,11 +88,13 @@ fn summary(status: &StatusView, survey: &Survey) -> String {
     let mut rows = vec![
         ("serving", serving),
         ("version", describe_version(status)),
-        ("protocol level", describe_level(status, survey)),
+        ("protocol level", describe_level(overview)),
         ("commit rule", status.commit_rule.clone()),
         ("protection", protection.to_owned()),
         ("emergencies", if status.emergencies_enabled { "enabled" } else { "off" }.to_owned()),
     ];
+    let autopilots = latest_check_ins(overview.statuses());
+    rows.extend(autopilots.into_iter().map(|heard| ("autopilot", describe_autopilot(heard))));
     rows.extend(status.unready.iter().map(|why| ("NOT READY", why.message.clone())));
     if status.epoch > 0 {
         rows.push((
@@ -170,6 +103,15 @@ fn summary(status: &StatusView, survey: &Survey) -> String {
         ));
     }
     table(&rows.into_iter().map(|(name, text)| [name.to_owned(), text]).collect::<Vec<_>>())
+}
+
+fn describe_autopilot(heard: &AutopilotView) -> String {
+    let name = &heard.operator;
+    match &heard.concern {
+        _ if !heard.is_running() => format!("NOT HEARD FROM, with key {name}"),
+        Some(concern) => format!("CANNOT ACT, with key {name}: {}", concern.error),
+        None => format!("running, with key {name}"),
+    }
 }
 
 fn describe_version(status: &StatusView) -> String {
@@ -183,14 +125,15 @@ fn describe_version(status: &StatusView) -> String {
 }
 
 /// The level in use and, if some member supports a higher one, what keeps the cluster from it.
-fn describe_level(status: &StatusView, survey: &Survey) -> String {
+fn describe_level(overview: &Overview) -> String {
+    let status = &overview.status;
     let level = status.protocol_level;
-    if survey.statuses().iter().all(|own| own.max_protocol_level <= level) {
+    if overview.statuses().all(|own| own.max_protocol_level <= level) {
         return level.to_string();
     }
     let lags = |member: &&MemberView| {
-        let own = survey.status_of(member.id);
-        member.is_fenced() || own.is_none_or(|own| own.max_protocol_level <= level)
+        let own = overview.answer_of(member.id);
+        member.is_fenced() || own.is_none_or(|own| own.status.max_protocol_level <= level)
     };
     let lagging: Vec<_> = status.members.iter().filter(lags).map(|member| member.id).collect();
     let wait = if status.version_held {
@@ -208,7 +151,8 @@ fn describe_level(status: &StatusView, survey: &Survey) -> String {
     format!("{level}; it rises once {wait}")
 }
 
-fn members(client: &Client, status: &StatusView, survey: &Survey) -> String {
+fn members(overview: &Overview) -> String {
+    let status = &overview.status;
     let mut members: Vec<_> = status.members.iter().collect();
     members.sort_by_key(|member| (&member.zone, member.id));
     let mut rows = vec![["ZONE", "ID", "ROLE", "VERSION", "ADDRESS", "STATE"].map(str::to_owned)];
@@ -220,7 +164,7 @@ fn members(client: &Client, status: &StatusView, survey: &Survey) -> String {
             (Some(_), false) => ", not ready",
         };
         let version = format!("{}{ready}", member.version.as_deref().unwrap_or("?"));
-        let state = describe_state(client, member, status, survey);
+        let state = describe_state(member, overview);
         [
             member.zone.to_string(),
             member.id.to_string(),
@@ -234,33 +178,41 @@ fn members(client: &Client, status: &StatusView, survey: &Survey) -> String {
 }
 
 /// What the member itself says, or else when the cluster last heard from it.
-fn describe_state(
-    client: &Client,
-    member: &MemberView,
-    status: &StatusView,
-    survey: &Survey,
-) -> String {
-    let Some(own) = survey.status_of(member.id) else {
-        let silence =
-            if client.remote(member.id).is_ok() { "NO ANSWER" } else { "not in client.toml" };
+fn describe_state(member: &MemberView, overview: &Overview) -> String {
+    let status = &overview.status;
+    let Some(Answered { status: own, behind }) = overview.answer_of(member.id) else {
+        let silent = overview.silent.iter().find(|silent| silent.id == member.id);
+        let silence = match silent.map(|silent| silent.problem.code.as_str()) {
+            Some("unknown_member") => "not in client.toml",
+            Some("tls") => "TLS FAILS",
+            Some("wrong_member") => "ANOTHER MEMBER ANSWERS",
+            _ => "NO ANSWER",
+        };
         let heard = member
             .last_heard_ms
             .map(|ms| format!("; member {} heard from it {} ago", status.id, text::duration(ms)));
         return format!("{silence}{}", heard.unwrap_or_default());
     };
-    let behind = member.lag.unwrap_or(0).max(own.lag);
-    let elsewhere = own.epoch_view().differs_from(&status.epoch_view());
     let parts = [
         Some(format!("up, at index {}", own.applied_index)),
-        elsewhere.then(|| format!("IN EPOCH {}", own.epoch_view())),
+        behind.is_none().then(|| format!("IN EPOCH {}", own.epoch_view())),
         (own.mode != status.mode).then(|| own.mode.clone()),
         own.disk_stalled.then(|| format!("DISK STALLED for {}", text::duration(own.disk_wait_ms))),
         own.is_unheard().then(|| "NOT HEARD by the leader".to_owned()),
         own.losing_ground.then(|| "LOSING GROUND".to_owned()),
         own.gated.then(|| "behind the restart gate".to_owned()),
-        (behind > 0 && !elsewhere).then(|| format!("{behind} behind")),
+        behind.filter(|&entries| entries > 0).map(|entries| format!("{entries} behind")),
     ];
     joined(parts.into_iter().flatten(), ", ")
+}
+
+/// Where something did answer at a member's address, what was wrong with it.
+fn unusual_silences(overview: &Overview) -> String {
+    let is_unusual =
+        |one: &&Silent| !["unreachable", "unknown_member"].contains(&one.problem.code.as_str());
+    let line =
+        |Silent { id, problem }: &Silent| format!("  Asking member {id}: {}.", problem.error);
+    joined(overview.silent.iter().filter(is_unusual).map(line), "\n")
 }
 
 fn describe_transfer(member: MemberId, transfer: &TransferView) -> String {
