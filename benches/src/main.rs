@@ -1,10 +1,11 @@
 //! Measures raft-ext beside its peers, and prints the table of `docs/benchmarks.md`.
 //!
 //! ```text
-//! cargo run --release -p raft-ext-benches --features peers [GROUP]...
+//! cargo run --release -p raft-ext-benches --features peers -- [--chart FILE] [GROUP]...
 //! ```
 
 mod allocations;
+mod chart;
 #[cfg(feature = "peers")]
 mod driver;
 mod machine;
@@ -15,7 +16,10 @@ mod process;
 mod samples;
 mod table;
 
-use anyhow::{Result, ensure};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use raft_ext::{ClusterId, Config, MemberId, MemberInfo, Role};
 
@@ -24,6 +28,13 @@ use raft_ext::{ClusterId, Config, MemberId, MemberInfo, Role};
 struct Arguments {
     /// What to measure [default: everything]. All but the first three need `--features peers`.
     groups: Vec<Group>,
+    /// Also draw the headline ratios among the rows measured, as an SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Measure this zonekv binary [default: build the working tree's]
+    #[cfg(feature = "peers")]
+    #[arg(long, value_name = "FILE")]
+    zonekv: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -40,6 +51,9 @@ enum Group {
     /// Synced puts to zonekv, beside etcd
     #[cfg(feature = "peers")]
     Puts,
+    /// Linearizable reads from zonekv, beside etcd
+    #[cfg(feature = "peers")]
+    Reads,
     /// Synced puts under the cross-zone rule, beside the majority rule
     #[cfg(feature = "peers")]
     CrossZone,
@@ -55,16 +69,30 @@ enum Group {
 }
 
 fn main() -> Result<()> {
-    let mut groups = Arguments::parse().groups;
+    let Arguments {
+        mut groups,
+        chart,
+        #[cfg(feature = "peers")]
+        zonekv,
+    } = Arguments::parse();
     ensure!(!cfg!(debug_assertions), "an unoptimised build measures nothing of use; add --release");
     if groups.is_empty() {
         groups = Group::value_variants().to_vec();
     }
     #[cfg(feature = "peers")]
-    prepare(&groups)?;
+    prepare(&groups, zonekv)?;
     println!("{}\n", machine::describe());
     table::print_header();
-    groups.into_iter().try_for_each(|group| match group {
+    let start = Instant::now();
+    groups.into_iter().try_for_each(measure)?;
+    println!("\nMeasured in {} s.", start.elapsed().as_secs());
+    let Some(path) = chart else { return Ok(()) };
+    let svg = chart::draw(&table::take_ratios())?;
+    std::fs::write(&path, svg).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn measure(group: Group) -> Result<()> {
+    match group {
         Group::Node => node::throughput(),
         Group::Idle => node::idle(),
         Group::ManyGroups => many_groups::recovery(),
@@ -73,6 +101,8 @@ fn main() -> Result<()> {
         #[cfg(feature = "peers")]
         Group::Puts => process::puts(),
         #[cfg(feature = "peers")]
+        Group::Reads => process::reads(),
+        #[cfg(feature = "peers")]
         Group::CrossZone => process::cross_zone(),
         #[cfg(feature = "peers")]
         Group::Recovery => process::recovery(),
@@ -80,19 +110,18 @@ fn main() -> Result<()> {
         Group::Failover => process::failover(),
         #[cfg(feature = "peers")]
         Group::CatchUp => process::catch_up(),
-    })
+    }
 }
 
 /// Finds or builds the servers first, so that none is missed minutes into a run.
 #[cfg(feature = "peers")]
-fn prepare(groups: &[Group]) -> Result<()> {
-    use Group::{CatchUp, CrossZone, Failover, Puts, Recovery};
-    if groups.iter().any(|group| matches!(group, Puts | Recovery | Failover)) {
+fn prepare(groups: &[Group], zonekv: Option<PathBuf>) -> Result<()> {
+    use Group::{Driver, Failover, Idle, ManyGroups, Node, Puts, Reads, Recovery};
+    if groups.iter().any(|group| matches!(group, Puts | Reads | Recovery | Failover)) {
         println!("{}", process::etcd_version()?);
     }
-    if groups.iter().any(|group| matches!(group, Puts | CrossZone | Recovery | Failover | CatchUp))
-    {
-        process::build_zonekv()?;
+    if groups.iter().any(|group| !matches!(group, Node | Idle | ManyGroups | Driver)) {
+        process::choose_zonekv(zonekv)?;
     }
     Ok(())
 }

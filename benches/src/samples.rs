@@ -26,12 +26,13 @@ impl Samples {
         self.0.iter().zip(&other.0).map(|(a, b)| a / b).collect()
     }
 
-    /// The median in `unit`, then the first and third quartiles.
+    /// The median in `unit`, then the first and third quartiles if there are several samples.
     pub fn show(&self, unit: Unit) -> String {
         let (low, high) = (self.quantile(0.25), self.quantile(0.75));
         let (scale, name) = unit.scale(self.median());
         let [median, low, high] = [self.median(), low, high].map(|value| digits(value / scale));
-        format!("{median}{name} ({low}–{high})")
+        let spread = if self.0.len() > 1 { format!(" ({low}–{high})") } else { String::new() };
+        format!("{median}{name}{spread}")
     }
 }
 
@@ -61,7 +62,8 @@ impl Unit {
     }
 }
 
-fn digits(value: f64) -> String {
+/// Three significant digits, or two decimals.
+pub fn digits(value: f64) -> String {
     let decimals = match value {
         100.0.. => 0,
         10.0.. => 1,

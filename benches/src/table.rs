@@ -1,6 +1,21 @@
 //! The Markdown table, printed a row at a time.
 
+use std::cell::RefCell;
+
 use crate::samples::{Samples, Unit};
+
+thread_local!(static RATIOS: RefCell<Vec<Ratio>> = const { RefCell::new(Vec::new()) });
+
+/// The ratio in a row that has been printed.
+pub struct Ratio {
+    pub work: String,
+    pub median: f64,
+}
+
+/// Those of the rows that this thread has printed.
+pub fn take_ratios() -> Vec<Ratio> {
+    RATIOS.take()
+}
 
 pub fn print_header() {
     println!("| Work | raft-ext | Beside | Ratio | Target | Met |");
@@ -67,5 +82,9 @@ impl Row {
         let met = self.met.map_or("", |met| if met { "yes" } else { "**no**" });
         let cells = [&self.work, &self.ours, &self.peer, &self.ratio, &self.target, met];
         println!("| {} |", cells.join(" | "));
+        if !self.ratio.is_empty() {
+            let ratio = Ratio { work: self.work, median: self.median_ratio };
+            RATIOS.with_borrow_mut(|ratios| ratios.push(ratio));
+        }
     }
 }

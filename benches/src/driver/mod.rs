@@ -3,10 +3,12 @@
 //! Both apply 64-byte commands to a counter, snapshot every 100,000 entries and keep 10,000.
 //! Clients are tokio tasks, each waiting for one proposal before it makes the next.
 
-mod openraft_cluster;
-mod openraft_store;
+mod entries;
+mod openraft_010;
+mod openraft_09;
 mod ours;
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,14 +16,21 @@ use raft_ext::Bytes;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
+use self::openraft_010::Appends;
 use crate::samples::{Samples, Unit, turns};
 use crate::table::{Row, clients_label};
 
 const ROUNDS: usize = 9;
-const TURN: Duration = Duration::from_millis(400);
+const TURN: Duration = Duration::from_millis(250);
+const HEATS: usize = 3;
+const HEAT: Duration = Duration::from_millis(80);
+const FINALISTS: usize = 2;
 const SNAPSHOT_ENTRIES: u64 = 100_000;
 const RETAINED_ENTRIES: u64 = 10_000;
-const WORKER_COUNTS: [usize; 3] = [1, 2, 4];
+/// Lets one of openraft's appends carry a write of every client.
+const MAX_PAYLOAD_ENTRIES: u64 = 4096;
+/// With no workers, every task runs on the calling thread.
+const WORKER_COUNTS: [usize; 4] = [0, 1, 2, 4];
 
 /// A handle on a cluster's leader.
 trait Leader: Clone + Send + 'static {
@@ -30,54 +39,109 @@ trait Leader: Clone + Send + 'static {
 }
 
 pub fn throughput() -> Result<()> {
-    [1, 256].into_iter().try_for_each(compare)
+    [1, 64, 256, 4096].into_iter().try_for_each(compare)
 }
 
-/// openraft runs at each worker count in every round, and is judged by its best.
+/// openraft's fastest set-ups run in every round, and it is judged by the best.
 fn compare(clients: usize) -> Result<()> {
-    let mut rates: [Samples; 1 + WORKER_COUNTS.len()] = Default::default();
-    for turn in (0..ROUNDS).flat_map(turns::<{ 1 + WORKER_COUNTS.len() }>) {
-        rates[turn].push(match WORKER_COUNTS.get(turn) {
-            Some(&workers) => openraft_rate(workers, clients)?,
-            None => our_rate(clients)?,
+    let (peers, pace) = (finalists(clients)?, Pace { clients, turn: TURN });
+    let mut rates: [Samples; 1 + FINALISTS] = Default::default();
+    for turn in (0..ROUNDS).flat_map(turns::<{ 1 + FINALISTS }>) {
+        rates[turn].push(match peers.get(turn) {
+            Some(peer) => peer.rate(pace)?,
+            None => our_rate(pace)?,
         });
     }
-    let [peers @ .., ours] = &rates;
-    let mut peers: Vec<_> = peers.iter().zip(WORKER_COUNTS).collect();
-    peers.sort_by(|a, b| b.0.median().total_cmp(&a.0.median()));
-    let (best, workers) = peers[0];
-    let peer = format!("openraft (workers: {workers})");
+    let [peer_rates @ .., ours] = rates;
+    let (peer, best) = &fastest_first(peers.into_iter().zip(peer_rates).collect())[0];
     let work = format!("Driver in memory, {}", clients_label(clients));
-    let row = Row::compare(&work, Unit::PerSecond, ours, (&peer, best));
+    let row = Row::compare(&work, Unit::PerSecond, &ours, (&peer.to_string(), best));
     row.at_least(1.25).print();
     Ok(())
 }
 
-fn our_rate(clients: usize) -> Result<f64> {
-    let members = ours::start()?;
-    runtime(1)?.block_on(rate(&members[0], clients))
+/// The set-ups that do best in short heats.
+fn finalists(clients: usize) -> Result<Vec<Peer>> {
+    let mut field: Vec<_> = Peer::all().map(|peer| (peer, Samples::default())).collect();
+    for _ in 0..HEATS {
+        for (peer, rates) in &mut field {
+            rates.push(peer.rate(Pace { clients, turn: HEAT })?);
+        }
+    }
+    Ok(fastest_first(field).into_iter().take(FINALISTS).map(|(peer, _)| peer).collect())
 }
 
-fn openraft_rate(workers: usize, clients: usize) -> Result<f64> {
-    runtime(workers)?.block_on(async {
-        let members = openraft_cluster::start().await?;
-        let rate = rate(&members[0], clients).await;
-        for member in members {
-            member.shutdown().await?;
+fn fastest_first(mut field: Vec<(Peer, Samples)>) -> Vec<(Peer, Samples)> {
+    field.sort_by(|a, b| b.1.median().total_cmp(&a.1.median()));
+    field
+}
+
+/// One way to run openraft.
+#[derive(Clone, Copy)]
+struct Peer {
+    version: Version,
+    workers: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Version {
+    V09,
+    V010(Appends),
+}
+
+impl Peer {
+    fn all() -> impl Iterator<Item = Self> {
+        [Version::V09, Version::V010(Appends::OneAtATime), Version::V010(Appends::Pipelined)]
+            .into_iter()
+            .flat_map(|version| WORKER_COUNTS.map(|workers| Self { version, workers }))
+    }
+
+    fn rate(self, pace: Pace) -> Result<f64> {
+        let runtime = runtime(self.workers)?;
+        match self.version {
+            Version::V09 => runtime.block_on(openraft_09::rate(pace)),
+            Version::V010(appends) => runtime.block_on(openraft_010::rate(appends, pace)),
         }
-        rate
-    })
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (version, appends) = match self.version {
+            Version::V09 => ("0.9", ""),
+            Version::V010(Appends::OneAtATime) => (openraft_010::VERSION, ""),
+            Version::V010(Appends::Pipelined) => (openraft_010::VERSION, ", pipelined"),
+        };
+        write!(f, "openraft {version} (workers: {}{appends})", self.workers)
+    }
+}
+
+fn our_rate(pace: Pace) -> Result<f64> {
+    let members = ours::start()?;
+    runtime(1)?.block_on(pace.rate(&members[0]))
 }
 
 fn runtime(workers: usize) -> Result<Runtime> {
+    if workers == 0 {
+        return Ok(Builder::new_current_thread().enable_time().build()?);
+    }
     let mut builder = Builder::new_multi_thread();
     Ok(builder.worker_threads(workers).enable_time().build()?)
 }
 
-/// Writes a second over one turn, after a quarter of a turn to warm up.
-async fn rate(leader: &impl Leader, clients: usize) -> Result<f64> {
-    write_for(leader, clients, TURN / 4).await?;
-    write_for(leader, clients, TURN).await
+/// How many clients write, and for how long.
+#[derive(Clone, Copy)]
+struct Pace {
+    clients: usize,
+    turn: Duration,
+}
+
+impl Pace {
+    /// Writes a second over one turn, after a quarter of a turn to warm up.
+    async fn rate(self, leader: &impl Leader) -> Result<f64> {
+        write_for(leader, self.clients, self.turn / 4).await?;
+        write_for(leader, self.clients, self.turn).await
+    }
 }
 
 async fn write_for(leader: &impl Leader, clients: usize, duration: Duration) -> Result<f64> {

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::load::{Load, Outcome};
+use super::until;
 use super::zonekv::Zonekv;
+use crate::samples::{Samples, Unit};
 use crate::table::Row;
 
 const STATE: Load =
@@ -15,6 +17,8 @@ const STATE: Load =
 const WRITER: Load = Load { clients: 1, value_bytes: 256, keys: 1000, key_prefix: "key" };
 /// zonekv's shortest election time-out. A write held up for that long counts as a pause.
 const PAUSE: Duration = Duration::from_millis(500);
+/// Asking for a status costs the members time that they would give to the writer.
+const POLL: Duration = Duration::from_millis(25);
 const LAGGARD: u16 = 2;
 
 pub fn catch_up() -> Result<()> {
@@ -41,7 +45,13 @@ async fn measure(cluster: &mut Zonekv) -> Result<()> {
     // First what it missed while down, then what was written meanwhile.
     for _ in 0..2 {
         let target = cluster.number(leader, "applied_index").await?;
-        cluster.await_applied(LAGGARD, target).await?;
+        until("the member to catch up", async || {
+            tokio::time::sleep(POLL).await;
+            let applied = cluster.number(LAGGARD, "applied_index").await?;
+            ensure!(applied >= target, "it is at {applied} of {target}");
+            Ok(())
+        })
+        .await?;
     }
     let seconds = start.elapsed().as_secs_f64();
     writing.store(false, Ordering::Relaxed);
@@ -62,6 +72,9 @@ async fn measure(cluster: &mut Zonekv) -> Result<()> {
         .beside(format!("just before, {}", describe(&before)))
         .target(format!("none takes {} ms", PAUSE.as_millis()), !paused)
         .print();
+    let [before, during] = [before, during].map(|writes| Samples::from_iter([writes.per_second]));
+    let work = "Write rate meanwhile, 1 client";
+    Row::compare(work, Unit::PerSecond, &during, ("just before,", &before)).at_least(0.5).print();
     Ok(())
 }
 

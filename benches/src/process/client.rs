@@ -59,6 +59,35 @@ impl Client {
         };
         Ok(())
     }
+
+    /// A linearizable read, which is the default of both stores. The key must exist.
+    pub async fn get(&mut self, key: &str) -> Result<Bytes> {
+        match self {
+            Self::Zonekv(http) => http.call(Method::GET, &format!("/kv/{key}"), Bytes::new()).await,
+            Self::Etcd(grpc) => {
+                let answer = grpc.call("KV/Range", &RangeRequest { key: key.to_owned() }).await?;
+                Ok(RangeResponse::decode(answer)?.found.pop().context("no such key")?.value)
+            }
+        }
+    }
+}
+
+#[derive(Message)]
+struct RangeRequest {
+    #[prost(string, tag = "1")]
+    key: String,
+}
+
+#[derive(Message)]
+struct RangeResponse {
+    #[prost(message, repeated, tag = "2")]
+    found: Vec<KeyValue>,
+}
+
+#[derive(Message)]
+struct KeyValue {
+    #[prost(bytes = "bytes", tag = "5")]
+    value: Bytes,
 }
 
 #[derive(Message)]

@@ -12,7 +12,7 @@ mod load;
 #[path = "../../../examples/tests/processes/support/network.rs"]
 mod network;
 mod pulse;
-mod puts;
+mod rates;
 mod recovery;
 mod server;
 mod zonekv;
@@ -24,9 +24,9 @@ use anyhow::{Context, Result};
 pub use catch_up::catch_up;
 pub use etcd::version as etcd_version;
 pub use failover::failover;
-pub use puts::{cross_zone, puts};
+pub use rates::{cross_zone, puts, reads};
 pub use recovery::recovery;
-pub use zonekv::build as build_zonekv;
+pub use zonekv::choose as choose_zonekv;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -18,11 +18,21 @@ const ROUNDS: usize = 5;
 const STATES: [u64; 2] = [10_000, 100_000];
 /// Puts of 256 bytes that the lost zone misses.
 const MISSED: [u64; 2] = [2_000, 20_000];
-/// A plan is refused until the lost members have been silent for an election time-out.
-const SILENCE: Duration = Duration::from_millis(1100);
+/// How long the zone has been silent when the operator begins.
+const SILENCE: Duration = Duration::from_secs(3);
+const LOST: [u16; 2] = [1, 2];
 /// The lost member whose return is timed.
 const RETURNER: u16 = 1;
 const SURVIVOR: u16 = 3;
+
+/// How the zone falls silent.
+#[derive(Clone, Copy)]
+enum Loss {
+    /// Its ports refuse connections at once.
+    Killed,
+    /// Nothing answers, not even with a refusal, so the operator's commands wait for it.
+    Frozen,
+}
 
 /// Both stores with one size of state, and what has been measured on them.
 struct Site {
@@ -30,6 +40,8 @@ struct Site {
     etcd: Etcd,
     plan: Samples,
     apply: Samples,
+    /// Both together, by kind of loss.
+    whole: [Samples; 2],
     forced: Samples,
     restart: Samples,
     /// By number of missed writes.
@@ -43,9 +55,9 @@ pub fn recovery() -> Result<()> {
         for _ in 0..ROUNDS {
             for site in &mut sites {
                 site.forced.push(site.etcd.force_new_cluster().await?.as_secs_f64());
-                site.drill(0).await?;
+                site.drill(Loss::Killed, 0).await?;
             }
-            sites[0].drill(1).await?;
+            sites[0].drill(Loss::Frozen, 1).await?;
         }
         report_emergency(&sites);
         report_failback(&sites);
@@ -65,6 +77,7 @@ impl Site {
             etcd,
             plan: Samples::default(),
             apply: Samples::default(),
+            whole: Default::default(),
             forced: Samples::default(),
             restart: Samples::default(),
             failback: Default::default(),
@@ -72,9 +85,11 @@ impl Site {
         })
     }
 
-    /// Kills zone a, recovers on zone b, writes, and brings zone a back as voters.
-    async fn drill(&mut self, case: usize) -> Result<()> {
-        let (plan, apply) = self.emergency().await?;
+    /// Loses zone a, recovers on zone b, writes, and brings zone a back as voters.
+    async fn drill(&mut self, loss: Loss, case: usize) -> Result<()> {
+        let (plan, apply) = self.emergency(loss).await?;
+        self.whole[loss as usize].push(plan + apply);
+        LOST.into_iter().for_each(|id| self.zonekv.kill(id));
         let missed =
             Load { clients: 64, value_bytes: 256, keys: MISSED[case], key_prefix: "missed" };
         missed.fill(self.zonekv.endpoint(SURVIVOR)).await?;
@@ -90,19 +105,23 @@ impl Site {
     }
 
     /// Seconds to plan, and from starting `emergency apply` to the first write.
-    async fn emergency(&mut self) -> Result<(f64, f64)> {
+    async fn emergency(&mut self, loss: Loss) -> Result<(f64, f64)> {
         let zonekv = &mut self.zonekv;
         let survivor = zonekv.endpoint(SURVIVOR);
         until("a write", async || survivor.try_write().await).await?;
         let file = format!("plan-{}", zonekv.number(SURVIVOR, "epoch").await?);
-        [1, 2].into_iter().for_each(|id| zonekv.kill(id));
+        let signal = match loss {
+            Loss::Killed => Signal::KILL,
+            Loss::Frozen => Signal::STOP,
+        };
+        LOST.iter().try_for_each(|id| zonekv.members[id].signal(signal))?;
         tokio::time::sleep(SILENCE).await;
         let start = Instant::now();
         let plan = format!("emergency plan --lost-zone a --reason benchmark --out {file}");
-        zonekv.operate(SURVIVOR, &plan)?;
+        zonekv.operate_on_any(&plan)?;
         let planned = Instant::now();
         // Without --accept-data-loss, so this fails unless the verdict is lossless.
-        zonekv.operate(SURVIVOR, &format!("emergency apply {file}"))?;
+        zonekv.operate_on_any(&format!("emergency apply {file}"))?;
         until("the first write", async || survivor.try_write().await).await?;
         Ok(((planned - start).as_secs_f64(), planned.elapsed().as_secs_f64()))
     }
@@ -127,7 +146,21 @@ impl Site {
     }
 }
 
+fn report_whole(site: &Site, loss: Loss, keys: u64) {
+    let how = match loss {
+        Loss::Killed => "killed",
+        Loss::Frozen => "frozen",
+    };
+    let work = format!("`emergency plan` to first write, zone {how}, {keys} keys");
+    let ours = &site.whole[loss as usize];
+    let row = Row::compare(&work, Unit::Seconds, ours, ("etcd", &site.forced));
+    row.ratio(&site.forced.over(ours)).at_least(15.0).print();
+}
+
 fn report_emergency([small, large]: &[Site; 2]) {
+    report_whole(small, Loss::Killed, STATES[0]);
+    report_whole(large, Loss::Killed, STATES[1]);
+    report_whole(small, Loss::Frozen, STATES[0]);
     for (site, keys) in [small, large].into_iter().zip(STATES) {
         let work = format!("`emergency apply` to first write, {keys} keys");
         let row = Row::compare(&work, Unit::Seconds, &site.apply, ("etcd", &site.forced));

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -19,6 +21,8 @@ use super::distance::relay;
 use super::network::Network;
 use super::server::{Server, build_directory, free_ports, loopback, scratch};
 use super::until;
+
+static BINARY: OnceLock<PathBuf> = OnceLock::new();
 
 pub struct Zonekv {
     pub members: BTreeMap<u16, Server>,
@@ -100,7 +104,12 @@ impl Zonekv {
 
     /// Runs an operator's command against member `id`.
     pub fn operate(&self, id: u16, arguments: &str) -> Result<()> {
-        self.run(&format!("-c cluster/client.toml --node {id} {arguments}"))
+        self.operate_on_any(&format!("--node {id} {arguments}"))
+    }
+
+    /// Runs an operator's command as the runbook gives it, leaving it to find a member.
+    pub fn operate_on_any(&self, arguments: &str) -> Result<()> {
+        self.run(&format!("-c cluster/client.toml {arguments}"))
     }
 
     pub fn endpoint(&self, id: u16) -> Endpoint {
@@ -167,18 +176,26 @@ impl Zonekv {
     }
 
     fn command(&self, arguments: &str) -> Result<Command> {
-        let mut command = Command::new(build_directory()?.join("zonekv"));
+        let mut command = Command::new(BINARY.get().context("no zonekv binary was chosen")?);
         command.args(arguments.split_whitespace());
         command.current_dir(&self.directory);
         Ok(command)
     }
 }
 
+/// Settles which binary is measured: the one given, or else a new build.
+pub fn choose(given: Option<PathBuf>) -> Result<()> {
+    let path = given.map_or_else(build, Ok)?;
+    let path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
+    BINARY.get_or_init(|| path);
+    Ok(())
+}
+
 /// Builds zonekv as a user would, so that a stale binary is never measured.
-pub fn build() -> Result<()> {
+fn build() -> Result<PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--release", "-p", "zonekv"]);
     let status = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status()?;
     ensure!(status.success(), "cannot build zonekv");
-    Ok(())
+    Ok(build_directory()?.join("zonekv"))
 }

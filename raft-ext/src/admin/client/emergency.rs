@@ -67,9 +67,11 @@ impl Client {
         }
         // The member would refuse a bad reason too, but not as bad usage.
         PlanRequest::new(scope.clone(), "anyone", &reason)?;
+        // Begun first, so that a member that answers nothing is waited for only once.
+        let inquiry = self.ask_all();
         let coordinator = self.choose_coordinator(&scope)?;
         let request = Request::PlanEmergency { scope, reason, claimed, operator };
-        let (plan, still_serving) = self.draft(key, coordinator.id, &request)?;
+        let (plan, still_serving) = self.draft_during(inquiry, key, coordinator.id, &request)?;
         if claimed {
             let admitted = self.claim()?.read().and_then(|claim| Ok(claim.admit(&plan)?));
             admitted.map_err(with_way_round_claim)?;
@@ -84,8 +86,17 @@ impl Client {
         coordinator: MemberId,
         request: &Request,
     ) -> Result<(Plan, Vec<MemberId>)> {
-        // The others answer while the coordinator probes, so a dead one costs no time.
-        let mut inquiry = self.ask_all();
+        self.draft_during(self.ask_all(), key, coordinator, request)
+    }
+
+    /// The others answer `inquiry` while the coordinator probes, so a dead one costs no time.
+    fn draft_during(
+        &self,
+        mut inquiry: Inquiry,
+        key: Option<&OperatorKey>,
+        coordinator: MemberId,
+        request: &Request,
+    ) -> Result<(Plan, Vec<MemberId>)> {
         let answer: answers::Planned =
             self.remote(coordinator)?.ask_with(key, request).map_err(Failure::harmless)?;
         let plan = Plan::from_form(answer.plan).map_err(|error| {

@@ -1,4 +1,6 @@
-//! Three openraft members, whose network is a direct call on the recipient.
+//! Three members on openraft 0.9, whose network is a direct call on the recipient.
+
+mod store;
 
 use std::collections::BTreeSet;
 use std::io::Cursor;
@@ -15,18 +17,28 @@ use openraft::raft::{
 use openraft::{Config, EmptyNode, Raft, RaftNetwork, RaftNetworkFactory, SnapshotPolicy};
 use raft_ext::Bytes;
 
-use super::openraft_store::{Counter, Log};
-use super::{Leader, RETAINED_ENTRIES, SNAPSHOT_ENTRIES};
+use self::store::{Counter, Log};
+use super::{Leader, MAX_PAYLOAD_ENTRIES, RETAINED_ENTRIES, SNAPSHOT_ENTRIES};
 
 openraft::declare_raft_types!(pub Types: D = Bytes, R = u64, Node = EmptyNode);
 
+/// Writes a second on a new cluster.
+pub async fn rate(pace: super::Pace) -> Result<f64> {
+    let members = start().await?;
+    let rate = pace.rate(&members[0]).await;
+    for member in members {
+        member.shutdown().await?;
+    }
+    rate
+}
+
 /// Starts a cluster whose first member leads.
-pub async fn start() -> Result<Vec<Raft<Types>>> {
+async fn start() -> Result<Vec<Raft<Types>>> {
     let config = Config {
         heartbeat_interval: 50,
         election_timeout_min: 500,
         election_timeout_max: 1000,
-        max_payload_entries: 1024,
+        max_payload_entries: MAX_PAYLOAD_ENTRIES,
         snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_ENTRIES),
         replication_lag_threshold: 2 * SNAPSHOT_ENTRIES,
         max_in_snapshot_log_to_keep: RETAINED_ENTRIES,

@@ -1,9 +1,8 @@
-//! A lean in-memory log and state machine for openraft: a deque and a counter, with no encoding.
+//! A lean in-memory log and state machine for openraft 0.9.
 
-use std::collections::VecDeque;
 use std::io::Cursor;
-use std::ops::{Bound, RangeBounds};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::ops::RangeBounds;
+use std::sync::{Arc, Mutex};
 
 use openraft::storage::{LogFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::{
@@ -11,15 +10,12 @@ use openraft::{
     SnapshotMeta, StorageError, StoredMembership, Vote,
 };
 
-use super::openraft_cluster::Types;
+use super::Types;
+use crate::driver::entries::{Entries, lock};
 
 type Result<T> = std::result::Result<T, StorageError<u64>>;
 type Meta = SnapshotMeta<u64, EmptyNode>;
 type Membership = StoredMembership<u64, EmptyNode>;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no holder panics")
-}
 
 #[derive(Clone, Default)]
 pub struct Log(Arc<Mutex<LogContents>>);
@@ -28,15 +24,7 @@ pub struct Log(Arc<Mutex<LogContents>>);
 struct LogContents {
     vote: Option<Vote<u64>>,
     purged: Option<LogId<u64>>,
-    entries: VecDeque<Entry<Types>>,
-}
-
-impl LogContents {
-    /// Where `index` is in `entries`, or the nearer end.
-    fn position(&self, index: u64) -> usize {
-        let first = self.purged.map_or(0, |id| id.index + 1);
-        (index.saturating_sub(first) as usize).min(self.entries.len())
-    }
+    entries: Entries<Entry<Types>>,
 }
 
 impl RaftLogReader<Types> for Log {
@@ -44,18 +32,7 @@ impl RaftLogReader<Types> for Log {
         &mut self,
         range: R,
     ) -> Result<Vec<Entry<Types>>> {
-        let log = lock(&self.0);
-        let start = match range.start_bound() {
-            Bound::Included(&index) => log.position(index),
-            Bound::Excluded(&index) => log.position(index + 1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&index) => log.position(index + 1),
-            Bound::Excluded(&index) => log.position(index),
-            Bound::Unbounded => log.entries.len(),
-        };
-        Ok(log.entries.range(start..end.max(start)).cloned().collect())
+        Ok(lock(&self.0).entries.get(range))
     }
 }
 
@@ -66,7 +43,7 @@ impl RaftLogStorage<Types> for Log {
         let log = lock(&self.0);
         Ok(LogState {
             last_purged_log_id: log.purged,
-            last_log_id: log.entries.back().map(|e| e.log_id).or(log.purged),
+            last_log_id: log.entries.last().map(|e| e.log_id).or(log.purged),
         })
     }
 
@@ -87,22 +64,19 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = Entry<Types>>,
     {
-        lock(&self.0).entries.extend(entries);
+        lock(&self.0).entries.append(entries);
         flushed.log_io_completed(Ok(()));
         Ok(())
     }
 
     async fn truncate(&mut self, since: LogId<u64>) -> Result<()> {
-        let mut log = lock(&self.0);
-        let kept = log.position(since.index);
-        log.entries.truncate(kept);
+        lock(&self.0).entries.remove_from(since.index);
         Ok(())
     }
 
     async fn purge(&mut self, through: LogId<u64>) -> Result<()> {
         let mut log = lock(&self.0);
-        let dropped = log.position(through.index + 1);
-        log.entries.drain(..dropped);
+        log.entries.remove_through(through.index);
         log.purged = Some(through);
         Ok(())
     }
