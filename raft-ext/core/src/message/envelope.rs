@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use raft::eraftpb::{Message, MessageType, Snapshot};
 
-use crate::message::{Activity, Header, Phase, Signal};
+use crate::message::{Activity, Header, Phase, SharedHeader, Signal};
 use crate::types::{ClusterId, DecodeError, DiskId, Epoch, MemberId, ProtocolLevel, ReleaseLine};
 use crate::wire;
 
@@ -13,13 +13,13 @@ pub struct Envelope {
     // Not an enum: raft-rs's messages are nearly all of the traffic, and this way each moves in
     // and out in one piece. Beside a signal, only `to` is set.
     pub(crate) message: Message,
-    pub(crate) header: Header,
+    pub(crate) header: SharedHeader,
     pub(crate) signal: Option<Box<Signal>>,
 }
 
 impl Envelope {
     #[cold]
-    pub(crate) fn of_signal(header: Header, to: MemberId, signal: Box<Signal>) -> Self {
+    pub(crate) fn of_signal(header: SharedHeader, to: MemberId, signal: Box<Signal>) -> Self {
         Self { message: Message { to: to.0, ..Message::default() }, header, signal: Some(signal) }
     }
 
@@ -39,7 +39,7 @@ impl Envelope {
             vitals: Default::default(),
             phase: Phase::Bare,
         };
-        Self { message, header, signal: None }
+        Self { message, header: SharedHeader::new(header), signal: None }
     }
 
     /// The sender. A transport that authenticates its peers should check this.

@@ -1,5 +1,10 @@
 //! What every envelope says about its sender.
 
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
 use crate::message::Vitals;
 use crate::registry::Lineage;
 use crate::types::{ClusterId, DiskId, Epoch, MemberId, ProtocolLevel, ReleaseLine};
@@ -53,5 +58,42 @@ impl Header {
     #[inline]
     pub fn sender(&self) -> (MemberId, DiskId, Epoch) {
         (self.from, self.disk, self.epoch)
+    }
+}
+
+/// A header that many envelopes point to. It seldom changes, so it is neither copied nor encoded
+/// for each of them.
+#[derive(Clone, Debug)]
+pub(crate) struct SharedHeader(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    header: Header,
+    encoded: OnceLock<Bytes>,
+}
+
+impl SharedHeader {
+    pub fn new(header: Header) -> Self {
+        Self(Arc::new(Shared { header, encoded: OnceLock::new() }))
+    }
+
+    /// Whether both are clones of one.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// What `encode` made of it, the first time that this was called.
+    pub fn encoded(&self, encode: impl FnOnce(&Header) -> Bytes) -> &Bytes {
+        self.0.encoded.get_or_init(|| encode(self))
+    }
+}
+
+impl Deref for SharedHeader {
+    type Target = Header;
+
+    #[inline]
+    fn deref(&self) -> &Header {
+        &self.0.header
     }
 }

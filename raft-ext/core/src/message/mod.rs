@@ -13,7 +13,7 @@ pub(crate) mod validate;
 mod vitals;
 
 pub use envelope::Envelope;
-pub(crate) use header::{Activity, Header, Phase};
+pub(crate) use header::{Activity, Header, Phase, SharedHeader};
 pub(crate) use signal::{Reach, Signal};
 pub(crate) use ticket::Ticket;
 pub(crate) use validate::{Abilities, Fault};

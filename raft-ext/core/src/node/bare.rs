@@ -90,7 +90,7 @@ impl<S: Storage> Node<S> {
             }
             kind => {
                 let is_marked = message.log_term == self.replica.bare_mark();
-                self.step(Envelope { header, message, signal: None })?;
+                self.step(Envelope { header: header.clone(), message, signal: None })?;
                 if kind == MessageType::MsgHeartbeatResponse
                     && let Some(contact) = self.replica.contacts.get_mut(header.from)
                 {

@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use raft::eraftpb::{Message, MessageType};
 
 use super::proposals::entries;
+use crate::message::{Header, SharedHeader};
 use crate::node::Node;
 use crate::node::ready::{LightReady, Ready, Work};
 use crate::node::replica::Replica;
@@ -13,8 +14,9 @@ use crate::types::Rule;
 use crate::wire;
 
 /// The memory that a busy node keeps for its next `Ready`, and an idle one gives back.
-#[derive(Default)]
 pub(super) struct Buffers {
+    /// That of the last `Ready`.
+    header: SharedHeader,
     spare: Option<Box<Work>>,
     /// The commit index up to an election time-out ago.
     earlier_commit: u64,
@@ -23,6 +25,20 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
+    pub fn new(header: Header) -> Self {
+        Self { header: SharedHeader::new(header), spare: None, earlier_commit: 0, idle_commit: 0 }
+    }
+
+    #[inline]
+    fn stamp(&mut self, work: &mut Work, header: Header) {
+        if *self.header != header {
+            self.header = SharedHeader::new(header);
+        }
+        if !work.header.is(&self.header) {
+            work.header = self.header.clone();
+        }
+    }
+
     /// Call it once per election time-out.
     pub fn free_if_idle(&mut self, replica: &mut Replica<impl Storage>) {
         let committed = replica.raft.committed();
@@ -61,14 +77,14 @@ impl<S: Storage> Node<S> {
     /// Takes the work that is waiting. Give it back to one of the `advance` methods.
     pub fn ready(&mut self) -> Ready {
         let mut work =
-            self.buffers.spare.take().unwrap_or_else(|| Work::new(self.replica.header()));
+            self.buffers.spare.take().unwrap_or_else(|| Work::new(self.buffers.header.clone()));
         if self.replica.is_rewriting || self.recovery.has_write(&self.replica) {
             work.number = self.rewriting_ready();
             work.holds_messages = true;
         } else {
             self.take_from_raft(&mut work);
         }
-        work.header = self.replica.header();
+        self.buffers.stamp(&mut work, self.replica.header());
         if self.replica.outbox.is_some() {
             work.outbox = self.replica.outbox.take();
             work.has_rare_write |= work.outbox.as_ref().is_some_and(|outbox| {
@@ -150,7 +166,7 @@ impl<S: Storage> Node<S> {
             Some(raw) => self.replica.raft.advance_append(raw),
             None => {
                 self.finish_entering();
-                return LightReady::empty(self.replica.header());
+                return LightReady::empty();
             }
         };
         self.apply_registry();
@@ -158,7 +174,8 @@ impl<S: Storage> Node<S> {
         if !self.replica.hand_out_as_is(&committed) {
             committed = self.replica.hand_out(committed);
         }
-        let (header, commit_index) = (work.header, light.commit_index().and_then(NonZeroU64::new));
+        let header = (!light.messages().is_empty()).then(|| work.header.clone());
+        let commit_index = light.commit_index().and_then(NonZeroU64::new);
         self.buffers.keep(&self.replica, work);
         LightReady { header, commit_index, committed, messages: light.take_messages() }
     }

@@ -66,7 +66,7 @@ impl<S: Storage> Node<S> {
     }
 
     fn open(&mut self, envelope: &mut Envelope) -> Result<Next, StepError> {
-        let (to, header) = (envelope.to(), &envelope.header);
+        let (to, header) = (envelope.to(), &*envelope.header);
         if header.cluster != self.replica.local.cluster
             || to != self.id()
             || header.from == to

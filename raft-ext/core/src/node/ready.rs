@@ -5,12 +5,13 @@
 
 use std::mem::take;
 use std::num::NonZeroU64;
+use std::vec::IntoIter;
 
 use bytes::Bytes;
 use raft::eraftpb::{Entry, HardState, Message};
 use raft::{ReadState, SoftState};
 
-use crate::message::{Envelope, Header};
+use crate::message::{Envelope, SharedHeader};
 use crate::node::event::Event;
 use crate::node::outbox::{Addressed, Outbox};
 use crate::node::storage::Write;
@@ -25,7 +26,7 @@ pub(crate) struct Work {
     /// Absent if the work is the layer's alone, and once it is given back.
     pub raw: Option<raft::Ready>,
     pub number: u64,
-    pub header: Header,
+    pub header: SharedHeader,
     /// Whether the messages must wait for the write.
     pub holds_messages: bool,
     /// Whether the write is yet to be taken, and holds more than entries and the hard state.
@@ -36,7 +37,7 @@ pub(crate) struct Work {
 
 impl Work {
     #[cold]
-    pub fn new(header: Header) -> Box<Self> {
+    pub fn new(header: SharedHeader) -> Box<Self> {
         Box::new(Self {
             raw: None,
             number: 0,
@@ -129,7 +130,7 @@ impl Ready {
     pub fn take_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
         let (messages, signals) =
             if self.0.holds_messages { self.0.take_prompt() } else { self.0.take_rest() };
-        wrap(self.0.header, messages, signals)
+        wrap(&self.0.header, messages, signals)
     }
 
     /// Messages that may be sent only when this write, and all before it, are persisted.
@@ -137,7 +138,7 @@ impl Ready {
     pub fn take_persisted_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
         let (messages, signals) =
             if self.0.holds_messages { self.0.take_rest() } else { Default::default() };
-        wrap(self.0.header, messages, signals)
+        wrap(&self.0.header, messages, signals)
     }
 
     /// Entries to apply, with no gap in their indexes. The layer's own entries, and void ones,
@@ -166,15 +167,16 @@ impl Ready {
 /// The work that follows from persisting a [`Ready`].
 #[derive(Debug)]
 pub struct LightReady {
-    pub(crate) header: Header,
+    /// Present if there are messages.
+    pub(crate) header: Option<SharedHeader>,
     pub(crate) commit_index: Option<NonZeroU64>,
     pub(crate) committed: Vec<Entry>,
     pub(crate) messages: Vec<Message>,
 }
 
 impl LightReady {
-    pub(crate) fn empty(header: Header) -> Self {
-        Self { header, commit_index: None, committed: Vec::new(), messages: Vec::new() }
+    pub(crate) fn empty() -> Self {
+        Self { header: None, commit_index: None, committed: Vec::new(), messages: Vec::new() }
     }
 
     /// The commit index, if it has risen. Saving it is optional and needs no sync; it narrows the
@@ -187,7 +189,8 @@ impl LightReady {
     /// Messages that may be sent at once.
     #[inline]
     pub fn take_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
-        wrap(self.header, take(&mut self.messages), Vec::new())
+        let (messages, signals) = (take(&mut self.messages).into_iter(), Default::default());
+        Envelopes { header: self.header.take(), messages, signals }
     }
 
     /// Entries to apply, as from [`Ready::take_committed_entries`].
@@ -197,21 +200,37 @@ impl LightReady {
     }
 }
 
-/// Puts raft-rs's messages in envelopes, and then the signals.
 #[inline]
-fn wrap(
-    header: Header,
-    messages: Vec<Message>,
-    signals: Vec<Addressed>,
-) -> impl ExactSizeIterator<Item = Envelope> {
-    let count = messages.len() + signals.len();
-    let (mut messages, mut signals) = (messages.into_iter(), signals.into_iter());
-    // A chain would do, if it knew its exact size.
-    (0..count).map(move |_| match messages.next() {
-        Some(message) => Envelope { message, header, signal: None },
-        None => {
-            let (to, signal) = signals.next().expect("the signals were counted");
-            Envelope::of_signal(header, to, signal)
-        }
-    })
+fn wrap(header: &SharedHeader, messages: Vec<Message>, signals: Vec<Addressed>) -> Envelopes {
+    let header = (!messages.is_empty() || !signals.is_empty()).then(|| header.clone());
+    Envelopes { header, messages: messages.into_iter(), signals: signals.into_iter() }
 }
+
+/// Puts raft-rs's messages in envelopes, and then the signals.
+struct Envelopes {
+    /// Present while any are left. The last envelope takes it.
+    header: Option<SharedHeader>,
+    messages: IntoIter<Message>,
+    signals: IntoIter<Addressed>,
+}
+
+impl Iterator for Envelopes {
+    type Item = Envelope;
+
+    #[inline]
+    fn next(&mut self) -> Option<Envelope> {
+        let header = if self.len() > 1 { self.header.clone() } else { self.header.take() }?;
+        match self.messages.next() {
+            Some(message) => Some(Envelope { message, header, signal: None }),
+            None => self.signals.next().map(|(to, signal)| Envelope::of_signal(header, to, signal)),
+        }
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let count = self.messages.len() + self.signals.len();
+        (count, Some(count))
+    }
+}
+
+impl ExactSizeIterator for Envelopes {}

@@ -19,12 +19,12 @@ impl<S: Storage> Node<S> {
     pub fn new(config: &Config, store: S, logger: &slog::Logger) -> Result<Self, StartError> {
         let (replica, restarted) = Replica::open(config, store, logger)?;
         let mut node = Self {
+            buffers: Buffers::new(replica.header()),
             replica,
             elections: Elections::new(config.seed),
             requests: Requests::default(),
             alarms: Alarms::default(),
             recovery: Recovery::default(),
-            buffers: Buffers::default(),
         };
         node.replica.attach_raft();
         node.apply_registry();

@@ -1,11 +1,14 @@
 //! The encoding of an envelope.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
 use bytes::Bytes;
 use prost::Message as _;
 use raft::eraftpb::{Entry, Message, MessageType, Snapshot};
 
 use super::{FORMAT, Wire, append, check_limit, parse, pb, strip_format};
-use crate::message::Envelope;
+use crate::message::{Envelope, SharedHeader};
 use crate::registry::Checkpoint;
 use crate::types::limits::{MAX_FRAME_BYTES, MAX_FRAME_ENTRIES, MAX_SIGNAL_BYTES};
 use crate::types::{DecodeError, Rule, codec};
@@ -13,10 +16,13 @@ use crate::types::{DecodeError, Rule, codec};
 /// More than the framing of one entry, and of the envelope, can take.
 const ENTRY_FRAMING: usize = 48;
 const ENVELOPE_FRAMING: usize = 1024;
+const RECENT_HEADERS: usize = 8;
 
 pub(crate) fn encode(envelope: &Envelope, buffer: &mut Vec<u8>) {
     let is_signal = envelope.signal.is_some();
-    let head = pb::Head { header: envelope.header.put(), to: envelope.message.to, is_signal };
+    let header =
+        envelope.header.encoded(|header| Wire::<pb::Header>::put(header).encode_to_vec().into());
+    let head = pb::HeadOutline { header: Some(header.clone()), to: envelope.message.to, is_signal };
     buffer.push(FORMAT);
     head.encode_length_delimited(buffer).expect("a vector grows to fit");
     match envelope.signal.as_deref() {
@@ -28,7 +34,8 @@ pub(crate) fn encode(envelope: &Envelope, buffer: &mut Vec<u8>) {
 pub(crate) fn decode(bytes: Bytes) -> Result<Envelope, DecodeError> {
     check_limit(bytes.len(), MAX_FRAME_BYTES, "bytes")?;
     let mut rest = strip_format(bytes)?;
-    let head = pb::Head::decode_length_delimited(&mut rest).map_err(DecodeError::malformed)?;
+    let head =
+        pb::HeadOutline::decode_length_delimited(&mut rest).map_err(DecodeError::malformed)?;
     let (message, signal) = if head.is_signal {
         check_limit(rest.len(), MAX_SIGNAL_BYTES, "bytes")?;
         (Message { to: head.to, ..Message::default() }, Some(Box::new(parse(rest)?)))
@@ -37,7 +44,29 @@ pub(crate) fn decode(bytes: Bytes) -> Result<Envelope, DecodeError> {
         let message = pb::RaftMessage::decode(rest).map_err(DecodeError::malformed)?;
         (take_message(message, head.to)?, None)
     };
-    Ok(Envelope { message, header: Wire::take(head.header)?, signal })
+    Ok(Envelope { message, header: decode_header(head.header)?, signal })
+}
+
+thread_local! {
+    /// The last headers that this thread decoded, newest first. They change no result.
+    static RECENT: RefCell<VecDeque<(Box<[u8]>, SharedHeader)>> = const { RefCell::new(VecDeque::new()) };
+}
+
+/// A peer's header is nearly always the same as its last, byte for byte.
+fn decode_header(bytes: Option<Bytes>) -> Result<SharedHeader, DecodeError> {
+    let bytes = bytes.ok_or_else(|| DecodeError::malformed("an envelope has no header"))?;
+    RECENT.with_borrow_mut(|recent| {
+        if let Some((_, header)) = recent.iter().find(|(known, _)| **known == *bytes) {
+            return Ok(header.clone());
+        }
+        let decoded = pb::Header::decode(&*bytes).map_err(DecodeError::malformed)?;
+        let header = SharedHeader::new(Wire::take(decoded)?);
+        if bytes.len() <= ENVELOPE_FRAMING {
+            recent.truncate(RECENT_HEADERS - 1);
+            recent.push_front(((*bytes).into(), header.clone()));
+        }
+        Ok(header)
+    })
 }
 
 /// An empty entry is two bytes here and about a hundred in memory, so count before decoding.

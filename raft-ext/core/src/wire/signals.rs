@@ -96,7 +96,6 @@ convert!(
         phase: if value.is_founding { Phase::Founding } else { Phase::Layered },
     })
 );
-required!(Header);
 message!(Ticket { term, run, number });
 oneof!(Alarm in alarm {
     OtherFounders { member } => OfMember,
