@@ -154,6 +154,13 @@ groups:
         annotations:
           summary: "The autopilot with key {{ $labels.operator }} cannot recover ({{ $labels.reason }}). `zonekv doctor` says why."
 
+      - alert: ZonekvAutopilotUnready
+        expr: zonekv_autopilot_running == 1 and ignoring (operator) zonekv_protocol_level < 2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "No autopilot acts on protocol level 1. `zonekv status` says what the level waits for."
+
       # Such an outage can be over before any other alert fires.
       - alert: ZonekvRecoveredAutomatically
         expr: |

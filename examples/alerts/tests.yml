@@ -193,7 +193,7 @@ tests:
           - { labels: '{alertname="ZonekvQuarantineForgotten"}', value: 1 }
       - { eval_time: 110m, expr: *firing, exp_samples: [] }
 
-  - name: an autopilot recovers, then cannot act, and then falls silent
+  - name: an autopilot waits for the level, recovers, cannot act, and falls silent
     interval: 1m
     input_series:
       - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x90" }
@@ -204,8 +204,13 @@ tests:
       - { series: 'zonekv_autopilot_running{instance="b1", operator="pilot"}', values: "1x70 0x19" }
       - { series: 'zonekv_automatic_emergencies{instance="a1"}', values: "0x30 1x59" }
       - { series: 'zonekv_automatic_emergencies{instance="b1"}', values: "0x30 1x59" }
+      - { series: 'zonekv_protocol_level{instance="b1"}', values: "1x20 2x69" }
       - { series: 'zonekv_autopilot_concern{instance="b1", operator="pilot", reason="claim_missing"}', values: "_x60 1x10 stale" }
     promql_expr_test:
+      - eval_time: 18m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvAutopilotUnready"}', value: 1 }
       - { eval_time: 25m, expr: *firing, exp_samples: [] }
       - eval_time: 35m
         expr: *firing

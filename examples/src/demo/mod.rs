@@ -7,7 +7,6 @@ mod stage;
 
 use std::time::Instant;
 
-use base64::prelude::*;
 use raft_ext::MemberId;
 use serde_json::Value;
 
@@ -148,17 +147,8 @@ fn recover_lost_writes(stage: &mut Stage, lost: &[String]) -> Result<()> {
         status.entries_potentially_lost >= Some(lost.len() as u64)
     })?;
     stage.zonekv(&["status"])?;
-    let export = stage.zonekv(&["--node", "1", "quarantine", "export"])?;
-    let lines: Vec<Value> =
-        export.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-    stage.say("It is for you to decide what becomes of them. Here they are written again, from the export:")?;
-    for key in lost {
-        let value = lines
-            .iter()
-            .find(|line| line["key_text"] == **key)
-            .and_then(|line| BASE64_STANDARD.decode(line["value"].as_str()?).ok());
-        ensure(value.is_some(), format!("{key} should be in the export"))?;
-        stage.zonekv(&["put", key, &String::from_utf8_lossy(&value.unwrap_or_default())])?;
-    }
+    stage.zonekv(&["--node", "1", "quarantine", "export"])?;
+    stage.say("It is for you to decide what becomes of them. Here they are brought back:")?;
+    stage.zonekv(&["quarantine", "replay"])?;
     promote_zone_a(stage)
 }

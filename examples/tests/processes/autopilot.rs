@@ -23,6 +23,16 @@ impl Cluster {
         self.await_log(id, "started");
     }
 
+    /// As `running`, and waits for what an autopilot needs to know of every member.
+    fn running_with_keys_published(self) -> Self {
+        let cluster = self.running();
+        let has_all = |status: &Value| {
+            cluster.founders.iter().all(|&id| member(status, id)["keys_published"] == true)
+        };
+        cluster.founders.iter().for_each(|&id| drop(cluster.http.await_status(id, has_all)));
+        cluster
+    }
+
     #[track_caller]
     fn await_log(&self, id: u64, words: &str) {
         until(&format!("no {words:?} in the log"), || self.sandbox.log(id).contains(words));
@@ -57,7 +67,8 @@ fn with_quick_promotion(cluster: Cluster) -> Cluster {
 
 #[test]
 fn either_zone_is_lost_and_comes_back_with_nobody_typing() {
-    let mut cluster = with_quick_promotion(Cluster::init(TWO_PLUS_ONE, AUTOPILOT)).running();
+    let mut cluster =
+        with_quick_promotion(Cluster::init(TWO_PLUS_ONE, AUTOPILOT)).running_with_keys_published();
     let fence =
         r#"["sh", "-c", 'grep -q lossless && echo "$FENCE_ZONES: $FENCE_MEMBERS" >> fenced']"#;
     cluster.edit("autopilot.toml", |text| format!("{text}fence = {{ command = {fence} }}\n"));
@@ -89,7 +100,8 @@ fn either_zone_is_lost_and_comes_back_with_nobody_typing() {
 
 #[test]
 fn it_signs_nothing_without_the_claim_or_the_fence_and_promotes_only_if_asked() {
-    let mut cluster = with_quick_promotion(Cluster::init(TWO_PLUS_ONE, AUTOPILOT)).running();
+    let mut cluster =
+        with_quick_promotion(Cluster::init(TWO_PLUS_ONE, AUTOPILOT)).running_with_keys_published();
     cluster.edit("autopilot.toml", |text| text + "fence = { command = ['cat', 'power-is-off'] }\n");
     std::fs::rename(cluster.path("claim"), cluster.path("unmounted")).unwrap();
     cluster.start_autopilot(PILOT, "autopilot.toml");
@@ -194,7 +206,7 @@ fn an_autopilot_in_each_zone_makes_no_rival_while_the_link_flaps() {
         let text = text.replace("autopilot.key", &format!("operator-{name}.key"));
         std::fs::write(cluster.path(&format!("{name}.toml")), text).unwrap();
     }
-    let mut cluster = cluster.running();
+    let mut cluster = cluster.running_with_keys_published();
     cluster.start_autopilot(PILOTS[0], "a.toml --promote");
     cluster.start_autopilot(PILOTS[1], "b.toml --promote");
     assert_linearizable(&mut cluster, |cluster, clients, rng| {

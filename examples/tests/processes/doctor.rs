@@ -114,6 +114,17 @@ fn the_claim_must_be_named_within_reach_and_free() {
 }
 
 #[test]
+fn a_level_on_which_no_autopilot_acts_is_noted() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, AUTOPILOT).with(QUICK);
+    cluster.version = "1.3.0";
+    let cluster = cluster.running();
+    let is_noted = || cluster.ok("doctor")["notes"].to_string().contains("autopilot_unready");
+    until("the keys are not published", || !is_noted());
+    cluster.ok("downgrade enable 1.2");
+    until("the level's fall is not noted", is_noted);
+}
+
+#[test]
 fn another_epoch_and_then_a_forgotten_quarantine_are_faults() {
     let cluster = Cluster::init("--member 1:a --member 2:b:learner", MAJORITY).with(QUICK);
     let cluster = cluster.proxied().running();

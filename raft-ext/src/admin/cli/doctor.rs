@@ -3,6 +3,8 @@
 //! The members' statuses tell most of it. What they cannot tell is tried: each member is sent a
 //! signed request that changes nothing, and the claim is written back as it is.
 
+use std::collections::BTreeSet;
+
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -26,7 +28,7 @@ pub(super) fn run(console: &Console, client: Client) -> Result<()> {
     if !console.options().json {
         console.announce(&json, lines.join("\n"));
     }
-    let codes = joined(checkup.faults.iter().map(|fault| &fault.code), ", ");
+    let codes = joined(BTreeSet::from_iter(checkup.faults.iter().map(|fault| &fault.code)), ", ");
     Err(Failure::refused("not_ready", format!("faults were found: {codes}")).with_details(json))
 }
 

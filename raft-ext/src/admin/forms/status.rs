@@ -254,6 +254,9 @@ pub struct MemberView {
     /// The highest protocol level that it supported when it was last heard from.
     #[serde(default)]
     pub max_protocol_level: Option<u8>,
+    /// Whether it has published its keys, which it does from protocol level 2.
+    #[serde(default)]
+    pub keys_published: bool,
     /// Where its peers reach it.
     #[serde(with = "plain")]
     pub address: Address,
@@ -284,6 +287,7 @@ impl MemberView {
             version: member.binary.as_ref().map(ToString::to_string),
             downgrade_ready: member.downgrade_ready,
             max_protocol_level: max_level.map(ProtocolLevel::number),
+            keys_published: member.keys.is_some(),
             address: member.info.address.clone(),
             former_role: member.owed.map(|role| role.to_string()),
             last_heard_ms: ticks.map(|ticks| milliseconds(ticks, tick)),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Dissent, Survey};
 use crate::MemberId;
-use crate::admin::forms::{StatusView, plain};
+use crate::admin::forms::{MemberView, StatusView, plain};
 use crate::admin::program::Program;
 use crate::admin::text::joined;
 
@@ -56,7 +56,7 @@ impl Survey {
         // A member that was removed may still hold lost writes.
         self.by_id().into_iter().for_each(|own| checkup.quarantine(own));
         checkup.outlook(status);
-        checkup.autopilots(&members);
+        checkup.autopilots(status, &members);
         checkup
     }
 
@@ -158,8 +158,15 @@ impl Checkup {
     }
 
     /// An autopilot inside a zone may reach only that zone, so one member's word is enough.
-    fn autopilots(&mut self, members: &[&StatusView]) {
-        for heard in super::latest_check_ins(members.iter().copied()) {
+    fn autopilots(&mut self, status: &StatusView, members: &[&StatusView]) {
+        let autopilots = super::latest_check_ins(members.iter().copied());
+        let is_unpublished = |one: &MemberView| one.role == "voter" && !one.keys_published;
+        if !autopilots.is_empty() && status.members.iter().any(is_unpublished) {
+            let cause = "no autopilot acts until every voter has published its keys";
+            let remedy = "that takes protocol level 2; `status` says what the level waits for";
+            self.notes.push(Finding::new("autopilot_unready", cause, remedy));
+        }
+        for heard in autopilots {
             let name = &heard.operator;
             if !heard.is_running() {
                 let cause = format!("no member has heard from the autopilot with key {name}");
