@@ -1,7 +1,7 @@
 //! Autopilots that crash, stall and lose answers at any step, on links that flap.
 
 use raft_ext::autopilot::{Action, Answer, Concern};
-use raft_ext::{ClaimRefusal, CommitRule, Verdict};
+use raft_ext::{ClaimRefusal, CommitRule, Role, Verdict};
 
 use super::dice::Dice;
 use super::marks::Mark;
@@ -127,6 +127,14 @@ impl World {
     /// Whatever the storm has left in the claim, a protected cluster must get over the loss of either
     /// zone with nobody typing, and take the zone back.
     pub fn leave_a_zone_loss_to_autopilots(&mut self) -> Result<(), Violation> {
+        // An autopilot acts only once every voter has published its keys. A young cluster is at that.
+        let has_published = |cluster: &Cluster| {
+            cluster.leader().is_none_or(|leader| {
+                let registry = cluster.registry(leader);
+                registry.members().iter().all(|m| m.role != Role::Voter || m.keys.is_some())
+            })
+        };
+        self.fly_until(&mut [], "learn of every voter's keys", has_published)?;
         let Some(leader) = self.cluster.leader() else { return Ok(()) };
         let (registry, lost) = (self.cluster.registry(leader), self.dice.of(["a", "b"]));
         let is_in_two_zones = registry.members().iter().all(|m| m.info.zone.as_str() != "c");

@@ -213,3 +213,45 @@ fn an_autopilot_leaves_a_cluster_alone_that_a_raw_node_leads() {
     }
     assert!(cluster.runs_old_binary(cluster.leader_on_either_binary().unwrap()));
 }
+
+#[test]
+fn a_member_that_was_once_started_without_bare_founds_nothing() {
+    let mut cluster = Cluster::builder("a a b").adopting(true).build();
+    await_leader(&mut cluster);
+    cluster.tick(2);
+    cluster.write(1, "old");
+    move_forward(&mut cluster, 2);
+    cluster.reconfigure(3, |config| config.bare = false);
+    move_forward(&mut cluster, 3);
+    cluster.tick(3 * ELECTION);
+    assert!(cluster.node(2).is_bare());
+
+    cluster.stop(3);
+    cluster.reconfigure(3, |config| config.bare = true);
+    cluster.restart(3).ok();
+    cluster.tick(6 * ELECTION);
+    assert!(cluster.runs_old_binary(1));
+    assert!(cluster.node(2).is_bare(), "nobody gave the word, and member 1 is a RawNode");
+}
+
+#[test]
+fn a_stopped_zone_stays_stopped_although_some_of_it_missed_the_founding() {
+    let mut cluster = Cluster::builder("a a a b b").adopting(true).build();
+    await_leader(&mut cluster);
+    cluster.tick(2);
+    cluster.write(1, "old");
+    (1..=5).for_each(|id| move_forward(&mut cluster, id));
+    cluster.elect(4);
+    cluster.tick(3);
+    cluster.crash(1);
+    cluster.crash(2);
+    cluster.found(4).unwrap();
+    cluster.write(4, "founded");
+    cluster.tick(2 * ELECTION);
+    assert_eq!(cluster.lose_zone("a", 4).verdict(), Verdict::MayLose);
+    cluster.cut_zones("a", "b");
+    cluster.restart_zone("a");
+    cluster.tick(6 * ELECTION);
+    let reply = cluster.put(3, "k", "v");
+    assert!(!reply.is_written(), "zone a was given up while it was down, and says {reply:?}");
+}

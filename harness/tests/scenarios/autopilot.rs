@@ -162,10 +162,6 @@ fn a_plan_needs_the_claim_until_every_member_has_retired_the_automatic_key() {
         let mut cluster = protected();
         retiring.for_each(|id| retire_the_automatic_key(&mut cluster, id));
         cluster.cut_zones("a", "b");
-        if verdict == Verdict::MayLose {
-            recover(&mut cluster, &mut Pilot::new(Some(3), GRACE), 3);
-            cluster.write(3, "b won");
-        }
         cluster.set_people_claim(false);
         cluster.tick(2 * ELECTION);
         assert_eq!(cluster.plan(1, lost("b")).unwrap().verdict(), verdict);

@@ -54,3 +54,31 @@ fn a_member_learns_where_to_answer_a_leader_that_its_log_does_not_name() {
         assert_eq!(knows_leader, announces);
     }
 }
+
+#[test]
+fn a_namesake_that_is_turned_away_does_not_take_a_members_address() {
+    let announcing = |seed| {
+        Cluster::builder("a a b").seed(seed).configure(|config| config.announces_address = true)
+    };
+    let mut cluster = announcing(0).start();
+    let address = |cluster: &Cluster| {
+        cluster.node(1).peers().into_iter().find(|peer| peer.id == MemberId(3)).unwrap().address
+    };
+    let before = address(&cluster);
+
+    // A second process is started by mistake with member 3's id, on an empty disk.
+    let mut stray = announcing(1)
+        .configure(|config| {
+            let founders = config.founders.iter_mut().map(|(info, _)| info);
+            for info in founders.chain([&mut config.member]).filter(|info| info.id.0 == 3) {
+                info.address = raft_ext_harness::member_info(9, "b").address;
+            }
+        })
+        .build();
+    stray.hold_where(|_| true);
+    stray.tick(2);
+    let mut held = stray.take_held().into_iter();
+    let hello = held.find(|envelope| (envelope.from().0, envelope.to().0) == (3, 1)).unwrap();
+    assert!(cluster.node_mut(1).step(hello).is_err());
+    assert_eq!(address(&cluster), before);
+}

@@ -16,6 +16,8 @@ pub(crate) struct LocalRecord {
     pub starting_over: bool,
     /// Its peers have turned its binary away, and named other lines than its own registry does.
     pub is_overruled: bool,
+    /// It has left the bare phase on the operator's word, and may pass that on.
+    pub was_bare: bool,
     /// Absent until the first emergency, which most members never see.
     pub promises: Option<Box<Promises>>,
 }
@@ -30,6 +32,7 @@ impl LocalRecord {
             disk_lost: false,
             starting_over: false,
             is_overruled: false,
+            was_bare: false,
             promises: None,
         }
     }

@@ -203,7 +203,9 @@ impl Draft<'_> {
                 let votes = source.voters().any(|voter| voter.id == id);
                 return votes.then_some(Unready::LacksKey { member: id, key: mark });
             };
-            Unready::of(id, held, &signing).filter(|why| survives || why.prevents_fence())
+            // One that has retired an automatic key may no longer ask for the claim.
+            Unready::of(id, held, &signing)
+                .filter(|why| survives || why.prevents_fence() || self.is_automatic())
         };
         distinct(ids.chain(survivors.iter().map(Report::id)))
             .into_iter()

@@ -188,6 +188,7 @@ impl<S: Storage> Node<S> {
             return;
         }
         replica.phase = Phase::Founding;
+        replica.local.was_bare = true;
         replica.durability.record_due = true;
         replica.chores_due = true;
         replica.raft.storage_mut().set_bare(false);

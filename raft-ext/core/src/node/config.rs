@@ -181,11 +181,13 @@ impl std::fmt::Debug for Config {
 
 /// Why no node can have these operators.
 pub(crate) fn operators_fault(operators: &[Operator]) -> Option<&'static str> {
-    let clash = |a: &Operator, b: &Operator| a.name == b.name && a.automatic != b.automatic;
+    let clash = |a: &Operator, b: &Operator| {
+        (a.name == b.name || a.key == b.key) && a.automatic != b.automatic
+    };
     if !operators.iter().all(|operator| is_plain_text(&operator.name, MAX_ZONE_LEN)) {
         Some("an operator's name must be 1 to 63 bytes of plain text")
     } else if operators.iter().any(|a| operators.iter().any(|b| clash(a, b))) {
-        Some("an automatic key must not share its name with a person's")
+        Some("an automatic key must not share its name with a person's, nor be listed as one")
     } else {
         None
     }

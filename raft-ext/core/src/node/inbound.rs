@@ -136,6 +136,8 @@ impl<S: Storage> Node<S> {
     fn step_signal(&mut self, header: &Header, signal: Signal) -> Result<(), StepError> {
         // Even a sender that is not admitted is told why.
         if let Signal::Hello { sender: Some(sender), .. } = &signal
+            && !self.registry().is_other_disk(header.from, header.disk)
+            && !self.registry().has_other_founders(&header.lineage)
             && self.replica.contacts.note_address(header, sender)
         {
             self.replica.emit(Event::PeersChanged);

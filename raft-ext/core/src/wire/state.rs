@@ -141,6 +141,7 @@ message!(LocalRecord {
     disk_lost,
     starting_over,
     is_overruled,
+    was_bare,
     promises
 });
 message!(Quarantine { epoch, from_epoch, fork, committed, last, confirmed_lost, potentially_lost });

@@ -32,10 +32,10 @@ impl<S: Storage> Replica<S> {
 
         let line = config.binary.line();
         // The local record is the first thing that a member stores on leaving the bare phase.
-        let phase = match (config.bare, restarted) {
-            (true, false) => Phase::Bare,
-            (true, true) => Phase::Founding,
-            (false, _) => Phase::Layered,
+        let phase = match &recorded {
+            None if config.bare => Phase::Bare,
+            Some(local) if config.bare && local.was_bare => Phase::Founding,
+            _ => Phase::Layered,
         };
         let is_outdated = |local: &LocalRecord| local.line != line || local.is_overruled;
         let record_due = phase != Phase::Bare && recorded.as_ref().is_none_or(is_outdated);
