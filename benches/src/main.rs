@@ -60,6 +60,9 @@ enum Group {
     /// An emergency, beside etcd's forced new cluster, and the failback after it
     #[cfg(feature = "peers")]
     Recovery,
+    /// Either zone killed under load, with only the autopilot to act
+    #[cfg(feature = "peers")]
+    Autopilot,
     /// The time until writes resume after each kind of failure, beside etcd
     #[cfg(feature = "peers")]
     Failover,
@@ -106,6 +109,8 @@ fn measure(group: Group) -> Result<()> {
         Group::CrossZone => process::cross_zone(),
         #[cfg(feature = "peers")]
         Group::Recovery => process::recovery(),
+        #[cfg(feature = "peers")]
+        Group::Autopilot => process::autopilot(),
         #[cfg(feature = "peers")]
         Group::Failover => process::failover(),
         #[cfg(feature = "peers")]

@@ -1,5 +1,6 @@
 //! zonekv beside etcd: real processes on loopback, syncing to the disk that holds `target/`.
 
+mod autopilot;
 mod catch_up;
 mod client;
 #[path = "../../../examples/tests/processes/support/disks.rs"]
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+pub use autopilot::autopilot;
 pub use catch_up::catch_up;
 pub use etcd::version as etcd_version;
 pub use failover::failover;

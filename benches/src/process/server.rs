@@ -45,13 +45,13 @@ pub fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
-/// The first of ten free ports. They lie below the range that outgoing connections use, so they
+/// The first of twelve free ports. They lie below the range that outgoing connections use, so they
 /// stay free while their server is down.
 pub fn free_ports() -> Result<u16> {
     static NEXT: AtomicU16 = AtomicU16::new(14_000);
     let is_free = |port| TcpListener::bind(loopback(port)).is_ok();
-    let mut blocks = (0..100).map(|_| NEXT.fetch_add(10, Ordering::Relaxed));
-    let block = blocks.find(|&first| (first..first + 10).all(is_free));
+    let mut blocks = (0..100).map(|_| NEXT.fetch_add(12, Ordering::Relaxed));
+    let block = blocks.find(|&first| (first..first + 12).all(is_free));
     block.context("no free ports from 14000 up")
 }
 

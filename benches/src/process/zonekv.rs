@@ -1,4 +1,4 @@
-//! Three zonekv members with their default settings: 1 and 2 in zone a, 3 in zone b.
+//! zonekv members with their default settings: usually 1 and 2 in zone a, and 3 in zone b.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -58,14 +58,31 @@ impl Zonekv {
         Ok(cluster)
     }
 
+    /// These members of zones a and b, under the cross-zone rule, with an autopilot's files.
+    pub fn for_autopilot(zones: [&[u16]; 2]) -> Result<Self> {
+        let mut options = "--commit-rule cross-zone --autopilot".to_owned();
+        for (zone, ids) in ["a", "b"].into_iter().zip(zones) {
+            options.extend(ids.iter().map(|id| format!(" --member {id}:{zone}")));
+        }
+        let mut cluster = Self::init_with(&options)?;
+        zones.concat().into_iter().try_for_each(|id| cluster.serve(id))?;
+        Ok(cluster)
+    }
+
+    pub fn autopilot(&self, options: &str) -> Result<Server> {
+        let mut command = self.command(&format!("autopilot cluster/autopilot.toml {options}"))?;
+        Server::spawn(&mut command, &self.directory.path().join("autopilot.log"))
+    }
+
     fn init(commit_rule: &str) -> Result<Self> {
+        let members = "--member 1:a --member 2:a --member 3:b";
+        Self::init_with(&format!("{members} --commit-rule {commit_rule} --enable-emergency"))
+    }
+
+    fn init_with(options: &str) -> Result<Self> {
         let cluster =
             Self { members: BTreeMap::new(), base_port: free_ports()?, directory: scratch()? };
-        cluster.run(&format!(
-            "init cluster --member 1:a --member 2:a --member 3:b --base-port {} \
-             --commit-rule {commit_rule} --enable-emergency",
-            cluster.base_port
-        ))?;
+        cluster.run(&format!("init cluster {options} --base-port {}", cluster.base_port))?;
         Ok(cluster)
     }
 
@@ -144,10 +161,13 @@ impl Zonekv {
         .await
     }
 
+    pub async fn status(&self, id: u16) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.get(id, "/status").await?)?)
+    }
+
     /// A numeric field of a member's status.
     pub async fn number(&self, id: u16, field: &str) -> Result<u64> {
-        let status: Value = serde_json::from_slice(&self.get(id, "/status").await?)?;
-        let number = status[field].as_u64();
+        let number = self.status(id).await?[field].as_u64();
         number.with_context(|| format!("member {id} has no {field}"))
     }
 

@@ -72,6 +72,12 @@ fn either_zone_is_lost_and_comes_back_with_nobody_typing() {
     let fence =
         r#"["sh", "-c", 'grep -q lossless && echo "$FENCE_ZONES: $FENCE_MEMBERS" >> fenced']"#;
     cluster.edit("autopilot.toml", |text| format!("{text}fence = {{ command = {fence} }}\n"));
+    // With one signer, this much is atomic.
+    let store = r#"[ $1 = read ] && exec cat claim; read old; read new
+        [ "$old" = "$(cat claim)" ] || exec echo differs; echo "$new" > claim; echo swapped"#;
+    std::fs::write(cluster.path("store.sh"), store).unwrap();
+    let by_command = "command = ['sh', 'store.sh']";
+    cluster.edit("client.toml", |text| text.replace("file = \"claim\"", by_command));
     cluster.start_autopilot(PILOT, "autopilot.toml --promote");
     let load = Load::start(&cluster.http, "key", &[1, 2, 3]);
     for (lost, kept) in [(&[1, 2][..], 3), (&[3], 1)] {
@@ -87,6 +93,7 @@ fn either_zone_is_lost_and_comes_back_with_nobody_typing() {
     }
     cluster.http.assert_holds(&[1, 2, 3], &load.finish());
 
+    assert_mentions(&cluster.read("client.toml"), &[by_command]);
     assert_mentions(&cluster.read("fenced"), &["a: 1 2\n", "b: 3\n"]);
     let audit = cluster.ok("audit");
     let audit = audit.as_array().unwrap();
