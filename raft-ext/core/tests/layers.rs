@@ -29,6 +29,25 @@ const NODE: Rows = &[
     &["start", "tick", "inbound", "verbs", "cycle", "applying", "view", "bare", "invariants"],
 ];
 
+const CONFORMANCE: Rows = &[
+    &["violation"],
+    &["support"],
+    &["writable"],
+    &["expected"],
+    &["memory", "storage", "cluster"],
+];
+
+const TEST_CLUSTER: Rows = &[
+    &["coverage", "dice", "embedder", "finding"],
+    &["ledger", "network"],
+    &["host"],
+    &["world"],
+    &["traffic"],
+    &["clock"],
+    &["operator"],
+    &["story"],
+];
+
 const RUNTIME: Rows =
     &[&["common"], &["store", "transport"], &["driver"], &["admin"], &["conformance", "fuzzing"]];
 
@@ -128,6 +147,8 @@ fn upward_uses(src: &Path, parent: &[&str], rows: Rows) -> Vec<String> {
 fn each_layer_uses_only_those_below_it() {
     let mut faults = upward_uses(&src("."), &[], CORE);
     faults.extend(upward_uses(&src("."), &["node"], NODE));
+    faults.extend(upward_uses(&src("."), &["conformance"], CONFORMANCE));
+    faults.extend(upward_uses(&src("."), &["conformance", "cluster"], TEST_CLUSTER));
     faults.extend(upward_uses(&src(".."), &[], RUNTIME));
     faults.extend(upward_uses(&src(".."), &["admin"], ADMIN));
     assert_eq!(faults, [""; 0]);

@@ -1,16 +1,30 @@
-//! Checks for storage of your own, to call from a test.
+//! Checks for a store of your own, to call from a test.
 //!
-//! [`check_storage`] is for the [`Storage`](crate::Storage) under a hand-written `Ready` loop, and
-//! `check_store` for a `Store` under the driver. Each makes every kind of write that a member does,
-//! and after each one compares all that can be read with what should be there, before and after
-//! reopening.
+//! | You wrote | Call |
+//! |---|---|
+//! | a `StateMachine` for the driver | `check_machine`, or `check_machine_on_disk` |
+//! | a `Store` for the driver | `check_store` |
+//! | a `Ready` loop | [`check_embedder`] |
+//! | the [`Storage`](crate::Storage) under it | [`check_storage`] |
 //!
-//! Neither can cut the power. That a write is atomic, and durable once synced, is yours to show.
+//! A machine or a loop is run in a seeded cluster, through crashes, a bad network and emergencies.
+//! A store or a storage is given every kind of write that a member makes. After each one, all that
+//! can be read is compared with what should be there, before and after reopening.
+//!
+//! None can cut the power to a real disk. That a write is atomic there, and durable once synced, is
+//! yours to show.
 
+#[cfg(feature = "driver")]
+mod machine;
 #[cfg(feature = "driver")]
 mod store;
 
+#[cfg(feature = "driver")]
+pub use machine::{check_machine, check_machine_on_disk};
 #[doc(inline)]
-pub use raft_ext_core::conformance::{Violation, Writable, check_storage};
+pub use raft_ext_core::conformance::{
+    Contents, Coverage, Embedder, Failure, MachineFiles, Outside, PowerCut, Violation, Writable,
+    check_embedder, check_storage,
+};
 #[cfg(feature = "driver")]
 pub use store::check_store;

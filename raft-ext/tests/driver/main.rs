@@ -9,6 +9,7 @@ mod crashes;
 mod disks;
 mod lifecycle;
 mod limits;
+mod machines;
 mod manual;
 mod on_disk;
 mod partial;

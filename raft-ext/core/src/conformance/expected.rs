@@ -4,21 +4,21 @@ use bytes::Bytes;
 use raft::eraftpb::{Entry, HardState};
 use raft::{GetEntriesContext, StorageError};
 
-use super::Writable;
 use super::support::{BoxError, same, same_entries};
+use super::writable::Writable;
 use crate::emergency::Rewind;
 use crate::node::storage::Write;
 use crate::registry::Checkpoint;
 use crate::types::Epoch;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Expected {
-    hard_state: HardState,
-    local_record: Option<Bytes>,
-    checkpoint: Option<Checkpoint>,
+    pub hard_state: HardState,
+    pub local_record: Option<Bytes>,
+    pub checkpoint: Option<Checkpoint>,
     /// The index and term before the first entry.
-    compacted: (u64, u64),
-    log: Vec<Entry>,
+    pub compacted: (u64, u64),
+    pub log: Vec<Entry>,
     quarantines: Vec<(Epoch, Vec<Entry>, Option<Checkpoint>)>,
 }
 

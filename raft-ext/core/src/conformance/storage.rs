@@ -4,7 +4,8 @@ use raft::eraftpb::{HardState, Snapshot};
 
 use super::expected::Expected;
 use super::support::{BoxError, check, entries, same};
-use super::{Violation, Writable};
+use super::violation::Violation;
+use super::writable::Writable;
 use crate::emergency::{Quarantine, Rewind};
 use crate::node::Node;
 use crate::node::config::Config;

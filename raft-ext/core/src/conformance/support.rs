@@ -1,10 +1,10 @@
-//! What this check shares with `raft-ext`'s check of a store. It is not part of the stable interface.
+//! What these checks share with those of `raft-ext`. It is not part of the stable interface.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use raft::eraftpb::Entry;
 
-use super::Violation;
+use super::violation::Violation;
 use crate::types::codec;
 
 /// Whatever a storage fails with.

@@ -5,6 +5,8 @@ extern crate raft_ext_core as raft_ext;
 
 mod batches;
 mod groups;
+mod loops;
+mod on_disk;
 
 #[path = "../../../examples/sharded/fleet.rs"]
 mod fleet;

@@ -1,0 +1,140 @@
+//! What can be found wrong, and the mistake that usually lies behind each.
+
+use std::any::Any;
+use std::fmt;
+
+use crate::types::Tick;
+
+/// Lines of the diary that a failure shows.
+const SHOWN: usize = 12;
+
+pub const ONE_STATE: &str = "members never diverge";
+pub const ONCE: &str = "a write takes effect once";
+pub const WRITES_SURVIVE: &str = "acknowledged writes survive, unless they are counted as lost";
+pub const LOST_STAYS_LOST: &str = "lost writes never reappear";
+pub const STARTS: &str = "a member starts";
+pub const KEEPS_RUNNING: &str = "a member keeps running";
+pub const RECOVERS: &str = "the cluster recovers";
+
+/// What an embedder may have got wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mistake {
+    Applying,
+    Restart,
+    AppliedTwice,
+    Snapshot,
+    StartOver,
+    BareIndex,
+    Durability,
+    StoredState,
+    IgnoredWrite,
+    NoSnapshot,
+    Stuck,
+    Unknown,
+}
+
+impl Mistake {
+    fn text(self) -> &'static str {
+        match self {
+            Self::Applying => {
+                "the state machine is not deterministic, or the loop skips committed entries, such as those of a `LightReady`"
+            }
+            Self::Restart => {
+                "the state is not saved atomically with its index, or the node is told another index than the state has reached"
+            }
+            Self::AppliedTwice => {
+                "the state machine outlives a crash and is handed its entries again, for want of `Config::position`; or it is not emptied when `Rewind::keep` is `None`"
+            }
+            Self::Snapshot => {
+                "a snapshot leaves out part of the state or holds later writes, or restoring one does not replace the whole state"
+            }
+            Self::StartOver => {
+                "the state machine is not emptied when `Rewind::keep` is `None`, durably and before that write counts as persisted; or `applied_is_exact` is set, and the machine has applied more than `raft.applied`"
+            }
+            Self::BareIndex => {
+                "the state machine saves only an index, which cannot tell two histories apart; save `Node::position` with the state, and set `Config::position`"
+            }
+            Self::Durability => {
+                "persisted messages leave, or the node is advanced, before a write with `must_sync` is synced"
+            }
+            Self::StoredState => {
+                "a `Write` is not stored whole and atomically; or the state machine is ahead of the log, or is not durably emptied when `Rewind::keep` is `None`"
+            }
+            Self::IgnoredWrite => {
+                "the loop does not store all that `Ready::take_write` gives, its rewind and snapshot included"
+            }
+            Self::NoSnapshot => "the loop makes no snapshot when `Node::snapshot_wanted` asks",
+            Self::Stuck => {
+                "the loop drops some of the messages, events or committed entries of a `Ready` or a `LightReady`, or never reports what it has persisted and applied"
+            }
+            Self::Unknown => {
+                "if the message is raft-rs's, the storage does not read back what was written, and `check_storage` may say how; or a write was not synced in time"
+            }
+        }
+    }
+}
+
+pub struct Finding {
+    rule: &'static str,
+    found: String,
+    mistake: Mistake,
+}
+
+pub type Checked<T = ()> = Result<T, Finding>;
+
+impl Finding {
+    pub fn new(rule: &'static str, mistake: Mistake, found: impl Into<String>) -> Self {
+        Self { rule, found: found.into(), mistake }
+    }
+
+    pub fn of_panic(panic: &(dyn Any + Send)) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref().copied()).unwrap_or("no message");
+        Self::new(KEEPS_RUNNING, Mistake::Unknown, format!("it panicked: {text}"))
+    }
+
+    pub fn into_failure(self, seed: u64, diary: Vec<(Tick, String)>) -> Failure {
+        let story = diary.into_iter().map(|(tick, line)| format!("tick {tick}: {line}")).collect();
+        let mut likely = self.mistake.text().to_owned();
+        // A restart or a snapshot may only have happened to come first.
+        if self.rule == ONE_STATE && self.mistake != Mistake::Applying {
+            likely = format!("{likely}; or else {}", Mistake::Applying.text());
+        }
+        Failure { seed, rule: self.rule, found: self.found, likely, story }
+    }
+}
+
+/// A run that went wrong. Its `Debug` is its `Display`, so that `unwrap` gives a readable report.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The seed that repeats the run.
+    pub seed: u64,
+    /// The rule that was broken.
+    pub rule: &'static str,
+    /// What was seen.
+    pub found: String,
+    /// The mistake that usually leads to that. It is a guess.
+    pub likely: String,
+    /// Every fault and operator's step of the run, in order. The report shows the last few.
+    pub story: Vec<String>,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, rule, found, likely, story } = self;
+        writeln!(f, "seed {seed} breaks the rule that {rule}")?;
+        write!(f, "Found: {found}\nLikely mistake: {likely}\nLeading up to it:")?;
+        story[story.len().saturating_sub(SHOWN)..]
+            .iter()
+            .try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failure {}

@@ -1,0 +1,26 @@
+//! What a storage adds in order to be checked.
+
+use raft::eraftpb::Entry;
+
+use super::support::BoxError;
+use crate::node::storage::{Storage, Write};
+use crate::registry::Checkpoint;
+use crate::types::Epoch;
+
+/// The writing half of a [`Storage`], which only its `Ready` loop otherwise needs.
+pub trait Writable: Storage {
+    /// Carries out a write, as the loop does.
+    fn write(&mut self, write: Write) -> Result<(), BoxError>;
+
+    /// Durably stores a snapshot of any state with this checkpoint, then drops the log up to and
+    /// including `compact_through`.
+    fn save_snapshot(
+        &mut self,
+        checkpoint: &Checkpoint,
+        compact_through: u64,
+    ) -> Result<(), BoxError>;
+
+    /// The entries in the quarantine made on entering `epoch`, as they were in the log, and the
+    /// checkpoint of the snapshot there, if any.
+    fn quarantined(&self, epoch: Epoch) -> Result<(Vec<Entry>, Option<Checkpoint>), BoxError>;
+}

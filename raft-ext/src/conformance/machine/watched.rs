@@ -1,0 +1,218 @@
+//! A state machine, beside a record of what it should hold.
+//!
+//! A machine need not be able to list its writes, as a counter cannot. So they are listed here, and
+//! the machine shows only a digest. Whenever it goes back to a state that it has had before, by a
+//! restore, a reset or a restart, the digest must be the one from then.
+
+use std::io::Read;
+
+use bytes::{Buf, Bytes};
+use raft::eraftpb::Entry;
+use raft_ext_core::conformance::Contents;
+
+use crate::driver::{BoxError, SnapshotWriter, StateMachine};
+use crate::{Checkpoint, Position, Registry, ReleaseLine};
+
+pub type Fallible<T = ()> = Result<T, BoxError>;
+
+/// What the test has said about its machine.
+pub struct Hooks<'a, M, D> {
+    pub open: &'a dyn Fn(&D) -> Fallible<M>,
+    pub command: &'a dyn Fn(u64) -> Bytes,
+    pub digest: &'a dyn Fn(&M) -> Fallible<u64>,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    applied: u64,
+    writes: Vec<u64>,
+    /// As of the end of the last batch.
+    digest: u64,
+}
+
+impl State {
+    /// What goes before the machine's own bytes in a snapshot.
+    fn encode(&self) -> Vec<u8> {
+        let head = [self.applied, self.digest, self.writes.len() as u64];
+        head.iter().chain(&self.writes).flat_map(|number| number.to_be_bytes()).collect()
+    }
+
+    fn decode(bytes: &mut Bytes) -> Self {
+        let [applied, digest, count] = [(); 3].map(|()| bytes.get_u64());
+        Self { applied, digest, writes: (0..count).map(|_| bytes.get_u64()).collect() }
+    }
+}
+
+/// What a machine may hold when it is opened.
+#[derive(Default)]
+pub struct Record {
+    empty_digest: u64,
+    /// The batches that have ended, from the last that was synced.
+    batches: Vec<(Position, State)>,
+    /// Whether the first of those must survive.
+    is_synced: bool,
+}
+
+/// A machine's place on a disk.
+pub struct Files<D> {
+    place: D,
+    pub record: Record,
+}
+
+impl<D> Files<D> {
+    pub fn new<M>(hooks: &Hooks<M, D>, place: D) -> Fallible<Self> {
+        let empty_digest = (hooks.digest)(&(hooks.open)(&place)?)?;
+        Ok(Self { place, record: Record { empty_digest, ..Record::default() } })
+    }
+}
+
+/// A snapshot that is yet to be written.
+pub struct View {
+    state: State,
+    writer: SnapshotWriter,
+}
+
+impl View {
+    pub fn write(self) -> Fallible<Bytes> {
+        let mut bytes = self.state.encode();
+        named("the closure from `snapshot`", (self.writer)(&mut bytes))?;
+        Ok(bytes.into())
+    }
+}
+
+/// Gives a few bytes at a time, as any reader may.
+struct Trickle(Bytes);
+
+impl Read for Trickle {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let count = buffer.len().min(self.0.len()).min(7);
+        self.0.copy_to_slice(&mut buffer[..count]);
+        Ok(count)
+    }
+}
+
+fn named<T>(call: &str, result: Fallible<T>) -> Fallible<T> {
+    result.map_err(|error| format!("{call} failed: {error}").into())
+}
+
+fn require(holds: bool, fault: &str) -> Fallible {
+    if holds { Ok(()) } else { Err(fault.into()) }
+}
+
+pub struct Watched<'a, M, D> {
+    hooks: &'a Hooks<'a, M, D>,
+    machine: M,
+    state: State,
+    record: Record,
+}
+
+impl<'a, M: StateMachine, D> Watched<'a, M, D> {
+    /// Call `resume`, `restore` or `reset` next.
+    pub fn open(hooks: &'a Hooks<'a, M, D>, files: &mut Files<D>) -> Fallible<Self> {
+        let machine = named("opening the machine", (hooks.open)(&files.place))?;
+        let record = std::mem::take(&mut files.record);
+        Ok(Self { hooks, machine, state: State::default(), record })
+    }
+
+    pub fn close(self) -> Record {
+        self.record
+    }
+
+    pub fn command(&self, write: u64) -> Bytes {
+        (self.hooks.command)(write)
+    }
+
+    pub fn applied(&self) -> u64 {
+        self.state.applied
+    }
+
+    pub fn contents(&self) -> Contents {
+        let State { applied, writes, digest } = &self.state;
+        Contents::new(*applied, writes.iter().copied()).with_state(digest)
+    }
+
+    fn digest(&self) -> Fallible<u64> {
+        named("reading the state", (self.hooks.digest)(&self.machine))
+    }
+
+    /// Where a machine that has just been opened says that it stands.
+    pub fn position(&mut self) -> Fallible<Option<Position>> {
+        let Some(disk) = self.machine.on_disk() else { return Ok(None) };
+        let position = named("`position`", disk.position())?;
+        let is_known = self.record.batches.iter().any(|(saved, _)| Some(*saved) == position);
+        let is_sound = is_known || !self.record.is_synced && position.is_none();
+        let fault = "`position` has gone back to before the last `sync` or `reset`";
+        require(is_sound, fault).map(|()| position)
+    }
+
+    /// Goes on from that position.
+    pub fn resume(&mut self, position: Position) -> Fallible {
+        let batches = &mut self.record.batches;
+        while batches.pop_if(|(saved, _)| *saved != position).is_some() {}
+        self.state = batches.last().expect("the position was checked").1.clone();
+        let fault =
+            "after a crash, the state is not the one that `end_batch` saved with its position";
+        require(self.digest()? == self.state.digest, fault)
+    }
+
+    pub fn reset(&mut self) -> Fallible {
+        named("`reset`", self.machine.reset())?;
+        self.record.batches.clear();
+        self.record.is_synced = false;
+        self.state = State { digest: self.digest()?, ..State::default() };
+        require(self.state.digest == self.record.empty_digest, "`reset` leaves some state behind")
+    }
+
+    /// The entry's context is the number of its write.
+    pub fn apply(&mut self, entry: Entry, changed_members: Option<&Registry>) -> Fallible {
+        self.state.applied = entry.index;
+        if let Ok(write) = entry.context[..].try_into() {
+            self.state.writes.push(u64::from_be_bytes(write));
+            named("`apply`", self.machine.apply(entry.index, entry.data))?;
+        } else if let Some(registry) = changed_members {
+            named("`members_changed`", self.machine.members_changed(entry.index, registry))?;
+        }
+        Ok(())
+    }
+
+    pub fn end_batch(&mut self, position: Option<Position>) -> Fallible {
+        let Some(disk) = self.machine.on_disk() else {
+            return self.digest().map(|digest| self.state.digest = digest);
+        };
+        let position = position.ok_or("the node does not know which history that entry is in")?;
+        named("`end_batch`", disk.end_batch(position))?;
+        self.state.digest = self.digest()?;
+        self.record.batches.push((position, self.state.clone()));
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> Fallible {
+        let Some(disk) = self.machine.on_disk() else { return Ok(()) };
+        named("`sync`", disk.sync().and_then(|syncer| syncer()))?;
+        self.record.batches = Vec::from_iter(self.record.batches.pop());
+        self.record.is_synced = !self.record.batches.is_empty();
+        Ok(())
+    }
+
+    pub fn view(&mut self, line: ReleaseLine) -> Fallible<View> {
+        let writer = named("`snapshot`", self.machine.snapshot(line))?;
+        Ok(View { state: self.state.clone(), writer })
+    }
+
+    /// Call `end_restore` next.
+    pub fn restore(&mut self, checkpoint: &Checkpoint, mut bytes: Bytes) -> Fallible {
+        self.state = State::decode(&mut bytes);
+        // A restore may give up the position, synced or not.
+        self.record.is_synced = false;
+        let (index, line) = (checkpoint.index(), checkpoint.line());
+        named("`restore`", self.machine.restore(index, line, &mut Trickle(bytes)))
+    }
+
+    pub fn end_restore(&mut self, position: Option<Position>) -> Fallible {
+        let wanted = self.state.digest;
+        self.end_batch(position)?;
+        let fault = "`restore` gives another state than there was when `snapshot` was called";
+        require(self.state.digest == wanted, fault)?;
+        self.sync()
+    }
+}
