@@ -1,10 +1,12 @@
 //! `zonekv check`: what a file says, as zonekv reads it. It contacts nothing and changes nothing.
 
+use std::fs::File;
 use std::path::Path;
 
-use raft_ext::admin::cli::Console;
+use raft_ext::admin::cli::{Console, Progress};
 use raft_ext::admin::client::ClientFile;
-use raft_ext::admin::{AutopilotFile, OperatorKey, operators_file, plan_file};
+use raft_ext::admin::{AutopilotFile, Failure, OperatorKey, operators_file, plan_file};
+use raft_ext::driver::BackupReader;
 use serde_json::json;
 
 use crate::cli::FileKind;
@@ -34,7 +36,7 @@ pub fn run(console: &Console, kind: FileKind, path: &Path) -> Result<()> {
 fn node(console: &Console, path: &Path) -> Result<NodeConfig> {
     let node = NodeConfig::load(path)?;
     let is_here = |path: &Path| {
-        let opened = std::fs::File::open(path);
+        let opened = File::open(path);
         opened
             .inspect_err(|error| {
                 console.warn(format!("{} was not checked: {error}", path.display()))
@@ -46,6 +48,11 @@ fn node(console: &Console, path: &Path) -> Result<NodeConfig> {
     }
     if node.tls.as_ref().is_some_and(|tls| tls.paths().all(is_here)) {
         Identity::load(&node)?;
+    }
+    if let Some(path) = node.from_backup.as_ref().map(|path| &path.0).filter(|path| is_here(path)) {
+        let input = Progress::new(console).reading("checking the backup", File::open(path)?);
+        let checked = BackupReader::open(input).and_then(BackupReader::verify);
+        checked.map_err(|error| Failure::file(path, error))?;
     }
     Ok(node)
 }

@@ -43,6 +43,10 @@ fn a_new_cluster_of_other_members_begins_with_the_data_in_a_backup() {
     new.http.put(1, "log", "new");
     new.kill(&[1, 2, 3]);
     new.start(&[1]);
+    let check = || new.run_bare(&["check", "node", "node-2.toml"]).status;
+    assert_eq!(check(), 0);
+    std::fs::write(new.path("founding.backup"), "damaged").unwrap();
+    assert_eq!(check(), 1);
     std::fs::remove_file(new.path("founding.backup")).unwrap();
     new.start(&[2, 3]);
     assert_eq!([1, 2].map(|id| new.http.get(id, "log").unwrap()), ["new", "new"]);

@@ -8,6 +8,7 @@ use crate::support::*;
 #[test]
 fn conditional_writes_are_refused_while_any_member_runs_the_release() {
     let mut cluster = Cluster::released(CROSS_ZONE);
+    cluster.http.put(1, "old", "value");
     cluster.switch_to(Build::Today);
     let load = Load::start(&cluster.http, "key", &ALL);
     let http = cluster.http.clone();
@@ -28,6 +29,8 @@ fn conditional_writes_are_refused_while_any_member_runs_the_release() {
     cluster.move_to(2, Build::Today, &load);
     until("the write is still refused", || create().status != 409);
     assert_eq!(http.get(2, "new").unwrap(), "x");
+    let etags = ALL.map(|id| http.insist(id, "GET /kv/old", &[]).header("ETag").to_owned());
+    assert!(etags.iter().all(|etag| !etag.is_empty() && *etag == etags[0]), "{etags:?}");
     cluster.http.assert_holds(&ALL, &load.finish());
 }
 
