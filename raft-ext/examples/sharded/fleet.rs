@@ -74,7 +74,8 @@ impl Fleet {
 
     /// Cuts the power of these hosts.
     pub fn stop(&mut self, hosts: &[u64]) {
-        for (_, replica) in self.running.extract_if(.., |(_, host), _| hosts.contains(&host.0)) {
+        let places = self.running.keys().copied().filter(|(_, host)| hosts.contains(&host.0));
+        for replica in Vec::from_iter(places).iter().filter_map(|at| self.running.remove(at)) {
             self.stopped.push((replica.config, replica.member.node.store().clone()));
         }
         self.network.retain(|envelope| !hosts.contains(&envelope.to().0));
