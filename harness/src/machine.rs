@@ -99,8 +99,8 @@ impl Machine {
 
     /// A snapshot as the store made them before it had the layer.
     pub(crate) fn to_own_snapshot(&self, term: u64, members: ConfState) -> Snapshot {
-        let mut snapshot = Snapshot::default();
-        snapshot.data = [OWN_FORM, &self.encode()].concat().into();
+        let data = [OWN_FORM, &self.encode()].concat().into();
+        let mut snapshot = Snapshot { data, ..Snapshot::default() };
         let metadata = snapshot.mut_metadata();
         (metadata.index, metadata.term) = (self.applied, term);
         metadata.set_conf_state(members);
