@@ -8,7 +8,7 @@ use crate::table::Ratio;
 
 /// A row of the table in which a larger ratio is better, and what the chart calls it and its peer.
 const HEADLINES: [(&str, &str, &str); 12] = [
-    ("`emergency plan` to first write, zone killed, 100000 keys", "Recovery, zone killed", "etcd"),
+    ("`emergency plan` to first write, zone killed, 10000 keys", "Recovery, zone killed", "etcd"),
     ("`emergency plan` to first write, zone frozen, 10000 keys", "Recovery, zone frozen", "etcd"),
     ("zonekv reads on the leader, 1 client", "Linearizable reads, 1 client", "etcd"),
     ("zonekv reads on the leader, 64 clients", "Linearizable reads, 64 clients", "etcd"),

@@ -39,8 +39,10 @@ pub fn autopilot() -> Result<()> {
         let mut totals = Totals::default();
         for (layout @ [a, b], lost) in LAYOUTS.into_iter().flat_map(|one| [(one, 0), (one, 1)]) {
             let mut outages = Samples::default();
-            for _ in 0..ROUNDS {
-                outages.push(drill(layout, lost, &mut totals).await?.as_secs_f64());
+            for round in 0..ROUNDS {
+                // A failback takes several times as long as the rest, and hardly varies.
+                let fails_back = round == 0;
+                outages.push(drill(layout, lost, fails_back, &mut totals).await?.as_secs_f64());
             }
             let (zone, worst) = (["a", "b"][lost], outages.quantile(1.0));
             let work =
@@ -61,7 +63,12 @@ pub fn autopilot() -> Result<()> {
 /// Gives the time from the kill until a put that was sent after it is acknowledged.
 ///
 /// Each drill has a new cluster, since an autopilot backs off from a zone that it has lost before.
-async fn drill(layout: Layout, lost: usize, totals: &mut Totals) -> Result<Duration> {
+async fn drill(
+    layout: Layout,
+    lost: usize,
+    fails_back: bool,
+    totals: &mut Totals,
+) -> Result<Duration> {
     let (mut cluster, all) = (Zonekv::for_autopilot(layout)?, layout.concat());
     let _autopilot = cluster.autopilot(&format!("--grace-ms {} --promote", GRACE.as_millis()))?;
     for &id in &all {
@@ -84,26 +91,32 @@ async fn drill(layout: Layout, lost: usize, totals: &mut Totals) -> Result<Durat
     let resumed =
         until("writes to resume", async || Ok(pulse.first_sent_after(gone).await)).await?;
 
-    let restarted = Instant::now();
-    lost.iter().try_for_each(|&id| cluster.serve(id))?;
-    for &id in [survivor].iter().chain(&all) {
-        until("the failback", async || {
-            tokio::time::sleep(PACE).await;
-            let status = cluster.status(id).await?;
-            ensure!(status["mode"] == "normal" && status["epoch"] == 1, "{status}");
-            Ok(())
-        })
-        .await?;
+    if fails_back {
+        let restarted = Instant::now();
+        lost.iter().try_for_each(|&id| cluster.serve(id))?;
+        for &id in [survivor].iter().chain(&all) {
+            await_normal(&cluster, id).await?;
+        }
+        totals.failback.push(restarted.elapsed().as_secs_f64());
     }
-    totals.failback.push(restarted.elapsed().as_secs_f64());
 
     let (keys, mut missing) = (writers.finish().await, BTreeSet::new());
-    for id in [survivor, lost[0]] {
+    for id in [survivor].into_iter().chain(fails_back.then_some(lost[0])) {
         missing.extend(missing_from(cluster.endpoint(id), &keys).await?);
     }
     totals.acknowledged += keys.len();
     totals.lost += missing.len();
     Ok(resumed - killed)
+}
+
+async fn await_normal(cluster: &Zonekv, id: u16) -> Result<()> {
+    until("the failback", async || {
+        tokio::time::sleep(PACE).await;
+        let status = cluster.status(id).await?;
+        ensure!(status["mode"] == "normal" && status["epoch"] == 1, "{status}");
+        Ok(())
+    })
+    .await
 }
 
 /// Clients that put new keys, each with itself as its value, and go on through any failure.

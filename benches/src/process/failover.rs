@@ -16,6 +16,7 @@ use super::zonekv::Zonekv;
 use crate::samples::{Samples, Unit};
 use crate::table::Row;
 
+const ROUNDS: usize = 3;
 /// How long writes are given to resume.
 const BOUND: Duration = Duration::from_secs(10);
 const TARGET: Duration = Duration::from_secs(3);
@@ -60,11 +61,6 @@ impl Failure {
             Self::FollowerDiskHung => "a follower's disk hung",
             Self::Stopped => "leader stopped cleanly",
         }
-    }
-
-    /// Fewer where there is neither a peer nor a target, and a round is long.
-    fn rounds(self) -> usize {
-        if matches!(self, Self::KilledOnSlowDisks | Self::FollowerDiskHung) { 3 } else { 5 }
     }
 
     /// Why etcd cannot be put through the same, if it cannot.
@@ -139,7 +135,7 @@ pub fn failover() -> Result<()> {
         let disks = Disks::new(directory.path());
         for failure in Failure::ALL {
             let (mut ours, mut etcd) = (Outages::default(), Outages::default());
-            for _ in 0..failure.rounds() {
+            for _ in 0..ROUNDS {
                 ours.add(on_zonekv(failure, &disks)).await?;
                 if failure.unlike_on_etcd().is_none() {
                     etcd.add(on_etcd(failure)).await?;

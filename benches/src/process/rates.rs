@@ -12,6 +12,7 @@ use crate::samples::{Samples, Unit, turns};
 use crate::table::{Row, clients_label};
 
 const ROUNDS: usize = 9;
+const CROSS_ZONE_ROUNDS: usize = 5;
 /// Lets work that a store does in the background end before the next store's turn.
 const REST: Duration = Duration::from_millis(150);
 /// One way, between zones of one region.
@@ -172,7 +173,7 @@ async fn compare_rules(distance: Duration) -> Result<()> {
     let apart = format!("zones {} ms apart", distance.as_millis());
     for clients in [1, 64] {
         let mut figures: [Figures; 2] = Default::default();
-        for turn in (0..ROUNDS).flat_map(turns::<2>) {
+        for turn in (0..CROSS_ZONE_ROUNDS).flat_map(turns::<2>) {
             // From zone b either follower's answer commits a write, and the rule costs nothing.
             let leader = clusters[turn].leader_in_zone_a().await?;
             let endpoint = clusters[turn].endpoint(leader);
