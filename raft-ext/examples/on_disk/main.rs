@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use map::Map;
 use raft_ext::driver::{self, BoxError, Error, Handle, Options};
-use raft_ext::{ClusterId, Config, MemberId, MemberInfo, Role};
+use raft_ext::{ClusterId, Config, MemberId, MemberInfo, ProtocolLevel, Role};
 use raft_ext::{store::RedbStore, transport::MemoryNetwork};
 
 fn start(id: u64, root: &Path, network: &MemoryNetwork) -> Result<Handle<Map>, BoxError> {
@@ -44,6 +44,18 @@ fn persist<T>(mut request: impl FnMut() -> Result<T, Error>) -> Result<T, Error>
     }
 }
 
+fn await_founding(member: &Handle<Map>) -> Result<(), BoxError> {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while Instant::now() < deadline {
+        let registry = member.status().wait()?.registry;
+        if registry.cluster_version().is_some() && registry.level() >= ProtocolLevel::TWO {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Err("the members did not found their cluster".into())
+}
+
 fn get(member: &Handle<Map>, key: &'static str) -> Result<Option<String>, BoxError> {
     persist(|| member.read(|map| map.get(key)).wait())?.value
 }
@@ -68,11 +80,19 @@ fn main() -> Result<(), BoxError> {
     let (root, network) = (tempfile::tempdir()?, MemoryNetwork::new());
     let start = |id| start(id, root.path(), &network);
 
-    let mut members = vec![start(1)?, start(2)?];
+    // Until all have shown their version, a member keeps a copy, which an older binary could read.
+    let mut members = vec![start(1)?, start(2)?, start(3)?];
+    for member in &members {
+        await_founding(member)?;
+    }
+
+    members.pop();
     for n in 0..100 {
         persist(|| members[0].propose(format!("key{n}=value{n}")).wait())?;
     }
     report("After 100 writes, with member 3 down:", &members)?;
+    let figures = members[0].metrics().wait()?;
+    assert!(figures.checkpoints_taken > 0 && figures.snapshots_taken == 0);
 
     members.push(start(3)?);
     assert_eq!(get(&members[2], "key0")?.as_deref(), Some("value0"));

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use raft_ext::driver::{
     self, Backup, BackupError, BackupReader, ImportError, StartFailure, StateMachine,
 };
-use raft_ext::store::Store;
+use raft_ext::store::{Batch, Op, Store};
 use raft_ext::{ClusterId, ReleaseLine};
 
 use crate::support::{Cluster, Fault, History, commands, poll, until};
@@ -200,4 +200,20 @@ fn a_machine_with_data_is_left_alone_on_a_new_store_and_can_be_imported() {
     cluster.start(1);
     cluster.stop(1);
     assert_eq!(cluster.running().read(1), ["kept"]);
+}
+
+#[test]
+fn an_imported_store_that_an_older_binary_has_run_is_not_taken_for_a_new_one() {
+    let mut cluster = Cluster::new("a");
+    cluster.member(1).machine.durable = true;
+    import(&mut cluster, 1, &backup_of(&commands("w", 1))).unwrap();
+    let store = cluster.disk(1).memory.clone();
+    let value = Some(store.records().unwrap()["imported"].clone());
+    let mut cluster = cluster.running();
+    cluster.write(1, &["later".into()]);
+    cluster.stop(1);
+    // Such a binary would not have removed the mark.
+    store.write(Batch::new(vec![Op::Set { name: "imported".into(), value }])).unwrap();
+    assert_eq!(cluster.running().read(1), ["w0", "later"]);
+    assert!(!store.records().unwrap().contains_key("imported"));
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use raft_ext::ProtocolLevel;
 use raft_ext::driver::{StartFailure, StopReason};
 use raft_ext::store::{Batch, Op, RedbStore, Store, StoreError};
 
 use crate::quarantine::{await_rejoin, diverged, new_history, old_history};
 use crate::snapshots::left_behind;
-use crate::support::{Cluster, Fault, commands};
+use crate::support::{Cluster, Fault, commands, until};
 
 const FULL: Fault = Fault { after: 0, lands: false };
 
@@ -178,26 +179,32 @@ fn the_data_is_private_to_its_owner() {
     }
 }
 
-fn fixture() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/driver/format-1")
+/// One for each release: commits `41ec769` and `4b4dd37`.
+const FIXTURES: [(&str, ProtocolLevel); 2] =
+    [("format-1", ProtocolLevel::ONE), ("format-1-level-2", ProtocolLevel::TWO)];
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/driver").join(name)
 }
 
-/// The fixture has an epoch, a snapshot, a quarantine with an old state, and a journal in use.
+/// Each has an epoch, a snapshot, a quarantine with an old state, and a journal in use.
 #[test]
-fn a_directory_of_format_1_still_opens() {
-    let mut cluster = Cluster::new("aab").with_emergencies().with_redb(1);
-    copy(&fixture(), &cluster.directory(1));
-    cluster.start(1);
-    crate::support::until("the log is applied", || cluster.machine(1).commands().len() >= 5);
-    assert_eq!(cluster.machine(1).commands(), [new_history(), commands("last", 1)].concat());
-    let epoch = cluster.status(1).epoch;
-    assert_eq!(epoch.number(), 1);
-    let export = cluster[1].export_quarantine(epoch).unwrap().unwrap();
-    assert_eq!(old_history(&export), [commands("shared", 2), commands("lost", 4)].concat());
+fn the_directories_of_releases_still_open() {
+    for (name, level) in FIXTURES {
+        let mut cluster = Cluster::new("aab").with_emergencies().with_redb(1);
+        copy(&fixture(name), &cluster.directory(1));
+        cluster.start(1);
+        until("the log is applied", || cluster.machine(1).commands().len() >= 5);
+        assert_eq!(cluster.machine(1).commands(), [new_history(), commands("last", 1)].concat());
+        let status = cluster.status(1);
+        assert_eq!((status.epoch.number(), status.registry.level()), (1, level));
+        let export = cluster[1].export_quarantine(status.epoch).unwrap().unwrap();
+        assert_eq!(old_history(&export), [commands("shared", 2), commands("lost", 4)].concat());
+    }
 }
 
 #[test]
-#[ignore = "writes the fixture: point it at a new one when the format changes"]
+#[ignore = "writes the last fixture: add a new one to the list when the format changes"]
 fn write_the_fixture() {
     let lost = commands("lost", 4);
     let (mut cluster, epoch) = diverged(Cluster::new("aab").with_redb(1), &lost, true);
@@ -207,6 +214,7 @@ fn write_the_fixture() {
     cluster.write(1, &commands("last", 1));
     cluster[1].shutdown().wait();
     cluster.stop(1);
-    assert!(!fixture().exists(), "a released format's fixture never changes");
-    copy(&cluster.directory(1), &fixture());
+    let fixture = fixture(FIXTURES[FIXTURES.len() - 1].0);
+    assert!(!fixture.exists(), "a released format's fixture never changes");
+    copy(&cluster.directory(1), &fixture);
 }

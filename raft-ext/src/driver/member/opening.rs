@@ -51,7 +51,8 @@ pub fn open(
 ) -> Result<(Node<Log>, Kept), StartFailure> {
     let (log, records) = (Log::load(store.clone())?, store.records()?);
     let is_imported = records.contains_key(IMPORTED);
-    let is_new = is_imported || records.is_empty();
+    // A binary that knows nothing of imports leaves the mark, but its log grows past the import.
+    let is_new = records.is_empty() || is_imported && log.outline().last() <= 1;
     if is_new && holds_data(machine).map_err(StartFailure::StateMachine)? {
         return Err(StartFailure::MachineHoldsData);
     }
