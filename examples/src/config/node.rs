@@ -49,6 +49,7 @@ pub struct NodeConfig {
     max_pending: Option<Within<1, 1_000_000>>,
     snapshot_entries: Option<Within<1, 1_000_000_000>>,
     retain_entries: Option<Within<0, 1_000_000_000>>,
+    catch_up_mib_per_second: Option<Within<1, 1_000_000>>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -154,6 +155,8 @@ impl NodeConfig {
             self.snapshot_entries.map_or(options.snapshot_entries, |count| count.0);
         options.retain_entries =
             self.retain_entries.map_or(options.retain_entries, |count| count.0);
+        options.catch_up_rate =
+            self.catch_up_mib_per_second.map_or(options.catch_up_rate, |rate| rate.0 << 20);
         options
     }
 

@@ -1,18 +1,18 @@
 //! Every way in to the Raft thread. None of them waits for it.
 
 use std::io::{self, Read};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use raft::SnapshotStatus;
 
 use super::log::announced_size;
 use super::log::records::{SavedState, StateFile, StoredSnapshot};
 use super::member::RaftThread;
+use super::queue::Queue;
 use super::reply::Responder;
 use super::shared::{Budget, Shared};
 use super::state_file::StateWriter;
@@ -56,20 +56,18 @@ pub enum Notice<M> {
 
 pub struct Mailbox<M: StateMachine> {
     pub shared: Arc<Shared>,
-    pub inputs: Receiver<Input<M>>,
-    input_sender: Sender<Input<M>>,
+    /// The budgets bound it.
+    pub inputs: Queue<Input<M>>,
     notice_sender: Sender<Notice<M>>,
     receiving_snapshot: Mutex<()>,
 }
 
 impl<M: StateMachine> Mailbox<M> {
     pub fn new(shared: Shared) -> (Arc<Self>, Receiver<Notice<M>>) {
-        let (input_sender, inputs) = bounded(shared.capacity());
         let (notice_sender, notices) = unbounded();
         let mailbox = Self {
             shared: Arc::new(shared),
-            inputs,
-            input_sender,
+            inputs: Queue::new(),
             notice_sender,
             receiving_snapshot: Mutex::new(()),
         };
@@ -97,14 +95,8 @@ impl<M: StateMachine> Mailbox<M> {
         if !budget.acquire(cost) {
             return self.turn_away(input, Error::Overloaded);
         }
-        if let Err(full) = self.input_sender.try_send(input) {
-            budget.release(cost);
-            return self.turn_away(full.into_inner(), Error::Overloaded);
-        }
-        // Either `close` sees this input, or this sees that it has closed.
-        fence(SeqCst);
-        if self.shared.is_closed() {
-            self.close();
+        if let Err(input) = self.inputs.push(input) {
+            self.turn_away(input, Error::Stopped);
         }
     }
 
@@ -129,8 +121,7 @@ impl<M: StateMachine> Mailbox<M> {
     /// Turns away everything queued, and everything to come.
     pub fn close(&self) {
         self.shared.close();
-        fence(SeqCst);
-        for input in self.inputs.try_iter() {
+        for input in self.inputs.close() {
             self.turn_away(input, Error::Stopped);
         }
     }

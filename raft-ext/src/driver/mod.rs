@@ -24,10 +24,12 @@ mod member;
 mod metrics;
 mod on_disk;
 mod options;
+mod queue;
 mod reply;
 mod shared;
 pub(crate) mod state_file;
 mod subscription;
+mod throttle;
 mod watchdog;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

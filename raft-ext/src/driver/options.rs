@@ -36,13 +36,15 @@ pub struct Options {
     /// For a member that is catching up, a leader keeps more: up to this many bytes and twice the
     /// size of the snapshot. 256 MiB.
     pub catch_up_bytes: u64,
+    /// While writes are being committed, a leader sends a snapshot, or log from its disk, at most
+    /// this many bytes a second faster than they need. `u64::MAX` sets no limit. 32 MiB.
+    pub catch_up_rate: u64,
     /// How much of the end of the log stays in memory once it is on disk. 16 MiB.
     pub cache_bytes: usize,
     /// Where the node and the driver log. Nowhere.
     pub logger: slog::Logger,
 }
 
-/// The queue for them is allocated at the start.
 const MOST_PENDING: usize = 1 << 20;
 
 impl Options {
@@ -62,6 +64,8 @@ impl Options {
             "max_pending_bytes must be above 0"
         } else if self.snapshot_entries.min(self.snapshot_bytes) == 0 {
             "snapshot_entries and snapshot_bytes must be above 0"
+        } else if self.catch_up_rate == 0 {
+            "catch_up_rate must be above 0"
         } else {
             return Ok(());
         };
@@ -84,6 +88,7 @@ impl Default for Options {
             retain_entries: 10_000,
             retain_bytes: 16 << 20,
             catch_up_bytes: 256 << 20,
+            catch_up_rate: 32 << 20,
             cache_bytes: 16 << 20,
             logger: slog::Logger::root(slog::Discard, slog::o!()),
         }

@@ -1,5 +1,6 @@
 //! Answers that a thread can block on and a task can await, under any runtime.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -33,13 +34,17 @@ pub struct Reply<T>(Arc<Mutex<Slot<T>>>);
 struct Slot<T> {
     result: Option<Result<T, Error>>,
     waker: Option<Waker>,
+    /// Those who were answered together with this one.
+    others: Option<Arc<Sleepers>>,
 }
+
+type Sleepers = Mutex<VecDeque<Waker>>;
 
 /// The other end of a [`Reply`]. Dropped unanswered, it answers that the outcome is unknown.
 pub(super) struct Responder<T>(Option<Arc<Mutex<Slot<T>>>>);
 
 pub(super) fn channel<T>() -> (Responder<T>, Reply<T>) {
-    let slot = Arc::new(Mutex::new(Slot { result: None, waker: None }));
+    let slot = Arc::new(Mutex::new(Slot { result: None, waker: None, others: None }));
     (Responder(Some(slot.clone())), Reply(slot))
 }
 
@@ -49,15 +54,40 @@ impl<T> Responder<T> {
     }
 
     fn fill(&mut self, result: Result<T, Error>) {
-        let waker = self.0.take().and_then(|slot| {
-            let mut slot = lock(&slot);
-            slot.result = Some(result);
-            slot.waker.take()
-        });
-        if let Some(waker) = waker {
+        if let Some(waker) = self.0.take().and_then(|slot| fill(&slot, result)) {
             waker.wake();
         }
     }
+}
+
+/// Gives many answers, and only then wakes anyone.
+///
+/// Whoever is woken first often takes this thread's core, finds nothing else to do and goes back to
+/// sleep, and so on for each answer. So the first wakes the others, unless this thread has by then.
+pub(super) fn send_all<T>(answers: Vec<(Responder<T>, T)>) {
+    let (mut first, mut others) = (None, VecDeque::with_capacity(answers.len().saturating_sub(1)));
+    for (mut responder, value) in answers {
+        let Some(slot) = responder.0.take() else { continue };
+        match fill(&slot, Ok(value)) {
+            Some(waker) if first.is_none() => first = Some((slot, waker)),
+            waker => others.extend(waker),
+        }
+    }
+    let Some((slot, waker)) = first else { return };
+    if others.is_empty() {
+        return waker.wake();
+    }
+    let others = Arc::new(Mutex::new(others));
+    lock(&slot).others = Some(others.clone());
+    waker.wake();
+    std::iter::from_fn(|| lock(&others).pop_front()).for_each(Waker::wake);
+}
+
+/// Gives whoever is waiting.
+fn fill<T>(slot: &Mutex<Slot<T>>, result: Result<T, Error>) -> Option<Waker> {
+    let mut slot = lock(slot);
+    slot.result = Some(result);
+    slot.waker.take()
 }
 
 impl<T> Drop for Responder<T> {
@@ -86,6 +116,11 @@ impl<T> Future for Reply<T> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut slot = lock(&self.0);
         if let Some(result) = slot.result.take() {
+            if let Some(others) = slot.others.take() {
+                drop(slot);
+                let others = std::mem::take(&mut *lock(&others));
+                others.into_iter().for_each(Waker::wake);
+            }
             return Poll::Ready(result);
         }
         slot.waker = Some(context.waker().clone());
@@ -174,5 +209,45 @@ pub(super) fn block_on<F: Future + Unpin>(future: &mut F) -> F::Output {
             Poll::Ready(output) => return output,
             Poll::Pending => thread::park(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Turns = Arc<Mutex<Vec<String>>>;
+
+    /// Notes that it was woken. If it has a reply, it then polls that at once.
+    struct Task(usize, Mutex<Option<Reply<usize>>>, Turns);
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            lock(&self.2).push(format!("{} woken", self.0));
+            if let Some(reply) = lock(&self.1).take() {
+                assert_eq!(reply.wait().unwrap(), self.0);
+                lock(&self.2).push(format!("{} done", self.0));
+            }
+        }
+    }
+
+    fn answer_three(first_runs: bool) -> Vec<String> {
+        let turns = Turns::default();
+        let ask = |n| {
+            let (responder, mut reply) = channel();
+            let task = Arc::new(Task(n, Mutex::new(None), turns.clone()));
+            let waker = Waker::from(task.clone());
+            assert!(Pin::new(&mut reply).poll(&mut Context::from_waker(&waker)).is_pending());
+            *lock(&task.1) = (first_runs && n == 0).then_some(reply);
+            (responder, n)
+        };
+        send_all((0..3).map(ask).collect());
+        lock(&turns).clone()
+    }
+
+    #[test]
+    fn each_is_woken_once_whether_or_not_the_first_ever_runs() {
+        assert_eq!(answer_three(false), ["0 woken", "1 woken", "2 woken"]);
+        assert_eq!(answer_three(true), ["0 woken", "1 woken", "2 woken", "0 done"]);
     }
 }

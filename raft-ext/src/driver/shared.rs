@@ -44,10 +44,6 @@ impl Budget {
     pub fn release(&self, cost: usize) {
         self.used.fetch_sub(cost, Relaxed);
     }
-
-    fn items(&self) -> usize {
-        self.limit / self.share
-    }
 }
 
 pub struct Shared {
@@ -80,11 +76,6 @@ impl Shared {
             errors: Mutex::default(),
             transfers: Mutex::default(),
         }
-    }
-
-    /// How many items the budgets admit together.
-    pub fn capacity(&self) -> usize {
-        self.requests.items() + self.messages.items() + self.admin.items()
     }
 
     pub fn close(&self) {

@@ -1,6 +1,6 @@
 //! What a leader puts on a narrow link.
 
-use crate::support::{Cluster, commands};
+use crate::support::{Cluster, commands, until};
 
 const SIZE: usize = 600_000;
 
@@ -49,4 +49,15 @@ fn a_backlog_enters_the_link_a_window_at_a_time_and_each_entry_once() {
     cluster.wire.open();
     assert_eq!(cluster.read(3).len(), 31);
     assert_eq!(cluster.wire.entry_bytes() / SIZE, 30);
+}
+
+#[test]
+fn followers_learn_of_the_last_commit_without_a_heartbeat() {
+    let mut cluster = Cluster::new("aab");
+    cluster.members.values_mut().for_each(|member| member.config.raft.heartbeat_tick = 19_000);
+    let cluster = cluster.running();
+    for (id, count) in [(1, 1), (1, 2), (2, 3)] {
+        cluster.write(id, &[format!("w{count}")]);
+        until("all apply it", || (1..=3).all(|id| cluster.machine(id).commands().len() == count));
+    }
 }

@@ -82,3 +82,16 @@ fn the_log_that_is_kept_has_a_limit() {
     drop(receiving);
     assert_eq!(cluster.read(3), written);
 }
+
+#[test]
+fn a_member_that_writes_wait_for_is_not_held_to_the_rate() {
+    let cluster = Cluster::new("aab").with_options(|o| (o.catch_up_rate, o.cache_bytes) = (1, 0));
+    let (mut cluster, mut written) = left_behind(cluster);
+    written.extend(commands(&"y".repeat(100_000), 3));
+    cluster.write(1, &written[written.len() - 3..]);
+    cluster.stop(2);
+    cluster.start(3);
+    written.push("last".into());
+    cluster.write(1, &written[written.len() - 1..]);
+    assert!(cluster.read(3) == written);
+}

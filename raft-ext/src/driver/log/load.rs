@@ -8,6 +8,7 @@ use raft::eraftpb::{Entry, HardState};
 
 use super::records::{self, FORMAT_WITHOUT_FILE, HEAD, Head, LOCAL, MAIN_LOG, SavedState};
 use super::{Log, Outline};
+use crate::driver::throttle::Throttle;
 use crate::store::{Batch, Store, StoreError};
 
 const READ_BYTES: u64 = 1 << 20;
@@ -60,6 +61,7 @@ impl Log {
             durable: head.last_index,
             taken: head.last_index,
             read_allowance: u64::MAX.into(),
+            throttle: Throttle::new(),
             batch: Batch::default(),
             obsolete: Vec::new(),
             taken_commit: head.commit,

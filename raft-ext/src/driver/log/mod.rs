@@ -13,6 +13,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use raft::eraftpb::{Entry, HardState};
 
+use super::throttle::Throttle;
 use crate::store::{Batch, Store};
 pub use load::read_exactly;
 use outline::Outline;
@@ -38,6 +39,8 @@ pub struct Log {
     taken: u64,
     /// What may still be read from the store for followers in this turn.
     read_allowance: Cell<u64>,
+    /// Paces the same reads over time.
+    throttle: Throttle,
 
     /// Changes made since the last batch was taken.
     batch: Batch,
@@ -70,6 +73,10 @@ impl Log {
     /// The index of the saved state, whether or not the store has a copy of it.
     pub fn snapshot_index(&self) -> u64 {
         self.saved.as_ref().map_or(0, |saved| saved.checkpoint().index())
+    }
+
+    pub fn throttle(&self) -> &Throttle {
+        &self.throttle
     }
 
     pub fn outline(&self) -> &Outline {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::panic::resume_unwind;
+use std::time::Instant;
 
 use bytes::Bytes;
 use raft::eraftpb::{ConfState, Entry, Snapshot};
@@ -56,11 +57,15 @@ impl Log {
         if self.tail.is_none() || range.start >= self.tail_start() {
             return true;
         }
-        let after = |index: u64| self.outline.bytes_after(index - 1);
         let allowance = self.read_allowance.get();
+        if allowance == 0 || !self.throttle.is_open(Instant::now()) {
+            return false;
+        }
+        let after = |index: u64| self.outline.bytes_after(index - 1);
         let bytes = after(range.start) - after(range.end);
         self.read_allowance.set(allowance.saturating_sub(bytes));
-        allowance > 0
+        self.throttle.spend(bytes);
+        true
     }
 }
 

@@ -12,7 +12,7 @@ use crate::driver::error::Fault;
 use crate::driver::log::Log;
 use crate::driver::log::records::StoredSnapshot;
 use crate::driver::mailbox::Notice;
-use crate::driver::reply::Responder;
+use crate::driver::reply::{self, Responder};
 use crate::driver::shared::Shared;
 use crate::driver::{Applied, BoxError, OnDisk, StateMachine};
 use crate::{Node, Position};
@@ -127,23 +127,23 @@ impl<M: StateMachine> RaftThread<M> {
     }
 
     fn apply_batch(&mut self, machine: &mut M, entries: Vec<Entry>) -> Result<(), Fault> {
-        // A proposer may look at the machine's files as soon as it is answered.
-        let mut held = Vec::new();
-        for entry in entries {
+        let mut answers = Vec::new();
+        let applied = entries.into_iter().try_for_each(|entry| {
             let index = entry.index;
-            match self.apply_one(machine, entry).map_err(|error| Fault::Machine(index, error))? {
-                Some(answer) if self.applier.is_on_disk => held.push(answer),
-                Some((proposer, applied)) => proposer.send(Ok(applied)),
-                None => {}
-            }
+            let answer = self.apply_one(machine, entry);
+            answers.extend(answer.map_err(|error| Fault::Machine(index, error))?);
             self.applier.applied = index;
-        }
-        if let Some(disk) = machine.on_disk() {
-            let index = self.applier.applied;
-            let ended = end_batch(disk, self.node.position(index));
-            ended.map_err(|error| Fault::Machine(index, error))?;
-        }
-        held.into_iter().for_each(|(proposer, applied)| proposer.send(Ok(applied)));
+            Ok(())
+        });
+        let Some(disk) = machine.on_disk() else {
+            reply::send_all(answers);
+            return applied;
+        };
+        // A proposer may look at the machine's files as soon as it is answered.
+        applied?;
+        let index = self.applier.applied;
+        end_batch(disk, self.node.position(index)).map_err(|error| Fault::Machine(index, error))?;
+        reply::send_all(answers);
         Ok(())
     }
 

@@ -3,9 +3,8 @@
 //! All that the node writes while one batch is being synced goes into the next.
 
 use std::collections::VecDeque;
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
-
-use crossbeam_channel::{Sender, bounded};
 
 use super::{RaftThread, Step};
 use crate::Envelope;
@@ -27,7 +26,7 @@ pub enum AfterSync {
 #[derive(Default)]
 pub struct Disk {
     /// The way to the writer thread, once there is one.
-    writer: Option<Sender<Batch>>,
+    writer: Option<SyncSender<Batch>>,
     /// When the batch that the writer has was given to it.
     busy_since: Option<Instant>,
     /// How long the last batch took.
@@ -141,7 +140,7 @@ impl<M: StateMachine> RaftThread<M> {
         Ok(())
     }
 
-    fn writer(&mut self) -> Result<&Sender<Batch>, StopReason> {
+    fn writer(&mut self) -> Result<&SyncSender<Batch>, StopReason> {
         let writer = match self.disk.writer.take() {
             Some(writer) => writer,
             None => self.spawn_writer()?,
@@ -149,8 +148,10 @@ impl<M: StateMachine> RaftThread<M> {
         Ok(self.disk.writer.insert(writer))
     }
 
-    fn spawn_writer(&mut self) -> Result<Sender<Batch>, StopReason> {
-        let (writer, batches) = bounded(1);
+    fn spawn_writer(&mut self) -> Result<SyncSender<Batch>, StopReason> {
+        // Unlike crossbeam's, this channel does not yield before it sleeps, which on a busy machine
+        // would hold up the next batch.
+        let (writer, batches) = sync_channel(1);
         self.spawn("sync", move |mailbox| {
             for batch in batches {
                 let start = Instant::now();

@@ -82,6 +82,8 @@ impl<M: StateMachine> RaftThread<M> {
             shared: mailbox.shared.clone(),
             mailbox,
             notices,
+            idling: Default::default(),
+            spare_inputs: Vec::new(),
             workers: Vec::new(),
             now,
             next_tick: now,
@@ -94,6 +96,7 @@ impl<M: StateMachine> RaftThread<M> {
             reads: Reads::new(),
             admin: Default::default(),
             appends: Default::default(),
+            commit_news: Default::default(),
             snapshots: Default::default(),
             transfers: Default::default(),
             retention: Default::default(),
@@ -112,6 +115,9 @@ impl<M: StateMachine> RaftThread<M> {
             slog::crit!(self.options.logger, "stopping"; "why" => %reason);
         }
         watchdog.watch_ending(&reason);
+        if reason.is_clean() {
+            let _ = guarded(|| self.send_last_news());
+        }
         self.mailbox.close();
         self.publish_leadership(None);
         self.shared.feeds.close();

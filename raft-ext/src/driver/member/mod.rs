@@ -4,7 +4,9 @@ mod admin;
 mod appends;
 mod apply;
 mod backups;
+mod commit_news;
 mod disk;
+mod idling;
 mod lifecycle;
 mod observe;
 mod opening;
@@ -52,6 +54,9 @@ pub struct RaftThread<M: StateMachine> {
     shared: Arc<Shared>,
     mailbox: Arc<Mailbox<M>>,
     notices: Receiver<Notice<M>>,
+    idling: idling::Idling,
+    /// Empty between turns, and kept for its room.
+    spare_inputs: Vec<Input<M>>,
     /// Every other thread that the member has started and that may still be running.
     workers: Vec<JoinHandle<()>>,
 
@@ -71,6 +76,7 @@ pub struct RaftThread<M: StateMachine> {
     reads: reads::Reads<M>,
     admin: admin::Admin,
     appends: appends::Appends,
+    commit_news: commit_news::CommitNews,
     snapshots: snapshots::Snapshots,
     transfers: transfers::Transfers,
     retention: retention::Retention,
@@ -79,10 +85,10 @@ pub struct RaftThread<M: StateMachine> {
 
 impl<M: StateMachine> RaftThread<M> {
     fn turn(&mut self) -> Step {
-        let first = self.next_input();
+        self.await_input();
         self.now = Instant::now();
         self.node.store().begin_turn();
-        self.take_inputs(first);
+        self.take_inputs();
         while let Ok(notice) = self.notices.try_recv() {
             self.on_notice(notice)?;
         }
@@ -97,6 +103,9 @@ impl<M: StateMachine> RaftThread<M> {
             self.queue_admin_answers();
         }
         self.persist()?;
+        while let Some(news) = self.commit_news.pop_due(self.now) {
+            self.send_now(news)?;
+        }
         self.transport.flush();
         self.serve_reads();
         self.consider_snapshot()?;
@@ -106,24 +115,19 @@ impl<M: StateMachine> RaftThread<M> {
     }
 
     /// Waits for input, unless there is work to do already.
-    fn next_input(&self) -> Option<Input<M>> {
-        let inputs = &self.mailbox.inputs;
+    fn await_input(&mut self) {
         if self.node.has_ready() && self.start_over.is_none() || self.has_disk_work() {
-            return inputs.try_recv().ok();
+            return;
         }
-        inputs.recv_deadline(self.next_tick).ok()
+        let news_due = self.commit_news.next_due().unwrap_or(self.next_tick);
+        self.idling.wait(&self.mailbox.inputs, news_due.min(self.next_tick));
     }
 
-    fn take_inputs(&mut self, first: Option<Input<M>>) {
-        let mut next = first;
-        let mut taken = 0;
-        while let Some(input) = next.take() {
-            self.on_input(input);
-            taken += 1;
-            if taken < INPUTS_PER_TURN {
-                next = self.mailbox.inputs.try_recv().ok();
-            }
-        }
+    fn take_inputs(&mut self) {
+        let mut inputs = std::mem::take(&mut self.spare_inputs);
+        self.mailbox.inputs.take(INPUTS_PER_TURN, &mut inputs);
+        inputs.drain(..).for_each(|input| self.on_input(input));
+        self.spare_inputs = inputs;
     }
 
     fn on_input(&mut self, input: Input<M>) {
@@ -159,6 +163,7 @@ impl<M: StateMachine> RaftThread<M> {
 
     fn step(&mut self, envelope: Envelope) {
         self.appends.note_answer(&envelope);
+        self.commit_news.note_arrival(&envelope, self.now);
         let carries_entries = envelope.raft_message().is_some_and(|message| {
             matches!(message.msg_type, MsgAppend | MsgPropose) && !message.entries.is_empty()
         });
@@ -191,8 +196,10 @@ impl<M: StateMachine> RaftThread<M> {
         self.node.set_wall_clock(since_1970.as_secs());
         self.node.tick();
         self.disk.tick();
+        self.commit_news.tick();
         self.snapshots.tick();
         self.abandon_outdated_transfers();
+        self.limit_catch_up();
         self.release_log();
         self.count_degraded_time();
         self.expire_proposals();

@@ -89,13 +89,29 @@ impl<M: StateMachine> RaftThread<M> {
     }
 
     pub(super) fn send(&mut self, messages: impl IntoIterator<Item = Envelope>) -> Step {
-        for mut envelope in messages {
-            self.pace(&mut envelope);
-            match envelope.snapshot() {
-                Some(_) => self.send_snapshot(envelope)?,
-                None => self.transport.send(envelope),
+        for envelope in messages {
+            if let Some(envelope) = self.commit_news.screen(envelope, self.now) {
+                self.send_now(envelope)?;
             }
         }
+        Ok(())
+    }
+
+    pub(super) fn send_now(&mut self, mut envelope: Envelope) -> Step {
+        self.pace(&mut envelope);
+        match envelope.snapshot() {
+            Some(_) => self.send_snapshot(envelope)?,
+            None => self.transport.send(envelope),
+        }
+        Ok(())
+    }
+
+    /// Tells the followers what has been committed, before this member goes.
+    pub(super) fn send_last_news(&mut self) -> Step {
+        while let Some(news) = self.commit_news.pop_any() {
+            self.send_now(news)?;
+        }
+        self.transport.flush();
         Ok(())
     }
 

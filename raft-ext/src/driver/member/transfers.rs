@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use raft::SnapshotStatus;
 use raft::eraftpb::Snapshot;
@@ -12,10 +13,14 @@ use super::{RaftThread, Step};
 use crate::driver::log::records::StoredSnapshot;
 use crate::driver::mailbox::{Mailbox, Notice};
 use crate::driver::state_file::StateReader;
+use crate::driver::throttle::{Throttle, WriteLoad};
 use crate::driver::{StateMachine, StopReason, TransferPhase};
 use crate::store::StoreError;
 use crate::transport::OutgoingSnapshot;
 use crate::{Envelope, MemberId};
+
+/// A transfer that is ahead of its limit looks again this often.
+const PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct Transfers {
@@ -24,6 +29,7 @@ pub struct Transfers {
     pub sent_bytes: u64,
     /// A snapshot whose state is on disk, and which the node is deciding about.
     offered: Option<StoredSnapshot>,
+    load: WriteLoad,
 }
 
 struct Sending {
@@ -34,6 +40,16 @@ struct Sending {
 }
 
 impl<M: StateMachine> RaftThread<M> {
+    /// Sets how fast snapshots and old entries may leave, from the writes since the last tick.
+    pub(super) fn limit_catch_up(&mut self) {
+        let (log, last_change) = (self.node.store(), self.applier.last_change());
+        let after = |index| log.outline().bytes_after(index);
+        let bytes_since = |index| after(index).saturating_sub(after(last_change));
+        let (load, members) = (&mut self.transfers.load, self.node.registry().members().len());
+        load.sample(last_change, bytes_since, (self.now, self.options.tick));
+        log.throttle().set_limit(load.limit(self.options.catch_up_rate, members, self.now));
+    }
+
     /// Its receiver would ignore a snapshot from an earlier term.
     pub(super) fn abandon_outdated_transfers(&self) {
         let term = self.node.term();
@@ -60,7 +76,9 @@ impl<M: StateMachine> RaftThread<M> {
         let state = StateReader::open(&*self.shared.store, file, on_chunk)?;
         let mailbox = self.mailbox.clone();
         let abandoned = Arc::<AtomicBool>::default();
-        let body = Outgoing { state, mailbox: mailbox.clone(), abandoned: abandoned.clone() };
+        let throttle = self.node.store().throttle().sibling();
+        let body =
+            Outgoing { state, throttle, mailbox: mailbox.clone(), abandoned: abandoned.clone() };
         let done = move |status| mailbox.notify(Notice::SnapshotSent(to, index, status));
         self.transfers.sending.push(Sending { to, index, term: self.node.term(), abandoned });
         self.transfers.sent_bytes = file.size;
@@ -110,19 +128,25 @@ fn is_same(stored: &StoredSnapshot, snapshot: &Snapshot) -> bool {
 /// A snapshot's state on its way to a peer. Damage found in it stops this member.
 struct Outgoing<M: StateMachine> {
     state: StateReader,
+    throttle: Throttle,
     mailbox: Arc<Mailbox<M>>,
     abandoned: Arc<AtomicBool>,
 }
 
 impl<M: StateMachine> Read for Outgoing<M> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.abandoned.load(Relaxed) {
+        // A member that stops no longer lifts the limit, and its transport waits for this thread.
+        let is_useless = || self.abandoned.load(Relaxed) || self.mailbox.shared.is_closed();
+        while !is_useless() && !self.throttle.is_open(Instant::now()) {
+            std::thread::sleep(PAUSE);
+        }
+        if is_useless() {
             return Err(io::Error::other("the snapshot is no longer of use to its receiver"));
         }
         let read = self.state.read(out);
         if let Err(error) = self.state.check() {
             self.mailbox.notify(Notice::Stop(error.into()));
         }
-        read
+        read.inspect(|bytes| self.throttle.spend(*bytes as u64))
     }
 }
