@@ -298,3 +298,22 @@ fn a_member_on_the_line_that_was_not_chosen_believes_a_leader_on_the_one_that_wa
     c.restart_on(3, "1.4.0").unwrap();
     c.run_until("m3 stops", |c| matches!(c.exclusion(3), Some(Exclusion::Version(_))));
 }
+
+/// m4's addition is in every log and known to be committed in none. It was down, so it was given up.
+#[test]
+fn a_newcomer_that_was_given_up_too_does_not_open_the_gate() {
+    let mut c = start("a a b");
+    c.tick(2 * ELECTION);
+    c.drop_where(|e| e.kind() == "MsgAppendResponse");
+    let (member, binary) = (member_info(4, "c"), binary("1.2.0"));
+    c.start_change(1, Change::AddLearner { member, binary }).unwrap();
+    c.tick(2);
+    c.crash_zone("a");
+    c.clear_filters();
+    c.recover(3, lost("a")).unwrap();
+    c.crash(3);
+    c.spawn(4, "c", "1.2.0").unwrap();
+    c.restart_zone("a");
+    c.tick(5 * ELECTION);
+    assert_eq!([1, 2].map(|id| c.status(id).gated), [true; 2]);
+}

@@ -5,7 +5,7 @@ use crate::node::event::Event;
 use crate::node::replica::Replica;
 use crate::node::replica::gate::{Gate, Membership, Witness};
 use crate::node::storage::Storage;
-use crate::registry::Lineage;
+use crate::registry::{Lineage, Registry};
 use crate::types::{Epoch, MemberId, MemberInfo, ProtocolLevel, Rule};
 
 impl<S: Storage> Replica<S> {
@@ -163,6 +163,11 @@ impl<S: Storage> Replica<S> {
             {
                 Membership::Removed
             }
+            // Its addition may never commit, and then no plan need have kept it. So it speaks only
+            // where there is no settled member to ask.
+            Some(zone) if zone != own_zone && self.is_newcomer_among_settled(id, &end) => {
+                Membership::Unknown
+            }
             Some(_) => Membership::Member,
             None if end.retired().contains(&id) => Membership::Removed,
             None => Membership::Unknown,
@@ -170,6 +175,15 @@ impl<S: Storage> Replica<S> {
         if let Some(gate) = self.gate.after(&witness, membership) {
             self.set_gate(gate);
         }
+    }
+
+    /// Whether `id` is not yet known to be a member, and another zone has one that is and that stays.
+    fn is_newcomer_among_settled(&self, id: MemberId, end: &Registry) -> bool {
+        let (registry, own_zone) = (self.registry(), &self.settings.member.zone);
+        let mut outside = registry.admitted().filter(|member| member.info.zone != *own_zone);
+        self.is_established()
+            && registry.member(id).is_none()
+            && outside.any(|member| end.member(member.info.id).is_some())
     }
 
     /// The members of this one's own history. Its peers include more: an open plan or a probe can
