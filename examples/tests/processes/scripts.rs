@@ -55,7 +55,7 @@ fn a_member_that_fails_tls_is_not_called_silent() {
 fn a_leader_that_has_not_met_a_member_does_not_overstate_its_lag() {
     let members = "--member 1:a --member 2:b:learner";
     let mut cluster = Cluster::init(members, "").with("tick_ms = 30").proxied().running();
-    let index = (0..20).map(|_| cluster.http.put(1, "key", "seen").index).last().flatten();
+    let index = (0..20).filter_map(|_| cluster.http.put(1, "key", "seen").index).max();
     cluster.http.await_status(2, |status| status["applied_index"].as_u64() >= index);
     cluster.network.partition(&[1], &[2]);
     (0..5).for_each(|_| drop(cluster.http.put(1, "key", "missed")));
