@@ -12,9 +12,9 @@ use crate::driver::queue::Queue;
 
 const YIELDS: u32 = 30;
 /// After a longer wait than this, the next is likely to be long too.
-const SHORT_WAIT: Duration = Duration::from_micros(200);
+const SHORT_WAIT: Duration = Duration::from_millis(1);
 /// Yields that take this long have gone to other work. There are then none for a while.
-const SLOW_YIELDS: Duration = Duration::from_millis(1);
+const SLOW_YIELDS: Duration = Duration::from_millis(4);
 const ABSTINENCE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
