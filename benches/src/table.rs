@@ -66,7 +66,6 @@ impl Row {
         self.target(format!("≥ {ratio}×"), met)
     }
 
-    #[cfg(feature = "peers")]
     pub fn at_most(self, ratio: f64) -> Self {
         let met = self.median_ratio <= ratio;
         self.target(format!("≤ {ratio}×"), met)
