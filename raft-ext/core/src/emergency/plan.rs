@@ -410,7 +410,7 @@ impl fmt::Display for Plan {
         self.write_stakes(f)?;
         write!(
             f,
-            "Never run an emergency on the fenced side as well: nothing can prevent the two histories\nthat follow, and one of them must later be given up."
+            "Never run an emergency on the fenced side as well: unless a claim refuses it, two histories\nfollow, and one of them must later be given up."
         )
     }
 }
