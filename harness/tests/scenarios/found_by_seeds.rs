@@ -317,3 +317,20 @@ fn a_newcomer_that_was_given_up_too_does_not_open_the_gate() {
     c.tick(5 * ELECTION);
     assert_eq!([1, 2].map(|id| c.status(id).gated), [true; 2]);
 }
+
+/// The same, but m3 has stayed on 1.3, so it is right to run and must catch up.
+#[test]
+fn a_member_that_missed_the_change_of_next_line_follows_a_leader_on_the_new_one() {
+    let mut c = Cluster::builder("a a a").binary("1.3.0").start();
+    for id in [1, 2] {
+        c.swap_binary(id, "1.4.0");
+        c.tick(4 * ELECTION);
+    }
+    c.crash(3);
+    for (id, version) in [(1, "1.3.0"), (2, "1.3.0"), (1, "2.0.0/1.3"), (2, "2.0.0/1.3")] {
+        c.swap_binary(id, version);
+        c.tick(4 * ELECTION);
+    }
+    c.restart(3).unwrap();
+    c.run_until("m3 catches up", |c| c.applied(3) == c.applied(1));
+}

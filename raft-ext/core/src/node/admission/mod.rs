@@ -125,13 +125,23 @@ fn judge(replica: &Replica<impl Storage>, header: &Header) -> Result<(), Refusal
     if !registry.versions.confirmed || header.version_at > registry.versions.changed_at {
         return Ok(());
     }
-    if !registry.admits(member, header.line, header.follows) {
+    if !registry.admits(member, header.line, header.follows) && !may_know_next_line(replica, header)
+    {
         return Err(registry.skew(member, &Binary::of_lines(header.line, header.follows)));
     }
     match level_needed(replica) {
         level if level > header.max_level => Err(Refusal::LevelTooLow { member, level }),
         _ => Ok(()),
     }
+}
+
+/// Which of two next lines is in use can change while the cluster version stays. A member that has
+/// missed that would turn away everyone who could tell it. So if it runs the line that both follow,
+/// it listens to a sender that has got further.
+fn may_know_next_line(replica: &Replica<impl Storage>, header: &Header) -> bool {
+    let (registry, line) = (replica.registry(), Some(replica.local.line));
+    let is_ahead = header.activity == Activity::Committing || header.lineage.term > registry.term();
+    is_ahead && !replica.is_leader() && registry.cluster_version() == line && header.follows == line
 }
 
 /// A member that goes back to level 1 just as the level rises can take no more entries from
