@@ -167,6 +167,17 @@ mod tests {
     }
 
     #[test]
+    fn a_difference_outlasts_a_term_without_a_stamp() {
+        let [mut ours, mut theirs] = [7, 9].map(|nonce| history(&[(1, 1, nonce)]));
+        [&mut ours, &mut theirs].into_iter().for_each(|log| log.note_entry(11, 2, false, None));
+        let opening = Opening { stamp: Stamp::from_nonce(8), follows: theirs.spans[1].stamp };
+        for log in [&mut ours, &mut theirs] {
+            log.note_entry(12, 3, false, Some(opening));
+        }
+        assert!(ours.has_other_history(12, &theirs.lineage()));
+    }
+
+    #[test]
     fn a_stamp_reads_back_and_leaves_the_entry_empty() {
         let (stamp, mut entry) = (Stamp::from_nonce(1), Entry::default());
         Opening { stamp, follows: Evidence(None) }.put_on(&mut entry);

@@ -282,7 +282,9 @@ impl Registry {
             let (plan, overhead) =
                 before.map_or((PlanId::default(), 0), |span| (span.plan, span.overhead));
             let follows = before.map(|span| span.stamp).unwrap_or_default();
-            let stamp = Evidence(opening.map(|opening| opening.stamp_after(follows)));
+            // An emergency's term has no stamp of its own, nor has a level 1 leader's. It takes over
+            // the one before, or a difference that had been carried this far would end there.
+            let stamp = opening.map_or(follows, |own| Evidence(Some(own.stamp_after(follows))));
             self.spans.push(Span { plan, term, first: index, overhead, stamp });
         }
         if let Some(span) = self.spans.last_mut() {
