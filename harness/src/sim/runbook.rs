@@ -105,8 +105,8 @@ impl World {
         }
     }
 
-    /// Whether the member is gated, and all that it knows of in other zones have been removed, or
-    /// are not in those zones at all.
+    /// Whether the member is gated, and all that it knows of in other zones have been removed, are
+    /// being removed, or are not in those zones at all.
     fn is_gated_for_good(&self, id: u64) -> bool {
         // A member that was removed runs on until its removal has settled, but its word is no use.
         let is_retired = |peer: MemberId| {
@@ -116,6 +116,7 @@ impl World {
         let is_gone = |peer: &MemberInfo| {
             self.cluster.exclusion(peer.id.0) == Some(Exclusion::Removed)
                 || is_retired(peer.id)
+                || self.cluster.node(id).holds_removal_of(peer.id)
                 || self.cluster.zone_of(peer.id.0) != peer.zone.as_str()
         };
         let peers = self.cluster.node(id).peers();

@@ -334,3 +334,23 @@ fn a_member_that_missed_the_change_of_next_line_follows_a_leader_on_the_new_one(
     c.restart(3).unwrap();
     c.run_until("m3 catches up", |c| c.applied(3) == c.applied(1));
 }
+
+/// For all m1 knows, m2's removal has committed, and m3 has since given up zone a without m2.
+#[test]
+fn a_gate_that_only_a_member_being_removed_could_open_is_passed_by_an_emergency() {
+    let mut c = start("a b b:learner");
+    c.write(1, "kept");
+    c.drop_where(|e| e.kind() == "MsgAppendResponse");
+    c.start_change(1, Change::Remove(MemberId(2))).unwrap();
+    c.tick(2);
+    c.crash(3);
+    c.crash(1);
+    c.clear_filters();
+    c.restart(1).unwrap();
+    c.tick(5 * ELECTION);
+    assert!(c.status(1).gated && c.node(1).holds_removal_of(MemberId(2)));
+
+    c.recover(1, survivors(&[1, 2])).unwrap();
+    c.assert_reads(1, &["kept"]);
+    c.verify();
+}

@@ -8,7 +8,7 @@ use crate::node::Node;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::Registry;
-use crate::types::Rule;
+use crate::types::{MemberId, Rule};
 use crate::wire;
 
 impl<S: Storage> Node<S> {
@@ -16,6 +16,12 @@ impl<S: Storage> Node<S> {
     #[doc(hidden)]
     pub fn registry_at(&self, index: u64) -> Option<&Arc<Registry>> {
         self.replica.timeline.at(index)
+    }
+
+    /// Whether this member's log holds the removal of `member`, committed or not.
+    #[doc(hidden)]
+    pub fn holds_removal_of(&self, member: MemberId) -> bool {
+        self.replica.timeline.projected(u64::MAX).retired().contains(&member)
     }
 
     /// Whether the voters in `set` can commit in each layout from this member's own to the last in its log.
