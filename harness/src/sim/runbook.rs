@@ -215,6 +215,7 @@ impl World {
             }
             if !self.cluster.is_up(id) {
                 // The history in which it was removed may be one that an emergency gave up.
+                self.fence_strays_that_refuse(member.info.id, leader, registry);
                 if let Some(allowed) =
                     self.start_on_one_of(id, registry.cluster_version().as_slice())
                 {
@@ -226,6 +227,22 @@ impl World {
             }
         }
         progress
+    }
+
+    /// Nobody tells a removed member of the emergency. If it was only cut off, it goes on in the old
+    /// history, and turns away those that it had removed there.
+    fn fence_strays_that_refuse(&mut self, member: MemberId, leader: u64, registry: &Registry) {
+        let Some(record) = self.cluster.node(leader).latest_record() else { return };
+        for id in self.cluster.running() {
+            let is_stray = registry.member(MemberId(id)).is_none()
+                && self.cluster.node(id).epoch() < self.cluster.node(leader).epoch();
+            if is_stray
+                && self.cluster.registry(id).retired().contains(&member)
+                && self.cluster.node_mut(id).accept_record(record.clone()).is_err()
+            {
+                self.complete_keys(id);
+            }
+        }
     }
 
     /// Whether the process with this member's id has lost its disk, or is not that member at all.

@@ -354,3 +354,28 @@ fn a_gate_that_only_a_member_being_removed_could_open_is_passed_by_an_emergency(
     c.assert_reads(1, &["kept"]);
     c.verify();
 }
+
+/// Each history has removed the other's leader, so only m2 is still known to both.
+#[test]
+fn a_member_turned_away_by_a_stray_of_the_old_history_returns_once_that_is_fenced() {
+    let mut c = start("a a b");
+    c.cut_zones("a", "b");
+    c.recover(3, lost("a")).unwrap();
+    for (leader, removed) in [(1, 3), (1, 2), (3, 1)] {
+        c.change(leader, Change::Remove(MemberId(removed)));
+        c.tick(2 * ELECTION);
+    }
+    assert_eq!(c.exclusion(2), Some(Exclusion::Removed));
+    c.heal();
+    c.tick(4 * ELECTION);
+    c.write(1, "stray");
+
+    let record = c.node(3).latest_record().unwrap();
+    c.node_mut(1).accept_record(record).unwrap();
+    c.tick(ELECTION);
+    c.restart(2).unwrap();
+    c.write(3, "new");
+    c.run_until("m2 catches up", |c| c.is_up(2) && c.applied(2) == c.applied(3));
+    assert!(c.status(1).fenced_by.is_some());
+    c.verify();
+}
