@@ -1,7 +1,7 @@
 //! Autopilots that crash, stall and lose answers at any step, on links that flap.
 
 use raft_ext::autopilot::{Action, Answer, Concern};
-use raft_ext::{ClaimRefusal, CommitRule, Role, Verdict};
+use raft_ext::{ClaimRefusal, CommitRule, ProtocolLevel, Role, Verdict};
 
 use super::dice::Dice;
 use super::marks::Mark;
@@ -127,6 +127,7 @@ impl World {
     /// Whatever the storm has left in the claim, a protected cluster must get over the loss of either
     /// zone with nobody typing, and take the zone back.
     pub fn leave_a_zone_loss_to_autopilots(&mut self) -> Result<(), Violation> {
+        self.finish_upgrade_on_level_one()?;
         // An autopilot acts only once every voter has published its keys. A young cluster is at that.
         let has_published = |cluster: &Cluster| {
             cluster.leader().is_none_or(|leader| {
@@ -162,6 +163,23 @@ impl World {
             serves_anew(cluster).is_some_and(|id| cluster.status(id).mode == raft_ext::Mode::Normal)
         };
         self.fly_until(&mut pilots, "fail back", is_whole).map(drop)
+    }
+
+    /// An autopilot needs level 2, and the level does not rise while an upgrade is under way.
+    fn finish_upgrade_on_level_one(&mut self) -> Result<(), Violation> {
+        let Some(leader) = self.cluster.leader() else { return Ok(()) };
+        let registry = self.cluster.registry(leader);
+        let members = registry.members().iter().map(|member| member.info.id.0);
+        let lines: Vec<_> = members.map(|id| (self.cluster.binary_of(id).line(), id)).collect();
+        let Some(&(newest, _)) = lines.iter().max() else { return Ok(()) };
+        for &(line, id) in &lines {
+            if line < newest && registry.level() == ProtocolLevel::ONE {
+                self.cluster.stop(id);
+                self.start_on_one_of(id, &[newest]);
+                self.converge()?;
+            }
+        }
+        Ok(())
     }
 
     /// False if a person's plan that may lose writes is rightly in the way.
