@@ -1,7 +1,7 @@
 //! Autopilots that crash, stall and lose answers at any step, on links that flap.
 
 use raft_ext::autopilot::{Action, Answer, Concern};
-use raft_ext::{ClaimRefusal, CommitRule, ProtocolLevel, Role, Verdict};
+use raft_ext::{ClaimRefusal, CommitRule, ProtocolLevel, ReleaseLine, Role, Verdict};
 
 use super::dice::Dice;
 use super::marks::Mark;
@@ -127,15 +127,7 @@ impl World {
     /// Whatever the storm has left in the claim, a protected cluster must get over the loss of either
     /// zone with nobody typing, and take the zone back.
     pub fn leave_a_zone_loss_to_autopilots(&mut self) -> Result<(), Violation> {
-        self.finish_upgrade_on_level_one()?;
-        // An autopilot acts only once every voter has published its keys. A young cluster is at that.
-        let has_published = |cluster: &Cluster| {
-            cluster.leader().is_none_or(|leader| {
-                let registry = cluster.registry(leader);
-                registry.members().iter().all(|m| m.role != Role::Voter || m.keys.is_some())
-            })
-        };
-        self.fly_until(&mut [], "learn of every voter's keys", has_published)?;
+        self.await_published_keys()?;
         let Some(leader) = self.cluster.leader() else { return Ok(()) };
         let (registry, lost) = (self.cluster.registry(leader), self.dice.of(["a", "b"]));
         let is_in_two_zones = registry.members().iter().all(|m| m.info.zone.as_str() != "c");
@@ -165,21 +157,26 @@ impl World {
         self.fly_until(&mut pilots, "fail back", is_whole).map(drop)
     }
 
-    /// An autopilot needs level 2, and the level does not rise while an upgrade is under way.
-    fn finish_upgrade_on_level_one(&mut self) -> Result<(), Violation> {
-        let Some(leader) = self.cluster.leader() else { return Ok(()) };
-        let registry = self.cluster.registry(leader);
-        let members = registry.members().iter().map(|member| member.info.id.0);
-        let lines: Vec<_> = members.map(|id| (self.cluster.binary_of(id).line(), id)).collect();
-        let Some(&(newest, _)) = lines.iter().max() else { return Ok(()) };
-        for &(line, id) in &lines {
-            if line < newest && registry.level() == ProtocolLevel::ONE {
-                self.cluster.stop(id);
-                self.start_on_one_of(id, &[newest]);
-                self.converge()?;
-            }
+    /// An autopilot acts only once every voter has published its keys. That takes level 2, and the
+    /// level does not rise while an upgrade is under way, so the operator finishes any.
+    fn await_published_keys(&mut self) -> Result<(), Violation> {
+        let has_published = |cluster: &Cluster| {
+            cluster.leader().is_none_or(|leader| {
+                let registry = cluster.registry(leader);
+                registry.members().iter().all(|m| m.role != Role::Voter || m.keys.is_some())
+            })
+        };
+        // Each member is upgraded at most once. A change from the storm may still add one.
+        for _ in 0..=self.cluster.ids().len() {
+            self.fly_until(&mut [], "learn of every voter's keys", |cluster| {
+                has_published(cluster) || upgrade_due(cluster).is_some()
+            })?;
+            let Some((id, line)) = upgrade_due(&self.cluster) else { return Ok(()) };
+            self.cluster.stop(id);
+            self.start_on_one_of(id, &[line]);
+            self.converge()?;
         }
-        Ok(())
+        Err(Violation { promise: Promise::Convergence, detail: "the upgrade does not end".into() })
     }
 
     /// False if a person's plan that may lose writes is rightly in the way.
@@ -206,4 +203,13 @@ impl World {
         let detail = format!("the autopilots do not {aim}: {concerns:?}");
         Err(Violation { promise: Promise::Convergence, detail })
     }
+}
+
+/// A member whose old binary keeps the cluster on level 1, and the line that others run.
+fn upgrade_due(cluster: &Cluster) -> Option<(u64, ReleaseLine)> {
+    let registry = cluster.registry(cluster.leader()?);
+    let ids = registry.members().iter().map(|member| member.info.id.0);
+    let lines = ids.map(|id| (cluster.binary_of(id).line(), id));
+    let ((oldest, id), (newest, _)) = (lines.clone().min()?, lines.max()?);
+    (oldest < newest && registry.level() == ProtocolLevel::ONE).then_some((id, newest))
 }

@@ -254,6 +254,7 @@ impl World {
                 && self.cluster.facts().members[&id].max_level == ProtocolLevel::ONE;
             let refusal = self.cluster.status(id).rejoin_refusal;
             return is_misplaced
+                || matches!(refusal, Some(Refusal::DiskLost { .. })) && self.wiped.contains(&id)
                 || matches!(refusal, Some(Refusal::IdTaken { .. } | Refusal::WrongZone { .. }));
         }
         matches!(
