@@ -379,3 +379,24 @@ fn a_member_turned_away_by_a_stray_of_the_old_history_returns_once_that_is_fence
     assert!(c.status(1).fenced_by.is_some());
     c.verify();
 }
+
+/// m3 can read no snapshot until the cluster version falls, and that cannot commit without m3.
+#[test]
+fn a_late_founder_on_the_line_before_says_so_if_it_holds_up_the_cluster() {
+    let builder = Cluster::builder("a b c").binary("1.3.0");
+    let mut c = builder.member_binary(3, "1.2.0").build();
+    c.crash(3);
+    c.run_until("there is a leader", |c| c.leader().is_some());
+    let leader = c.leader().unwrap();
+    c.write(leader, "kept");
+    assert!(c.compact(leader));
+    c.crash(3 - leader);
+    c.restart(3).unwrap();
+    c.run_until("m3 stops", |c| matches!(c.exclusion(3), Some(Exclusion::Version(_))));
+
+    c.restart_on(3, "1.3.0").unwrap();
+    c.run_until("m3 catches up", |c| c.applied(3) == c.applied(leader));
+    c.tick(ELECTION);
+    c.assert_reads(3, &["kept"]);
+    c.verify();
+}

@@ -317,6 +317,10 @@ impl<S: Storage> Node<S> {
         self.alarms.check_sole_leader(&mut self.replica, header, message.term)?;
         let checkpoint = validate::snapshot(&message, abilities(&self.replica))
             .map_err(|fault| self.on_fault(fault, message.term))?;
+        if checkpoint.line() > self.replica.local.line {
+            self.recovering().on_snapshot_of_newer_line(header, message.term, &checkpoint);
+            return Err(Refusal::LineInactive { line: checkpoint.line() }.into());
+        }
         let replica = &mut self.replica;
         let (index, committed) = (checkpoint.index(), replica.raft.committed());
         let matches_log = replica.raft.has_entry(index, checkpoint.term());

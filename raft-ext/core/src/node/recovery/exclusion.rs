@@ -1,9 +1,11 @@
 //! What a member does when its cluster will not have it.
 
+use crate::message::{Activity, Header};
 use crate::node::event::{Event, Exclusion};
 use crate::node::recovery::Recovering;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
+use crate::registry::Checkpoint;
 use crate::types::{DiskId, ProtocolLevel, Refusal, ReleaseLine};
 
 impl<S: Storage> Recovering<'_, S> {
@@ -61,6 +63,18 @@ impl<S: Storage> Recovering<'_, S> {
         // It may have been meant for the run before an upgrade.
         if !matches!(refusal, Refusal::LevelTooLow { level, .. } if level <= settings.max_level) {
             self.accept_refusal(refusal);
+        }
+    }
+
+    /// No leader turns away a founder on the line before, since its word would lower the cluster
+    /// version and bring a snapshot that it can read. But that word must commit. If the leader has
+    /// stalled, it may be waiting for this very member, and only another binary ends the wait.
+    pub fn on_snapshot_of_newer_line(&mut self, header: &Header, term: u64, sent: &Checkpoint) {
+        let (replica, registry) = (&*self.replica, sent.registry());
+        let is_current =
+            term >= replica.term() && header.version_at == registry.versions.changed_at;
+        if is_current && header.activity == Activity::Stalled && !registry.versions.confirmed {
+            self.accept_refusal(registry.skew(replica.id(), &replica.settings.binary));
         }
     }
 
