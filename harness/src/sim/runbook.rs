@@ -6,7 +6,7 @@
 
 use raft_ext::{
     Alarm, Change, Exclusion, Member, MemberId, MemberInfo, Plan, ProtocolLevel, Refusal, Registry,
-    Role, Scope,
+    ReleaseLine, Role, Scope,
 };
 
 use super::marks::Mark;
@@ -62,7 +62,11 @@ impl World {
     }
 
     fn follow_runbook(&mut self, stuck_since: &mut u64) -> Progress {
-        self.cluster.ids().into_iter().for_each(|id| self.start(id));
+        for id in self.cluster.ids() {
+            if let Some(opening) = self.start_as_told(id) {
+                self.remove_stranded_founder(id, &opening);
+            }
+        }
         self.heed_alarms()?;
         if let Some(leader) = self.cluster.leader().filter(|&id| self.cluster.node(id).is_bare()) {
             return Err(format!("m{leader} is bare: {:?}", self.cluster.found(leader)));
@@ -81,6 +85,17 @@ impl World {
         self.restore_roles(leader, &registry)?;
         self.await_agreement(leader, &registry)?;
         self.serve_clients(leader, &registry)
+    }
+
+    /// While only one founder has published, any older binary that it is put on lowers the cluster
+    /// version. Another founder may hold a snapshot that only the lines in `opening` can read.
+    fn remove_stranded_founder(&mut self, id: u64, opening: &[ReleaseLine]) {
+        let Some(leader) = self.cluster.leader() else { return };
+        let registry = self.cluster.registry(leader);
+        let is_admitted = registry.cluster_version().is_none_or(|line| opening.contains(&line));
+        if !is_admitted && registry.member(MemberId(id)).is_some_and(|own| own.binary.is_none()) {
+            self.ask(leader, Change::Remove(MemberId(id)));
+        }
     }
 
     /// Gives the keys to each member that says it lacks one.

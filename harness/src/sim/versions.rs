@@ -35,20 +35,26 @@ impl World {
 
     /// Starts a member that is down: on the binary it had, or else on one that it was told to use.
     pub fn start(&mut self, id: u64) {
+        self.start_as_told(id);
+    }
+
+    /// The same. Returns the lines that open its data, if none that it was told to use does.
+    pub fn start_as_told(&mut self, id: u64) -> Option<Vec<ReleaseLine>> {
         let told = match self.cluster.exclusion(id) {
-            _ if self.cluster.is_alive(id) => return,
+            _ if self.cluster.is_alive(id) => return None,
             Some(Exclusion::Version(Refusal::Skew { allowed, .. })) => allowed,
             Some(Exclusion::Version(_) | Exclusion::Unreadable(_)) => {
                 self.quirks.borrow_mut().levels.insert(id, ProtocolLevel::TWO);
                 vec![self.cluster.binary_of(id).line()]
             }
-            Some(_) => return,
+            Some(_) => return None,
             None => vec![self.cluster.binary_of(id).line()],
         };
         self.marks.note_start(&self.cluster, id);
-        if let Some(allowed) = self.start_on_one_of(id, &told) {
-            self.start_on_one_of(id, &allowed);
-        }
+        let opening = self.start_on_one_of(id, &told)?;
+        self.start_on_one_of(id, &opening);
+        let is_stranded = !opening.is_empty() && told.iter().all(|line| !opening.contains(line));
+        is_stranded.then_some(opening)
     }
 
     /// Returns the lines that would work, if the binary is refused.

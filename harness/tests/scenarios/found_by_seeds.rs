@@ -400,3 +400,29 @@ fn a_late_founder_on_the_line_before_says_so_if_it_holds_up_the_cluster() {
     c.assert_reads(3, &["kept"]);
     c.verify();
 }
+
+#[test]
+fn a_founder_stranded_by_the_first_ones_change_of_binary_can_be_removed() {
+    let mut c = Cluster::builder("a b").binary("1.4.0").build();
+    c.drop_where(|e| e.kind() == "Propose");
+    c.run_until("one has published", |c| c.registry(1).cluster_version().is_some());
+    let first = c.leader().unwrap();
+    let other = 3 - first;
+    c.write(first, "kept");
+    c.tick(2);
+    assert!(c.compact(other));
+    c.crash(first);
+    c.restart_on(first, "1.2.0").unwrap();
+    c.run_until("the first may campaign", |c| !c.status(first).gated);
+    c.tick(ELECTION);
+    c.node_mut(first).campaign().unwrap();
+    c.run_until("the version falls", |c| c.cluster_version(first) == "1.2");
+    c.clear_filters();
+    c.run_until("the other stops", |c| matches!(c.exclusion(other), Some(Exclusion::Version(_))));
+    assert!(matches!(c.restart_on(other, "1.2.0"), Err(StartError::Version { .. })));
+
+    c.restart_on(other, "1.4.0").unwrap();
+    c.must(first, Change::Remove(MemberId(other)));
+    c.assert_reads(first, &["kept"]);
+    c.verify();
+}
