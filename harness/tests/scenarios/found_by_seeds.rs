@@ -426,3 +426,25 @@ fn a_founder_stranded_by_the_first_ones_change_of_binary_can_be_removed() {
     c.assert_reads(first, &["kept"]);
     c.verify();
 }
+
+#[test]
+fn a_late_founder_that_cannot_read_an_entry_says_so_if_it_holds_up_the_cluster() {
+    let builder = Cluster::builder("a b c").binary("1.4.0");
+    let mut c = builder.member_binary(3, "1.2.0").build();
+    c.crash(3);
+    c.run_until("there is a version", |c| c.registry(1).cluster_version().is_some());
+    let leader = c.leader().unwrap();
+    let append = c.start_append(leader, "1.3", "k", "v");
+    assert!(c.wait(append).is_written());
+    c.crash(3 - leader);
+    c.start_put(leader, "pending", "v");
+    c.drop_where(|e| e.kind() == "Propose");
+    c.restart(3).unwrap();
+    c.run_until("m3 stops", |c| matches!(c.exclusion(3), Some(Exclusion::Version(_))));
+
+    c.clear_filters();
+    c.restart_on(3, "1.4.0").unwrap();
+    c.tick(4 * ELECTION);
+    c.write(3, "new");
+    c.verify();
+}

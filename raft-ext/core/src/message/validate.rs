@@ -107,7 +107,7 @@ fn reserved(entry: &Entry, own: Abilities) -> Result<(), Fault> {
     }
 }
 
-/// The checkpoint of the snapshot in `message`. Its release line is for the caller to judge.
+/// The checkpoint of the snapshot in `message`.
 pub(crate) fn snapshot(message: &Message, own: Abilities) -> Result<Checkpoint, Fault> {
     let snapshot = message.get_snapshot();
     let (checkpoint, _) =
@@ -120,5 +120,8 @@ pub(crate) fn snapshot(message: &Message, own: Abilities) -> Result<Checkpoint, 
         checkpoint.index() > 0 && checkpoint.term() <= message.term,
         "its snapshot is empty, or of a later term",
     )?;
-    Ok(checkpoint)
+    match checkpoint.line() {
+        line if line > own.line => Err(Refusal::LineInactive { line }.into()),
+        _ => Ok(checkpoint),
+    }
 }

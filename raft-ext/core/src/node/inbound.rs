@@ -219,7 +219,7 @@ impl<S: Storage> Node<S> {
             replica.check_active()?;
         }
         if let Err(fault) = validate::message(message, header, abilities(replica)) {
-            return Err(self.on_fault(fault, message.term));
+            return Err(self.on_fault(fault, header, message.term));
         }
         limit_commit(replica, message);
         self.route_raft(header, message)
@@ -316,11 +316,7 @@ impl<S: Storage> Node<S> {
     fn step_snapshot(&mut self, header: &Header, message: Message) -> Result<(), StepError> {
         self.alarms.check_sole_leader(&mut self.replica, header, message.term)?;
         let checkpoint = validate::snapshot(&message, abilities(&self.replica))
-            .map_err(|fault| self.on_fault(fault, message.term))?;
-        if checkpoint.line() > self.replica.local.line {
-            self.recovering().on_snapshot_of_newer_line(header, message.term, &checkpoint);
-            return Err(Refusal::LineInactive { line: checkpoint.line() }.into());
-        }
+            .map_err(|fault| self.on_fault(fault, header, message.term))?;
         let replica = &mut self.replica;
         let (index, committed) = (checkpoint.index(), replica.raft.committed());
         let matches_log = replica.raft.has_entry(index, checkpoint.term());
@@ -347,9 +343,16 @@ impl<S: Storage> Node<S> {
     /// A member that went on answering heartbeats would pass for healthy, and could hold up every
     /// commit. A delayed message, from an earlier leader or with entries that it has, stops nobody.
     #[cold]
-    fn on_fault(&mut self, fault: Fault, term: u64) -> StepError {
+    fn on_fault(&mut self, fault: Fault, header: &Header, term: u64) -> StepError {
         match fault {
-            Fault::Dropped(error) => error,
+            Fault::Dropped(error) => {
+                if let StepError::Refused(Refusal::LineInactive { line }) = error
+                    && term >= self.term()
+                {
+                    self.recovering().on_data_of_newer_line(header, line);
+                }
+                error
+            }
             Fault::Unreadable(index, error) => {
                 if term >= self.term()
                     && index > self.replica.raft.committed()

@@ -5,7 +5,6 @@ use crate::node::event::{Event, Exclusion};
 use crate::node::recovery::Recovering;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
-use crate::registry::Checkpoint;
 use crate::types::{DiskId, ProtocolLevel, Refusal, ReleaseLine};
 
 impl<S: Storage> Recovering<'_, S> {
@@ -66,15 +65,17 @@ impl<S: Storage> Recovering<'_, S> {
         }
     }
 
-    /// No leader turns away a founder on the line before, since its word would lower the cluster
-    /// version and bring a snapshot that it can read. But that word must commit. If the leader has
-    /// stalled, it may be waiting for this very member, and only another binary ends the wait.
-    pub fn on_snapshot_of_newer_line(&mut self, header: &Header, term: u64, sent: &Checkpoint) {
-        let (replica, registry) = (&*self.replica, sent.registry());
-        let is_current =
-            term >= replica.term() && header.version_at == registry.versions.changed_at;
-        if is_current && header.activity == Activity::Stalled && !registry.versions.confirmed {
-            self.accept_refusal(registry.skew(replica.id(), &replica.settings.binary));
+    /// A leader has sent an entry or a snapshot that needs `line`.
+    ///
+    /// No leader turns away a founder that has yet to publish its version, which may lower the
+    /// cluster's. But that must commit first. If the leader has stalled, it may be waiting for this
+    /// very member, and only another binary ends the wait.
+    pub fn on_data_of_newer_line(&mut self, header: &Header, line: ReleaseLine) {
+        let member = self.replica.id();
+        let own = self.replica.registry().member(member);
+        if own.is_some_and(|own| own.binary.is_none()) && header.activity == Activity::Stalled {
+            let version = self.replica.settings.binary.clone();
+            self.accept_refusal(Refusal::Skew { member, version, allowed: vec![line] });
         }
     }
 
