@@ -297,6 +297,12 @@ fn a_member_on_the_line_that_was_not_chosen_believes_a_leader_on_the_one_that_wa
     }
     c.restart_on(3, "1.4.0").unwrap();
     c.run_until("m3 stops", |c| matches!(c.exclusion(3), Some(Exclusion::Version(_))));
+
+    // Its own registry still shuts out the line that it was told to use. The hold keeps it so.
+    let leader = c.wait_leader();
+    c.must(leader, Change::HoldVersion);
+    c.restart_on(3, "2.0.0/1.3").unwrap();
+    c.run_until("m3 catches up", |c| c.is_up(3) && c.applied(3) == c.applied(1));
 }
 
 /// m4's addition is in every log and known to be committed in none. It was down, so it was given up.

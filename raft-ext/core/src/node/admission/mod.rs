@@ -136,12 +136,13 @@ fn judge(replica: &Replica<impl Storage>, header: &Header) -> Result<(), Refusal
 }
 
 /// Which of two next lines is in use can change while the cluster version stays. A member that has
-/// missed that would turn away everyone who could tell it. So if it runs the line that both follow,
-/// it listens to a sender that has got further.
+/// missed that would turn away everyone who could tell it. So it listens to a sender that has got
+/// further, if it runs the line that both follow, or the sender's own.
 fn may_know_next_line(replica: &Replica<impl Storage>, header: &Header) -> bool {
-    let (registry, line) = (replica.registry(), Some(replica.local.line));
+    let (registry, line) = (replica.registry(), replica.local.line);
     let is_ahead = header.activity == Activity::Committing || header.lineage.term > registry.term();
-    is_ahead && !replica.is_leader() && registry.cluster_version() == line && header.follows == line
+    let is_adjacent = header.line == line || header.follows == Some(line);
+    is_ahead && is_adjacent && !replica.is_leader() && header.follows == registry.cluster_version()
 }
 
 /// A member that goes back to level 1 just as the level rises can take no more entries from
