@@ -454,3 +454,34 @@ fn a_late_founder_that_cannot_read_an_entry_says_so_if_it_holds_up_the_cluster()
     c.write(3, "new");
     c.verify();
 }
+
+/// m5 cannot show that the source shares its last entry, and drops it. Had it kept its state, an
+/// emergency on m5 alone would go on from a log that lacks what that state holds.
+#[test]
+fn a_survivor_behind_forgotten_terms_keeps_no_state_that_its_log_has_lost() {
+    let builder = Cluster::builder("a a a b b").windows(2, 128);
+    let mut c = builder.durable_state(true).tells_applied(false).start();
+    c.write(1, "kept");
+    c.tick(2);
+    let applied = c.applied(5);
+    c.crash(5);
+    for id in [2, 3, 1, 2] {
+        c.elect(id);
+        c.tick(2);
+    }
+    c.crash_zone("a");
+    c.drop_where(|e| e.to().0 == 5 && ["MsgAppend", "MsgSnapshot"].contains(&e.kind()));
+    c.restart(5).unwrap();
+    assert!(c.status(5).commit_index < applied, "the crash lost the commit index");
+    c.tick(2 * ELECTION);
+    let plan = c.plan(4, lost("a")).unwrap();
+    c.apply_emergency(&c.sign(&plan)).unwrap();
+    c.run_until("m5 installs", |c| c.status(5).epoch.number() == 1);
+    assert!(c.applied(5) <= c.status(5).last_index);
+
+    c.clear_filters();
+    c.tick(4 * ELECTION);
+    c.write(4, "new");
+    c.assert_reads(5, &["kept", "new"]);
+    c.verify();
+}

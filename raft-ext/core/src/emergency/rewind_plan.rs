@@ -38,8 +38,12 @@ impl RewindPlan {
         // What is committed may have been applied, and a state machine cannot be wound back. A crash
         // can lose the commit index and leave the state machine, so entries from before a restart
         // count too, unless it is certain that this member cannot have known them to be committed.
+        // That the source holds them is not enough if the logs remember no common term. They may then
+        // be dropped here all the same, and a later emergency can go on from this log without them.
+        let is_fork_exact = own.log.fork(&record.log).is_some();
         let starts_over = quarantine.has_state()
-            || maybe_applied > fork && !knew_no_more(own, term, record, survives);
+            || maybe_applied > fork
+                && !(is_fork_exact && knew_no_more(own, term, record, survives));
         let keep = (!starts_over).then_some(fork);
         let quarantine = (potentially_lost > 0 || starts_over).then_some(quarantine);
         let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });
