@@ -2,7 +2,7 @@
 
 use raft_ext::raft::eraftpb::MessageType;
 use raft_ext::{Change, CommitRule, Event, MemberId, Role, Verdict};
-use raft_ext_harness::{Cluster, Pilot, Reply};
+use raft_ext_harness::{Cluster, Pilot, Reply, Stage};
 
 use crate::support::*;
 
@@ -254,4 +254,18 @@ fn a_stopped_zone_stays_stopped_although_some_of_it_missed_the_founding() {
     cluster.tick(6 * ELECTION);
     let reply = cluster.put(3, "k", "v");
     assert!(!reply.is_written(), "zone a was given up while it was down, and says {reply:?}");
+}
+
+#[test]
+fn no_snapshot_of_the_layer_reaches_a_disk_before_the_local_record() {
+    let (mut cluster, leader) = bare_cluster();
+    cluster.pause(leader, Stage::Disk);
+    cluster.found(leader).unwrap();
+    cluster.tick(1);
+    assert!(!cluster.compact(leader));
+    cluster.resume(leader, Stage::Disk);
+    cluster.tick(2);
+    assert!(cluster.compact(leader));
+    cluster.restart(leader).unwrap();
+    cluster.verify();
 }

@@ -33,9 +33,15 @@ impl<S: Storage> Node<S> {
     /// last index reported as applied. There is none until the cluster has a version. A founder
     /// has none until it has published its own, unless it holds writes and all run one version.
     /// A [bare](crate::Config::bare) member has none, and makes snapshots as the old binary does.
+    /// An adopting one has none until its first local record is durable.
     pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
         let replica = &self.replica;
         let registry = self.registry_after(index).filter(|_| !replica.is_bare())?.clone();
+        // An adopted log is older than the local record. If a snapshot reached the disk first, a crash
+        // would leave one that the old binary misreads, and that this one takes for a damaged store.
+        if replica.settings.adopt && !replica.durability.has_durable_record() {
+            return None;
+        }
         let has_writes = registry.spans.last().is_some_and(|span| index > span.overhead);
         // This binary may yet be turned away, and must not leave data that only it can open. An
         // adopted log cannot wait: the quorum that sets the version may need the snapshot.

@@ -1,5 +1,7 @@
 //! Numbers each `Ready`, and tracks which of their writes are durable.
 
+use std::num::NonZeroU64;
+
 use raft::eraftpb::HardState;
 
 use crate::message::Pace;
@@ -18,6 +20,8 @@ pub(crate) struct Durability {
     sync: u64,
     /// The last that wrote a term.
     term: u64,
+    /// The first that wrote the local record.
+    first_record: Option<NonZeroU64>,
     /// `sync` and `persisted` at the last tick.
     watched: (u64, u64),
     pace: Pace,
@@ -46,6 +50,9 @@ impl Durability {
     ) -> u64 {
         let mut writes_promise = writes_record;
         self.issued += 1;
+        if writes_record {
+            self.first_record = self.first_record.or(NonZeroU64::new(self.issued));
+        }
         if let Some(&HardState { term, vote, .. }) = hard_state
             && (term, vote) != self.saved
         {
@@ -76,6 +83,11 @@ impl Durability {
     #[inline]
     pub fn is_persisted(&self, number: u64) -> bool {
         number <= self.persisted
+    }
+
+    /// Whether the disk is sure to hold a local record. Of a bare member, it says nothing.
+    pub fn has_durable_record(&self) -> bool {
+        self.first_record.map_or(!self.record_due, |number| self.is_persisted(number.get()))
     }
 
     pub fn is_log_durable(&self) -> bool {
