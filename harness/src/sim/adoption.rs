@@ -59,7 +59,7 @@ impl World {
         Err(Violation { promise: Promise::Convergence, detail: "nobody can found".into() })
     }
 
-    fn deploy_layer(&mut self, id: u64, down_for: u64) {
+    pub fn deploy_layer(&mut self, id: u64, down_for: u64) {
         self.cluster.deploy_layer(id);
         if self.cluster.runs_old_binary(id) {
             self.cluster.crash(id);

@@ -51,6 +51,8 @@ impl World {
         self.cluster.note(format_args!("the faults end, and the runbook begins"));
         self.cluster.heal();
         self.cluster.clear_filters();
+        // A member may have been taken back to the old binary just as an adoption ended.
+        self.cluster.ids().into_iter().for_each(|id| self.deploy_layer(id, 0));
         for id in self.cluster.running() {
             Stage::ALL.into_iter().for_each(|stage| self.cluster.resume(id, stage));
         }
@@ -279,7 +281,7 @@ impl World {
             || self.cluster.zone_of(id) != member.info.zone.as_str()
     }
 
-    fn heed_rejoin_refusal(&mut self, id: u64) {
+    pub fn heed_rejoin_refusal(&mut self, id: u64) {
         if self.cluster.is_up(id)
             && let Some(Refusal::LevelTooLow { level, .. }) = self.cluster.status(id).rejoin_refusal
         {
