@@ -4,6 +4,7 @@ mod adoption;
 mod autopilot;
 mod autopilot_keys;
 mod checkers;
+mod commit_index;
 mod counts;
 mod cross_zone;
 mod differential;

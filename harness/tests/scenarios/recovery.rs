@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use raft_ext::{Change, Epoch, MemberId, Mode, Role, Scope, Verdict};
-use raft_ext_harness::{Cluster, Reply, Stage};
+use raft_ext_harness::{Cluster, Reply, Stage, binary, member_info};
 
 use crate::support::*;
 
@@ -11,7 +11,7 @@ use crate::support::*;
 fn r1_an_unsaved_commit_index_loses_no_write_and_no_member() {
     let mut c = start("a a b");
     let saved = c.status(3).commit_index;
-    c.join(1, 4, "a", "1.2.0");
+    c.must(1, Change::AddLearner { member: member_info(4, "a"), binary: binary("1.2.0") });
     let keys = c.write_many(1, "k", 3);
     let mut disk = c.backup(3);
     disk.hard_state.commit = saved;

@@ -12,6 +12,7 @@ impl<S: Storage> Node<S> {
     /// applied index: a slow state machine delays no change of configuration.
     #[inline]
     pub(super) fn apply_registry(&mut self) {
+        self.replica.commit_what_is_proven();
         loop {
             let Replica { raft, timeline, .. } = &mut self.replica;
             let target = raft.committed().min(raft.persisted());

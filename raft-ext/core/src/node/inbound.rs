@@ -221,7 +221,6 @@ impl<S: Storage> Node<S> {
         if let Err(fault) = validate::message(message, header, abilities(replica)) {
             return Err(self.on_fault(fault, header, message.term));
         }
-        limit_commit(replica, message);
         self.route_raft(header, message)
     }
 
@@ -255,17 +254,24 @@ impl<S: Storage> Node<S> {
                 }
                 true
             }
-            MsgAppendResponse
-            | MsgHeartbeatResponse
-            | MsgRequestVoteResponse
-            | MsgRequestPreVoteResponse => true,
+            MsgAppendResponse | MsgHeartbeatResponse => true,
+            MsgRequestVoteResponse | MsgRequestPreVoteResponse => {
+                replica.drop_early_hint(message);
+                true
+            }
             MsgPropose => {
                 self.requests.proposals.on_forwarded(replica, header, std::mem::take(message));
                 self.follow_leadership();
                 false
             }
-            MsgRequestPreVote => self.elections.on_pre_vote(replica, message),
-            MsgRequestVote => self.elections.on_vote(replica, message),
+            MsgRequestPreVote => {
+                replica.drop_early_hint(message);
+                self.elections.on_pre_vote(replica, message)
+            }
+            MsgRequestVote => {
+                replica.drop_early_hint(message);
+                self.elections.on_vote(replica, message)
+            }
             // Any other member would pass it on with its term set, and raft-rs panics on that.
             MsgTransferLeader => replica.is_leader() && is_this_term,
             MsgTimeoutNow => {
@@ -288,6 +294,9 @@ impl<S: Storage> Node<S> {
         alarms.check_sole_leader(replica, header, append.term)?;
         if append.index <= replica.timeline.index() {
             alarms.check_against_committed(replica, header, append)?;
+        }
+        if replica.is_early_commit(append.term, append.commit) {
+            return Ok(Next::Nothing);
         }
         let is_bulk = is_bulk(append);
         Ok(Next::Step(Some(LeadersWord { commit: append.commit, is_unheard: None, is_bulk })))
@@ -326,10 +335,8 @@ impl<S: Storage> Node<S> {
         if message.term >= replica.term() {
             self.alarms.check_replacement(replica, header, &checkpoint)?;
         }
-        // All that raft-rs takes from a snapshot that matches the log is a commit index, and
-        // `limit_commit` says why that can be too early.
-        if matches_log && !replica.settings.applied_is_exact && !has_on_disk(replica, message.term)
-        {
+        // All that raft-rs takes from a snapshot that matches the log is a commit index.
+        if matches_log && replica.is_early_commit(message.term, index) {
             return Ok(());
         }
         replica.raft.step(message).ok();
@@ -369,31 +376,4 @@ impl<S: Storage> Node<S> {
 #[inline]
 fn abilities(replica: &Replica<impl Storage>) -> Abilities {
     Abilities { line: replica.local.line, level: replica.settings.max_level }
-}
-
-/// Keeps this member from knowing of a commit in a term that it has not reached.
-///
-/// raft-rs takes a commit index from a request for a pre-vote, which does not raise the term.
-/// A deposed leader would then seem to contradict a committed entry. And where a state machine
-/// may outlive the commit index, the term on disk is all that shows what it can have applied.
-#[inline]
-fn limit_commit(replica: &Replica<impl Storage>, message: &mut Message) {
-    use MessageType::*;
-    let is_early = match message.get_msg_type() {
-        MsgRequestPreVote if message.term > replica.term() + 1 => true,
-        _ if replica.settings.applied_is_exact => false,
-        // A heartbeat's commit index is at most what this member has acknowledged in its term.
-        MsgHeartbeat => false,
-        MsgRequestPreVote => !has_on_disk(replica, replica.term()),
-        _ => !has_on_disk(replica, message.term),
-    };
-    if is_early {
-        message.commit = 0;
-    }
-}
-
-/// Whether the term on this member's disk is at least `term`.
-#[inline]
-fn has_on_disk(replica: &Replica<impl Storage>, term: u64) -> bool {
-    term <= replica.term() && replica.durability.is_term_durable(replica.term())
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use raft::StateRole;
 
 use crate::node::Node;
+use crate::node::election::check_may_campaign;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::Registry;
@@ -62,6 +63,12 @@ impl<S: Storage> Node<S> {
                 "it has forgotten an epoch number",
             ),
             (follows || replica.check_active().is_ok(), "it campaigns or leads while halted"),
+            (
+                follows && check_may_campaign(replica).is_err()
+                    || timeline.pending_ops().count() <= 1
+                    || !Rule::CampaignBlock.holds(),
+                "it may campaign with two control entries unapplied",
+            ),
             (follows || !gate.is_closed(), "it campaigns or leads behind the gate"),
             (follows || registry.layout.has_voter(self.id()), "it campaigns or leads with no vote"),
             (

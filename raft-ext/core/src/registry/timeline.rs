@@ -211,6 +211,13 @@ impl RegistryTimeline {
         self.marks.iter().filter_map(|mark| mark.control.as_ref()).map(|control| &control.op)
     }
 
+    /// The last control entry that is not yet applied, and that another one follows by `through`.
+    #[inline]
+    pub fn proven_commit(&self, through: u64) -> Option<u64> {
+        let is_proof = |mark: &&Mark| mark.control.is_some() && mark.index <= through;
+        self.marks.iter().rev().filter(is_proof).nth(1).map(|mark| mark.index)
+    }
+
     pub fn has_pending_downgrade(&self) -> bool {
         self.pending_ops()
             .any(|op| matches!(op, Op::Requested { change: Change::EnableDowngrade { .. }, .. }))

@@ -70,10 +70,6 @@ impl Flight {
             append.set_entries(entries.into());
             append.index = self.last_index;
             append.log_term = self.last_term;
-        } else if append.index < self.last_index {
-            // A follower throws away an append that begins before its commit index. The next probe
-            // begins here too, and may bring a large entry.
-            append.commit = append.commit.min(append.index);
         }
         self.last_asked = self.last_asked.max(append.index);
         if let Some(last) = append.entries.last().filter(|last| last.index > self.last_index) {

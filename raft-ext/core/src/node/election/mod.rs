@@ -178,8 +178,11 @@ pub(crate) fn check_may_campaign(replica: &Replica<impl Storage>) -> Result<(), 
     let is_durable = replica.durability.is_log_durable()
         && raft.persisted() == raft.last_index()
         && raft.new_snapshot().is_none();
-    let is_current = replica.is_established() && raft.applied() == raft.committed()
-        || !Rule::CampaignBlock.holds();
+    // The quorums of two layouts are sure to meet only if they are one change apart.
+    let is_one_change_behind = replica.timeline.proven_commit(u64::MAX).is_none();
+    let is_current =
+        replica.is_established() && raft.applied() == raft.committed() && is_one_change_behind
+            || !Rule::CampaignBlock.holds();
     // Founders whose disks were emptied could elect one of their own, and found it again.
     let is_left_out = replica.leadership.is_founded && raft.last_index() == 0;
     if is_durable && is_current && !is_left_out { Ok(()) } else { Err(Refusal::Busy) }

@@ -16,6 +16,7 @@
 //! - A follower panics on passing on `MsgTransferLeader`.
 //! - `append_entry` skips the checks on conf changes, and never refuses an entry with no data for
 //!   the limit on uncommitted bytes. `pending_conf_index` can be set from outside.
+//! - `commit_to` never lowers the commit index, and the next `Ready` carries a rise as any other.
 //! - `advance_apply_to` may run ahead of the entries that were handed out.
 //!
 //! **Elections**
@@ -208,6 +209,11 @@ impl<S: Storage> Raft<S> {
     /// The last index that a member is known to hold. It means something only on a leader.
     pub fn matched(&self, id: MemberId) -> Option<u64> {
         self.raw.raft.prs().get(id.0).map(|progress| progress.matched)
+    }
+
+    /// Raises the commit index to an entry of this log that is known to have committed.
+    pub fn commit_to(&mut self, index: u64) {
+        self.raw.raft.raft_log.commit_to(index);
     }
 
     /// Whether this leader has appended a control entry that it has yet to apply.

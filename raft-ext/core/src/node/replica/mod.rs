@@ -4,6 +4,7 @@
 //! disk has stalled, and queues what is to be sent. It starts nothing by itself. The concerns above
 //! it each keep their own state, and borrow it to act.
 
+mod commits;
 pub(crate) mod contacts;
 pub(crate) mod delivery;
 pub(crate) mod durability;
