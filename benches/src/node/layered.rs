@@ -18,6 +18,8 @@ impl Member for Layered {
         config.raft = settings.raft(id);
         if settings.emergencies {
             let key = SecretKey::from_bytes([1; 32]).public_key();
+            // The rule that the bare `RawNode` commits under.
+            config.commit_rule = raft_ext::CommitRule::Majority;
             config.operators.push(Operator::new("operator", key));
         }
         Ok(Self(Node::new(&config, Store::default(), logger)?))

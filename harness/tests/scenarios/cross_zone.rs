@@ -1,7 +1,7 @@
 //! The cross-zone commit rule, for writes and reads.
 
-use raft_ext::{Change, CommitRule, Event, MemberId, Role, Verdict};
-use raft_ext_harness::{Cluster, Reply, Stage};
+use raft_ext::{Change, CommitRule, Config, Event, MemberId, Role, Verdict};
+use raft_ext_harness::{Builder, Cluster, Reply, Stage};
 
 use crate::support::*;
 
@@ -227,4 +227,51 @@ fn three_zones_carry_on_without_any_one_of_them() {
     c.write(leader, "two-zones");
     c.assert_reads(leader, &["two-zones"]);
     c.finish();
+}
+
+/// Founders that name no rule, but for those in `majority`.
+fn unnamed(zones: &str, majority: &'static [u64]) -> Builder {
+    let usual = |config: &Config| {
+        Config::new(config.cluster, config.member.clone(), config.binary.clone(), 0)
+    };
+    Cluster::builder(zones).configure(move |config| {
+        if !majority.contains(&config.member.id.0) {
+            config.commit_rule = usual(config).commit_rule;
+        }
+    })
+}
+
+#[test]
+fn it_is_the_default_where_emergencies_are_on() {
+    let rule = |c: Cluster| c.registry(1).commit_rule();
+    assert_eq!(rule(unnamed("a a b", &[]).start()), CommitRule::CrossZone);
+    assert_eq!(rule(unnamed("a a b", &[]).emergencies(false).start()), CommitRule::Majority);
+    assert_eq!(rule(unnamed("a a b", &[1, 2, 3]).start()), CommitRule::Majority);
+}
+
+#[test]
+fn by_default_a_zone_that_is_added_later_gets_every_write() {
+    let mut c = unnamed("a a", &[]).start();
+    c.join(1, 3, "b", "1.2.0");
+    c.promote(1, &[3]);
+    c.finish();
+    c.isolate(3);
+    c.assert_cannot_write(1);
+    assert_eq!(c.lose_zone("a", 3).verdict(), Verdict::Lossless);
+    c.verify();
+}
+
+#[test]
+fn a_founder_that_comes_late_or_restarts_takes_the_rule_of_the_cluster() {
+    let mut c = unnamed("a a b b:learner", &[1, 2, 3]).build();
+    c.crash(4);
+    c.elect(1);
+    c.write(1, "early");
+    c.restart(4).unwrap();
+    for id in 1..=3 {
+        c.reconfigure(id, |config| config.commit_rule = CommitRule::CrossZone);
+    }
+    c.restart_all();
+    c.finish();
+    assert!(c.ids().iter().all(|&id| c.registry(id).commit_rule() == CommitRule::Majority));
 }

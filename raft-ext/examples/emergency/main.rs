@@ -54,6 +54,8 @@ async fn start(directory: &Path) -> Result<Vec<Member>, BoxError> {
         // Each member starts only once here. Otherwise its seed must be new each time.
         let mut config = Config::new(CLUSTER, me.clone(), "1.0.0".parse()?, me.id.0);
         config.founders = founders.clone();
+        // The default with emergencies on is the cross-zone rule, which leaves no write to lose.
+        config.commit_rule = raft_ext::CommitRule::Majority;
         config.operators = operators_file::load(&directory.join("operators.toml"))?;
         let node = Node::new(&config, storage::Memory::default(), &logger)?;
         let member = Member(Arc::new(Mutex::new(NodeLoop::new(node))));

@@ -32,7 +32,8 @@ pub struct Config {
     /// The members that found the cluster, the same on each of them. Leave it empty on a member
     /// that is added later.
     pub founders: Vec<(MemberInfo, Role)>,
-    /// The commit rule at founding. Later it is switched with a [`Change`](crate::Change).
+    /// The commit rule at founding, if not [the default](Self::founding_rule). A cluster that exists
+    /// keeps its rule whatever this says, until a [`Change`](crate::Change) switches it.
     pub commit_rule: CommitRule,
     /// Who may sign an emergency. With none, emergencies are off.
     pub operators: Vec<Operator>,
@@ -80,7 +81,7 @@ impl Config {
             binary,
             seed,
             founders: Vec::new(),
-            commit_rule: CommitRule::Majority,
+            commit_rule: CommitRule::Unnamed,
             operators: Vec::new(),
             adopt: false,
             bare: false,
@@ -92,11 +93,22 @@ impl Config {
         }
     }
 
+    /// The rule that this member would found a cluster under. Unless one is named, that is the
+    /// cross-zone rule if emergencies are on, because an emergency could otherwise lose
+    /// acknowledged writes. An adopted log keeps the majority rule that it was committed under.
+    pub fn founding_rule(&self) -> CommitRule {
+        match self.commit_rule {
+            CommitRule::Unnamed if self.operators.is_empty() || self.adopt => CommitRule::Majority,
+            CommitRule::Unnamed => CommitRule::CrossZone,
+            named => named,
+        }
+    }
+
     /// The registry that a founder uses until `Genesis` is applied.
     pub(crate) fn seed_registry(&self) -> Registry {
         let founder =
             |(info, role): &(MemberInfo, Role)| Founder { info: info.clone(), role: *role };
-        Registry::seed(&self.founders.iter().map(founder).collect::<Vec<_>>(), self.commit_rule)
+        Registry::seed(&self.founders.iter().map(founder).collect::<Vec<_>>(), self.founding_rule())
     }
 
     /// The identity that an empty disk gets.
@@ -141,7 +153,7 @@ impl Config {
             Some(fault)
         } else if self.bare && !self.adopt {
             Some("a bare member adopts what a RawNode wrote; set `adopt` too")
-        } else if self.adopt && self.commit_rule != CommitRule::Majority {
+        } else if self.adopt && self.founding_rule() != CommitRule::Majority {
             Some("an adopted log was committed by majority; adopt it so, then switch the rule")
         } else {
             None

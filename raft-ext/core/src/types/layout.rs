@@ -16,6 +16,9 @@ pub enum CommitRule {
     /// A majority that spans two zones, whenever the voters do. Losing one of two zones stops the
     /// cluster until an operator acts, and in return loses no acknowledged write.
     CrossZone,
+    /// In a [`Config`](crate::Config), leaves the choice to
+    /// [`founding_rule`](crate::Config::founding_rule). No cluster has it as its rule.
+    Unnamed,
 }
 
 impl fmt::Display for CommitRule {
@@ -23,6 +26,7 @@ impl fmt::Display for CommitRule {
         f.pad(match self {
             Self::Majority => "majority",
             Self::CrossZone => "cross-zone",
+            Self::Unnamed => "unnamed",
         })
     }
 }

@@ -42,7 +42,20 @@ convert!(Address, String, |this| this.to_string(), |value| value
     .map_err(DecodeError::malformed));
 
 enumeration!(Role { Voter, Learner, Fenced });
-enumeration!(CommitRule { Majority, CrossZone });
+convert!(
+    CommitRule,
+    i32,
+    |this| match this {
+        CommitRule::Majority => pb::CommitRule::Majority.into(),
+        CommitRule::CrossZone => pb::CommitRule::CrossZone.into(),
+        CommitRule::Unnamed => pb::CommitRule::Unset.into(),
+    },
+    |value| match pb::CommitRule::try_from(value) {
+        Ok(pb::CommitRule::Majority) => Ok(CommitRule::Majority),
+        Ok(pb::CommitRule::CrossZone) => Ok(CommitRule::CrossZone),
+        _ => Err(DecodeError::malformed("unknown CommitRule")),
+    }
+);
 enumeration!(JoinPolicy { TargetOrNext, TargetOnly });
 enumeration!(Verdict { Lossless, MayLose });
 

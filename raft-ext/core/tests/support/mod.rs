@@ -100,6 +100,7 @@ impl Cluster {
             let mut config =
                 Config::new(ClusterId(1), me.clone(), "1.0.0".parse().unwrap(), me.id.0);
             config.founders = founders.clone();
+            config.commit_rule = raft_ext_core::CommitRule::Majority;
             config.operators = vec![Operator::new("ops", key().public_key())];
             cluster
                 .nodes

@@ -46,6 +46,8 @@ pub enum ImportError {
 /// and then [`start`](crate::driver::start) each with the same `config` and an empty machine.
 /// Founders that were given different data, or none, refuse each other and raise an alarm.
 ///
+/// The cluster keeps the backup's cross-zone rule, unless `config` names a rule.
+///
 /// An import that fails or is interrupted can be run again. [`Backup`](super::Backup) has an example.
 pub fn import(
     config: &Config,
@@ -60,6 +62,8 @@ pub fn import(
     if line > config.binary.line() {
         return Err(ImportError::NewerLine(line));
     }
+    let mut config = config.clone();
+    config.commit_rule = backup.info().restored_rule(config.commit_rule);
     // A bad configuration is refused before the long copy.
     config.import(line, &[])?;
     if !store.records()?.is_empty() {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use prost::Message;
 
-use crate::{ClusterId, MemberId, ReleaseLine};
+use crate::{ClusterId, CommitRule, MemberId, ReleaseLine};
 
 /// The end of the year 9999. Formatters refuse later times.
 const LATEST_SECOND: u64 = 253_402_300_799;
@@ -35,6 +35,8 @@ pub struct BackupOrigin {
     pub index: u64,
     /// Whether it holds every write that was acknowledged before it was asked for.
     pub is_linearizable: bool,
+    /// The cluster's commit rule. Earlier releases did not record it.
+    pub commit_rule: Option<CommitRule>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -61,6 +63,8 @@ struct OriginRecord {
     index: u64,
     #[prost(bool, tag = "5")]
     is_linearizable: bool,
+    #[prost(string, optional, tag = "6")]
+    commit_rule: Option<String>,
 }
 
 fn seconds(time: SystemTime) -> u64 {
@@ -72,6 +76,17 @@ fn time(seconds: u64) -> SystemTime {
 }
 
 impl BackupInfo {
+    /// The rule for a cluster that begins with this backup, if its founders' settings say `named`.
+    ///
+    /// A restore weakens no protection unasked: the cross-zone rule comes back with the data. The
+    /// majority rule is left to the default, since it is unsafe once emergencies are on.
+    pub fn restored_rule(&self, named: CommitRule) -> CommitRule {
+        match (named, self.origin.and_then(|origin| origin.commit_rule)) {
+            (CommitRule::Unnamed, Some(CommitRule::CrossZone)) => CommitRule::CrossZone,
+            _ => named,
+        }
+    }
+
     pub(super) fn now(line: ReleaseLine, origin: Option<BackupOrigin>) -> Self {
         Self { line, taken_at: time(seconds(SystemTime::now())), origin }
     }
@@ -84,6 +99,7 @@ impl BackupInfo {
             epoch_number: origin.epoch_number,
             index: origin.index,
             is_linearizable: origin.is_linearizable,
+            commit_rule: origin.commit_rule.map(|rule| rule.to_string()),
         });
         let (major, minor) = (self.line.major(), self.line.minor());
         InfoRecord { major, minor, seconds_since_1970: seconds(self.taken_at), origin }
@@ -98,6 +114,7 @@ impl BackupInfo {
             epoch_number: origin.epoch_number,
             index: origin.index,
             is_linearizable: origin.is_linearizable,
+            commit_rule: origin.commit_rule.and_then(|rule| rule.parse().ok()),
         });
         let line = ReleaseLine::new(record.major, record.minor);
         Some(Self { line, taken_at: time(record.seconds_since_1970), origin })

@@ -16,6 +16,7 @@ impl<M: StateMachine> RaftThread<M> {
             epoch_number: self.epoch.number(),
             index,
             is_linearizable,
+            commit_rule: Some(self.node.registry().commit_rule()),
         };
         Backup::take(machine, line, Some(origin)).map_err(|error| {
             self.mailbox.notify(Notice::Stop(Fault::Machine(index, error).into()));

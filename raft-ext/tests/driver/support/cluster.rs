@@ -86,8 +86,10 @@ impl Cluster {
         self
     }
 
+    /// Under the majority rule, so that there can be writes to lose.
     pub fn with_emergencies(mut self) -> Self {
         for Member { config, .. } in self.members.values_mut() {
+            config.commit_rule = raft_ext::CommitRule::Majority;
             config.operators = vec![Operator::new("ops", key().public_key())];
         }
         self.with_elections()

@@ -20,7 +20,7 @@ use crate::message::Signal;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::{Change, Op, Origin};
-use crate::types::{MemberId, Refusal, RequestId, StepError, Tick};
+use crate::types::{CommitRule, MemberId, Refusal, RequestId, StepError, Tick};
 
 /// Election time-outs after which a change's outcome is reported as unknown.
 const PATIENCE: u64 = 8;
@@ -37,6 +37,9 @@ pub(crate) struct Changes {
 /// Checks a change against this member's registry.
 pub(crate) fn check(replica: &Replica<impl Storage>, change: &Change) -> Result<(), Refusal> {
     replica.check_layered()?;
+    if *change == Change::SetCommitRule(CommitRule::Unnamed) {
+        return Err(Refusal::InvalidChange);
+    }
     let origin = Origin { member: replica.id(), request: RequestId(0) };
     let op = Op::Requested { origin, change: change.clone() };
     op.check_size()?;

@@ -21,6 +21,7 @@ fn key() -> SecretKey {
 
 fn config(id: u64) -> Config {
     let mut config = fixture::config(id, "a b b");
+    config.commit_rule = crate::CommitRule::Majority;
     config.operators = vec![Operator::new("ops", key().public_key())];
     config
 }
