@@ -82,6 +82,8 @@ async fn serve(file: &ClientFile, id: MemberId, zone: &str) -> Result<(), BoxErr
     };
     let (binary, seed) = ("1.0.0".parse()?, driver::random_seed());
     let mut config = Config::new(file.cluster(), info(id, zone)?, binary, seed);
+    // Named so that a drill has writes to get back. The default, cross-zone, loses none.
+    config.commit_rule = raft_ext::CommitRule::Majority;
     config.operators = operators_file::load(&file.directory().join("operators.toml"))?;
     if FOUNDERS.iter().any(|founder| founder.0 == id) {
         let founder = |(id, zone)| info(id, zone).map(|info| (info, Role::Voter));
