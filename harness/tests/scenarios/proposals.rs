@@ -71,6 +71,38 @@ fn a_proposal_that_the_leader_drops_is_refused_and_its_copy_stays_out() {
 }
 
 #[test]
+fn a_proposal_is_appended_once_however_many_overtake_it() {
+    let mut c = start("a a b");
+    let (put, envelope) = forwarded(&mut c);
+    c.write_many(2, "faster", 1100);
+    deliver(&mut c, &envelope);
+    assert!(c.reply(put).is_written(), "{:?}", c.reply(put));
+    deliver(&mut c, &envelope);
+    c.finish();
+    assert_eq!(c.value(3, "k").as_deref(), Some("once"));
+}
+
+#[test]
+fn a_proposal_for_an_earlier_term_is_refused_although_its_leader_has_led_again() {
+    let mut c = start("a a b");
+    let (put, envelope) = forwarded(&mut c);
+    [3, 1].into_iter().for_each(|id| c.elect(id));
+    c.write(2, "later");
+    deliver(&mut c, &envelope);
+    refused(c.reply(put).clone(), "no_leader");
+}
+
+#[test]
+fn every_proposal_of_a_burst_that_the_leader_drops_is_refused() {
+    let mut c = start("a a b");
+    let puts: Vec<_> = (0..1100).map(|n| c.start_put(2, "k", &n.to_string())).collect();
+    c.pump(2);
+    c.take_in_flight().into_iter().for_each(|envelope| c.node_mut(1).decline(envelope));
+    c.settle();
+    puts.into_iter().for_each(|put| _ = refused(c.reply(put).clone(), "busy"));
+}
+
+#[test]
 fn a_batch_past_the_limit_on_uncommitted_bytes_is_refused_whole() {
     let limit = |config: &mut raft_ext::Config| {
         (config.raft.max_size_per_msg, config.raft.max_uncommitted_size) = (0, 100)

@@ -27,9 +27,11 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// A signal that does not fit is lost, as it might be on the way. All are sent again.
+    /// A signal that does not fit is lost, as it might be on the way, and is sent again later. The
+    /// refusal of a proposal is sent only once, so it always fits: it takes the place of entries
+    /// that would have waited for the same `Ready`.
     pub fn send(&mut self, to: MemberId, signal: Signal) {
-        if self.signals.len() < MAX_QUEUED {
+        if self.signals.len() < MAX_QUEUED || matches!(signal, Signal::Dropped { .. }) {
             self.signals.push((to, Box::new(signal)));
         }
     }

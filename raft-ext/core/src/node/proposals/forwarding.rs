@@ -71,8 +71,8 @@ impl Proposals {
             Arrival::First => true,
             Arrival::Repeat => !Rule::TicketOnce.holds(),
             Arrival::NoRoom => {
-                // The next term starts with all the room again.
-                if replica.is_leader() {
+                // A copy may find room, so the ticket's term must end before it is refused.
+                if replica.is_leader() && ticket.term == replica.term() {
                     replica.raft.step_down();
                 }
                 true

@@ -1,16 +1,14 @@
 //! The tickets that a follower has issued, and those that have arrived at a leader.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
 use crate::message::Ticket;
 use crate::types::{MemberId, Tick};
 
-/// How many later tickets can overtake one before it counts as lost on the way.
-const WINDOW: u64 = 1024;
-/// Starts of members that one leader keeps apart in one term.
-const MAX_RUNS: usize = 1024;
+/// Stretches of tickets that a leader remembers. One that is lost or overtaken begins another.
+const MAX_STRETCHES: usize = 16_384;
 /// Contexts that a follower keeps in case their proposals are refused.
 const MAX_CONTEXTS: usize = 65_536;
 
@@ -80,57 +78,51 @@ pub(crate) enum Arrival {
     NoRoom,
 }
 
-/// The latest tickets of one start of one member.
-#[derive(Debug)]
-struct Run {
-    name: (MemberId, u64),
-    highest: u64,
-    seen: [bool; WINDOW as usize],
+/// The tickets that one start of one member has issued for one term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Series {
+    term: u64,
+    from: MemberId,
+    run: u64,
 }
 
-impl Run {
-    fn note(&mut self, number: u64) -> Arrival {
-        let slot = |number: u64| (number % WINDOW) as usize;
-        for skipped in (self.highest..number).take(WINDOW as usize) {
-            self.seen[slot(skipped + 1)] = false;
-        }
-        self.highest = self.highest.max(number);
-        let is_forgotten = self.highest - number >= WINDOW;
-        if is_forgotten || std::mem::replace(&mut self.seen[slot(number)], true) {
-            Arrival::Repeat
-        } else {
-            Arrival::First
-        }
-    }
-}
-
-/// The tickets that have arrived for the latest term that this member was asked to append in.
+/// Exactly the tickets that have arrived for the terms after `forgotten`.
 #[derive(Debug, Default)]
 pub(crate) struct Arrived {
-    term: u64,
-    runs: Vec<Run>,
+    forgotten: u64,
+    /// Each unbroken stretch, from its first number to its last.
+    stretches: BTreeMap<(Series, u64), u64>,
 }
 
 impl Arrived {
-    pub fn note(&mut self, from: MemberId, ticket: Ticket) -> Arrival {
-        if ticket.term < self.term {
-            return Arrival::Repeat;
-        }
-        if ticket.term > self.term {
-            *self = Self { term: ticket.term, runs: Vec::new() };
-        }
-        let name = (from, ticket.run);
-        if let Some(run) = self.runs.iter_mut().rfind(|run| run.name == name) {
-            return run.note(ticket.number);
-        }
-        // Forgetting a run to make room would let its tickets in a second time.
-        if self.runs.len() == MAX_RUNS {
+    pub fn note(&mut self, from: MemberId, Ticket { term, run, number }: Ticket) -> Arrival {
+        let series = Series { term, from, run };
+        let before = self.stretches.range((series, 0)..=(series, number)).next_back();
+        let first = match before {
+            _ if term <= self.forgotten => return Arrival::Repeat,
+            Some((_, &last)) if number <= last => return Arrival::Repeat,
+            Some((&(_, first), &last)) if number - 1 == last => first,
+            _ => number,
+        };
+        let after = number.checked_add(1).and_then(|next| self.stretches.remove(&(series, next)));
+        if first == number && !self.make_room(term) {
             return Arrival::NoRoom;
         }
-        let mut run = Run { name, highest: ticket.number, seen: [false; WINDOW as usize] };
-        let arrival = run.note(ticket.number);
-        self.runs.push(run);
-        arrival
+        self.stretches.insert((series, first), after.unwrap_or(number));
+        Arrival::First
+    }
+
+    /// Only a term that is over may be forgotten: a copy of one of its tickets is then ignored,
+    /// where one of the present term's would be appended a second time.
+    fn make_room(&mut self, term: u64) -> bool {
+        if self.stretches.len() == MAX_STRETCHES
+            && let Some((&(oldest, _), _)) = self.stretches.first_key_value()
+            && oldest.term < term
+        {
+            self.forgotten = oldest.term;
+            self.stretches.retain(|(series, _), _| series.term > oldest.term);
+        }
+        self.stretches.len() < MAX_STRETCHES
     }
 }
 
@@ -145,19 +137,21 @@ mod tests {
     #[test]
     fn a_ticket_is_new_once_in_any_order() {
         let mut arrived = Arrived::default();
-        let firsts = [3, 1, 3, 2, 1, WINDOW + 2, 2, 4, WINDOW + 1, WINDOW + 3]
-            .map(|number| arrives(&mut arrived, 1, 7, number) == Arrival::First);
-        assert_eq!(firsts, [true, true, false, true, false, true, false, true, true, true]);
+        let firsts = [3, 1, 3, 2, 1, u64::MAX, 2, 5, 0, 4, 5, u64::MAX]
+            .map(|number| u8::from(arrives(&mut arrived, 1, 7, number) == Arrival::First));
+        assert_eq!(firsts, [1, 1, 0, 1, 0, 1, 0, 1, 1, 1, 0, 0]);
+        assert_eq!(arrived.stretches.len(), 2);
     }
 
     #[test]
     fn no_ticket_gets_in_again_when_its_term_is_over_or_the_room_runs_out() {
         let mut arrived = Arrived::default();
-        for run in 0..MAX_RUNS as u64 {
+        for run in 0..MAX_STRETCHES as u64 {
             assert_eq!(arrives(&mut arrived, 1, run, 1), Arrival::First);
         }
         assert_eq!(arrives(&mut arrived, 1, u64::MAX, 1), Arrival::NoRoom);
         assert_eq!(arrives(&mut arrived, 1, 0, 1), Arrival::Repeat);
+        assert_eq!(arrives(&mut arrived, 1, 0, 0), Arrival::First);
         assert_eq!(arrives(&mut arrived, 2, 0, 2), Arrival::First);
         assert_eq!(arrives(&mut arrived, 1, 0, 1), Arrival::Repeat);
     }
