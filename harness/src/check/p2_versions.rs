@@ -1,5 +1,6 @@
 //! P2: admitted members run the cluster version or the line after it, and no member applies an
-//! entry or snapshot newer than its binary.
+//! entry or snapshot newer than its binary. The cluster version stays as it is while a member is
+//! fenced, so that one can return on the binary that it had.
 
 use raft_ext::{Binary, Registry, ReleaseLine, Role};
 
@@ -10,7 +11,10 @@ pub(super) struct Versions;
 impl Checker for Versions {
     fn observe(&mut self, facts: &Facts, id: u64, seen: Seen) -> Finding {
         let needed = match seen {
-            Seen::Applied { registry: Some(registry), entry, .. } => {
+            Seen::Applied { registry: Some(registry), entry, parent, .. } => {
+                if let Some(before) = facts.histories.registry_after(parent) {
+                    waits_for_fenced(before, registry, entry.index)?;
+                }
                 return skew(registry, entry.index);
             }
             Seen::Applied { command: Some(command), .. } => command.gate,
@@ -23,6 +27,19 @@ impl Checker for Versions {
         }
         Ok(())
     }
+}
+
+fn waits_for_fenced(before: &Registry, after: &Registry, index: u64) -> Finding {
+    // Until it is active, the founders are still publishing the versions that set it.
+    let Some(version) = before.cluster_version().filter(|line| before.is_active(*line)) else {
+        return Ok(());
+    };
+    require!(
+        after.cluster_version() == Some(version)
+            || before.members().iter().all(|member| member.role != Role::Fenced),
+        "at index {index}, the cluster left version {version} while a member was fenced"
+    );
+    Ok(())
 }
 
 fn skew(registry: &Registry, index: u64) -> Finding {

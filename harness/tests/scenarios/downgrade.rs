@@ -270,6 +270,17 @@ fn a_zone_lost_in_mid_downgrade_returns_on_the_binary_it_had() {
     c.assert_reads(2, &["degraded"]);
 }
 
+/// After two downgrades, no binary that is admitted could open a fenced member's data.
+#[test]
+fn no_downgrade_begins_while_a_member_is_fenced() {
+    let mut c = raised("a a b");
+    c.lose_zone("a", 3);
+    refused(c.node(3).check_change(&downgrade("1.2")), "member_fenced");
+    refused(c.change(3, downgrade("1.2")), "member_fenced");
+    c.bring_back("a", 3);
+    c.must(3, downgrade("1.2"));
+}
+
 #[test]
 fn a_downgrade_that_only_the_lost_zone_saw_keeps_its_old_binaries_out() {
     let mut c = raised("a a b");

@@ -1,6 +1,6 @@
 //! One script for each cause of failure that only a long search of random runs has shown.
 
-use raft_ext::{Change, Exclusion, JoinPolicy, MemberId, Refusal, Role, StartError};
+use raft_ext::{Change, Exclusion, MemberId, Role, StartError};
 use raft_ext_harness::{Cluster, Fate, Filter, Stage, binary, line, member_info};
 
 use crate::support::*;
@@ -26,13 +26,6 @@ fn upgrade(c: &mut Cluster, members: &[u64], version: &str) {
     members.iter().for_each(|&id| c.swap_binary(id, version));
     let line = binary(version).line();
     c.run_until("the version rises", |c| c.registry(members[0]).cluster_version() == Some(line));
-}
-
-fn downgrade_alone(c: &mut Cluster, id: u64, target: &str) {
-    c.must(id, Change::EnableDowngrade { target: line(target), join: JoinPolicy::TargetOrNext });
-    c.tick(2 * ELECTION);
-    c.swap_binary(id, &format!("{target}.0"));
-    assert!(c.registry(id).downgrade().is_none());
 }
 
 /// The history that is kept has removed m3, and knows of it only through the fence.
@@ -85,39 +78,6 @@ fn a_newcomer_that_was_started_on_an_old_binary_can_go_back_to_the_right_one() {
     c.clear_filters();
     c.restart_on(4, "1.4.0").expect("the binary that the cluster asks for starts");
     c.finish();
-}
-
-#[test]
-fn a_member_fenced_through_two_downgrades_is_removed_and_still_counted() {
-    let mut c = start("a a b");
-    upgrade(&mut c, &[1, 2, 3], "1.3.0");
-    c.elect(1);
-    c.tick(ELECTION);
-    // The snapshots are of the shared history, so zone a keeps them when it returns.
-    [1, 2].into_iter().for_each(|id| assert!(c.compact(id)));
-    c.isolate(1);
-    c.start_put(1, "in doubt", "in doubt");
-    c.settle();
-    c.lose_zone("a", 3);
-    downgrade_alone(&mut c, 3, "1.2");
-    downgrade_alone(&mut c, 3, "1.1");
-
-    c.heal();
-    c.restart_zone("a");
-    let is_refused = |c: &Cluster, id| c.status(id).rejoin_refusal.is_some();
-    c.run_until("zone a is refused", |c| is_refused(c, 1) && is_refused(c, 2));
-    for id in [1, 2] {
-        let Some(Refusal::Skew { allowed, .. }) = c.status(id).rejoin_refusal else { panic!() };
-        assert_eq!(allowed, [line("1.1"), line("1.2")]);
-        c.stop(id);
-        assert!(matches!(c.restart_on(id, "1.2.0"), Err(StartError::Version { .. })));
-        c.must(3, Change::Remove(MemberId(id)));
-        c.restart(id).unwrap();
-    }
-    c.run_until("both report", |c| c.status(3).losses.potential == Some(1));
-    assert!(!c.registry(3).is_degraded());
-    c.verify();
-    c.check_losses().unwrap();
 }
 
 /// Until it has applied its own return, a member starts on any binary that can read its data.

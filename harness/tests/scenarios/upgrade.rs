@@ -1,7 +1,7 @@
 //! The skew rule, rolling upgrades and feature gates.
 
-use raft_ext::{Change, Event, Exclusion, MemberId, Outcome, Role};
-use raft_ext_harness::{Cluster, Reply, line};
+use raft_ext::{Change, Event, Exclusion, MemberId, Outcome};
+use raft_ext_harness::{Cluster, line};
 
 use crate::membership::add;
 use crate::support::*;
@@ -185,30 +185,39 @@ fn a_snapshot_carries_the_line_it_was_written_at() {
 }
 
 #[test]
-fn a_zone_lost_in_mid_upgrade_does_not_hold_back_the_raise_and_returns_once_upgraded() {
+fn a_zone_lost_in_mid_upgrade_holds_back_the_raise_and_returns_on_the_binary_it_had() {
     let mut c = start("a a b");
     c.swap_binary(3, "1.3.0");
     c.lose_zone("a", 3);
-    c.await_version("1.3");
-    assert!(matches!(c.append(3, "1.3", "k", "v"), Reply::Written { .. }));
+    c.tick(5 * ELECTION);
+    assert_eq!(c.cluster_version(3), "1.2");
+    assert_mentions(c.status(3).version_wait.unwrap(), &["1.3", "fenced", "1, 2"]);
 
-    c.restart_zone("a");
-    c.tick(10 * ELECTION);
-    assert_eq!(c.with_role(3, Role::Fenced), [1, 2]);
-    for id in [1, 2] {
-        let told = |e: &Event| match e {
-            Event::RejoinRefused { refusal } | Event::Excluded(Exclusion::Version(refusal)) => {
-                refusal.to_string().contains("1.3")
-            }
-            _ => false,
-        };
-        assert!(c.saw(id, told));
-        c.restart_on(id, "1.3.0").unwrap();
-    }
-    c.await_role(3, &[1, 2], Role::Learner);
-    c.promote(3, &[1, 2]);
+    c.fail_back("a", 3);
+    [1, 2].into_iter().for_each(|id| c.swap_binary(id, "1.3.0"));
+    c.await_version("1.3");
     c.finish();
-    assert_eq!(c.value(1, "k").as_deref(), Some("v"));
+}
+
+#[test]
+fn the_raise_follows_the_removal_of_fenced_members_and_their_losses_still_count() {
+    let mut c = start("a a b");
+    c.swap_binary(3, "1.3.0");
+    c.cut_zones("a", "b");
+    c.write(1, "lost");
+    c.lose_zone("a", 3);
+    c.must(3, Change::Remove(MemberId(1)));
+    c.tick(5 * ELECTION);
+    assert_eq!(c.cluster_version(3), "1.2");
+    c.must(3, Change::Remove(MemberId(2)));
+    c.await_version("1.3");
+
+    c.heal();
+    c.restart_zone("a");
+    c.run_until("the count is final", |c| c.status(3).losses.potential.is_some());
+    assert_eq!(c.status(3).losses.potential, Some(1));
+    assert_eq!(c.quarantined_keys(1), ["lost"]);
+    c.verify();
 }
 
 #[test]

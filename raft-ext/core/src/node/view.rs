@@ -172,12 +172,13 @@ impl<S: Storage> Node<S> {
     }
 
     fn version_wait(&self) -> Option<VersionWait> {
-        let silent = || {
-            let line = self.registry().raisable().filter(|_| self.is_leader())?;
-            let ids = self.replica.silent_on(line);
-            (!ids.is_empty()).then_some(VersionWait::Silent(line, ids))
-        };
-        self.registry().version_wait().or_else(silent)
+        let registry = self.registry();
+        let Some(line) = registry.raisable() else { return registry.version_wait() };
+        let (fenced, silent) = (registry.fenced(), self.replica.silent_on(line));
+        if !fenced.is_empty() {
+            return Some(VersionWait::Fenced(line, fenced));
+        }
+        (self.is_leader() && !silent.is_empty()).then_some(VersionWait::Silent(line, silent))
     }
 
     fn peer_status(&self, id: MemberId) -> PeerStatus {

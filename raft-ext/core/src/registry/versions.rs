@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::registry::{JoinPolicy, Member, Registry};
+use crate::registry::{JoinPolicy, Member, Registry, Role};
 use crate::types::names::list;
 use crate::types::{Binary, DiskId, MemberId, Refusal, ReleaseLine, Rule};
 
@@ -43,6 +43,8 @@ pub enum VersionWait {
     Upgrade(ReleaseLine, Vec<MemberId>),
     /// These members do not answer the leader on the next line.
     Silent(ReleaseLine, Vec<MemberId>),
+    /// These members are fenced, and a raise to this line could lock them out.
+    Fenced(ReleaseLine, Vec<MemberId>),
     /// An operator holds the cluster version below this line.
     Held(ReleaseLine),
     /// These members still hold data of the line being left.
@@ -63,6 +65,11 @@ impl fmt::Display for VersionWait {
             Self::Silent(line, ids) => {
                 write!(f, "the raise to {line} waits for members to answer: {}", list(ids))
             }
+            Self::Fenced(line, ids) => write!(
+                f,
+                "the raise to {line} waits for fenced members to return or be removed: {}",
+                list(ids)
+            ),
             Self::Held(line) => {
                 write!(f, "the raise to {line} waits for an operator to release the hold")
             }
@@ -211,6 +218,13 @@ impl Registry {
     /// The line that the cluster version may rise to, as far as the registry can tell.
     pub(crate) fn raisable(&self) -> Option<ReleaseLine> {
         self.next_line(None).filter(|_| self.version_wait().is_none())
+    }
+
+    /// While there are any, no leader moves the cluster version: nobody knows what they run, and
+    /// they must be able to come back on it.
+    pub(crate) fn fenced(&self) -> Vec<MemberId> {
+        let fenced = self.members.iter().filter(|member| member.role == Role::Fenced);
+        fenced.map(|member| member.info.id).collect()
     }
 
     pub(super) fn enable_downgrade(

@@ -138,7 +138,9 @@ fn settling_op(replica: &mut Replica<impl Storage>) -> Option<Op> {
 
 /// The next cluster version, once every member has just answered on it.
 fn version_to_raise(replica: &Replica<impl Storage>) -> Option<Op> {
-    replica.registry().raisable().filter(|line| replica.silent_on(*line).is_empty()).map(Op::Raise)
+    let line = replica.registry().raisable()?;
+    (replica.registry().fenced().is_empty() && replica.silent_on(line).is_empty())
+        .then_some(Op::Raise(line))
 }
 
 /// The next level, once every member has just answered on a build that supports it.
@@ -175,6 +177,7 @@ fn check_queued(
 ) -> Result<(), Obstacle> {
     let op = Op::Requested { origin, change: change.clone() };
     op.check_size().map_err(Obstacle::Final)?;
+    super::check_fenced(replica.registry(), change).map_err(Obstacle::Final)?;
     let next = match replica.registry().trial(&op) {
         // The founders have yet to publish their versions.
         Err(Refusal::Busy) => return Err(Obstacle::ForNow(Refusal::Busy)),

@@ -19,7 +19,7 @@ use self::pending::PendingChanges;
 use crate::message::Signal;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
-use crate::registry::{Change, Op, Origin};
+use crate::registry::{Change, Op, Origin, Registry};
 use crate::types::{CommitRule, MemberId, Refusal, RequestId, StepError, Tick};
 
 /// Election time-outs after which a change's outcome is reported as unknown.
@@ -43,7 +43,17 @@ pub(crate) fn check(replica: &Replica<impl Storage>, change: &Change) -> Result<
     let origin = Origin { member: replica.id(), request: RequestId(0) };
     let op = Op::Requested { origin, change: change.clone() };
     op.check_size()?;
+    check_fenced(replica.registry(), change)?;
     replica.registry().trial(&op).map(drop)
+}
+
+/// A downgrade would go on without the fenced members, and could leave no admitted binary that
+/// opens their data. The registry does not check this, since earlier releases apply such an entry.
+fn check_fenced(registry: &Registry, change: &Change) -> Result<(), Refusal> {
+    match (change, registry.fenced().first()) {
+        (Change::EnableDowngrade { .. }, Some(&member)) => Err(Refusal::MemberFenced { member }),
+        _ => Ok(()),
+    }
 }
 
 /// The member that asks.
