@@ -8,6 +8,8 @@ use crate::types::{ClusterId, DecodeError, DiskId, Epoch, MemberId, ProtocolLeve
 use crate::wire;
 
 /// A message from one member to another. Deliver it to [`to`](Self::to), or lose it.
+///
+/// Raft's safety rests on what its messages say, so there is no way to change one.
 #[derive(Clone, Debug)]
 pub struct Envelope {
     // Not an enum: raft-rs's messages are nearly all of the traffic, and this way each moves in
@@ -76,12 +78,6 @@ impl Envelope {
     #[inline]
     pub fn raft_message(&self) -> Option<&Message> {
         self.signal.is_none().then_some(&self.message)
-    }
-
-    /// The append inside, for `raft-ext`'s driver to shorten. It is not part of the stable interface.
-    #[doc(hidden)]
-    pub fn append_mut(&mut self) -> Option<&mut Message> {
-        (self.message.get_msg_type() == MessageType::MsgAppend).then_some(&mut self.message)
     }
 
     /// The snapshot inside. [Report](crate::Node::report_snapshot) whether it was delivered.

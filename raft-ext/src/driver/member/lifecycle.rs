@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
+use super::appends::Appends;
 use super::apply::Applier;
 use super::opening::{self, Kept};
 use super::proposals::Proposals;
@@ -77,6 +78,7 @@ impl<M: StateMachine> RaftThread<M> {
             node,
             cluster: config.cluster,
             line: config.binary.line(),
+            appends: Appends::new(options.max_inflight_bytes),
             options,
             transport,
             shared: mailbox.shared.clone(),
@@ -95,7 +97,6 @@ impl<M: StateMachine> RaftThread<M> {
             proposals: Proposals::new(),
             reads: Reads::new(),
             admin: Default::default(),
-            appends: Default::default(),
             commit_news: Default::default(),
             snapshots: Default::default(),
             transfers: Default::default(),

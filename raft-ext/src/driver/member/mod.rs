@@ -140,7 +140,10 @@ impl<M: StateMachine> RaftThread<M> {
         match input {
             _ if too_late => self.mailbox.turn_away(input, Error::Stopped),
             Input::Messages(envelopes, _) => envelopes.into_iter().for_each(|e| self.step(e)),
-            Input::Unreachable(peer) => self.node.report_unreachable(peer),
+            Input::Unreachable(peer) => {
+                self.appends.note_loss(peer);
+                self.node.report_unreachable(peer);
+            }
             Input::Propose(proposal) => self.proposals.queue(proposal),
             Input::Read(call) => self.reads.queue(call),
             Input::Admin(call) => call(Ok(self)),
@@ -162,7 +165,7 @@ impl<M: StateMachine> RaftThread<M> {
     }
 
     fn step(&mut self, envelope: Envelope) {
-        self.appends.note_answer(&envelope);
+        self.appends.note_answer(&envelope, self.now);
         self.commit_news.note_arrival(&envelope, self.now);
         let carries_entries = envelope.raft_message().is_some_and(|message| {
             matches!(message.msg_type, MsgAppend | MsgPropose) && !message.entries.is_empty()
@@ -196,6 +199,7 @@ impl<M: StateMachine> RaftThread<M> {
         self.node.set_wall_clock(since_1970.as_secs());
         self.node.tick();
         self.disk.tick();
+        self.appends.tick(self.node.term(), |id| self.node.registry().member(id).is_some());
         self.commit_news.tick();
         self.snapshots.tick();
         self.abandon_outdated_transfers();

@@ -97,8 +97,8 @@ impl<M: StateMachine> RaftThread<M> {
         Ok(())
     }
 
-    pub(super) fn send_now(&mut self, mut envelope: Envelope) -> Step {
-        self.pace(&mut envelope);
+    pub(super) fn send_now(&mut self, envelope: Envelope) -> Step {
+        let Some(envelope) = self.pace(envelope) else { return Ok(()) };
         match envelope.snapshot() {
             Some(_) => self.send_snapshot(envelope)?,
             None => self.transport.send(envelope),

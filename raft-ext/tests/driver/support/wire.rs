@@ -2,6 +2,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use raft_ext::raft::eraftpb::Message;
 use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgHeartbeat};
 use raft_ext::transport::{Inbox, MemoryTransport, OutgoingSnapshot, Transport};
 use raft_ext::{Envelope, MemberId, MemberInfo};
@@ -15,7 +16,7 @@ struct State {
     to: Option<MemberId>,
     waiting: VecDeque<Envelope>,
     is_open: bool,
-    entry_bytes: usize,
+    appends: Vec<Message>,
     heartbeats: usize,
     only_dials: bool,
 }
@@ -44,7 +45,12 @@ impl Wire {
 
     /// The size of all entries that have been put on the link.
     pub fn entry_bytes(&self) -> usize {
-        self.state().entry_bytes
+        self.appends().iter().flat_map(|append| &append.entries).map(|e| e.data.len()).sum()
+    }
+
+    /// Every append that has been put on the link, in order.
+    pub fn appends(&self) -> Vec<Message> {
+        self.state().appends.clone()
     }
 
     /// Gives the leader many occasions to send more.
@@ -80,14 +86,16 @@ impl Transport for Wired {
         if state.only_dials && !self.peers.contains(&envelope.to()) {
             return;
         }
+        let from = envelope.from();
         let message = envelope.raft_message().filter(|_| state.to == Some(envelope.to()));
         state.heartbeats += usize::from(message.is_some_and(|m| m.msg_type == MsgHeartbeat));
-        let Some(append) = message.filter(|message| message.msg_type == MsgAppend) else {
-            return self.inner.send(envelope);
-        };
-        state.entry_bytes += append.entries.iter().map(|entry| entry.data.len()).sum::<usize>();
-        state.waiting.push_back(envelope);
-        if state.is_open {
+        if let Some(append) = message.filter(|message| message.msg_type == MsgAppend) {
+            state.appends.push(append.clone());
+            state.waiting.push_back(envelope);
+        } else {
+            self.inner.send(envelope);
+        }
+        if state.is_open && state.waiting.front().is_some_and(|first| first.from() == from) {
             state.waiting.drain(..).for_each(|envelope| self.inner.send(envelope));
         }
     }
