@@ -26,7 +26,7 @@ pub(super) fn if_empty(
         return Ok(());
     }
     let file = File::open(backup).map_err(|error| {
-        let remedy = "a founder needs this file when it first starts; one that has lost its disk is replaced";
+        let remedy = "a founder needs this file when it first starts; if it has run before, its disk is not mounted or is lost, and a member that has lost its disk is replaced";
         Failure::file(backup, format!("{error}; {remedy}"))
     })?;
     let reader = BackupReader::open(file).map_err(|error| Failure::file(backup, error))?;

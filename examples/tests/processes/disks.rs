@@ -83,3 +83,36 @@ fn a_directory_in_use_or_of_another_member_is_refused() {
     cluster.start(&[1]);
     assert_eq!(cluster.http.get(1, "key").unwrap(), "value");
 }
+
+#[test]
+fn an_idle_member_stops_when_it_loses_a_file() {
+    for lost in ["", "LOCK", "snapshots"] {
+        let mut cluster = Cluster::init("--member 1:a", "").running();
+        cluster.http.put(1, "key", "value");
+        let path = cluster.path("data-1").join(lost);
+        std::fs::rename(path.components().as_path(), cluster.path("elsewhere")).unwrap();
+        assert_mentions(&cluster.await_failure(1), &["data-1", "removed, replaced or unmounted"]);
+    }
+}
+
+#[test]
+fn a_disk_that_is_not_mounted_is_named_as_a_cause_and_mounting_it_is_enough() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, "").running();
+    cluster.http.put(3, "key", "value");
+    cluster.stop(3);
+    let (mount_point, disk) = (cluster.path("data-3"), cluster.path("disk"));
+    std::fs::rename(&mount_point, &disk).unwrap();
+    for _ in 0..2 {
+        cluster.start(&[3]);
+        assert_mentions(&cluster.await_failure(3), &["not mounted"]);
+    }
+    std::fs::remove_dir_all(&mount_point).unwrap();
+
+    std::os::unix::fs::symlink(cluster.path("mnt/data"), &mount_point).unwrap();
+    cluster.start(&[3]);
+    assert_mentions(&cluster.await_failure(3), &["not mounted"]);
+    std::fs::create_dir(cluster.path("mnt")).unwrap();
+    std::fs::rename(&disk, cluster.path("mnt/data")).unwrap();
+    cluster.start(&[3]);
+    assert_eq!(cluster.http.get(3, "key").unwrap(), "value");
+}

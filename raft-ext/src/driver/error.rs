@@ -134,15 +134,15 @@ pub enum StartFailure {
     /// The store is new and the state machine is not. The machine is as it was, too.
     #[error(
         "the state machine holds data, but this member's store is new; to found a cluster on that \
-         data, import a backup of it and start with an empty machine; if the store was lost, remove \
-         this member and add a new one under a new id"
+         data, import a backup of it and start with an empty machine; if the store's disk is not \
+         mounted, mount it; if the store was lost, remove this member and add a new one under a new id"
     )]
     MachineHoldsData,
     /// The files of a machine [on disk](super::OnDisk) are missing, older than its last sync, or of
     /// another history, and the log that would rebuild them is gone.
     #[error(
         "the state machine does not hold this member's history up to entry {index}, and the store has \
-         no copy of it; put the machine's latest files back, or remove this member and add a new \
+         no copy of it; mount the machine's disk or put its latest files back, or remove this member and add a new \
          one under a new id"
     )]
     MachineLost {

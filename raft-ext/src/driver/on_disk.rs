@@ -35,5 +35,8 @@ pub trait OnDisk {
 
     /// Gives a closure that returns once every batch ended so far is durable. The machine goes on
     /// being used meanwhile.
+    ///
+    /// That includes the batches of an earlier run, which may have ended on a failed sync. Linux keeps
+    /// such data readable and never writes it, so write it again when you open your files.
     fn sync(&mut self) -> Result<Syncer, BoxError>;
 }

@@ -41,7 +41,17 @@ pub trait Store: Send + Sync + 'static {
     ) -> Result<Vec<Entry>, StoreError>;
 
     /// Carries out a batch in order, all of it or none, and returns once it is durable.
+    ///
+    /// The first batch after opening, which may be empty, must also make durable all that the store
+    /// found then. A sync is not enough for that. After one has failed, Linux keeps the data
+    /// readable and never writes it, so whatever may have met that fate must be written again.
     fn write(&self, batch: Batch) -> Result<(), StoreError>;
+
+    /// Fails if a restart would not find what has been written, as when a directory was removed
+    /// from under the store. The driver asks once a second, if the store [blocks](Self::blocks).
+    fn check(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
 
     /// Starts a new file. Files hold snapshots of the state machine and may exceed memory.
     fn create_file(&self, id: u64) -> Result<Box<dyn NewFile>, StoreError>;
@@ -131,10 +141,7 @@ pub enum StoreError {
     #[error("{} is in use by another process; stop it, or use another directory", .0.display())]
     Locked(PathBuf),
     /// The device refused a read, a write or a sync.
-    #[error(
-        "the disk failed: {0}; nothing unsynced was acknowledged, so free space or repair the \
-         disk, then start the member again"
-    )]
+    #[error("{}", explain(.0))]
     Io(#[source] io::Error),
     /// Data is damaged or missing.
     #[error(
@@ -142,6 +149,14 @@ pub enum StoreError {
          with a new id and an empty directory"
     )]
     Corrupt(String),
+    /// The store's files are no longer where a restart would look for them.
+    #[error(
+        "{} was removed, replaced or unmounted; if its disk is not mounted or it was moved, put that \
+         right and start the member again; if the data is gone, remove this member from the cluster \
+         and add a new one with a new id",
+        .0.display()
+    )]
+    Displaced(PathBuf),
     /// The data was written by a later release.
     #[error("the data has format {found} and this binary reads up to {supported}; run a newer one")]
     NewerFormat {
@@ -150,6 +165,19 @@ pub enum StoreError {
         /// The newest that this binary reads.
         supported: u32,
     },
+}
+
+fn explain(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => format!(
+            "access was denied: {error}; mount the disk if it is not mounted, and run the member \
+             as the owner of its directory"
+        ),
+        _ => format!(
+            "the disk failed: {error}; nothing unsynced was acknowledged, so free space or repair \
+             the disk, then start the member again"
+        ),
+    }
 }
 
 impl From<io::Error> for StoreError {

@@ -69,6 +69,71 @@ fn a_follower_whose_sync_fails_does_not_count_towards_the_quorum() {
     reply.wait().unwrap();
 }
 
+/// The write that failed can be read back, as it can from Linux's page cache.
+#[test]
+fn a_restart_does_not_turn_a_failed_sync_into_an_acknowledgement() {
+    let mut cluster = Cluster::new("aab").running();
+    cluster.stop(2);
+    cluster.read(3);
+    // So that member 3 has no commit index left to write.
+    cluster.wire.hold_appends_to(3);
+    cluster.wire.open();
+    cluster.wire.await_heartbeats();
+    cluster.disk(3).fail(Fault { after: 0, lands: true });
+    let mut reply = cluster[1].propose("x");
+    cluster.await_stop(3);
+    cluster.stop(3);
+
+    if cluster.try_start(3).is_ok() {
+        cluster.await_stop(3);
+    }
+    cluster.status(1);
+    assert!(crate::support::poll(&mut reply).is_pending());
+    cluster.stop(3);
+    cluster.disk(3).repair();
+    cluster.start(3);
+    reply.wait().unwrap();
+}
+
+#[test]
+fn a_member_acknowledges_nothing_into_files_that_a_restart_would_not_find() {
+    let upsets: [fn(&Path, &Path); 7] = [
+        |dir, _| fs::remove_dir_all(dir).unwrap(),
+        |dir, _| fs::remove_file(dir.join("raft.redb")).unwrap(),
+        |dir, _| fs::remove_file(dir.join("journal")).unwrap(),
+        |dir, _| fs::remove_file(dir.join("batches")).unwrap(),
+        |dir, _| fs::rename(dir, dir.with_extension("moved")).unwrap(),
+        |dir, old| {
+            fs::rename(dir, dir.with_extension("moved")).unwrap();
+            copy(old, dir);
+        },
+        |dir, old| copy(old, dir),
+    ];
+    for (number, upset) in upsets.into_iter().enumerate() {
+        let cluster = Cluster::new("a").with_redb(1).running();
+        let (dir, old) = (cluster.directory(1), cluster.directory(2));
+        copy(&dir, &old);
+        cluster.write(1, &commands("w", 3));
+        // Nothing is being written while the files are changed.
+        let syncing = cluster.disk(1).syncing.shut();
+        let reply = cluster[1].propose("x");
+        syncing.await_arrival();
+        upset(&dir, &old);
+        drop(syncing);
+        assert!(reply.wait().is_err(), "upset {number}");
+        let reason = cluster.await_stop(1).to_string();
+        assert!(reason.contains("removed, replaced or unmounted"), "upset {number}: {reason}");
+    }
+}
+
+#[test]
+fn an_idle_member_stops_when_its_snapshot_is_removed() {
+    let cluster = Cluster::new("a").with_redb(1).running();
+    cluster[1].snapshot().wait().unwrap();
+    fs::remove_file(snapshot_file(&cluster, 1)).unwrap();
+    assert!(cluster.await_stop(1).to_string().contains(".snap is missing"));
+}
+
 #[test]
 fn a_disk_that_fills_during_a_snapshot_stops_the_member_and_is_tidied_at_the_next_start() {
     let mut cluster = Cluster::new("a").with_redb(1).running();
@@ -217,4 +282,28 @@ fn write_the_fixture() {
     let fixture = fixture(FIXTURES[FIXTURES.len() - 1].0);
     assert!(!fixture.exists(), "a released format's fixture never changes");
     copy(&cluster.directory(1), &fixture);
+}
+
+#[test]
+fn a_record_of_a_newer_format_is_not_called_corrupt() {
+    let mut cluster = Cluster::new("a").running();
+    cluster.write(1, &commands("w", 3));
+    cluster.stop(1);
+    let (name, value) = ("quarantine/1".into(), Some(vec![0x0a, 1, 200].into()));
+    cluster.disk(1).memory.write(Batch::new(vec![Op::Set { name, value }])).unwrap();
+    let error = cluster.try_start(1).unwrap_err();
+    assert!(matches!(error, StartFailure::Store(StoreError::NewerFormat { .. })), "{error}");
+}
+
+#[test]
+fn a_file_of_a_newer_redb_is_not_called_corrupt() {
+    let mut cluster = Cluster::new("a").with_redb(1).running();
+    cluster.stop(1);
+    let path = cluster.directory(1).join("raft.redb");
+    let mut bytes = fs::read(&path).unwrap();
+    [64, 192].into_iter().for_each(|slot| bytes[slot] += 1);
+    fs::write(&path, &bytes).unwrap();
+    let error = cluster.try_start(1).unwrap_err();
+    assert!(matches!(error, StartFailure::Store(StoreError::NewerFormat { .. })), "{error}");
+    assert!(fs::read(&path).unwrap() == bytes);
 }

@@ -285,7 +285,7 @@ pub enum Exclusion {
     Removed,
     /// Its disk was wiped or rolled back.
     #[error(
-        "this member's disk was wiped or rolled back; to rejoin, remove it and add a new member under a new id"
+        "this member's disk is not mounted, or was wiped or rolled back; mount it and start again or, if its data is gone, remove it and add a new member under a new id"
     )]
     DiskLost,
     /// The skew rule or the protocol level does not admit its binary.

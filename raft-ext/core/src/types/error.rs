@@ -110,7 +110,7 @@ pub enum StartError {
     },
     /// The member was found to have lost data.
     #[error(
-        "this member's disk was wiped or rolled back, so it may have broken its promises; remove it and add a new member under a new id"
+        "this member's disk is not mounted, or was wiped or rolled back; mount it and start again or, if its data is gone, remove it and add a new member under a new id"
     )]
     DiskLost,
 }

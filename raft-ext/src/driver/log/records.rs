@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::store::{Op, StoreError};
-use crate::{Checkpoint, Quarantine};
+use crate::{Checkpoint, DecodeError, Quarantine};
 
 /// The format of the records, and of the layout they describe.
 pub const FORMAT: u32 = 1;
@@ -106,7 +106,7 @@ impl StoredSnapshot {
     }
 
     pub fn from_record(record: SnapshotRecord) -> Result<Self, StoreError> {
-        let checkpoint = Checkpoint::decode(record.checkpoint).map_err(unreadable(SNAPSHOT))?;
+        let checkpoint = Checkpoint::decode(record.checkpoint).map_err(undecodable(SNAPSHOT))?;
         let (id, size) = (record.file, record.size);
         let file = StateFile { id, size };
         let last_change = checkpoint.index().saturating_sub(record.idle_entries);
@@ -128,7 +128,7 @@ impl SavedState {
             return Ok(Some(Self::Copied(StoredSnapshot::from_record(record)?)));
         }
         let checkpoint = records.get(CHECKPOINT).cloned().map(Checkpoint::decode);
-        Ok(checkpoint.transpose().map_err(unreadable(CHECKPOINT))?.map(Self::InMachine))
+        Ok(checkpoint.transpose().map_err(undecodable(CHECKPOINT))?.map(Self::InMachine))
     }
 
     pub fn checkpoint(&self) -> &Checkpoint {
@@ -184,7 +184,7 @@ pub fn quarantines(records: &Records) -> Result<Vec<StoredQuarantine>, StoreErro
         let snapshot = record.snapshot.map(StoredSnapshot::from_record);
         all.push(StoredQuarantine {
             id: id.parse().map_err(unreadable(name))?,
-            summary: Quarantine::decode(record.summary).map_err(unreadable(name))?,
+            summary: Quarantine::decode(record.summary).map_err(undecodable(name))?,
             indexes: record.start..record.end,
             snapshot: snapshot.transpose()?,
         });
@@ -203,7 +203,7 @@ pub fn set_abandoned(summary: &Quarantine) -> Op {
 pub fn abandoned(records: &Records) -> Result<Vec<RangeInclusive<u64>>, StoreError> {
     let mut summaries: Vec<_> = quarantines(records)?.into_iter().map(|q| q.summary).collect();
     for (name, value) in records.iter().filter(|(name, _)| name.starts_with(ABANDONED)) {
-        summaries.push(Quarantine::decode(value.clone()).map_err(unreadable(name))?);
+        summaries.push(Quarantine::decode(value.clone()).map_err(undecodable(name))?);
     }
     let applied = summaries.into_iter().filter(Quarantine::has_state);
     Ok(applied.map(|summary| summary.fork + 1..=summary.last).collect())
@@ -226,4 +226,14 @@ pub fn delete(name: impl Into<Cow<'static, str>>) -> Op {
 
 fn unreadable<E: std::fmt::Display>(name: &str) -> impl FnOnce(E) -> StoreError {
     move |error| StoreError::Corrupt(format!("record {name:?} cannot be read: {error}"))
+}
+
+/// For the core's formats, which have versions of their own.
+fn undecodable(name: &str) -> impl FnOnce(DecodeError) -> StoreError {
+    move |error| match error {
+        DecodeError::NewerFormat { found, supported } => {
+            StoreError::NewerFormat { found: found.into(), supported: supported.into() }
+        }
+        error => unreadable(name)(error),
+    }
 }

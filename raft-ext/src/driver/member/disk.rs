@@ -3,16 +3,19 @@
 //! All that the node writes while one batch is being synced goes into the next.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use super::{RaftThread, Step};
 use crate::Envelope;
-use crate::driver::log::records::StoredSnapshot;
+use crate::driver::log::records::{SavedState, StoredSnapshot};
 use crate::driver::mailbox::Notice;
 use crate::driver::reply::Responder;
-use crate::driver::{Error, StateMachine, StopReason};
-use crate::store::Batch;
+use crate::driver::{Error, StateMachine};
+use crate::store::{Batch, Store, StoreError};
+
+/// A member that has lost its files must not pass for a copy of the data, even if nothing is written.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub enum AfterSync {
     /// A `Ready`'s number, and the messages that depend on it.
@@ -25,7 +28,7 @@ pub enum AfterSync {
 
 #[derive(Default)]
 pub struct Disk {
-    /// The way to the writer thread, once there is one.
+    /// The way to the writer thread, if the store blocks.
     writer: Option<SyncSender<Batch>>,
     /// When the batch that the writer has was given to it.
     busy_since: Option<Instant>,
@@ -129,39 +132,44 @@ impl<M: StateMachine> RaftThread<M> {
         if !obsolete.is_empty() {
             self.after_sync(AfterSync::RemoveFiles(obsolete));
         }
-        if !self.shared.store.blocks() {
+        let Some(writer) = &self.disk.writer else {
             self.shared.store.write(batch)?;
             self.note_durable();
             return Ok(());
-        }
+        };
         self.disk.busy_since = Some(Instant::now());
         // If the writer has gone, it has left a notice that says why.
-        let _ = self.writer()?.send(batch);
+        let _ = writer.send(batch);
         Ok(())
     }
 
-    fn writer(&mut self) -> Result<&SyncSender<Batch>, StopReason> {
-        let writer = match self.disk.writer.take() {
-            Some(writer) => writer,
-            None => self.spawn_writer()?,
-        };
-        Ok(self.disk.writer.insert(writer))
-    }
-
-    fn spawn_writer(&mut self) -> Result<SyncSender<Batch>, StopReason> {
+    pub(super) fn start_writer(&mut self) -> Step {
+        if !self.shared.store.blocks() {
+            return Ok(());
+        }
         // Unlike crossbeam's, this channel does not yield before it sleeps, which on a busy machine
         // would hold up the next batch.
         let (writer, batches) = sync_channel(1);
+        self.disk.writer = Some(writer);
         self.spawn("sync", move |mailbox| {
-            for batch in batches {
-                let start = Instant::now();
-                // Never retried: after a failed sync, nobody knows what the disk holds.
-                mailbox.shared.store.write(batch)?;
-                mailbox.notify(Notice::Synced(start.elapsed()));
+            let (store, mut checked) = (&*mailbox.shared.store, Instant::now());
+            loop {
+                match batches.recv_timeout(CHECK_EVERY) {
+                    Ok(batch) => {
+                        let start = Instant::now();
+                        // Never retried: after a failed sync, nobody knows what the disk holds.
+                        store.write(batch)?;
+                        mailbox.notify(Notice::Synced(start.elapsed()));
+                    }
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                }
+                if checked.elapsed() >= CHECK_EVERY {
+                    check(store)?;
+                    checked = Instant::now();
+                }
             }
-            Ok(())
-        })?;
-        Ok(writer)
+        })
     }
 
     fn note_durable(&mut self) {
@@ -207,4 +215,12 @@ impl<M: StateMachine> RaftThread<M> {
             Ok(files.into_iter().try_for_each(remove)?)
         })
     }
+}
+
+/// Call it between batches: a snapshot's file is removed only once a batch has replaced its record.
+fn check(store: &dyn Store) -> Result<(), StoreError> {
+    store.check()?;
+    let saved = SavedState::load(&store.records()?)?;
+    let snapshot = saved.as_ref().and_then(SavedState::copy);
+    snapshot.map_or(Ok(()), |snapshot| store.open_file(snapshot.file.id).map(drop))
 }

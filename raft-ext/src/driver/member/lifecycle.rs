@@ -107,6 +107,7 @@ impl<M: StateMachine> RaftThread<M> {
 
     fn run(mut self, entrance: &Entrance<M>, watchdog: &Arc<Watchdog>) {
         let ended = guarded(|| {
+            self.start_writer()?;
             loop {
                 self.turn()?;
             }

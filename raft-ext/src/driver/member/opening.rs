@@ -64,11 +64,18 @@ pub fn open(
         opened => Some(opened?),
     };
     let node = node.ok_or(StartFailure::MachineLost { index })?;
-    // From here on whatever the machine holds came from this store, even half a restore.
-    if is_imported {
-        store.write(Batch::new(vec![records::delete(IMPORTED)]))?;
-    }
+    confirm(&**store, &records)?;
     Ok((node, kept))
+}
+
+/// Makes durable what the node has just read, before it tells anyone and before a file is removed on
+/// the strength of it. The last run may have ended on a failed sync, whose data can still be read.
+fn confirm(store: &dyn Store, records: &Records) -> Result<(), StoreError> {
+    if records.is_empty() {
+        return Ok(());
+    }
+    // From here on whatever the machine holds came from this store, even half a restore.
+    store.write(Batch { ops: vec![records::delete(IMPORTED)], critical: true })
 }
 
 fn holds_data(machine: &mut impl StateMachine) -> Result<bool, BoxError> {

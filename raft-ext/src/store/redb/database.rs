@@ -14,11 +14,13 @@ use redb::{
 };
 
 use super::deferred::Deferred;
-use super::values;
+use super::{to_io, values};
 use crate::store::{Op, Page, StoreError};
 
 /// The format of the whole directory, the journal included.
 const FORMAT: u32 = 1;
+/// The newest of redb's own file formats that the redb in use reads.
+const FILE_FORMAT: u8 = 3;
 pub const ABOUT: TableDefinition<&str, u64> = TableDefinition::new("about");
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 /// Keyed by log and index.
@@ -59,7 +61,10 @@ impl Database {
         })
     }
 
+    /// redb writes its header again before anything else, once the store is written to. Only that
+    /// can have been lost to a failed sync: a commit's pages are synced before the header names them.
     pub fn open(device: impl StorageBackend) -> Result<(Self, About), StoreError> {
+        check_file_format(&device)?;
         let backend = Deferred::new(device)?;
         guarded(|| {
             let database = redb::Database::builder()
@@ -107,6 +112,21 @@ impl Database {
             Ok(transaction.commit()?)
         })
     }
+}
+
+/// redb calls a file of a later format corrupt. Each of the header's two commit slots begins with the
+/// format, so where they agree it is no damage.
+fn check_file_format(device: &impl StorageBackend) -> Result<(), StoreError> {
+    const SLOTS: [usize; 2] = [64, 192];
+    let mut header = [0; SLOTS[1] + 1];
+    if device.len().map_err(to_io)? >= header.len() as u64 {
+        device.read(0, &mut header).map_err(to_io)?;
+    }
+    let [first, second] = SLOTS.map(|slot| header[slot]);
+    if header.starts_with(b"redb") && first == second {
+        StoreError::check_format(first.into(), FILE_FORMAT.into())?;
+    }
+    Ok(())
 }
 
 /// The tables as of one commit.

@@ -6,43 +6,82 @@ use std::path::{Path, PathBuf};
 
 use redb::backends::FileBackend;
 
+use super::place::{Place, is_same_device};
 use super::witness::Witness;
 use crate::store::{NewFile, StoreError};
 
 const DATABASE: &str = "raft.redb";
 const JOURNAL: &str = "journal";
-const WITNESS: &str = "batches";
+pub const WITNESS: &str = "batches";
+const LOCK: &str = "LOCK";
+const SNAPSHOTS: &str = "snapshots";
 /// A large file is synced as it grows. One sync at its end would hold up those of the log.
 const SYNC_EVERY_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
 pub struct Directory {
+    /// As it was named, links and all, since that is how a restart will look for it.
     root: PathBuf,
     snapshots: PathBuf,
+    /// The files that a batch is durable in.
+    data: Vec<Place>,
+    others: [Place; 2],
     _lock: File,
 }
 
 impl Directory {
     pub fn lock(root: &Path) -> Result<Self, StoreError> {
-        let snapshots = root.join("snapshots");
+        let root = std::path::absolute(root).map_err(at(root))?;
+        let snapshots = root.join(SNAPSHOTS);
         let mut builder = DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let created = builder.recursive(true).create(&snapshots);
-        created.map_err(at(&snapshots))?;
-        let lock = open_private(&root.join("LOCK"), false)?;
+        builder.recursive(true).create(&snapshots).map_err(|error| match error.kind() {
+            // A link on the way leads nowhere.
+            ErrorKind::AlreadyExists => StoreError::Displaced(root.clone()),
+            _ => at(&snapshots)(error),
+        })?;
+        let lock = open_private(&root.join(LOCK), false)?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::Locked(root.to_owned()),
-            TryLockError::Error(error) => at(root)(error),
+            TryLockError::WouldBlock => StoreError::Locked(root.clone()),
+            TryLockError::Error(error) => at(&root)(error),
         })?;
         #[cfg(unix)]
-        make_private(root);
-        Ok(Self { root: root.canonicalize().map_err(at(root))?, snapshots, _lock: lock })
+        make_private(&root);
+        let others = [
+            Place::of(root.join(LOCK), lock.metadata())?,
+            Place::of(snapshots.clone(), snapshots.metadata())?,
+        ];
+        Ok(Self { root, snapshots, data: Vec::new(), others, _lock: lock })
+    }
+
+    /// Makes every name durable that leads to a file. An earlier run may have made one, and then
+    /// been killed or failed to sync it.
+    pub fn sync_names(&self) -> Result<(), StoreError> {
+        let root = self.root.canonicalize().map_err(at(&self.root))?;
+        sync_directory(&self.snapshots)?;
+        sync_directory(&root)?;
+        let mut parents = root.ancestors().skip(1).take_while(|up| is_same_device(up, &root));
+        parents.try_for_each(sync_parent)
+    }
+
+    /// Fails unless the files that hold the batches are the ones that a restart would open.
+    pub fn check_data(&self) -> Result<(), StoreError> {
+        self.data.iter().try_for_each(Place::check)
+    }
+
+    /// The same, for all that the directory holds.
+    pub fn check(&self) -> Result<(), StoreError> {
+        self.data.iter().chain(&self.others).try_for_each(Place::check)
+    }
+
+    pub fn displaced(&self, name: &str) -> StoreError {
+        StoreError::Displaced(self.root.join(name))
     }
 
     /// Opens the database's file, having made it if the directory is new.
     pub fn database(
-        &self,
+        &mut self,
         initialise: impl FnOnce(File) -> Result<(), StoreError>,
     ) -> Result<File, StoreError> {
         let path = self.root.join(DATABASE);
@@ -58,8 +97,6 @@ impl Directory {
             initialise(open_private(&new, true)?)?;
             sync_directory(&self.root)?;
             fs::rename(&new, &path).map_err(at(&path))?;
-            sync_directory(&self.root)?;
-            self.root.parent().map_or(Ok(()), sync_parent)?;
         }
         let file = self.existing(DATABASE)?;
         if file.metadata().map_err(at(&path))?.len() == 0 {
@@ -68,19 +105,20 @@ impl Directory {
         Ok(file)
     }
 
-    pub fn journal(&self) -> Result<File, StoreError> {
+    pub fn journal(&mut self) -> Result<File, StoreError> {
         self.existing(JOURNAL)
     }
 
-    pub fn witness(&self) -> Result<File, StoreError> {
+    pub fn witness(&mut self) -> Result<File, StoreError> {
         self.existing(WITNESS)
     }
 
-    fn existing(&self, name: &str) -> Result<File, StoreError> {
+    fn existing(&mut self, name: &str) -> Result<File, StoreError> {
         let path = self.root.join(name);
         let file = found(&path, File::options().read(true).write(true).open(&path))?;
         // A killed process may have left its last write in the page cache alone.
         file.sync_data().map_err(at(&path))?;
+        self.data.push(Place::of(path, file.metadata())?);
         Ok(file)
     }
 
@@ -89,6 +127,7 @@ impl Directory {
     }
 
     pub fn create_file(&self, id: u64) -> Result<Box<dyn NewFile>, StoreError> {
+        self.check()?;
         Ok(Box::new(GrowingFile {
             file: open_private(&self.path(id), true)?,
             directory: self.snapshots.clone(),
@@ -97,11 +136,14 @@ impl Directory {
     }
 
     pub fn open_file(&self, id: u64) -> Result<Box<dyn Read + Send>, StoreError> {
+        self.check()?;
         let path = self.path(id);
         Ok(Box::new(found(&path, File::open(&path))?))
     }
 
     pub fn remove_file(&self, id: u64) -> Result<(), StoreError> {
+        // In a directory that has taken this one's place, the name is that of another file.
+        self.check()?;
         let path = self.path(id);
         match fs::remove_file(&path) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(at(&path)(error)),
@@ -181,7 +223,7 @@ fn sync_parent(path: &Path) -> Result<(), StoreError> {
 fn make_private(root: &Path) {
     use std::os::unix::fs::PermissionsExt;
 
-    let own = [DATABASE, JOURNAL, WITNESS, "LOCK", "snapshots", "lost+found"];
+    let own = [DATABASE, JOURNAL, WITNESS, LOCK, SNAPSHOTS, "lost+found"];
     let is_own = |file: io::Result<fs::DirEntry>| {
         file.is_ok_and(|file| own.iter().any(|name| file.file_name() == *name))
     };
@@ -206,7 +248,7 @@ fn missing(path: &Path) -> StoreError {
 }
 
 /// Adds the path to an error.
-fn at(path: &Path) -> impl FnOnce(io::Error) -> StoreError {
+pub fn at(path: &Path) -> impl FnOnce(io::Error) -> StoreError {
     move |error| {
         let message = format!("{}: {error}", path.display());
         StoreError::Io(io::Error::new(error.kind(), message))

@@ -9,6 +9,7 @@ mod database;
 mod deferred;
 mod directory;
 pub(crate) mod journal;
+mod place;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -19,7 +20,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use bytes::Bytes;
 use raft::eraftpb::Entry;
@@ -28,7 +29,7 @@ use redb::backends::FileBackend;
 
 use super::{Batch, NewFile, Op, Page, Store, StoreError};
 use database::{Database, Tables};
-use directory::Directory;
+use directory::{Directory, WITNESS};
 use journal::Journal;
 use witness::Witness;
 
@@ -40,7 +41,7 @@ const BLOCK: usize = 4096;
 ///
 /// Every page is verified on opening and every value on reading. Nothing in an existing
 /// directory changes until the first write, so a member that refuses to start leaves it as it
-/// was, byte for byte.
+/// was, byte for byte. That write also stores again whatever a failed sync may have left out.
 pub struct RedbStore {
     // Dropped in this order, so the lock outlasts the database.
     /// Readers need only this, so they never wait for a sync.
@@ -76,7 +77,7 @@ impl RedbStore {
         dir: &Path,
         device: impl Fn(File) -> B,
     ) -> Result<Self, StoreError> {
-        let directory = Directory::lock(dir)?;
+        let mut directory = Directory::lock(dir)?;
         let (database, about) = Database::open(device(directory.database(Database::create)?))?;
         let mut view = View::of(database.tables()?);
         let mut journal = Journal::new(device(directory.journal()?), about.salt)?;
@@ -88,6 +89,7 @@ impl RedbStore {
             batches,
             failed: false,
         };
+        directory.sync_names()?;
         Ok(Self { view: RwLock::new(view), writer: Mutex::new(writer), directory })
     }
 
@@ -110,7 +112,19 @@ impl RedbStore {
             *self.view_mut() = View::of(writer.database.tables()?);
             writer.journal.restart();
         }
+        // After the sync, so that nothing is acknowledged that went into files which were gone.
+        self.directory.check_data()?;
+        self.check_witness(writer)?;
         Ok(writer.witness.record(writer.batches, batch.critical)?)
+    }
+
+    fn check_witness(&self, writer: &Writer) -> Result<(), StoreError> {
+        let is_own = writer.witness.is_as_written()?;
+        is_own.then_some(()).ok_or_else(|| self.directory.displaced(WITNESS))
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -166,13 +180,18 @@ impl Store for RedbStore {
     }
 
     fn write(&self, batch: Batch) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut writer = self.writer();
         if std::mem::replace(&mut writer.failed, true) {
             return Err(io::Error::other("an earlier write failed").into());
         }
         self.write_with(&mut writer, batch)?;
         writer.failed = false;
         Ok(())
+    }
+
+    fn check(&self) -> Result<(), StoreError> {
+        self.directory.check()?;
+        self.check_witness(&self.writer())
     }
 
     fn create_file(&self, id: u64) -> Result<Box<dyn NewFile>, StoreError> {

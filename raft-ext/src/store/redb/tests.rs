@@ -208,6 +208,66 @@ fn a_failed_sync_is_reported_and_nothing_is_written_after_it() {
     assert!(matches!(store.write(batch(2)), Err(StoreError::Io(_))));
 }
 
+/// A file under Linux's page cache, which outlives the process. A sync that fails is reported once,
+/// and what it should have written stays readable and is never written.
+#[derive(Clone, Debug)]
+struct Cached(Arc<Device>);
+
+impl StorageBackend for Cached {
+    fn len(&self) -> Result<u64, BackendError> {
+        self.0.len()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        self.0.read(offset, out)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.0.set_len(len)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        self.0.sync_data().inspect_err(|_| self.0.dirty.lock().unwrap().clear())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.0.write(offset, data)
+    }
+}
+
+#[test]
+fn the_first_write_makes_durable_what_a_failed_sync_left_in_the_cache() {
+    let mut unacknowledged_and_kept = 0;
+    for calls_left in 0.. {
+        let dir = tempfile::tempdir().unwrap();
+        let power = Arc::new(Mutex::new(Power { calls_left, seed: calls_left, syncs: 0 }));
+        let cache = Mutex::new(Vec::new());
+        let store = RedbStore::open_on(dir.path(), |file| {
+            let file = Cached(Arc::new(Device::new(file, &power)));
+            cache.lock().unwrap().push(file.clone());
+            file
+        });
+        let store = store.unwrap();
+        let acknowledged = (1..=BATCHES).take_while(|n| store.write(batch(*n)).is_ok()).count();
+        drop(store);
+
+        power.lock().unwrap().calls_left = u64::MAX;
+        let files = Mutex::new(cache.into_inner().unwrap().into_iter());
+        let store = RedbStore::open_on(dir.path(), |_| files.lock().unwrap().next().unwrap());
+        let store = store.unwrap();
+        let read_back = contents(&store).unwrap();
+        unacknowledged_and_kept += u64::from(read_back != contents_after(acknowledged as u64));
+        store.write(Batch::default()).unwrap();
+        power.lock().unwrap().calls_left = 0;
+        drop(store);
+
+        assert!(reopened(dir.path()).unwrap() == read_back, "call {calls_left}");
+        if acknowledged as u64 == BATCHES {
+            return assert!(unacknowledged_and_kept >= BATCHES);
+        }
+    }
+}
+
 fn filled(batches: u64) -> tempfile::TempDir {
     let dir = tempfile::tempdir().unwrap();
     let store = RedbStore::open(dir.path()).unwrap();

@@ -49,6 +49,18 @@ impl Witness {
         Ok(self)
     }
 
+    /// Whether the file still holds the latest count. It does not once a copy is written over it.
+    pub fn is_as_written(&self) -> io::Result<bool> {
+        if self.slots[0] == 0 {
+            return Ok(true);
+        }
+        let mut bytes = encode(0);
+        match self.device.read(0, &mut bytes).map_err(to_io) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+            read => read.map(|()| bytes == encode(self.slots[0])),
+        }
+    }
+
     /// Notes that this many batches are durable. Unless synced, a power cut may lose the note.
     pub fn record(&mut self, batches: u64, sync: bool) -> io::Result<()> {
         self.fill(0, batches)?;

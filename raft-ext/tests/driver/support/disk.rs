@@ -107,6 +107,10 @@ impl Store for OnDisk {
         self.1.attempt(|| self.0.write(batch))
     }
 
+    fn check(&self) -> Result<(), StoreError> {
+        self.0.check()
+    }
+
     fn create_file(&self, id: u64) -> Result<Box<dyn NewFile>, StoreError> {
         let file = self.1.attempt(|| self.0.create_file(id))?;
         Ok(Box::new(FileOnDisk(file, self.1.clone())))
