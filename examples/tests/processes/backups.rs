@@ -89,3 +89,44 @@ fn a_backup_that_fails_or_is_damaged_costs_no_file_and_founds_nothing() {
     new.ok("append key s");
     assert_eq!(new.http.get(1, "key").unwrap(), "values");
 }
+
+#[test]
+fn a_backup_replaces_only_an_earlier_one_of_the_same_cluster() {
+    let mut cluster = Cluster::init("--member 1:a --member 2:a:learner", "").running();
+    cluster.http.put(2, "key", "old");
+    cluster.ok("backup saved");
+    cluster.stop(2);
+    cluster.http.put(1, "key", "new");
+    cluster.ok("backup saved");
+    let (path, good) = (cluster.path("saved"), std::fs::read(cluster.path("saved")).unwrap());
+
+    let other = Cluster::init("--member 1:a", "").running();
+    (0..20).for_each(|_| drop(other.http.put(1, "key", "other")));
+    let refusal = other.refused(&format!("backup {}", path.display()), "bad_file");
+    assert_mentions(&refusal, &["another cluster"]);
+
+    cluster.ok("member add 3 --zone b --version 1.2.0");
+    cluster.kill(&[1]);
+    cluster.start(&[2, 3]);
+    cluster.http.await_status(2, |status| status["applied_index"].as_u64() > Some(0));
+    assert_mentions(&cluster.refused("--node 2 backup saved --local", "bad_file"), &["later"]);
+    cluster.http.status(3);
+    cluster.refused("--node 3 backup saved --local", "no_data");
+    cluster.refused("--node 3 backup fresh --local", "no_data");
+    assert!(std::fs::read(&path).unwrap() == good && !cluster.path("fresh").exists());
+}
+
+#[test]
+fn founders_that_were_given_different_backups_are_told_to_compare_them() {
+    let old = Cluster::init("--member 1:a", "").running();
+    old.ok("backup saved");
+    old.http.put(1, "key", "value");
+    old.ok("backup later");
+    let mut new = restored(&old, TWO_PLUS_ONE, "");
+    let later = old.path("later").display().to_string();
+    new.edit("node-3.toml", |text| text.replace("founding.backup", &later));
+    new.start(&[1, 2, 3]);
+    let status = new.http.await_status(3, |status| status["alarms"][0].is_object());
+    assert_mentions(&status["alarms"][0].to_string(), &["backup"]);
+    assert_mentions(&new.text("status"), &["Compare `founders`", "the backups"]);
+}

@@ -11,7 +11,7 @@ use crate::types::{Epoch, MemberId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Alarm {
-    /// The peer was configured with other founders.
+    /// The peer was configured with other founders, or imported other data.
     OtherFounders {
         /// The peer.
         member: MemberId,
@@ -69,7 +69,8 @@ impl fmt::Display for Alarm {
         match self {
             Self::OtherFounders { member } => write!(
                 f,
-                "member {member} lists other founders than this member; correct the list that is wrong, \
+                "member {member} lists other founders than this member, or began with other data, such as \
+                 another backup; correct the list or the backup that is wrong, \
                  and if that side has taken writes, replace its members with new ones"
             ),
             Self::OtherHistory { member } => write!(

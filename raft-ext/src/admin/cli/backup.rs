@@ -1,7 +1,8 @@
 //! `backup`: saves the cluster's state in a file.
 //!
 //! The backup arrives in a temporary file and is checked as it comes. Only a whole one gets the name
-//! that was asked for, so a failure never costs the backup that had that name before.
+//! that was asked for, so a failure never costs the backup that had that name before. Nor does a
+//! success, unless the new one is of the same cluster and goes at least as far.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -16,7 +17,7 @@ use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::files::Draft;
 use crate::admin::forms::Request;
 use crate::admin::text::{timestamp, unix_seconds};
-use crate::driver::{BackupError, BackupInfo, BackupReader};
+use crate::driver::{BackupError, BackupInfo, BackupOrigin, BackupReader};
 
 /// The arguments of a `backup` subcommand, which [`Console::backup`] runs.
 ///
@@ -25,7 +26,7 @@ use crate::driver::{BackupError, BackupInfo, BackupReader};
 #[command(about = "Save the cluster's data in a file, from which a new cluster can start")]
 #[command(long_about = None)]
 pub struct BackupArgs {
-    /// Where to save it; only an earlier backup is replaced
+    /// Where to save it; only an earlier backup of this cluster is replaced
     file: PathBuf,
     /// Take one member's data as it is, which needs no quorum and may lack the latest writes
     #[arg(long)]
@@ -36,7 +37,7 @@ impl Console {
     /// Fetches a backup from a member, checks it, and saves it where only its owner can read it.
     pub fn backup(&self, BackupArgs { file: path, local }: BackupArgs) -> Result<()> {
         let (client, progress) = (self.client()?, Progress::new(self));
-        check_replaceable(&path)?;
+        existing_backup(&path)?;
         let mut draft = Draft::secret(&path)?;
         let (out, name) = (draft.file().try_clone()?, path.clone());
         let saved = until_signal(move || {
@@ -45,6 +46,11 @@ impl Console {
         })?;
         let interrupted = || Failure::refused("interrupted", "interrupted; no backup was saved");
         let (info, bytes) = saved.ok_or_else(interrupted)??;
+        check_has_data(&info)?;
+        // Read again, since another backup may have got there meanwhile.
+        if let Some(why) = existing_backup(&path)?.and_then(|old| why_keep(&old, &info)) {
+            return Err(Failure::file(&path, format!("{why}; choose another name, or move it")));
+        }
         draft.finish()?;
         self.describe_backup(&path, &info, bytes);
         Ok(())
@@ -80,13 +86,42 @@ impl Console {
 }
 
 /// A slip of the hand must not cost a key or a configuration.
-fn check_replaceable(path: &Path) -> Result<()> {
+fn existing_backup(path: &Path) -> Result<Option<BackupInfo>> {
     if !path.metadata().is_ok_and(|existing| existing.is_file() && existing.len() > 0) {
-        return Ok(());
+        return Ok(None);
     }
     let existing = File::open(path).map_err(BackupError::Io).and_then(BackupReader::open);
-    existing.map(drop).map_err(|_| {
-        Failure::file(path, "already exists and is not known to be a backup; choose another name")
+    existing.map(|backup| Some(backup.info().clone())).map_err(|error| {
+        let why = match error {
+            BackupError::NotABackup => "is not a backup".to_owned(),
+            error => format!("cannot be compared with the new backup ({error})"),
+        };
+        Failure::file(path, format!("already exists and {why}; choose another name"))
+    })
+}
+
+fn check_has_data(backup: &BackupInfo) -> Result<()> {
+    let Some(BackupOrigin { member, index: 0, .. }) = backup.origin else { return Ok(()) };
+    let message = format!(
+        "member {member} has applied nothing, so no backup was saved; name another with --node, \
+         or see whether `quarantine list` shows a state that it set aside"
+    );
+    Err(Failure::refused("no_data", message))
+}
+
+/// Why `old` may hold something that `new` lacks, other than what was overwritten or deleted since.
+fn why_keep(old: &BackupInfo, new: &BackupInfo) -> Option<String> {
+    let Some((old, new)) = old.origin.zip(new.origin) else {
+        return Some("is a backup of data that did not come from this cluster".into());
+    };
+    if old.cluster != new.cluster {
+        return Some(format!("is a backup of another cluster, {}", old.cluster));
+    }
+    // Each alone can rise while the other falls: an emergency goes back to an earlier index, and a
+    // zone that was given up runs on in an earlier epoch.
+    (old.epoch_number > new.epoch_number || old.index > new.index).then(|| {
+        let place = |at: BackupOrigin| format!("index {} of epoch {}", at.index, at.epoch_number);
+        format!("holds a later state, {}, than member {}'s, {}", place(old), new.member, place(new))
     })
 }
 
@@ -143,6 +178,19 @@ mod tests {
     use super::*;
 
     const WHOLE: &[u8] = include_bytes!("../../../tests/driver/format-1.backup");
+
+    #[test]
+    fn a_backup_is_kept_if_either_its_epoch_or_its_index_is_later() {
+        let sample = BackupReader::open(WHOLE).unwrap().info().clone();
+        let at = |epoch_number, index| {
+            let origin = BackupOrigin { epoch_number, index, ..sample.origin.unwrap() };
+            BackupInfo { origin: Some(origin), ..sample.clone() }
+        };
+        let kept = [at(1, 10), at(1, 11), at(2, 10), at(1, 9), at(2, 9), at(0, 11)]
+            .map(|new| why_keep(&at(1, 10), &new).is_some());
+        assert_eq!(kept, [false, false, false, true, true, true]);
+        assert!(why_keep(&BackupInfo { origin: None, ..sample.clone() }, &at(1, 10)).is_some());
+    }
 
     #[test]
     fn only_a_backup_that_arrives_whole_and_is_written_whole_is_saved() {

@@ -106,7 +106,7 @@ impl Advice<'_> {
         };
         if named("other_founders").is_some() {
             self.say(
-                "Compare `founders` in the members' files. Stop those whose list is wrong, and replace any that has taken writes:",
+                "Compare `founders` in the members' files, and the checksums of the backups that they began with, if any. Stop those that are wrong, and replace any that has taken writes:",
                 "member add ID --zone ZONE --version VERSION",
             );
         }
