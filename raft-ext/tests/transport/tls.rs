@@ -215,3 +215,26 @@ fn a_certificate_for_one_direction_only_is_refused_beforehand() {
     }
     check(&[ClientAuth, ServerAuth]).unwrap();
 }
+
+#[test]
+fn an_open_link_ends_when_its_authority_is_removed() {
+    for (sender, receiver) in [(1, 2), (2, 1)] {
+        let (old, new) = (Authority::new(), Authority::new());
+        let config = |trusted: String, (certificate, key): Identity| {
+            let [certificate, key] = [certificate.pem(), key.serialize_pem()];
+            TlsConfig::from_pem(trusted.as_bytes(), certificate.as_bytes(), key.as_bytes()).unwrap()
+        };
+        let both = || old.0.pem() + &new.0.pem();
+        let configs = [config(both(), old.issue(1)), config(both(), new.issue(2))];
+        let start =
+            |id: u64| Member::with(id, |tcp| tcp.tls = Some(configs[id as usize - 1].clone()));
+        let (mut from, to) = (start(sender), start(receiver));
+        from.knows(&to);
+        from.reach(&to, 1);
+
+        configs[1].renew(&config(new.0.pem(), new.issue(2)), CLUSTER, MemberId(2)).unwrap();
+        from.send(receiver, 2, 0);
+        (if sender == 2 { &from } else { &to }).logs("no longer trusted");
+        assert!(!to.numbers().contains(&2));
+    }
+}

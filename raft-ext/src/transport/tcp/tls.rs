@@ -98,7 +98,8 @@ impl TlsConfig {
     }
 
     /// Takes on the certificates and key of `new`, unless they are unfit for member `id`.
-    /// Connections that are open stay open, and every later one uses these.
+    /// Every later connection uses these. One that is open ends if its peer's authority is no longer
+    /// among those trusted.
     pub fn renew(&self, new: &Self, cluster: ClusterId, id: MemberId) -> Result<(), TlsError> {
         new.check_identity(cluster, id)?;
         let credentials = new.current();
@@ -141,15 +142,17 @@ impl TlsConfig {
         peer: MemberId,
     ) -> io::Result<Box<Session>> {
         let name = ServerName::try_from(certificate_name(cluster, peer)).map_err(invalid)?;
+        let trust = Trust::new(self);
         let connection =
-            ClientConnection::new(self.current().client.clone(), name).map_err(invalid)?;
-        Session::handshake(connection.into(), socket)
+            ClientConnection::new(trust.checked.client.clone(), name).map_err(invalid)?;
+        Session::handshake(connection.into(), trust, socket)
     }
 
     /// Succeeds for any trusted certificate; [`Session::check_peer`] says whose it is.
     pub(super) fn accept(&self, socket: &mut Socket) -> io::Result<Box<Session>> {
-        let connection = ServerConnection::new(self.current().server.clone()).map_err(invalid)?;
-        Session::handshake(connection.into(), socket)
+        let trust = Trust::new(self);
+        let connection = ServerConnection::new(trust.checked.server.clone()).map_err(invalid)?;
+        Session::handshake(connection.into(), trust, socket)
     }
 }
 
@@ -189,43 +192,83 @@ impl fmt::Debug for TlsConfig {
     }
 }
 
+/// Why a session trusts its peer.
+struct Trust {
+    config: TlsConfig,
+    /// What the peer's certificate was last checked against.
+    checked: Arc<Credentials>,
+    since: UnixTime,
+}
+
+impl Trust {
+    fn new(config: &TlsConfig) -> Self {
+        Self { config: config.clone(), checked: config.current(), since: UnixTime::now() }
+    }
+
+    /// After a renewal, checks the peer again. That is done as of the handshake, so that renewing
+    /// one member does not cut it off from another whose certificate has expired meanwhile.
+    fn review(&mut self, connection: &rustls::Connection) -> io::Result<()> {
+        let current = self.config.current();
+        if Arc::ptr_eq(&current, &self.checked) {
+            return Ok(());
+        }
+        let chain = connection.peer_certificates().and_then(<[_]>::split_first);
+        let verify = |(own, rest)| current.as_client.verify_client_cert(own, rest, self.since);
+        if !matches!(chain.map(verify), Some(Ok(_))) {
+            let why = "the authority of the other end's certificate is no longer trusted";
+            return Err(io::Error::new(ErrorKind::ConnectionAborted, why));
+        }
+        self.checked = current;
+        Ok(())
+    }
+}
+
 /// An established session. Unlike `rustls::Stream`, it never reads in order to write or writes in
 /// order to read, and `flush` succeeds only with nothing left: a non-blocking link relies on both.
-pub(super) struct Session(rustls::Connection);
+pub(super) struct Session {
+    connection: rustls::Connection,
+    trust: Trust,
+}
 
 impl Session {
-    fn handshake(mut connection: rustls::Connection, socket: &mut Socket) -> io::Result<Box<Self>> {
+    fn handshake(
+        mut connection: rustls::Connection,
+        trust: Trust,
+        socket: &mut Socket,
+    ) -> io::Result<Box<Self>> {
         while connection.is_handshaking() {
             connection.complete_io(socket).map_err(explain)?;
         }
-        Ok(Box::new(Self(connection)))
+        Ok(Box::new(Self { connection, trust }))
     }
 
     pub fn check_peer(&self, cluster: ClusterId, id: MemberId) -> io::Result<()> {
-        let certificate = self.0.peer_certificates().and_then(<[_]>::first);
+        let certificate = self.connection.peer_certificates().and_then(<[_]>::first);
         let certificate = certificate.ok_or_else(|| invalid("the caller has no certificate"))?;
         check_name(certificate, cluster, id).map_err(invalid)
     }
 
     pub fn read(&mut self, socket: &mut Socket, buf: &mut [u8]) -> io::Result<usize> {
         loop {
-            match self.0.reader().read(buf) {
+            self.trust.review(&self.connection)?;
+            match self.connection.reader().read(buf) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 result => return result,
             }
-            self.0.read_tls(socket)?;
-            self.0.process_new_packets().map_err(|e| explain(invalid(e)))?;
+            self.connection.read_tls(socket)?;
+            self.connection.process_new_packets().map_err(|e| explain(invalid(e)))?;
         }
     }
 
     pub fn write(&mut self, socket: &mut Socket, buf: &[u8]) -> io::Result<usize> {
+        self.trust.review(&self.connection)?;
         self.flush(socket)?;
-        self.0.writer().write(buf)
+        self.connection.writer().write(buf)
     }
 
     pub fn flush(&mut self, socket: &mut Socket) -> io::Result<()> {
-        while self.0.wants_write() {
-            if self.0.write_tls(socket)? == 0 {
+        while self.connection.wants_write() {
+            if self.connection.write_tls(socket)? == 0 {
                 return Err(ErrorKind::WriteZero.into());
             }
         }
