@@ -56,7 +56,8 @@ pub enum Command {
     Backup(BackupArgs),
     #[command(flatten)]
     Admin(cli::Command),
-    /// Issue a member a new certificate and key, from the ca.key beside client.toml
+    /// Issue a member a new certificate and key, from the ca.key beside client.toml; also renews
+    /// the operator's own
     Certificate {
         #[arg(value_parser = member_id)]
         id: MemberId,
@@ -64,7 +65,7 @@ pub enum Command {
         #[arg(long = "host", value_name = "HOST")]
         hosts: Vec<Host>,
     },
-    /// Issue a client a certificate and key, for members that set tls.client_ca
+    /// Issue a client a certificate and key, which open every key of the store
     ClientCertificate {
         name: String,
     },
@@ -93,9 +94,10 @@ pub struct InitArgs {
     /// Member ID serves clients on port N + 2*ID, and peers on the next
     #[arg(long, default_value_t = 7000, value_name = "N")]
     pub base_port: u16,
-    /// majority, or cross-zone to acknowledge only what two zones hold
-    #[arg(long, default_value = "majority", value_name = "RULE")]
-    pub commit_rule: CommitRule,
+    /// cross-zone acknowledges only what two zones hold; under majority an emergency can lose
+    /// writes [default: cross-zone if emergencies are on or the backup had it, else majority]
+    #[arg(long, value_name = "RULE")]
+    pub commit_rule: Option<CommitRule>,
     /// Allow operators to recover from the loss of a quorum
     #[arg(long)]
     pub enable_emergency: bool,
@@ -105,6 +107,9 @@ pub struct InitArgs {
     /// Make a certificate authority and certificates, and use TLS everywhere
     #[arg(long)]
     pub tls: bool,
+    /// Let clients that show no certificate read and write every key
+    #[arg(long, requires = "tls")]
+    pub anonymous_clients: bool,
     /// Begin with the data in a file that `backup` wrote
     #[arg(long, value_name = "FILE")]
     pub from_backup: Option<PathBuf>,

@@ -16,14 +16,13 @@ pub fn run(console: &Console, id: MemberId, mut hosts: Vec<Host>) -> Result<()> 
     let file = client.file();
     let listed = file.members().iter().filter(|(member, _)| *member == id);
     hosts.extend(listed.map(|(_, address)| address.host.clone()));
-    let [certificate, key] = Authority::load(file)?.issue(id, &hosts)?;
-    key.write()?;
-    certificate.write()?;
-    announce(
-        console,
-        [certificate, key],
-        &format!("Copy both to member {id}, and send it SIGHUP."),
-    );
+    let authority = Authority::load(file)?;
+    // The operator's own would otherwise expire, or be left behind by a change of authority.
+    let (files, own) = (authority.issue(id, &hosts)?, authority.renew_operator()?);
+    own.iter().flatten().chain(&files).rev().try_for_each(NewFile::write)?;
+    let also = own.map(|[own, _]| format!(" Also renewed {}.", own.path().display()));
+    let next = format!("Copy both to member {id}, and send it SIGHUP.{}", also.unwrap_or_default());
+    announce(console, files, &next);
     Ok(())
 }
 

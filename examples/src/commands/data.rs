@@ -6,12 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 
 use base64::prelude::*;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use raft_ext::admin::Failure;
 use raft_ext::admin::cli::Console;
 use raft_ext::admin::client::Remote;
 use raft_ext::admin::client::http::{Method, Response};
+use raft_ext::admin::{Failure, FailureKind};
 use serde_json::{Value, json};
 
+use super::seen;
 use crate::Result;
 use crate::kv::Op;
 use crate::limits::MAX_KEY_BYTES;
@@ -23,19 +24,18 @@ pub fn write(console: &Console, op: Op, key: &OsStr, value: &OsStr) -> Result<()
         Op::Delete => Method::DELETE,
         Op::Append => Method::POST,
     };
-    let (client, path) = (console.client()?, path_of(key.as_bytes())?);
-    let send =
-        |remote: &Remote| remote.send(remote.request(method.clone(), &path), value.as_bytes());
-    let position = position_of(&client.with_failover(send)?);
+    let path = path_of(key.as_bytes())?;
+    let attempt = |remote: &Remote| send(remote, method.clone(), &path, value.as_bytes());
+    let position = position_of(&seen::with_failover(console, attempt)?);
     let text = format!("ok: epoch {}, index {}", position["epoch"], position["index"]);
     console.announce(&position, text);
     Ok(())
 }
 
 pub fn read(console: &Console, key: &OsStr) -> Result<()> {
-    let (client, path) = (console.client()?, path_of(key.as_bytes())?);
-    let response = client.with_failover(|remote| {
-        remote.send(remote.request(Method::GET, &path), &[]).map_err(Failure::harmless)
+    let path = path_of(key.as_bytes())?;
+    let response = seen::with_failover(console, |remote| {
+        send(remote, Method::GET, &path, &[]).map_err(Failure::harmless)
     })?;
     let (mut answer, value) = (position_of(&response), response.body());
     if !console.options().json && !std::io::stdout().is_terminal() {
@@ -45,6 +45,19 @@ pub fn read(console: &Console, key: &OsStr) -> Result<()> {
     }
     answer["value"] = BASE64_STANDARD.encode(value).into();
     console.show(&answer, String::from_utf8_lossy(value))
+}
+
+/// A success counts only if it is the member's, and not a page that a proxy gives in its place.
+fn send(remote: &Remote, method: Method, path: &str, body: &[u8]) -> Result<Response<Vec<u8>>> {
+    let response = remote.send(remote.request(method, path), body)?;
+    if response.headers().contains_key(RAFT_INDEX) {
+        return Ok(response);
+    }
+    let message = format!(
+        "the answer has no Raft-Index, so it is not member {}'s and the outcome is unknown; check any proxy on the way",
+        remote.id()
+    );
+    Err(Failure::new(FailureKind::Unknown, "http", message))
 }
 
 pub(super) fn path_of(key: &[u8]) -> Result<String> {

@@ -14,8 +14,8 @@ use serde_json::json;
 
 use super::restore;
 use crate::cli::{InitArgs, member_id};
-use crate::config::{FOUNDING_BACKUP, NodeTemplate};
-use crate::pki::Authority;
+use crate::config::{Clients, FOUNDING_BACKUP, NodeTemplate};
+use crate::pki::{Authority, OPERATOR, OPERATOR_FILES};
 use crate::text::shell_word;
 use crate::{PROGRAM, Result};
 
@@ -60,7 +60,8 @@ impl FromStr for HostSpec {
 pub fn run(console: &Console, args: &InitArgs) -> Result<()> {
     check(args)?;
     let cluster = ClusterId(driver::random_seed());
-    let files = compose(args, cluster)?;
+    let rule = commit_rule(args)?;
+    let files = compose(args, cluster, rule)?;
     if let Some(data) = args
         .members
         .iter()
@@ -84,9 +85,22 @@ pub fn run(console: &Console, args: &InitArgs) -> Result<()> {
     };
     console.announce(
         &json!({ "cluster": cluster.to_string(), "files": paths }),
-        summary(args, cluster, line),
+        summary(args, cluster, rule, line),
     );
     Ok(())
+}
+
+/// The rule for the founders' files. It stays unnamed if nobody chose one and emergencies are off,
+/// so that it does not pass for a choice when they are turned on.
+fn commit_rule(args: &InitArgs) -> Result<CommitRule> {
+    let mut rule = args.commit_rule.unwrap_or(CommitRule::Unnamed);
+    if let Some(source) = &args.from_backup {
+        rule = restore::info(source)?.restored_rule(rule);
+    }
+    Ok(match rule {
+        CommitRule::Unnamed if args.enable_emergency || args.autopilot => CommitRule::CrossZone,
+        rule => rule,
+    })
 }
 
 /// The long work comes after all that can be refused at once, and before any file gets its name.
@@ -133,18 +147,22 @@ fn check(args: &InitArgs) -> Result<()> {
     Ok(())
 }
 
-fn compose(args: &InitArgs, cluster: ClusterId) -> Result<Vec<NewFile>> {
+fn compose(args: &InitArgs, cluster: ClusterId, rule: CommitRule) -> Result<Vec<NewFile>> {
     let directory = &args.dir;
     let (founders, clients): (Vec<_>, Vec<_>) =
         args.members.iter().map(|spec| place(args, spec)).collect::<Result<_>>()?;
     let operators = Founding::new(PROGRAM, cluster, clients.clone()).with_autopilot(args.autopilot);
-    let mut files = operators.with_base_port(args.base_port).with_tls(args.tls).files(directory)?;
-    let founding = Some((args.commit_rule, &founders[..]));
+    let operators = operators.with_base_port(args.base_port).with_tls(args.tls);
+    let mut files = operators.with_identity(OPERATOR_FILES).files(directory)?;
+    let founding = Some((rule, &founders[..]));
     let template = NodeTemplate {
         directory,
         cluster,
         enable_emergency: args.enable_emergency || args.autopilot,
-        tls: args.tls,
+        tls: args.tls.then(|| match args.anonymous_clients {
+            true => Clients::Anonymous,
+            false => Clients::of_own_authority(),
+        }),
         founding,
         from_backup: args.from_backup.is_some(),
     };
@@ -157,6 +175,7 @@ fn compose(args: &InitArgs, cluster: ClusterId) -> Result<Vec<NewFile>> {
     if args.tls {
         let (authority, own_files) = Authority::generate(directory, cluster)?;
         files.extend(own_files);
+        files.extend(authority.issue_to_client(OPERATOR)?);
         for (id, address) in &clients {
             files.extend(authority.issue(*id, std::slice::from_ref(&address.host))?);
         }
@@ -185,15 +204,21 @@ fn place(args: &InitArgs, spec: &FounderSpec) -> Result<Placed> {
     ))
 }
 
-fn summary(args: &InitArgs, cluster: ClusterId, backup_line: Option<ReleaseLine>) -> String {
+fn summary(
+    args: &InitArgs,
+    cluster: ClusterId,
+    rule: CommitRule,
+    backup_line: Option<ReleaseLine>,
+) -> String {
+    let rule = if rule == CommitRule::Unnamed { CommitRule::Majority } else { rule };
     let path = |name: &str| shell_word(args.dir.join(name).display());
     let zones: BTreeSet<_> = args.members.iter().map(|spec| spec.zone.as_str()).collect();
     let mut lines = vec![format!(
         "Wrote cluster {cluster} to {}. Members: {}. Zones: {}. Commit rule: {}.",
         args.dir.display(),
         args.members.len(),
-        Vec::from_iter(zones).join(", "),
-        args.commit_rule
+        Vec::from_iter(zones.iter().copied()).join(", "),
+        rule
     )];
     lines.push(match args.enable_emergency || args.autopilot {
         true => format!(
@@ -205,7 +230,13 @@ fn summary(args: &InitArgs, cluster: ClusterId, backup_line: Option<ReleaseLine>
                 .to_owned()
         }
     });
-    if args.autopilot && args.commit_rule == CommitRule::Majority {
+    if rule == CommitRule::CrossZone && zones.len() > 1 {
+        lines.push("A write is acknowledged once two zones hold it, so losing a zone loses none; with only two, writes then stop until an emergency.".to_owned());
+    }
+    if args.tls && !args.anonymous_clients {
+        lines.push("Clients need a certificate: client.toml names one, and `client-certificate NAME` issues more.".to_owned());
+    }
+    if args.autopilot && rule == CommitRule::Majority {
         lines.push("Under the majority rule, losing the larger zone may lose writes, so the autopilot leaves that to a person; --commit-rule cross-zone lets it recover.".to_owned());
     }
     if !args.tls && args.hosts.iter().any(|host| !host.1.is_loopback()) {

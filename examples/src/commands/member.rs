@@ -6,7 +6,7 @@ use raft_ext::admin::files::NewFile;
 use raft_ext::transport::certificate_name;
 
 use crate::Result;
-use crate::config::NodeTemplate;
+use crate::config::{Clients, NodeConfig, NodeTemplate};
 use crate::pki::Authority;
 use crate::text::shell_word;
 
@@ -20,7 +20,7 @@ impl MemberSetup for NodeFiles {
             directory,
             cluster,
             enable_emergency,
-            tls,
+            tls: tls.then(|| clients_of_others(file)),
             founding: None,
             from_backup: false,
         };
@@ -42,5 +42,23 @@ impl MemberSetup for NodeFiles {
             shell_word(file.directory().join(format!("node-{}.toml", new.info.id)).display());
         let follows = new.follows.map(|line| format!(" --follows {line}")).unwrap_or_default();
         format!("zonekv serve {path} --binary-version {}{follows} &", new.binary)
+    }
+}
+
+/// Whom the other members admit, as far as their files are here. A new member is open to anyone
+/// only if all of those say so.
+fn clients_of_others(file: &ClientFile) -> Clients {
+    let directory = file.directory();
+    let load = |(id, _): &(_, _)| NodeConfig::load(&directory.join(format!("node-{id}.toml"))).ok();
+    let others = file.members().iter().filter_map(load);
+    let others: Vec<_> = others.map(|node| node.tls?.clients()).collect();
+    let certified = others.iter().find_map(|clients| match clients {
+        Some(Clients::Certified(path)) => Some(path.strip_prefix(directory).unwrap_or(path)),
+        _ => None,
+    });
+    match certified {
+        Some(path) => Clients::Certified(path.to_owned()),
+        None if !others.is_empty() && others.iter().all(Option::is_some) => Clients::Anonymous,
+        None => Clients::of_own_authority(),
     }
 }

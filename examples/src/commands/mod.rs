@@ -7,6 +7,7 @@ mod init;
 mod member;
 mod replay;
 mod restore;
+mod seen;
 
 use raft_ext::admin::Failure;
 use raft_ext::admin::cli::Console;

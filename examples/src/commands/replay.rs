@@ -5,14 +5,14 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use raft_ext::admin::Failure;
 use raft_ext::admin::cli::{LostKey, LostWrite, Replayed, Replayer};
 use raft_ext::admin::client::Remote;
-use raft_ext::admin::client::http::{Method, StatusCode, header};
+use raft_ext::admin::client::http::{HeaderValue, Method, StatusCode, header};
 
 use super::data::path_of;
 use crate::Result;
 use crate::kv::{Etag, Op};
 use crate::limits::MAX_VALUE_BYTES;
 use crate::lost_write::Write;
-use crate::server::{RAFT_IF_UNMODIFIED, RAFT_INDEX, RAFT_MODIFIED};
+use crate::server::{RAFT_IF_UNMODIFIED, RAFT_INDEX, RAFT_MODIFIED, RAFT_POSITION};
 
 const UNSEEN: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
@@ -85,12 +85,15 @@ fn judge_clash(now: &State, writes: &[(u64, Write)]) -> Replayed {
     Replayed::Left(why.to_owned())
 }
 
-/// Also gives the index as of which the key was read.
-fn fetch(remote: &Remote, path: &str) -> Result<(State, u64)> {
+/// Also gives the position as of which the key was read.
+fn fetch(remote: &Remote, path: &str) -> Result<(State, HeaderValue)> {
     let request = remote.request(Method::GET, path);
     let answer = remote.send_expecting(request, &[], StatusCode::NOT_FOUND)?;
     let number = |name| answer.headers().get(name)?.to_str().ok()?.parse().ok();
-    let (modified, read_at) = number(RAFT_MODIFIED).zip(number(RAFT_INDEX)).ok_or_else(|| {
+    // An older member gives and takes only an index.
+    let position =
+        [RAFT_POSITION, RAFT_INDEX].into_iter().find_map(|name| answer.headers().get(name));
+    let (modified, read_at) = number(RAFT_MODIFIED).zip(position.cloned()).ok_or_else(|| {
         let message = format!("member {} has no conditional writes; upgrade it first", remote.id());
         Failure::refused("unsupported", message)
     })?;
@@ -102,7 +105,7 @@ fn swap(
     remote: &Remote,
     path: &str,
     now: &State,
-    read_at: u64,
+    read_at: HeaderValue,
     wanted: Option<Vec<u8>>,
 ) -> Result<Replayed> {
     let request = remote.request(if wanted.is_some() { Method::PUT } else { Method::DELETE }, path);

@@ -7,13 +7,17 @@ use raft_ext::ReleaseLine;
 use raft_ext::admin::Failure;
 use raft_ext::admin::cli::{Console, Progress};
 use raft_ext::admin::files::Draft;
-use raft_ext::driver::{Backup, BackupReader, StateMachine};
+use raft_ext::driver::{Backup, BackupInfo, BackupReader, StateMachine};
 
 use crate::Result;
-use crate::kv::{Machine, append_line};
+use crate::kv::{IMPORT_INDEX, Machine, append_line};
 
-/// The index at which a founder imports.
-const FIRST_INDEX: u64 = 1;
+/// What the backup at `source` says of itself.
+pub fn info(source: &Path) -> Result<BackupInfo> {
+    let file = File::open(source).map_err(|error| Failure::file(source, error))?;
+    let backup = BackupReader::open(file).map_err(|error| Failure::file(source, error))?;
+    Ok(backup.info().clone())
+}
 
 /// Drafts the founders' backup at `target` from the one at `source`, and gives its release line.
 ///
@@ -26,7 +30,7 @@ pub fn draft(console: &Console, source: &Path, target: &Path) -> Result<(Draft, 
     let (line, mut draft) = (backup.info().line, Draft::secret(target)?);
 
     let mut machine = Machine::new(append_line(), target.parent().unwrap_or(Path::new(".")));
-    let loaded = machine.restore(FIRST_INDEX, line, &mut backup);
+    let loaded = machine.restore(IMPORT_INDEX, line, &mut backup);
     let renumbered = loaded.and_then(|()| Backup::of(&mut machine, line));
     let renumbered = renumbered.map_err(|error| Failure::file(source, error))?;
 

@@ -13,7 +13,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use node::NodeConfig;
-pub(crate) use node::{FOUNDING_BACKUP, NodeTemplate, TlsFiles};
+pub(crate) use node::{Clients, FOUNDING_BACKUP, NodeTemplate, TlsFiles};
 
 const FORMAT: u64 = 1;
 

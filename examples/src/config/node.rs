@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use raft_ext::admin::client::Endpoint;
@@ -60,9 +60,41 @@ pub(crate) struct TlsFiles {
     pub key: FilePath,
     /// With it, `/kv/` is only for clients whose certificates these authorities issued.
     pub client_ca: Option<FilePath>,
+    /// In place of `client_ca`, opens `/kv/` to anyone.
+    anonymous_clients: Option<Spanned<bool>>,
+}
+
+/// Whom a member with TLS lets reach `/kv/`.
+pub(crate) enum Clients {
+    /// Those with a certificate from an authority in this file.
+    Certified(PathBuf),
+    Anonymous,
+}
+
+impl Clients {
+    pub fn of_own_authority() -> Self {
+        Self::Certified("ca.crt".into())
+    }
 }
 
 impl TlsFiles {
+    /// `None` if the file does not say.
+    pub fn clients(&self) -> Option<Clients> {
+        let is_open = self.anonymous_clients.as_ref().is_some_and(|open| *open.get_ref());
+        let certified = self.client_ca.as_ref().map(|path| Clients::Certified(path.0.clone()));
+        certified.or(is_open.then_some(Clients::Anonymous))
+    }
+
+    fn check(&self, source: &TomlFile) -> Result<()> {
+        match &self.anonymous_clients {
+            Some(open) if *open.get_ref() == self.client_ca.is_some() => Err(source.complain(
+                open,
+                "set either `client_ca`, or `anonymous_clients = true` to let anyone in",
+            )),
+            _ => Ok(()),
+        }
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         let all = [&self.ca, &self.certificate, &self.key].into_iter().chain(&self.client_ca);
         all.map(|path| path.0.as_path())
@@ -89,6 +121,7 @@ impl NodeConfig {
         let source = TomlFile::new(path, bytes)?;
         let mut config: Self = source.parse(FORMAT)?;
         config.check_founders(&source)?;
+        config.tls.iter().try_for_each(|tls| tls.check(&source))?;
         let tls = config.tls.iter_mut().flat_map(|tls| {
             [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca)
         });
@@ -174,7 +207,8 @@ pub(crate) struct NodeTemplate<'a> {
     pub directory: &'a Path,
     pub cluster: ClusterId,
     pub enable_emergency: bool,
-    pub tls: bool,
+    /// `None` without TLS.
+    pub tls: Option<Clients>,
     /// `None` for a member that joins later.
     pub founding: Option<(CommitRule, &'a [(MemberInfo, Role)])>,
     pub from_backup: bool,
@@ -194,10 +228,14 @@ impl NodeTemplate<'_> {
             member.address,
             self.enable_emergency,
         );
-        if self.tls {
+        if let Some(clients) = &self.tls {
+            let clients = match clients {
+                Clients::Certified(file) => format!("client_ca = {}", quoted(file.display())),
+                Clients::Anonymous => "anonymous_clients = true".to_owned(),
+            };
             let _ = writeln!(
                 text,
-                "\ntls = {{ ca = \"ca.crt\", certificate = \"node-{id}.crt\", key = \"node-{id}.key\" }}"
+                "\ntls = {{ ca = \"ca.crt\", certificate = \"node-{id}.crt\", key = \"node-{id}.key\", {clients} }}"
             );
         }
         if let Some((rule, founders)) = self.founding {
@@ -224,10 +262,14 @@ fn founding_section(rule: CommitRule, founders: &[(MemberInfo, Role)]) -> String
             member.address
         )
     };
+    let rule = match rule {
+        CommitRule::Unnamed => String::new(),
+        rule => format!("commit_rule = \"{rule}\"\n"),
+    };
     format!(
         "\n# How the cluster began: the same on every founder, and fixed but for addresses.\n\
          # Change it after that with `zonekv member` and `zonekv commit-rule`.\n\
-         commit_rule = \"{rule}\"\nfounders = [\n{}]\n",
+         {rule}founders = [\n{}]\n",
         founders.iter().map(line).collect::<String>()
     )
 }

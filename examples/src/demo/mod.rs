@@ -35,7 +35,7 @@ fn perform(stage: &mut Stage) -> Result<()> {
 
 fn found_cluster(stage: &mut Stage) -> Result<()> {
     stage.heading("Three members in two zones: 1 and 2 in zone a, 3 in zone b")?;
-    stage.init("--member 1:a --member 2:a --member 3:b --commit-rule cross-zone --autopilot")?;
+    stage.init("--member 1:a --member 2:a --member 3:b --autopilot")?;
     stage.start(&[1, 2, 3])?;
     stage.await_status(3, "the cluster to form", |status| {
         status.protected && status.members.iter().all(|member| member.version.is_some())

@@ -33,6 +33,9 @@ use notes::Notes;
 use table::{Slot, Table};
 use value::Values;
 
+/// The index at which a founder imports a backup. No other snapshot comes so early.
+pub const IMPORT_INDEX: u64 = 1;
+
 /// The first release line that has `append`.
 pub fn append_line() -> ReleaseLine {
     ReleaseLine::new(1, 3)
@@ -117,6 +120,11 @@ impl Machine {
         self.notes.has_conditions
     }
 
+    /// Whether the cluster began with a backup.
+    pub fn is_restored(&self) -> bool {
+        self.notes.is_restored
+    }
+
     fn set(&mut self, index: u64, op: Op, key: &[u8], value: &[u8]) -> io::Result<Option<Etag>> {
         let value = (op != Op::Delete).then(|| self.values.store(value)).transpose()?;
         let slot = Slot { index, op, value };
@@ -182,7 +190,8 @@ impl StateMachine for Machine {
         self.table.sort_tombstones();
         let notes = notes.as_of(last_write);
         let [last_write, forgotten] = [last_write, notes.forgotten].map(|at| at.min(index));
-        self.notes = Notes { last_write, forgotten, ..notes };
+        let is_restored = notes.is_restored || index == IMPORT_INDEX;
+        self.notes = Notes { last_write, forgotten, is_restored, ..notes };
         Ok(())
     }
 

@@ -13,14 +13,17 @@ pub(super) struct Notes {
     pub forgotten: u64,
     /// Whether the log has ever held a write with a condition.
     pub has_conditions: bool,
+    /// Whether the cluster began with a backup, whose clients may know another cluster's indexes.
+    pub is_restored: bool,
 }
 
 impl Notes {
     /// `None` while [`as_of`](Self::as_of) would work them out anyway.
     pub fn encode(self) -> Option<Vec<u8>> {
         let numbers = [self.last_write, self.forgotten].map(u64::to_le_bytes);
+        let flags = [self.has_conditions, self.is_restored].map(u8::from);
         (self != Self::default().as_of(self.last_write))
-            .then(|| [numbers.as_flattened(), &[self.has_conditions.into()]].concat())
+            .then(|| [numbers.as_flattened(), &flags].concat())
     }
 
     /// A later build may add to the end.
@@ -31,6 +34,7 @@ impl Notes {
             last_write: u64::from_le_bytes(*last_write),
             forgotten: u64::from_le_bytes(*forgotten),
             has_conditions: *rest.first()? != 0,
+            is_restored: rest.get(1).is_some_and(|flag| *flag != 0),
         })
     }
 

@@ -28,6 +28,9 @@ use crate::Result;
 use x509::Certificate;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// The client that `init` issues a certificate to, and the name of its two files.
+pub const OPERATOR: &str = "operator";
+pub const OPERATOR_FILES: &str = "client-operator";
 const LIFETIME_DAYS: u32 = 3650;
 
 /// Both ends of HTTPS use `ring`, as the library does between members.
@@ -106,12 +109,20 @@ impl Authority {
 
     /// `client-NAME.crt` and `client-NAME.key`. They name no member, and are of no use to a server.
     pub fn issue_to_client(&self, name: &str) -> Result<[NewFile; 2]> {
-        let params = named(CertificateParams::default(), format!("zonekv client {name}"));
-        let [certificate, key] = self.sign(params)?;
+        let [certificate, key] = self.sign(client_params(name))?;
         let der = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(unverified)?;
         let verifier = client_verifier(&self.trusted).map_err(unverified)?;
         verifier.verify_client_cert(&der, &[], UnixTime::now()).map_err(unverified)?;
         Ok(self.files(&format!("client-{name}"), [certificate, key]))
+    }
+
+    /// A new certificate for the operator, if the one here is of zonekv's own making.
+    pub fn renew_operator(&self) -> Result<Option<[NewFile; 2]>> {
+        let path = self.directory.join(format!("{OPERATOR_FILES}.crt"));
+        let present = files::read_text(&path).unwrap_or_default();
+        let name = Certificate::all(&present).next().and_then(|certificate| certificate.name());
+        let is_own = name == Some(client_params(OPERATOR).distinguished_name);
+        is_own.then(|| self.issue_to_client(OPERATOR)).transpose()
     }
 
     /// A certificate and its new key, in PEM.
@@ -131,15 +142,14 @@ impl Authority {
     }
 }
 
-/// Refuses a certificate that no authority in `trusted` has issued. It lets in a caller that shows
-/// none, because operators and monitoring share the port with clients.
+/// Refuses a certificate that no authority in `trusted` has issued.
 pub fn client_verifier(trusted: &str) -> Result<Arc<dyn ClientCertVerifier>, BoxError> {
     let mut roots = RootCertStore::empty();
     for authority in CertificateDer::pem_slice_iter(trusted.as_bytes()) {
         roots.add(authority?)?;
     }
     let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider());
-    Ok(builder.allow_unauthenticated().build()?)
+    Ok(builder.build()?)
 }
 
 fn authority_key(path: &Path) -> Result<KeyPair> {
@@ -167,6 +177,10 @@ fn authority_params(cluster: ClusterId) -> CertificateParams {
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     params
+}
+
+fn client_params(name: &str) -> CertificateParams {
+    named(CertificateParams::default(), format!("zonekv client {name}"))
 }
 
 fn named(mut params: CertificateParams, name: String) -> CertificateParams {

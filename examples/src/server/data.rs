@@ -9,18 +9,20 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use raft_ext::admin::forms::EpochView;
-use raft_ext::admin::server::Rejection;
+use raft_ext::admin::server::{Rejection, SeenEpoch};
 use raft_ext::driver::Applied;
-use raft_ext::{Epoch, ReleaseLine, Status};
+use raft_ext::{ClusterId, Epoch, ReleaseLine, Status};
 use tokio::sync::Semaphore;
 
+use super::guard::{self, Guard, Present};
 use super::{Answer, Member, ability, preconditions};
-use crate::kv::{Command, Etag, Op, Unapplied, append_line};
+use crate::kv::{Command, Etag, Op, Tags, Unapplied, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
-pub const RAFT_EPOCH: &str = "raft-epoch";
-pub const RAFT_PLAN: &str = "raft-plan";
+pub const RAFT_EPOCH: &str = EpochView::EPOCH_HEADER;
+pub const RAFT_PLAN: &str = EpochView::PLAN_HEADER;
 pub const RAFT_INDEX: &str = "raft-index";
+pub const RAFT_POSITION: &str = "raft-position";
 pub const RAFT_MODIFIED: &str = "raft-modified";
 pub const RAFT_IF_UNMODIFIED: &str = "raft-if-unmodified";
 
@@ -35,7 +37,7 @@ struct Position {
 }
 
 impl Position {
-    fn stamp(self, mut response: Response) -> Response {
+    fn stamp(self, cluster: ClusterId, mut response: Response) -> Response {
         let EpochView { epoch, plan_id, .. } = self.epoch.into();
         // A cache would serve a read that is no longer linearizable.
         response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -44,6 +46,9 @@ impl Position {
             response.headers_mut().insert(RAFT_PLAN, plan);
         }
         response.headers_mut().insert(RAFT_INDEX, self.index.into());
+        if let Ok(position) = guard::position(cluster, self.epoch, self.index).try_into() {
+            response.headers_mut().insert(RAFT_POSITION, position);
+        }
         response
     }
 }
@@ -81,7 +86,7 @@ pub(super) async fn handle(member: &Member, request: Request) -> Response {
     match answer(member, request).await {
         Ok(Served { response, position }) => {
             member.position.reach(position);
-            position.stamp(response)
+            position.stamp(member.config.cluster, response)
         }
         Err(rejection) => {
             if rejection.code() != "overloaded" {
@@ -92,7 +97,7 @@ pub(super) async fn handle(member: &Member, request: Request) -> Response {
                 let methods = HeaderValue::from_static("GET, HEAD, PUT, POST, DELETE");
                 response.headers_mut().insert(header::ALLOW, methods);
             }
-            member.position.get().stamp(response)
+            member.position.get().stamp(member.config.cluster, response)
         }
     }
 }
@@ -138,29 +143,46 @@ async fn answer(member: &Member, request: Request) -> Answer<Served> {
     let value = member.uploads.read(&head.headers, body, MAX_VALUE_BYTES).await?;
     preconditions::check_whole(&head.headers)?;
     let condition = preconditions::condition(&head.headers)?;
-    let command = Command { op, key: &key, value: &value, condition };
-    let gate = gate(member, &command).await?;
+    let mut command = Command { op, key: &key, value: &value, condition };
+    let gate = gate(member, &mut command, Guard::from_headers(&head.headers)?).await?;
     let command = command.encode();
     drop(value);
     write(member, gate, command).await
 }
 
-/// The release line that `command` needs, if it needs one.
-async fn gate(member: &Member, command: &Command<'_>) -> Answer<Option<ReleaseLine>> {
+/// Puts `guard` into `command`, and gives the release line that it needs, if it needs one.
+async fn gate(
+    member: &Member,
+    command: &mut Command<'_>,
+    guard: Option<Guard>,
+) -> Answer<Option<ReleaseLine>> {
     let for_append = (command.op == Op::Append).then(append_line);
     if for_append > Some(member.config.binary.line()) {
         return Err(no_append(member));
     }
-    if command.condition.is_empty() {
+    if command.condition.is_empty() && guard.is_none() {
         return Ok(for_append);
     }
     let key = command.key.to_vec();
-    let read = member.driver.read(move |machine| (machine.etag(&key), machine.has_conditions()));
-    let (current, has_conditions) = read.await?.value;
+    let read = member
+        .driver
+        .read(move |machine| (machine.etag(&key), machine.has_conditions(), machine.is_restored()));
+    let Applied { value: (current, has_conditions, is_restored), epoch, index, .. } = read.await?;
     let line = ability::admit_condition(member, has_conditions).await?;
     // This only spares the log. One that holds now is judged again when the write is applied.
     if !command.condition.holds(current) {
         return Err(preconditions::failed());
+    }
+    if let Some(guard) = guard {
+        guard.check(&Present { cluster: member.config.cluster, epoch, index, is_restored })?;
+        // The member could yet change its history before it proposes. In this one the tag follows
+        // from the guard, and in any other it keeps a value that the client has not seen.
+        let condition = &mut command.condition;
+        condition.if_unmodified = Some(guard.index);
+        match current {
+            Some(etag) => condition.if_match = Some(Tags::These(vec![etag])),
+            None => condition.if_none_match = Some(Tags::Any),
+        }
     }
     Ok(for_append.max(Some(line)))
 }
@@ -218,25 +240,13 @@ fn key_of(uri: &Uri) -> Answer<Cow<'_, [u8]>> {
     }
 }
 
-/// Refuses a client that has seen a later history than this member's. Epochs never fall, so a
-/// request that passes here is served in its epoch or a later one.
+/// Refuses a client that has seen a history which this member's does not follow.
 async fn check_epoch(member: &Member, headers: &HeaderMap) -> Answer<()> {
-    let Some(header) = headers.get(RAFT_EPOCH) else { return Ok(()) };
-    let seen = header.to_str().ok().and_then(|text| text.parse::<u64>().ok());
-    let seen = seen.ok_or_else(|| {
-        Rejection::bad_request("Raft-Epoch must be the number from an earlier answer")
-    })?;
-    if seen > member.position.get().epoch.number() {
-        refresh_position(member).await;
+    let seen = SeenEpoch::from_headers(headers)?;
+    if seen.is_met_by(member.position.get().epoch) {
+        return Ok(());
     }
-    let own = member.position.get().epoch.number();
-    if seen > own {
-        let message = format!(
-            "the client has seen epoch {seen}, but this member is in epoch {own}; ask another member"
-        );
-        return Err(Rejection::unavailable("stale_epoch", message));
-    }
-    Ok(())
+    seen.check(&member.status().await?)
 }
 
 impl Member {

@@ -4,20 +4,21 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use raft_ext::admin::server::{LocalMember, Service};
 use raft_ext::admin::{Failure, files};
 use raft_ext::transport::TlsConfig;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 
+use super::access::Access;
 use crate::config::{NodeConfig, TlsFiles};
 use crate::{Result, pki};
 
 pub struct Identity {
     pub peers: TlsConfig,
     pub clients: Arc<ServerConfig>,
+    pub access: Access,
     pub expiry: Option<SystemTime>,
 }
 
@@ -35,32 +36,34 @@ impl Identity {
             .and_then(|peers| peers.check_identity(node.cluster.0, id).map(|()| peers))
             .map_err(|error| unusable(paths, error))?;
         let expiry = peers.expiry().into_iter().chain(pki::authority_expiry(&ca, &chain)).min();
-        let clients = for_clients(paths, &chain, private)?.into();
-        Ok(Some(Self { peers, clients, expiry }))
+        let access = Access::load(paths)?;
+        let clients = for_clients(paths, &access, &chain, private)?.into();
+        Ok(Some(Self { peers, clients, access, expiry }))
+    }
+
+    /// Has the member's status tell of it.
+    pub fn report_to(&self, admin: &Service<impl LocalMember>) {
+        admin.set_client_access(self.access.view.clone());
+        if let Some(expiry) = self.expiry {
+            admin.set_certificate_expiry(expiry);
+        }
     }
 }
 
-fn for_clients(paths: &TlsFiles, chain: &str, key: PrivateKeyDer<'static>) -> Result<ServerConfig> {
+fn for_clients(
+    paths: &TlsFiles,
+    access: &Access,
+    chain: &str,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>();
-    let (chain, verifier) = (chain.map_err(|error| unusable(paths, error))?, verifier(paths)?);
-    let mut config = ServerConfig::builder_with_provider(pki::crypto_provider())
+    let (chain, verifier) = (chain.map_err(|error| unusable(paths, error))?, access.handshake());
+    ServerConfig::builder_with_provider(pki::crypto_provider())
         .with_safe_default_protocol_versions()
         .and_then(|builder| {
             builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)
         })
-        .map_err(|error| unusable(paths, error))?;
-    if paths.client_ca.is_some() {
-        // A resumed session would skip the check that the client's certificate has not expired.
-        config.session_storage = Arc::new(NoServerSessionStorage {});
-    }
-    Ok(config)
-}
-
-fn verifier(paths: &TlsFiles) -> Result<Arc<dyn ClientCertVerifier>> {
-    let Some(path) = &paths.client_ca else { return Ok(WebPkiClientVerifier::no_client_auth()) };
-    pki::client_verifier(&files::read_text(&path.0)?).map_err(|error| {
-        Failure::file(&path.0, format!("not the PEM certificates of authorities: {error}"))
-    })
+        .map_err(|error| unusable(paths, error))
 }
 
 fn unusable(paths: &TlsFiles, problem: impl Display) -> Failure {

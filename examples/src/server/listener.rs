@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -20,14 +20,15 @@ use raft_ext::admin::Failure;
 use raft_ext::admin::client::Endpoint;
 use raft_ext::admin::server::Rejection;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Member;
 use super::reserve::{Place, Reserve};
+use super::{Identity, Member};
 use crate::Result;
 use crate::config::NodeConfig;
 use crate::limits::{MAX_HEAD_BYTES, RESERVED_CONNECTIONS};
@@ -44,6 +45,9 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a member that is stopping keeps an idle connection. A request that crosses the closing
 /// of its connection gets no answer, so a busy client must be told in an answer instead.
 const LAST_CALL: Duration = Duration::from_millis(250);
+
+/// How long a connection can outlast its client's certificate.
+const EXPIRY_CHECK: Duration = Duration::from_secs(60);
 
 /// Resolves an address to listen on, and refuses to expose it without TLS unless told to.
 pub(super) fn guarded(node: &NodeConfig, setting: &str, endpoint: &Endpoint) -> Result<SocketAddr> {
@@ -183,11 +187,21 @@ async fn accept(listener: TcpListener, acceptor: Arc<Acceptor>, reserve: Reserve
     }
 }
 
+/// Resolves once `chain` no longer opens the keys: its authority was removed, or it has expired.
+async fn distrusted(mut identity: watch::Receiver<Identity>, chain: &[CertificateDer<'_>]) {
+    loop {
+        let _ = timeout(EXPIRY_CHECK, identity.changed()).await;
+        if !identity.borrow_and_update().access.admits(chain) {
+            return;
+        }
+    }
+}
+
 /// What is known of the other end of a connection.
 #[derive(Clone, Copy)]
 struct Caller<'a> {
     reserved: Option<&'a Place>,
-    /// It was asked for a certificate, and has shown none.
+    /// It was asked for a certificate, and has shown none that opens the keys.
     is_uncertified: bool,
 }
 
@@ -226,15 +240,20 @@ impl Acceptor {
         let Some(identity) = &self.member.identity else {
             return self.converse(stream, Caller { reserved, is_uncertified: false }).await;
         };
-        let config = identity.read().unwrap_or_else(PoisonError::into_inner).clients.clone();
+        let config = identity.borrow().clients.clone();
         let handshake = timeout(self.timeout, TlsAcceptor::from(config).accept(stream));
         let stream = tokio::select! {
             ended = handshake => if let Ok(Ok(stream)) = ended { stream } else { return },
             () = self.last_call() => return,
         };
-        let is_asked = self.member.node.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
-        let is_uncertified = is_asked && stream.get_ref().1.peer_certificates().is_none();
-        self.converse(stream, Caller { reserved, is_uncertified }).await;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        let mut identity = identity.subscribe();
+        let is_uncertified = !identity.borrow_and_update().access.admits(&chain);
+        tokio::select! {
+            biased;
+            () = distrusted(identity, &chain), if !is_uncertified => {}
+            () = self.converse(stream, Caller { reserved, is_uncertified }) => {}
+        }
     }
 
     /// Resolves when a connection that has no request under way must close.
@@ -272,7 +291,7 @@ impl Acceptor {
     }
 
     fn refuse_stranger(&self) -> Response {
-        let message = "keys are only for clients that show a certificate; pass one, as with `curl --cert --key` or `identity` in client.toml";
+        let message = "keys are only for clients that show a current certificate from an authority in this member's `client_ca`; pass one, as with `curl --cert --key` or `identity` in client.toml";
         self.member.admin.refuse(Rejection::new(StatusCode::FORBIDDEN, "no_certificate", message))
     }
 

@@ -1,10 +1,12 @@
 //! `zonekv serve`: one member, which is the library's driver with HTTP in front of it.
 
 mod ability;
+mod access;
 mod data;
 mod download;
 mod ending;
 mod export;
+mod guard;
 mod identity;
 mod import;
 mod listener;
@@ -14,8 +16,8 @@ mod reload;
 mod reserve;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -25,13 +27,16 @@ use raft_ext::admin::cli::Console;
 use raft_ext::admin::server::{BodyReader, Rejection, Service};
 use raft_ext::admin::{Failure, operators_file};
 use raft_ext::driver::{self, Handle, StopReason};
-use raft_ext::store::RedbStore;
+use raft_ext::store::{RedbStore, Store};
 use raft_ext::transport::{TcpConfig, TcpTransport};
 use raft_ext::{Binary, Config, Operator};
 use slog::{Logger, info, warn};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 
-pub use data::{RAFT_EPOCH, RAFT_IF_UNMODIFIED, RAFT_INDEX, RAFT_MODIFIED, RAFT_PLAN};
+pub use data::{
+    RAFT_EPOCH, RAFT_IF_UNMODIFIED, RAFT_INDEX, RAFT_MODIFIED, RAFT_PLAN, RAFT_POSITION,
+};
 pub use identity::Identity;
 
 use crate::cli::ServeArgs;
@@ -49,7 +54,7 @@ struct Member {
     driver: Handle<Machine>,
     config: Config,
     node: NodeConfig,
-    identity: Option<RwLock<Identity>>,
+    identity: Option<watch::Sender<Identity>>,
     admin: Arc<Service<Handle<Machine>>>,
     uploads: BodyReader,
     downloads: download::Downloads,
@@ -149,6 +154,7 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
 
     let data_dir = &node.data_dir.0;
     let store = RedbStore::open(data_dir).map_err(|error| Ending::of_store(data_dir, &error))?;
+    check_clients_chosen(&node, &store, &logger)?;
     if let Some(backup) = &node.from_backup {
         import::if_empty(&config, &store, data_dir, &backup.0, &logger)?;
     }
@@ -166,8 +172,8 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
         .with_exporter(export::write);
     // Operators change the cluster also while emergencies are off, when the node has none.
     admin.authenticator().set_operators(operators);
-    if let Some(expiry) = identity.as_ref().and_then(|identity| identity.expiry) {
-        admin.set_certificate_expiry(expiry);
+    if let Some(identity) = &identity {
+        identity.report_to(&admin);
     }
     let member = Member {
         driver,
@@ -175,12 +181,31 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
         uploads: BodyReader::new(MAX_UPLOAD_BYTES, node.client_timeout()),
         downloads: download::Downloads::new(logger.clone()),
         position: data::LastPosition::default(),
-        identity: identity.map(RwLock::new),
+        identity: identity.map(watch::Sender::new),
         config,
         node,
         logger,
     };
     Ok((member, listener))
+}
+
+/// A new member with TLS must say whom it admits. One that has run without saying so has clients
+/// which an upgrade must not lock out, so it stays open, and `doctor` calls that a fault.
+fn check_clients_chosen(
+    node: &NodeConfig,
+    store: &RedbStore,
+    logger: &Logger,
+) -> Result<(), Ending> {
+    if node.tls.as_ref().is_none_or(|tls| tls.clients().is_some()) {
+        return Ok(());
+    }
+    let problem = "`tls` lets anyone read and write every key; add `client_ca = \"ca.crt\"` to it, \
+                   or `anonymous_clients = true` if that is what you want";
+    if store.records().map_err(|error| Ending::of_store(&node.data_dir.0, &error))?.is_empty() {
+        return Err(Failure::refused("bad_file", problem).into());
+    }
+    warn!(logger, "{}", problem);
+    Ok(())
 }
 
 /// Where to listen for clients, and for peers.

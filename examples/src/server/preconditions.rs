@@ -1,12 +1,14 @@
 //! The headers that make a request conditional, or that change what its body means.
 
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::http::header::AsHeaderName;
+use axum::http::{HeaderMap, StatusCode, header};
 use raft_ext::admin::server::Rejection;
 
-use super::{Answer, RAFT_IF_UNMODIFIED};
+use super::Answer;
 use crate::kv::{Condition, Tags};
 use crate::limits::MAX_ETAGS;
 
+/// The conditions on tags.
 pub(super) fn condition(headers: &HeaderMap) -> Answer<Condition> {
     let (if_match, if_none_match) =
         (joined(headers, header::IF_MATCH), joined(headers, header::IF_NONE_MATCH));
@@ -20,10 +22,7 @@ pub(super) fn condition(headers: &HeaderMap) -> Answer<Condition> {
         if_none_match: if_none_match
             .map(|text| tags(&text, Weak::Matches).ok_or_else(mistyped))
             .transpose()?,
-        if_unmodified: joined(headers, HeaderName::from_static(RAFT_IF_UNMODIFIED))
-            .map(|text| text.parse())
-            .transpose()
-            .map_err(|_| Rejection::bad_request("Raft-If-Unmodified must be a Raft-Index"))?,
+        if_unmodified: None,
     };
     let is_long = |tags: &Tags| matches!(tags, Tags::These(etags) if etags.len() > MAX_ETAGS);
     if condition.if_match.iter().chain(&condition.if_none_match).any(is_long) {
@@ -36,7 +35,7 @@ pub(super) fn failed() -> Rejection {
     refusal("the key's value is not as the condition requires; read it again".to_owned())
 }
 
-fn refusal(message: String) -> Rejection {
+pub(super) fn refusal(message: String) -> Rejection {
     Rejection::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", message)
 }
 
@@ -49,7 +48,7 @@ pub(super) fn check_whole(headers: &HeaderMap) -> Answer<()> {
 }
 
 /// A list may be spread over several lines.
-fn joined(headers: &HeaderMap, name: HeaderName) -> Option<String> {
+pub(super) fn joined(headers: &HeaderMap, name: impl AsHeaderName) -> Option<String> {
     let lines = headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
     Some(lines.collect::<Vec<_>>()).filter(|lines| !lines.is_empty()).map(|lines| lines.join(","))
 }

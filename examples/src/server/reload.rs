@@ -2,7 +2,7 @@
 //!
 //! Each of the two is replaced whole or not at all, and a bad file of one does not hold up the other.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use raft_ext::admin::{Failure, operators_file};
 use slog::{error, info};
@@ -47,13 +47,10 @@ fn certificates(member: &Member) -> Result<()> {
     let (Some(current), Some(new)) = (&member.identity, Identity::load(&member.node)?) else {
         return Ok(());
     };
-    let mut current = current.write().unwrap_or_else(PoisonError::into_inner);
-    let renewed = current.peers.renew(&new.peers, member.config.cluster, member.config.member.id);
+    let peers = current.borrow().peers.clone();
+    let renewed = peers.renew(&new.peers, member.config.cluster, member.config.member.id);
     renewed.map_err(|error| Failure::refused("bad_file", error))?;
-    current.clients = new.clients;
-    current.expiry = new.expiry;
-    if let Some(expiry) = current.expiry {
-        member.admin.set_certificate_expiry(expiry);
-    }
+    new.report_to(&member.admin);
+    current.send_replace(Identity { peers, ..new });
     Ok(())
 }

@@ -140,31 +140,3 @@ fn keys_work_as_a_supervisor_mounts_them_and_as_openssl_writes_them() {
     assert_mentions(&cluster.sandbox.log(1), &["operator: alice"]);
     assert_mentions(&cluster.refused("--key ca.key version hold", "bad_file"), &["Ed25519"]);
 }
-
-#[test]
-fn with_an_authority_for_clients_only_they_reach_the_keys() {
-    let cluster = Cluster::init("--member 1:a", "--tls");
-    cluster.edit("node-1.toml", |text| text.replace("{ ca =", "{ client_ca = 'ca.crt', ca ="));
-    let cluster = cluster.running();
-    for request in ["GET /kv/key", "PUT /kv/key"] {
-        assert_eq!(cluster.http.ask(1, request, &[]).refusal(), "403 no_certificate");
-    }
-    cluster.refused("put key value", "no_certificate");
-    cluster.ok("version hold");
-
-    let (anonymous, stranger) =
-        (cluster.read("client.toml"), Cluster::init("--member 1:a", "--tls"));
-    let show = |owner: &Cluster, key_owner: &Cluster| {
-        let (certificate, key) = (owner.path("client-app.crt"), key_owner.path("client-app.key"));
-        let identity = format!("identity = {{ certificate = {certificate:?}, key = {key:?} }}\n");
-        cluster.edit("client.toml", |_| identity + &anonymous);
-    };
-    [&cluster, &stranger].into_iter().for_each(|owner| drop(owner.ok("client-certificate app")));
-    show(&cluster, &cluster);
-    cluster.ok("put key value");
-    assert_eq!(cluster.text("get key"), "value");
-    show(&stranger, &stranger);
-    assert_eq!(cluster.run("get key").status, 1);
-    show(&cluster, &stranger);
-    assert_mentions(&cluster.refused("get key", "bad_file"), &["not the key of"]);
-}

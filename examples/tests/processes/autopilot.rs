@@ -137,7 +137,9 @@ fn it_signs_nothing_without_the_claim_or_the_fence_and_promotes_only_if_asked() 
 #[test]
 fn a_loss_of_writes_is_left_to_a_person_and_an_automatic_key_can_do_nothing_else() {
     let members = format!("{TWO_PLUS_ONE} --member 4:b:learner");
-    let mut cluster = Cluster::init(&members, "--autopilot").with("tick_ms = 30").running();
+    let mut cluster = Cluster::init(&members, "--autopilot --commit-rule majority")
+        .with("tick_ms = 30")
+        .running();
     for command in [
         "member promote 4",
         "member demote 3",

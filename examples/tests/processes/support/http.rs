@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{HeaderMap, Request};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::eventually;
 
@@ -48,7 +48,25 @@ pub struct Http {
 }
 
 impl Http {
+    /// Shows the certificate that `init` put beside `ca`, if it did.
     pub fn new(base_port: u16, host: &str, ca: Option<&Path>) -> Self {
+        let own = ca.map(|ca| ca.with_file_name("client-operator.crt"));
+        Self::showing(own.as_deref().filter(|own| own.exists()), base_port, host, ca)
+    }
+
+    /// The key of `certificate` is beside it.
+    pub fn showing(
+        certificate: Option<&Path>,
+        base_port: u16,
+        host: &str,
+        ca: Option<&Path>,
+    ) -> Self {
+        let identity = certificate.map(|path| {
+            let [chain, key] =
+                [path, &path.with_extension("key")].map(|path| std::fs::read(path).unwrap());
+            let chain = [Certificate::from_pem(&chain).unwrap()];
+            ClientCert::new_with_certs(&chain, PrivateKey::from_pem(&key).unwrap())
+        });
         let mut config = Agent::config_builder().http_status_as_error(false).proxy(None);
         if let Some(path) = ca {
             let ca = Certificate::from_pem(&std::fs::read(path).unwrap()).unwrap();
@@ -56,7 +74,7 @@ impl Http {
             #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange")]
             let ring = Arc::new(rustls::crypto::ring::default_provider());
             let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(ring);
-            config = config.tls_config(tls.root_certs(roots).build());
+            config = config.tls_config(tls.client_cert(identity).root_certs(roots).build());
         }
         Self {
             agent: config.build().into(),

@@ -20,7 +20,7 @@ pub use load::{Acknowledged, Load};
 pub const TWO_PLUS_ONE: &str = "--member 1:a --member 2:a --member 3:b";
 /// Members 1 to 3 in zone a, and members 4 and 5 in zone b.
 pub const THREE_PLUS_TWO: &str = "--member 1:a --member 2:a --member 3:a --member 4:b --member 5:b";
-pub const MAJORITY: &str = "--enable-emergency";
+pub const MAJORITY: &str = "--enable-emergency --commit-rule majority";
 pub const CROSS_ZONE: &str = "--enable-emergency --commit-rule cross-zone";
 
 const PATIENCE: Duration = Duration::from_secs(60);

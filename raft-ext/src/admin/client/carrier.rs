@@ -1,6 +1,6 @@
 //! What takes a request to a member and brings back the answer.
 
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +8,12 @@ use std::time::Duration;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::CertifiedKey;
-use ureq::http::{Request, Response};
+use ureq::Agent;
+use ureq::config::Config;
+use ureq::http::{Request, Response, Uri};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
-use ureq::{Agent, Timeout};
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{ConnectionDetails, Connector, DefaultConnector, NextTimeout};
 
 use crate::admin::failure::{Failure, Result};
 use crate::admin::files;
@@ -50,6 +53,9 @@ pub enum CarryError {
     /// Something answered, but TLS failed. The request may have reached the member.
     #[error("{0}")]
     Tls(String),
+    /// Something answered, but TLS failed before any of the request was sent.
+    #[error("{0}")]
+    Handshake(String),
 }
 
 pub(super) struct Http(Agent);
@@ -58,8 +64,10 @@ impl Http {
     /// Trusts only `ca`, and goes to members directly whatever the environment says. Without `ca`
     /// it is for plain HTTP only: ureq is built with no roots and no crypto of its own.
     ///
-    /// `identity` is a certificate and its key, for members that ask for one.
+    /// `identity` is a certificate and its key, for members that ask for one. A host that was not
+    /// given them, such as an autopilot's, goes without: an emergency must not fail for want of them.
     pub fn new(ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self> {
+        let identity = identity.filter(|(_, key)| key.exists());
         let mut config = Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
@@ -70,7 +78,8 @@ impl Http {
         if let Some(ca) = ca {
             config = config.tls_config(trusting(ca, identity)?);
         }
-        Ok(Self(config.build().into()))
+        let (connector, resolver) = (DefaultConnector::default(), DefaultResolver::default());
+        Ok(Self(Agent::with_parts(config.build(), Preparing(connector), Preparing(resolver))))
     }
 }
 
@@ -120,23 +129,50 @@ impl Carrier for Http {
     ) -> Result<Response<Box<dyn Read + Send>>, CarryError> {
         match self.0.run(self.0.configure_request(request).timeout_global(timeout).build()) {
             Ok(response) => Ok(response.map(|body| Box::new(body.into_reader()) as _)),
-            Err(error) if was_never_sent(&error) => Err(CarryError::NotSent(error.to_string())),
+            Err(ureq::Error::Other(error)) => Err(error
+                .downcast()
+                .map_or_else(|other| CarryError::NoAnswer(other.to_string()), |unsent| *unsent)),
+            Err(error @ ureq::Error::BadUri(_)) => Err(CarryError::NotSent(error.to_string())),
             Err(error) if is_tls(&error) => Err(CarryError::Tls(error.to_string())),
             Err(error) => Err(CarryError::NoAnswer(error.to_string())),
         }
     }
 }
 
-fn was_never_sent(error: &ureq::Error) -> bool {
-    match error {
-        ureq::Error::Io(error) => error.kind() == ErrorKind::ConnectionRefused,
-        ureq::Error::Timeout(stage) => matches!(stage, Timeout::Resolve | Timeout::Connect),
-        ureq::Error::HostNotFound | ureq::Error::ConnectionFailed | ureq::Error::BadUri(_) => true,
-        _ => false,
+/// A step that comes before the first byte of a request. Its errors are marked as such, because
+/// their kind does not tell: a host can be unreachable before a request, or in the middle of one.
+#[derive(Debug)]
+struct Preparing<Step>(Step);
+
+impl Resolver for Preparing<DefaultResolver> {
+    fn resolve(
+        &self,
+        uri: &Uri,
+        config: &Config,
+        timeout: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        self.0.resolve(uri, config, timeout).map_err(unsent)
     }
 }
 
-/// rustls shakes hands on the first write, so most of its errors come wrapped in an `io::Error`.
+impl Connector for Preparing<DefaultConnector> {
+    type Out = <DefaultConnector as Connector>::Out;
+
+    fn connect(
+        &self,
+        details: &ConnectionDetails,
+        chained: Option<()>,
+    ) -> Result<Option<Self::Out>, ureq::Error> {
+        self.0.connect(details, chained).map_err(unsent)
+    }
+}
+
+fn unsent(error: ureq::Error) -> ureq::Error {
+    let kind = if is_tls(&error) { CarryError::Handshake } else { CarryError::NotSent };
+    ureq::Error::Other(Box::new(kind(error.to_string())))
+}
+
+/// Most of rustls's errors come wrapped in an `io::Error`.
 fn is_tls(error: &ureq::Error) -> bool {
     match error {
         ureq::Error::Io(error) => error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()),

@@ -208,6 +208,7 @@ pub struct Founding {
     members: Vec<(MemberId, Endpoint)>,
     base_port: Option<u16>,
     has_tls: bool,
+    identity: Option<&'static str>,
     has_autopilot: bool,
 }
 
@@ -219,7 +220,15 @@ impl Founding {
         members: impl IntoIterator<Item = (MemberId, Endpoint)>,
     ) -> Self {
         let members = members.into_iter().collect();
-        Self { program, cluster, members, base_port: None, has_tls: false, has_autopilot: false }
+        Self {
+            program,
+            cluster,
+            members,
+            base_port: None,
+            has_tls: false,
+            identity: None,
+            has_autopilot: false,
+        }
     }
 
     /// Lets `member add` take a new member's ports from [`Endpoint::of_member`].
@@ -230,6 +239,11 @@ impl Founding {
     /// Whether commands use TLS, and trust the `ca.crt` that you put beside these files.
     pub fn with_tls(self, has_tls: bool) -> Self {
         Self { has_tls, ..self }
+    }
+
+    /// With TLS, has commands show the `STEM.crt` and `STEM.key` that you put beside these files.
+    pub fn with_identity(self, stem: &'static str) -> Self {
+        Self { identity: Some(stem), ..self }
     }
 
     /// Whether to add `autopilot.toml`, an automatic key for it, and a claim in a file beside them.
@@ -282,6 +296,11 @@ impl Founding {
         );
         if self.has_tls {
             text += &format!("ca = \"{CA_FILE_NAME}\"\n");
+            if let Some(stem) = self.identity {
+                let files = ["crt", "key"].map(|kind| toml::Value::from(format!("{stem}.{kind}")));
+                let [certificate, key] = files;
+                text += &format!("identity = {{ certificate = {certificate}, key = {key} }}\n");
+            }
         }
         if self.has_autopilot {
             text +=

@@ -17,7 +17,7 @@ mod remote;
 
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use ureq::http;
@@ -36,7 +36,7 @@ pub use remote::Remote;
 use crate::admin::claim::{ClaimStore, Place, StoredClaim};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::forms::answers::Done;
-use crate::admin::forms::{Request, StatusView};
+use crate::admin::forms::{EpochView, Request, StatusView};
 use crate::admin::keys::OperatorKey;
 use crate::admin::operators_file;
 use crate::admin::survey::{Dissent, Survey};
@@ -60,6 +60,7 @@ pub struct Client {
     claim_store: Option<Arc<dyn ClaimStore>>,
     on_warning: Box<dyn Fn(&str) + Send + Sync>,
     doubts_told: Once,
+    seen: Mutex<Option<EpochView>>,
 }
 
 /// The member that a client turns to, and those that disagree with it on the epoch.
@@ -90,6 +91,7 @@ impl Client {
             key_override: None,
             on_warning: Box::new(|_| {}),
             doubts_told: Once::new(),
+            seen: Mutex::default(),
         }
     }
 
@@ -103,6 +105,20 @@ impl Client {
     /// the zone to be given up is still serving. By default nobody is told.
     pub fn on_warning(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { on_warning: Box::new(listener), ..self }
+    }
+
+    /// Stays out of every epoch that does not follow `epoch`, as if it had [seen](Self::seen) it.
+    pub fn having_seen(self, epoch: EpochView) -> Self {
+        Self { seen: Mutex::new(Some(epoch)), ..self }
+    }
+
+    /// The latest epoch that it has [turned to](Self::with_failover) by its own choice.
+    pub fn seen(&self) -> Option<EpochView> {
+        self.lock_seen().clone()
+    }
+
+    fn lock_seen(&self) -> MutexGuard<'_, Option<EpochView>> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Keeps the claim in `store`, whatever the file says.
@@ -201,11 +217,12 @@ impl Client {
     /// Runs `attempt` on the best member, and again for three seconds after each transient failure.
     ///
     /// Between rival histories only an operator can choose, so it fails as `conflict` unless a
-    /// member was [named](Self::with_node).
+    /// member was [named](Self::with_node). Likewise it fails as `stale_epoch` or `rival_epoch` if it
+    /// has seen one side, and now reaches only the other.
     pub fn with_failover<T>(&self, attempt: impl Fn(&Remote) -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match attempt(self.unambiguous()?) {
+            match attempt(&self.unambiguous()?) {
                 Err(failure) if may_pass(&failure) && Instant::now() < deadline => {
                     std::thread::sleep(RETRY_PAUSE)
                 }
@@ -282,11 +299,31 @@ impl Client {
         self.choose().inspect(|choice| self.tell_doubts(choice))
     }
 
-    fn unambiguous(&self) -> Result<&Remote> {
+    fn unambiguous(&self) -> Result<Remote> {
         let choice = self.choose()?;
         self.refuse_contested(&choice)?;
         self.tell_doubts(&choice);
-        self.remote(choice.status.id)
+        let (remote, epoch) = (self.remote(choice.status.id)?, choice.status.epoch_view());
+        if self.node.is_none() {
+            self.follow(remote, &epoch)?;
+        }
+        Ok(remote.in_epoch(epoch))
+    }
+
+    /// Moves on to `epoch`, which `remote` is in, if it follows the one that was seen last.
+    fn follow(&self, remote: &Remote, epoch: &EpochView) -> Result<()> {
+        let mut seen = self.lock_seen();
+        if let Some(seen) = &*seen
+            && let Some(objection) = seen.objection_to(epoch, || remote.plan_of(epoch.epoch))
+        {
+            let message = format!(
+                "this client has seen epoch {seen}, and no member that answers is known to follow it; member {} is in epoch {epoch}. To use that one all the same, name it with --node",
+                remote.id()
+            );
+            return Err(Failure::refused(objection.code(), message));
+        }
+        *seen = Some(epoch.clone());
+        Ok(())
     }
 
     pub(crate) fn refuse_contested(&self, choice: &Choice) -> Result<()> {

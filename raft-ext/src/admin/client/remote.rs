@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::Read;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -11,7 +12,7 @@ use ureq::http::{self, Method, Response, StatusCode, header, request};
 use super::carrier::{Carrier, CarryError, PROBE_TIMEOUT};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::forms::answers::Challenge;
-use crate::admin::forms::{EmergencyView, Problem, Request, StatusView};
+use crate::admin::forms::{EmergencyView, EpochView, Rejected, Request, StatusView};
 use crate::admin::keys::OperatorKey;
 use crate::{ClusterId, MemberId, Plan};
 
@@ -29,6 +30,10 @@ pub struct Remote {
     carrier: Arc<dyn Carrier>,
     /// A limit on the whole of each request that is sent.
     timeout: Option<Duration>,
+    /// The epoch that the member was chosen for, which each request names.
+    epoch: Option<EpochView>,
+    /// What its last status said of its refusals.
+    marks_unapplied: Arc<AtomicBool>,
 }
 
 impl Remote {
@@ -38,11 +43,24 @@ impl Remote {
         url: String,
         carrier: Arc<dyn Carrier>,
     ) -> Self {
-        Self { cluster, id, url, carrier, timeout: None }
+        Self {
+            cluster,
+            id,
+            url,
+            carrier,
+            timeout: None,
+            epoch: None,
+            marks_unapplied: Arc::default(),
+        }
     }
 
     pub(crate) fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self.clone() }
+    }
+
+    /// Whatever answers at this address by then, only this epoch or a successor serves the request.
+    pub(super) fn in_epoch(&self, epoch: EpochView) -> Self {
+        Self { epoch: Some(epoch), ..self.clone() }
     }
 
     /// The member.
@@ -60,6 +78,7 @@ impl Remote {
             );
             return Err(Failure::refused("wrong_member", message));
         }
+        self.marks_unapplied.store(status.marks_unapplied, Ordering::Relaxed);
         // An older member names its plan only in its audit history.
         if status.epoch > 0 && status.plan_id.is_none() {
             status.plan_id = self.plan_of(status.epoch).map(|plan| plan.epoch().plan().to_string());
@@ -69,13 +88,16 @@ impl Remote {
 
     /// Begins a request for `path`, to [`send`](Self::send).
     pub fn request(&self, method: Method, path: &str) -> request::Builder {
-        http::Request::builder().method(method).uri(format!("{}{path}", self.url))
+        let request = http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let headers = self.epoch.iter().flat_map(EpochView::headers);
+        headers.fold(request, |request, (name, value)| request.header(name, value))
     }
 
     /// Sends a request once, and gives the answer if it is a success of at most 10 MiB.
     ///
-    /// A 4xx is a refusal, and a 503 a transient one. After any other status, or none, the outcome
-    /// is unknown. The failure takes its code and its text from a [`Problem`] in the body.
+    /// A 4xx is a refusal, and a 503 a transient one, if the body is the member's own `Rejection`.
+    /// A proxy can give the same statuses after it has passed the request on. So after any other
+    /// answer, or none, the outcome is unknown.
     pub fn send(&self, request: request::Builder, body: &[u8]) -> Result<Response<Vec<u8>>> {
         let (head, body) = self.open(request, body)?.into_parts();
         Ok(Response::from_parts(head, self.read(body)?))
@@ -134,9 +156,7 @@ impl Remote {
     }
 
     fn explain_keyless(&self, failure: Failure) -> Failure {
-        if failure.kind() != FailureKind::Refused
-            || !["http", "no_such_route"].contains(&failure.code())
-        {
+        if failure.code() != "no_such_route" {
             return failure;
         }
         let message =
@@ -161,7 +181,9 @@ impl Remote {
     fn exchange(&self, request: request::Builder, body: &[u8]) -> Result<Response<Body>> {
         match self.carrier.carry(request.body(body).map_err(Failure::usage)?, self.timeout) {
             Ok(response) => Ok(response),
-            Err(error @ CarryError::NotSent(_)) => Err(self.unreachable(&error)),
+            Err(error @ (CarryError::NotSent(_) | CarryError::Handshake(_))) => {
+                Err(self.unreachable(&error))
+            }
             Err(error @ (CarryError::NoAnswer(_) | CarryError::Tls(_))) => {
                 Err(self.cut_off(&error))
             }
@@ -176,11 +198,18 @@ impl Remote {
             StatusCode::SERVICE_UNAVAILABLE => FailureKind::Transient,
             _ => FailureKind::Unknown,
         };
-        Err(match self.json::<Problem>(response.into_body()) {
-            Ok(problem) => Failure::new(kind, &problem.code, problem.error),
-            Err(_) => {
-                let message = format!("member {} at {} answered {status}", self.id, self.url);
-                Failure::new(kind, "http", message)
+        let is_own = |body: &Rejected| {
+            let needs_mark = self.marks_unapplied.load(Ordering::Relaxed);
+            body.applied == Some(false) || kind == FailureKind::Unknown || !needs_mark
+        };
+        Err(match self.json(response.into_body()).ok().filter(is_own) {
+            Some(Rejected { problem, .. }) => Failure::new(kind, &problem.code, problem.error),
+            None => {
+                let message = format!(
+                    "{} answered {status}, but not in the words of member {}, so the outcome is unknown; check before trying again",
+                    self.url, self.id
+                );
+                Failure::new(FailureKind::Unknown, "http", message)
             }
         })
     }
@@ -199,7 +228,7 @@ impl Remote {
     }
 
     fn unreachable(&self, error: &CarryError) -> Failure {
-        if let CarryError::Tls(cause) = error {
+        if let CarryError::Tls(cause) | CarryError::Handshake(cause) = error {
             let message = format!(
                 "TLS with member {} at {} fails ({cause}); check its certificate, and `ca` in client.toml",
                 self.id, self.url

@@ -18,6 +18,37 @@ pub struct EpochView {
 }
 
 impl EpochView {
+    /// The header for an epoch's number. In a request, it names the latest that the client has seen.
+    pub const EPOCH_HEADER: &str = "raft-epoch";
+    /// The header for the plan that began that epoch.
+    pub const PLAN_HEADER: &str = "raft-plan";
+
+    /// The headers that name it, in an answer or in a request.
+    pub fn headers(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
+        let plan = self.plan_id.clone().map(|plan| (Self::PLAN_HEADER, plan));
+        [(Self::EPOCH_HEADER, self.epoch.to_string())].into_iter().chain(plan)
+    }
+
+    /// Why a client that has seen this epoch must stay out of `other`, unless it need not.
+    ///
+    /// A higher number is not enough, since a rival can have one too. The plan that began `other`
+    /// must supersede this epoch, and `plan_of_other` is asked for it only where that matters.
+    pub fn objection_to(
+        &self,
+        other: &Self,
+        plan_of_other: impl FnOnce() -> Option<Plan>,
+    ) -> Option<EpochObjection> {
+        let is_succeeded =
+            || self.plan_id.is_none() || plan_of_other().is_some_and(|plan| self.yields_to(&plan));
+        if self.epoch > other.epoch {
+            Some(EpochObjection::Stale)
+        } else if !self.differs_from(other) || self.epoch < other.epoch && is_succeeded() {
+            None
+        } else {
+            Some(EpochObjection::Rival)
+        }
+    }
+
     /// Whether the two are known not to be the same.
     pub(crate) fn differs_from(&self, other: &Self) -> bool {
         let plans = self.plan_id.as_ref().zip(other.plan_id.as_ref());
@@ -28,6 +59,26 @@ impl EpochView {
     pub(crate) fn yields_to(&self, plan: &Plan) -> bool {
         let mut epochs = plan.superseded().iter().copied().chain([Epoch::FIRST, plan.epoch()]);
         epochs.any(|epoch| !self.differs_from(&epoch.into()))
+    }
+}
+
+/// Why a member is of no use to a client that has seen another epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EpochObjection {
+    /// The member's epoch has a lower number.
+    Stale,
+    /// It is not known to follow the client's.
+    Rival,
+}
+
+impl EpochObjection {
+    /// A stable name for it.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Stale => "stale_epoch",
+            Self::Rival => "rival_epoch",
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! a set that may grow, such as a mode, a role or a code, is a string here, so that a command can
 //! still read a member that is newer than itself.
 
+mod access;
 pub(crate) mod answers;
 mod certificate;
 mod epoch;
@@ -14,10 +15,12 @@ mod signers;
 mod status;
 mod warnings;
 
+pub use access::ClientAccess;
 pub use certificate::CertificateView;
-pub use epoch::EpochView;
+pub use epoch::{EpochObjection, EpochView};
 pub use history::{EmergencyView, EventView, GivenUpView, QuarantineView};
 pub use request::Request;
 pub use signers::{AutopilotView, KeyView};
 pub use status::{MemberView, SealView, StatusView, TransferView, ZoneView};
+pub(crate) use warnings::Rejected;
 pub use warnings::{Problem, Warning};

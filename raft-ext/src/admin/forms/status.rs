@@ -5,10 +5,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::signers::SightingForm;
-use super::{AutopilotView, CertificateView, EpochView, KeyView, Problem, Warning, plain};
+use super::{
+    AutopilotView, CertificateView, ClientAccess, EpochView, KeyView, Problem, Warning, plain,
+};
 use crate::{
-    Address, ClusterId, Config, Forecast, Member, MemberId, Outlook, Plan, ProtocolLevel, Refusal,
-    ReleaseLine, Status, Zone,
+    Address, ClusterId, CommitRule, Config, Forecast, Member, MemberId, Outlook, Plan,
+    ProtocolLevel, Refusal, ReleaseLine, Status, Zone,
 };
 
 /// One member's [`Status`]. It needs no quorum, and may be stale.
@@ -80,6 +82,9 @@ pub struct StatusView {
     pub max_protocol_level: u8,
     /// The [`CommitRule`](crate::CommitRule).
     pub commit_rule: String,
+    /// Whether its settings name a rule. An older member does not say.
+    #[serde(default)]
+    pub commit_rule_named: Option<bool>,
     /// Whether every acknowledged write is, right now, held in two zones.
     pub protected: bool,
     /// Whether its node has an operator's key.
@@ -118,6 +123,12 @@ pub struct StatusView {
     /// When its certificate expires, if it has one.
     #[serde(default)]
     pub certificate: Option<CertificateView>,
+    /// Whom it lets reach the store's data, if it says.
+    #[serde(default)]
+    pub client_access: Option<ClientAccess>,
+    /// Whether its refusals say `"applied": false`. An older member's do not.
+    #[serde(default)]
+    pub marks_unapplied: bool,
     #[serde(default)]
     pub(super) sighting: Option<SightingForm>,
 }
@@ -170,6 +181,7 @@ impl StatusView {
             protocol_level: registry.level().number(),
             max_protocol_level: status.max_level.number(),
             commit_rule: registry.commit_rule().to_string(),
+            commit_rule_named: Some(config.commit_rule != CommitRule::Unnamed),
             protected: status.protected,
             emergencies_enabled: status.emergencies_enabled,
             keys: Some(status.operators.iter().map(KeyView::from).collect()),
@@ -186,6 +198,8 @@ impl StatusView {
             transfers: Vec::new(),
             quarantined_writes: None,
             certificate: None,
+            client_access: None,
+            marks_unapplied: false,
             sighting: Some(status.into()),
         }
     }

@@ -16,6 +16,16 @@ pub struct Problem {
     pub error: String,
 }
 
+/// The body of an answer other than success.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Rejected {
+    #[serde(flatten)]
+    pub problem: Problem,
+    /// `false` if the member knows that nothing was applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<bool>,
+}
+
 impl From<&Refusal> for Problem {
     fn from(refusal: &Refusal) -> Self {
         Self { code: refusal.code().to_owned(), error: refusal.to_string() }

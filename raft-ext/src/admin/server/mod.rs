@@ -24,6 +24,7 @@ mod member;
 mod observe;
 mod rejection;
 mod requests;
+mod seen;
 mod stream;
 mod upkeep;
 
@@ -43,6 +44,7 @@ use tokio::sync::Semaphore;
 pub use body::BodyReader;
 pub use member::LocalMember;
 pub use rejection::Rejection;
+pub use seen::SeenEpoch;
 
 use crate::Config;
 use crate::admin::export::ExportWriter;

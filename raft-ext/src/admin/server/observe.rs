@@ -21,7 +21,9 @@ type Shared<M> = State<Arc<Service<M>>>;
 pub(super) async fn status<M: LocalMember>(
     State(service): Shared<M>,
 ) -> Result<Json<StatusView>, Rejection> {
-    Ok(Json(service.report().await?.to_view(&service.config, service.tick)))
+    let mut view = service.report().await?.to_view(&service.config, service.tick);
+    (view.client_access, view.marks_unapplied) = (service.client_access(), true);
+    Ok(Json(view))
 }
 
 /// Every failure is a 503, whatever its kind: a check changes nothing.

@@ -7,7 +7,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use crate::admin::failure::{Failure, FailureKind};
-use crate::admin::forms::Problem;
+use crate::admin::forms::{Problem, Rejected};
 
 /// An answer other than success, whose body is a [`Problem`]. Your own routes can return it too.
 ///
@@ -16,6 +16,9 @@ use crate::admin::forms::Problem;
 /// | 4xx | Nothing was applied. The request is at fault |
 /// | 503 | Nothing was applied. Try again, or try another member |
 /// | 504 | The outcome is unknown |
+///
+/// A proxy can give any of these statuses after it has passed a request on. So the body also has
+/// `"applied": false` unless the outcome is unknown, and a client should go by that.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", problem.error)]
 pub struct Rejection {
@@ -83,7 +86,11 @@ impl From<crate::driver::Error> for Rejection {
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(self.problem)).into_response();
+        let is_declined =
+            [StatusCode::SERVICE_UNAVAILABLE, StatusCode::NOT_IMPLEMENTED].contains(&self.status);
+        let applied = (self.status.is_client_error() || is_declined).then_some(false);
+        let body = Json(Rejected { problem: self.problem, applied });
+        let mut response = (self.status, body).into_response();
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }

@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::{LocalMember, Service};
 use crate::admin::failure::Result;
+use crate::admin::forms::ClientAccess;
 use crate::admin::report::Report;
 
 /// How long a status waits for the disk, before it makes do with the last count.
@@ -15,6 +16,7 @@ const COUNT_PATIENCE: Duration = Duration::from_millis(100);
 
 pub(super) struct Upkeep {
     known: Mutex<Known>,
+    client_access: Mutex<Option<ClientAccess>>,
     /// One count at a time, so that a disk that hangs holds one thread and no status.
     counting: Arc<Semaphore>,
 }
@@ -27,7 +29,11 @@ struct Known {
 
 impl Upkeep {
     pub fn new() -> Self {
-        Self { known: Mutex::default(), counting: Arc::new(Semaphore::new(1)) }
+        Self {
+            known: Mutex::default(),
+            client_access: Mutex::default(),
+            counting: Arc::new(Semaphore::new(1)),
+        }
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -40,6 +46,16 @@ impl<M: LocalMember> Service<M> {
     /// after each renewal. The TCP transport's `TlsConfig::expiry` gives the time.
     pub fn set_certificate_expiry(&self, expiry: SystemTime) {
         self.upkeep.known().certificate_expiry = Some(expiry);
+    }
+
+    /// Says whom the member lets reach the store's data, so that `doctor` can find one that is
+    /// open by mistake or differs from the others. Say so again after each change.
+    pub fn set_client_access(&self, access: ClientAccess) {
+        *self.upkeep.client_access.lock().unwrap_or_else(PoisonError::into_inner) = Some(access);
+    }
+
+    pub(super) fn client_access(&self) -> Option<ClientAccess> {
+        self.upkeep.client_access.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(super) async fn report(self: &Arc<Self>) -> Result<Report> {

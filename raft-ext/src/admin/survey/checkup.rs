@@ -55,6 +55,8 @@ impl Survey {
         checkup.same_keys(&members);
         // A member that was removed may still hold lost writes.
         self.by_id().into_iter().for_each(|own| checkup.quarantine(own));
+        checkup.commit_rule(status, &members);
+        checkup.client_access(&members);
         checkup.outlook(status);
         checkup.autopilots(status, &members);
         checkup

@@ -6,6 +6,7 @@
 
 mod checkup;
 mod dissent;
+mod exposure;
 mod next_step;
 mod outage;
 
