@@ -1,5 +1,6 @@
 //! The cross-zone commit rule, for writes and reads.
 
+use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgAppendResponse};
 use raft_ext::{Change, CommitRule, Config, Event, MemberId, Role, Verdict};
 use raft_ext_harness::{Builder, Cluster, Reply, Stage};
 
@@ -274,4 +275,29 @@ fn a_founder_that_comes_late_or_restarts_takes_the_rule_of_the_cluster() {
     c.restart_all();
     c.finish();
     assert!(c.ids().iter().all(|&id| c.registry(id).commit_rule() == CommitRule::Majority));
+}
+
+/// Member 1 founds under the cross-zone rule, and member 2 would have by majority. The founding
+/// reaches `holder`, and nobody hears that it did.
+fn found_unheard(holder: u64) -> Cluster {
+    let mut c = unnamed("a a b", &[2]).build();
+    c.drop_where(move |e| {
+        e.raft_message().is_some_and(|m| match m.get_msg_type() {
+            MsgAppend => e.to().0 != holder,
+            kind => kind == MsgAppendResponse,
+        })
+    });
+    c.elect(1);
+    c.run_until("the founding is passed on", |c| c.image(holder).last_index() >= 2);
+    c.cut_zones("a", "b");
+    c
+}
+
+#[test]
+fn a_leader_keeps_the_rule_of_a_founding_that_it_has_yet_to_apply() {
+    let mut c = found_unheard(2);
+    c.clear_filters();
+    c.elect(2);
+    c.tick(5);
+    assert_eq!(c.status(2).commit_index, 0);
 }

@@ -5,7 +5,7 @@ use crate::node::event::{Event, Exclusion};
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::{Checkpoint, Registry, RegistryStep};
-use crate::types::Rule;
+use crate::types::{CommitRule, Rule};
 
 impl<S: Storage> Node<S> {
     /// Applies the registry as far as the log is committed and durable. To raft-rs, that is the
@@ -51,7 +51,12 @@ impl<S: Storage> Node<S> {
             }
         }
         let after = replica.timeline.registry();
-        if after.layout != before.layout || after.conf_state() != before.conf_state() {
+        let is_other_rule = replica.raft.view().raft.group_commit()
+            != (after.commit_rule() == CommitRule::CrossZone);
+        if is_other_rule
+            || after.layout != before.layout
+            || after.conf_state() != before.conf_state()
+        {
             replica.raft.configure(after);
             self.follow_leadership();
         }

@@ -11,7 +11,7 @@ use crate::node::election::succession;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::{Change, Control, Member, Op, Origin, Registry};
-use crate::types::{Epoch, ProtocolLevel, Refusal, Rule, Tick};
+use crate::types::{CommitRule, Epoch, ProtocolLevel, Refusal, Rule, Tick};
 
 /// Election time-outs that a change waits for members to answer or catch up.
 const PATIENCE: u64 = 2;
@@ -27,7 +27,16 @@ impl Changes {
     /// Puts the founders in the log before any write, so that a log with a write has members too.
     pub fn found_cluster(replica: &mut Replica<impl Storage>) {
         let registry = replica.registry();
-        if registry.founded || replica.timeline.projected(u64::MAX).founded {
+        if registry.founded {
+            return;
+        }
+        let end = replica.timeline.projected(u64::MAX);
+        if end.founded {
+            // Others may have applied that founding and count on its rule, whatever this member's
+            // own settings name.
+            if end.commit_rule() == CommitRule::CrossZone {
+                replica.raft.commit_across_zones();
+            }
             return;
         }
         let genesis = Op::Genesis {

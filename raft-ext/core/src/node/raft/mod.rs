@@ -81,6 +81,11 @@ impl<S: Storage> Raft<S> {
         configure::configure(&mut self.raw.raft, registry);
     }
 
+    /// Commits under the cross-zone rule until the next [`configure`](Self::configure).
+    pub fn commit_across_zones(&mut self) {
+        self.raw.raft.enable_group_commit(true);
+    }
+
     /// For the embedder to look at.
     #[inline]
     pub fn view(&self) -> &RawNode<StorageView<S>> {
