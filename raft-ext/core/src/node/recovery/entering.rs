@@ -205,7 +205,7 @@ impl<S: Storage> Recovering<'_, S> {
                 let empty =
                     Registry { founders: self.replica.registry().founders, ..Registry::default() };
                 self.replica.timeline = RegistryTimeline::new(0, Arc::new(empty));
-                self.replica.delivery = Delivery { handed: 0, applied: 0, maybe_applied: 0 };
+                self.replica.delivery = Delivery::default();
                 commit = 0;
             }
             None => {}

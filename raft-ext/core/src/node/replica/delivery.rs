@@ -9,12 +9,15 @@ use crate::registry::{Kind, control};
 use crate::types::codec;
 
 /// How far the state machine has got.
+#[derive(Default)]
 pub(crate) struct Delivery {
     /// The last index handed to it, and the last that it has applied.
     pub handed: u64,
     pub applied: u64,
     /// How far a state machine on disk may have got in an earlier run.
     pub maybe_applied: u64,
+    /// What was committed before this run began, and so has no proposer waiting on this member.
+    pub inherited: u64,
 }
 
 impl<S: Storage> Replica<S> {
@@ -33,12 +36,13 @@ impl<S: Storage> Replica<S> {
     /// Turns committed entries into what the application proposed.
     #[cold]
     pub fn hand_out(&mut self, mut entries: Vec<Entry>) -> Vec<Entry> {
-        let Some(last) = entries.last() else { return entries };
         // Applying one would acknowledge a write in the old epoch. They are handed out after the
-        // rejoin, if the new history has them.
+        // rejoin, if the new history has them. Those from an earlier run acknowledge nothing, and
+        // rebuild the state that a backup needs if the new epoch is lost.
         if self.standing().has_left_epoch() {
-            return Vec::new();
+            entries.retain(|entry| entry.index <= self.delivery.inherited);
         }
+        let Some(last) = entries.last() else { return entries };
         self.delivery.handed = last.index;
         for entry in entries.iter_mut().filter(|entry| !control::is_plain_write(entry)) {
             self.unwrap_entry(entry);

@@ -49,6 +49,7 @@ impl<S: Storage> Replica<S> {
         let raft_config =
             raft::Config { applied: loaded.applied, batch_append, ..config.raft_config() };
         let raft = Raft::new(&raft_config, store, loaded.timeline.index(), logger)?;
+        let (applied, inherited) = (loaded.applied, raft.committed());
         let replica = Self {
             leadership: Leadership::new(raft.term()),
             durability: Durability::new(record_due, &raft.hard_state()),
@@ -57,7 +58,7 @@ impl<S: Storage> Replica<S> {
             local: LocalRecord { line, is_overruled: false, ..recorded.unwrap_or(blank) },
             phase,
             timeline: loaded.timeline,
-            delivery: Delivery { handed: loaded.applied, applied: loaded.applied, maybe_applied },
+            delivery: Delivery { handed: applied, applied, maybe_applied, inherited },
             now: 1,
             wall_clock: 0,
             term_began: 0,
