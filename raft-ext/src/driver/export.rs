@@ -1,7 +1,7 @@
 //! Reading and deleting quarantines. They never change, so the Raft thread is not involved.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,8 +11,9 @@ use raft::eraftpb::Entry;
 use super::log::read_exactly;
 use super::log::records::{self, StoredQuarantine};
 use super::state_file::StateReader;
+use super::{Backup, BackupOrigin, BoxError, StateMachine};
 use crate::store::{Batch, Op, Store, StoreError};
-use crate::{Checkpoint, Epoch, Quarantine, application_entry};
+use crate::{Checkpoint, Config, Epoch, Quarantine, application_entry};
 
 /// A command from the history that an emergency left behind.
 #[derive(Clone, Debug)]
@@ -73,6 +74,40 @@ impl Export {
         }
         let entries = Box::new(self.read(after + 1..self.stored.summary.committed + 1));
         Ok(Some(OldState { snapshot, entries }))
+    }
+
+    /// Rebuilds the [old state](Self::old_state) in `spare`, which no member may be running, and
+    /// gives a backup of it. `config` is the member's own. It blocks for as long as a restore.
+    pub fn backup(
+        &self,
+        config: &Config,
+        mut spare: impl StateMachine,
+    ) -> Result<Option<Backup>, BoxError> {
+        let Some(OldState { snapshot, entries }) = self.old_state()? else { return Ok(None) };
+        let commit_rule = snapshot.as_ref().map(|(at, _)| at.registry().commit_rule());
+        match snapshot {
+            Some((at, mut state)) => {
+                spare.restore(at.index(), at.line(), &mut state)?;
+                // Reading on to the end checks that the file has one.
+                io::copy(&mut state, &mut io::sink())?;
+            }
+            None => spare.reset()?,
+        }
+        for entry in entries {
+            let QuarantinedEntry { index, command, .. } = entry?;
+            spare.apply(index, command)?;
+        }
+        let origin = BackupOrigin {
+            cluster: config.cluster,
+            member: config.member.id,
+            epoch_number: self.quarantine().from_epoch.number(),
+            index: self.quarantine().committed,
+            is_linearizable: false,
+            commit_rule,
+        };
+        // The commands may be of a later line than the snapshot, and no later than the binary's.
+        let backup = Backup::take(&mut spare, config.binary.line(), Some(origin))?;
+        Ok(Some(backup.keeping(spare)))
     }
 
     fn read(&self, wanted: Range<u64>) -> Commands {

@@ -2,11 +2,11 @@
 
 use std::io::{BufRead, BufReader};
 
-use raft_ext::driver::{Error, Export, QuarantinedEntry, Uncertainty};
+use raft_ext::driver::{Backup, BackupReader, Error, Export, QuarantinedEntry, Uncertainty};
 use raft_ext::store::{Store, StoreError};
 use raft_ext::{Epoch, Mode};
 
-use crate::support::{Cluster, commands, until};
+use crate::support::{Cluster, History, commands, until};
 
 /// Zone A acknowledges `lost` out of member 3's sight and stops. Member 3 recovers alone.
 pub fn diverged(cluster: Cluster, lost: &[String], compact: bool) -> (Cluster, Epoch) {
@@ -119,4 +119,48 @@ fn a_member_that_committed_nothing_past_the_fork_keeps_its_state() {
     assert_eq!(texts(export.entries()), ["doubtful"]);
     assert!(export.entries().all(|entry| !entry.unwrap().committed));
     assert!(export.old_state().unwrap().is_none());
+}
+
+fn commands_in(backup: Backup) -> Vec<String> {
+    let mut file = Vec::new();
+    backup.write_to(&mut file, drop).unwrap();
+    let lines = BufReader::new(BackupReader::open(&file[..]).unwrap()).lines();
+    let mut commands: Vec<_> = lines.map(Result::unwrap).collect();
+    commands.dedup();
+    commands
+}
+
+#[test]
+fn the_old_state_makes_a_backup() {
+    for compact in [false, true] {
+        let lost = commands("lost", 6);
+        let (mut cluster, epoch) = diverged(Cluster::new("aab"), &lost, compact);
+        cluster.start(1);
+        await_rejoin(&cluster, 1, epoch);
+        let export = cluster[1].export_quarantine(epoch).unwrap().unwrap();
+        let backup = export.backup(&cluster.members[&1].config, History::default());
+        let backup = backup.unwrap().unwrap();
+        assert_eq!(backup.info().origin.unwrap().epoch_number, 0);
+        assert_eq!(commands_in(backup), [commands("shared", 2), lost].concat());
+    }
+}
+
+#[test]
+fn a_fenced_member_has_all_its_state_for_a_backup_even_after_a_restart() {
+    let mut cluster = Cluster::new("aabb").with_emergencies().running();
+    let old = commands("w", 6);
+    cluster.write(1, &old[..3]);
+    cluster[1].snapshot().wait().unwrap();
+    cluster.write(1, &old[3..]);
+    cluster.partition(&[1, 2], &[3, 4]);
+    cluster.recover(&[3, 4]);
+    cluster.stop(4);
+    until("the new epoch has no leader", || cluster.status(3).leader.is_none());
+    let record = cluster[3].latest_record().wait().unwrap().unwrap();
+    cluster[1].accept_record(record).wait().unwrap();
+    for _ in 0..2 {
+        until("it has its state", || commands_in(cluster[1].backup_local().wait().unwrap()) == old);
+        assert_eq!(cluster.status(1).mode.to_string(), "fenced");
+        cluster.restart_on(1, "1.2.0");
+    }
 }

@@ -53,6 +53,15 @@ impl Backup {
         Ok(Self { info: BackupInfo::now(line, origin), view: machine.snapshot(line)? })
     }
 
+    /// Keeps `machine` until its view has been written, since the view may need its files.
+    pub(in crate::driver) fn keeping(self, machine: impl StateMachine) -> Self {
+        let view: SnapshotWriter = Box::new(move |out| {
+            let _kept = machine;
+            (self.view)(out)
+        });
+        Self { info: self.info, view }
+    }
+
     /// What it is a backup of.
     pub fn info(&self) -> &BackupInfo {
         &self.info
