@@ -30,7 +30,9 @@ pub mod sim;
 mod timeline;
 
 pub use check::{Promise, Violation};
-pub use cluster::{Builder, Cluster, Fate, Filter, Op, Pilot, Reply, Request, Stage};
+pub use cluster::{
+    Builder, ClaimBackup, ClaimPlace, Cluster, Fate, Filter, Op, Pilot, Reply, Request, Stage,
+};
 pub use disk::{Disk, Image, Quarantined};
 pub use fixtures::{
     AUTOPILOT, ELECTION_TICKS, OPERATOR, autopilot_key, binary, line, member_info, next_key,

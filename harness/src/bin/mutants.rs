@@ -106,8 +106,11 @@ fn search(rule: Rule, first: u64, runs: u64) -> Option<Catch> {
 }
 
 fn breaks_only_without(rule: Rule, seed: u64) -> Option<Violation> {
-    let is_for_liveness = case_of(rule).is_some_and(|case| case.breaks == Promise::P11);
-    let mode = if is_for_liveness { Mode::Liveness } else { Mode::Safety };
+    let mode = match case_of(rule).map(|case| case.breaks) {
+        Some(Promise::P11) => Mode::Liveness,
+        Some(Promise::P13) => Mode::Autopilot,
+        _ => Mode::Safety,
+    };
     let run_without = |removed| {
         mutants::remove(removed);
         sim::run_in(mode, seed, Detail::Silent).violation

@@ -32,6 +32,7 @@ use raft_ext::{
 
 pub(crate) use self::facts::{Call, Facts};
 pub(crate) use self::p11_progress::Progress;
+use crate::cluster::ClaimNews;
 use crate::{Command, Image, Op, Reply};
 
 /// What a run can break.
@@ -171,6 +172,8 @@ pub(crate) enum Seen<'a> {
     ChoseOver(Epoch),
     /// The operator signed and submitted a plan.
     Authorised(&'a Plan),
+    /// This is at no member.
+    Claim(ClaimNews<'a>),
 }
 
 /// What a member holds, and what it says of itself.
@@ -235,7 +238,7 @@ impl Auditor {
                 (Promise::P10, Box::<p10_one_history::OneHistory>::default()),
                 (Promise::P11, Box::new(p11_progress::Liveness)),
                 (Promise::P12, Box::<p12_proposals::Proposals>::default()),
-                (Promise::P13, Box::new(p13_claim::SharedClaim)),
+                (Promise::P13, Box::<p13_claim::SharedClaim>::default()),
             ],
             violation: None,
         }

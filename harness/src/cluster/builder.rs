@@ -10,6 +10,8 @@ use crate::check::Auditor;
 use crate::timeline::Timeline;
 use crate::{AUTOPILOT, Detail, OPERATOR, autopilot_key, binary, member_info, operator_key};
 
+const CLUSTER: ClusterId = ClusterId(1);
+
 type Adjustment = Box<dyn Fn(&mut Config)>;
 
 /// Describes a [`Cluster`] before it starts.
@@ -170,7 +172,7 @@ impl Builder {
             now: 0,
             answers: Vec::new(),
             fresh_events: Vec::new(),
-            claim: None,
+            claims: super::claims::Claims::new(CLUSTER),
             settings: self,
         };
         for id in cluster.ids() {
@@ -209,7 +211,7 @@ impl Builder {
         // The node spreads its seed, which therefore only has to be unique.
         let seed =
             self.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ member.info.id.0 << 32 ^ member.starts;
-        let mut config = Config::new(ClusterId(1), member.info.clone(), binary, seed);
+        let mut config = Config::new(CLUSTER, member.info.clone(), binary, seed);
         if self.binaries.contains_key(&member.info.id.0) {
             config.founders = self.founders.clone();
             (config.adopt, config.bare) = (self.adopts, self.adopts);

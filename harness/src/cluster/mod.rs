@@ -1,6 +1,7 @@
 //! The cluster's state, and ways to look at it. The submodules move it.
 
 mod builder;
+mod claims;
 mod clients;
 mod clock;
 mod contact;
@@ -21,6 +22,8 @@ use std::sync::Arc;
 use raft_ext::{Binary, Event, Exclusion, MemberInfo, Node, Registry, Status};
 
 pub use self::builder::Builder;
+pub(crate) use self::claims::ClaimNews;
+pub use self::claims::{ClaimBackup, ClaimPlace};
 pub use self::clients::{Op, Reply};
 pub use self::network::{Fate, Filter};
 pub use self::operator::Request;
@@ -49,8 +52,7 @@ pub struct Cluster {
     /// The event that ended each operator request.
     answers: Vec<Option<Event>>,
     fresh_events: Vec<(u64, Event)>,
-    /// The claim that all signers share.
-    claim: Option<bytes::Bytes>,
+    claims: claims::Claims,
 }
 
 struct Member {

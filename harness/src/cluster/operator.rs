@@ -82,8 +82,21 @@ impl Cluster {
 
     /// Asks member `id` to plan an emergency.
     pub fn start_plan(&mut self, id: u64, scope: Scope) -> Result<Request, Refusal> {
-        let request = PlanRequest::new(scope, OPERATOR, "a drill").expect("a valid request");
+        let request = self.persons_request(scope);
         self.request_plan(id, if self.settings.people_claim { request.claimed() } else { request })
+    }
+
+    /// The same, for a plan that does without the claim even if that is within reach.
+    pub fn start_plan_without_claim(&mut self, id: u64, scope: Scope) -> Result<Request, Refusal> {
+        self.request_plan(id, self.persons_request(scope))
+    }
+
+    fn persons_request(&self, scope: Scope) -> PlanRequest {
+        let request = PlanRequest::new(scope, OPERATOR, "a drill").expect("a valid request");
+        if !self.settings.people_claim {
+            return request;
+        }
+        request.above(self.claim_at(self.people_claim_place()).highest_number())
     }
 
     pub(super) fn request_plan(

@@ -1,11 +1,11 @@
-//! Autopilots, and the claim that they share with people.
+//! Autopilots.
 
 use std::time::Duration;
 
 use raft_ext::autopilot::{Action, Answer, Autopilot, Concern, Settings, Sighting};
-use raft_ext::{Change, Claim, ClaimRefusal, Outcome, Plan, Refusal};
+use raft_ext::{Change, Claim, Outcome, Refusal};
 
-use super::{Cluster, Request};
+use super::{ClaimPlace, Cluster, Request};
 use crate::{AUTOPILOT, ELECTION_TICKS, autopilot_key};
 
 /// What a tick stands for. Only ratios matter.
@@ -19,6 +19,7 @@ pub struct Pilot {
     autopilot: Autopilot,
     /// The member whose links it shares. With none it reaches everyone.
     beside: Option<u64>,
+    claim: ClaimPlace,
     action: Action,
     /// The request that it has made for that action, and when it stops waiting.
     asked: Option<(Request, u64)>,
@@ -34,12 +35,30 @@ impl Pilot {
 
     fn start(settings: Settings, beside: Option<u64>) -> Self {
         let autopilot = Autopilot::new(settings.clone()).expect("a valid name");
-        Self { settings, autopilot, beside, action: Action::Observe, asked: None }
+        Self {
+            settings,
+            autopilot,
+            beside,
+            claim: ClaimPlace::FIRST,
+            action: Action::Observe,
+            asked: None,
+        }
     }
 
     /// Makes it forget everything, as a crash does.
     pub fn restart(&mut self) {
-        *self = Self::start(self.settings.clone(), self.beside);
+        *self = Self { claim: self.claim, ..Self::start(self.settings.clone(), self.beside) };
+    }
+
+    /// Has it take the claim at `place`. That takes a restart, unless it does so already.
+    pub fn point_at(&mut self, place: ClaimPlace) {
+        if std::mem::replace(&mut self.claim, place) != place {
+            self.restart();
+        }
+    }
+
+    pub(crate) fn claim(&self) -> ClaimPlace {
+        self.claim
     }
 
     /// What it is doing, or does next.
@@ -83,12 +102,15 @@ impl Cluster {
                 let sight = |&id: &u64| Sighting::from(&self.status(id));
                 return Some(Answer::Observed(reached.iter().map(sight).collect()));
             }
-            Action::ReadClaim => return Some(Answer::Claim(self.claim.clone())),
+            Action::ReadClaim => {
+                return Some(Answer::Claim(Some(self.claim_at(pilot.claim).encode())));
+            }
             Action::SwapClaim { expected, new } => {
-                let is_unchanged = self.claim == expected;
+                let is_unchanged = Some(self.claim_at(pilot.claim).encode()) == expected;
                 if is_unchanged {
-                    self.note(format_args!("the autopilot at {:?} takes the claim", pilot.beside));
-                    self.claim = Some(new);
+                    let (beside, place) = (pilot.beside, pilot.claim);
+                    self.note(format_args!("the autopilot at {beside:?} takes {place:?}"));
+                    self.store_claim(place, Claim::decode(new).expect("a claim"));
                 }
                 return Some(Answer::Swapped(is_unchanged));
             }
@@ -131,22 +153,6 @@ impl Cluster {
             other => failed(format!("{other:?}")),
         });
         planned.or(ended.map(|result| result.map_or_else(failed, |_| Answer::Done))).or(changed)
-    }
-
-    /// Takes the claim for a person's plan, if that was made on the promise of it.
-    pub fn take_claim(&mut self, plan: &Plan) -> Result<(), ClaimRefusal> {
-        if plan.is_claimed() {
-            let stored = self.claim.clone().map(|bytes| Claim::decode(bytes).expect("a claim"));
-            let taken = stored.unwrap_or(Claim::new(plan.cluster())).admit(plan);
-            let taken = taken.inspect_err(|why| self.note(format_args!("no claim: {why}")))?;
-            self.claim = Some(taken.encode());
-        }
-        Ok(())
-    }
-
-    /// Whether people's later plans take the claim.
-    pub fn set_people_claim(&mut self, claims: bool) {
-        self.settings.people_claim = claims;
     }
 }
 

@@ -33,6 +33,7 @@ impl Cluster {
         let mut ready = process.node.ready();
         let entries = ready.take_committed_entries();
         let events = ready.take_events();
+        self.note_commit(id);
         self.start_ready(id, &mut ready);
 
         let written = blocking.then(|| self.finish_write(id));

@@ -4,6 +4,7 @@
 //! The scripts are the same either way and assert nothing themselves; only the checkers judge.
 //! Rules can be removed only with the `mutants` feature, which the `mutants` binary needs.
 
+mod claim;
 mod levels;
 mod one_history;
 mod progress;
@@ -23,7 +24,7 @@ pub struct Case {
 }
 
 /// One case for each rule.
-pub const CASES: [Case; 40] = [
+pub const CASES: [Case; 43] = [
     case("SourceChoice", Promise::P4, scripts::figure_8_among_survivors),
     case("Settled", Promise::P6, scripts::leader_applies_the_rule_last),
     case("CrossZoneReads", Promise::P6, scripts::read_in_the_zone_given_up),
@@ -33,6 +34,9 @@ pub const CASES: [Case; 40] = [
     case("GroupReassignment", Promise::P6, scripts::leader_caught_up_by_snapshot),
     case("EpochFence", Promise::P10, scripts::both_sides_of_a_fork_add_one_member),
     case("ApplySkew", Promise::P2, scripts::unchecked_change_in_the_log),
+    case("ClaimKeepsPlans", Promise::P13, claim::second_attempt_is_dropped),
+    case("ClaimMarks", Promise::P13, claim::claim_on_a_cloned_disk),
+    case("ClaimSite", Promise::P13, claim::claim_put_back_in_the_outage),
     case("UnseenEpoch", Promise::P6, recovery::epoch_known_only_to_a_fenced_learner),
     case("ForgottenTerms", Promise::P6, recovery::survivor_behind_the_remembered_terms),
     case("FreshSeal", Promise::P7, recovery::seal_from_before_the_restart),

@@ -19,7 +19,7 @@ pub(super) const OUTAGES: &[(u32, Move)] =
 
 /// An autopilot, with the tick until which it does nothing.
 pub(super) struct Flight {
-    pilot: Pilot,
+    pub pilot: Pilot,
     resumes: u64,
 }
 
@@ -34,6 +34,7 @@ pub(super) fn draw_pilots(dice: &mut Dice, cluster: &Cluster) -> Vec<Flight> {
 impl World {
     /// Makes sure of some work for the autopilots, however few moves the run has.
     pub fn schedule_outages(&mut self, length: u64) {
+        self.schedule_claim_work(length);
         for _ in 0..length / 100 {
             if let Some(outage) = self.dice.weighted(OUTAGES) {
                 self.then(20..=length - 40, move |world| _ = outage(world));
@@ -74,7 +75,10 @@ impl World {
     fn note_concern(&mut self, concern: Option<&Concern>) {
         self.marks.hit(match concern {
             Some(Concern::MayLose(_)) => Mark::LeftToPerson,
-            Some(Concern::Claim(ClaimRefusal::Held(_))) => Mark::ClaimHeld,
+            Some(Concern::Claim(ClaimRefusal::Held(_) | ClaimRefusal::HeldEarlier(_))) => {
+                Mark::ClaimHeld
+            }
+            Some(Concern::Claim(ClaimRefusal::Copy)) => Mark::ClaimCopied,
             Some(Concern::Claim(ClaimRefusal::Outdated(_))) => Mark::ClaimOutdated,
             _ => return,
         });
@@ -136,6 +140,7 @@ impl World {
         if !is_protected || !is_in_two_zones {
             return Ok(());
         }
+        self.settle_on_one_claim(leader);
         let is_left =
             |pilot: &Pilot| pilot.beside().is_none_or(|id| self.cluster.zone_of(id) != lost);
         let pilots = std::mem::take(&mut self.flights).into_iter().map(|flight| flight.pilot);

@@ -145,6 +145,9 @@ impl World {
         if self.cluster.take_claim(plan).is_err() {
             return self.marks.hit(Mark::PersonHeldBack);
         }
+        if self.abandons(plan) {
+            return;
+        }
         let longest = self.dice.of([1, 1, 8, 40]);
         let hesitation = self.hesitation.take().unwrap_or_else(|| self.dice.within(0..=longest));
         let signed = self.sign_for(plan);

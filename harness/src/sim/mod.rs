@@ -13,6 +13,7 @@ mod adoption;
 mod ambushes;
 mod autopilots;
 mod beyond_repair;
+mod claims;
 mod dice;
 mod disks;
 mod emergencies;

@@ -164,13 +164,17 @@ impl World {
     /// Plans on any member, keeping everyone, and does as each refusal says.
     fn declare_emergency(&mut self) -> Option<()> {
         let mut kept = self.dice.shuffled(self.cluster.running());
-        let mut resolving = false;
+        let (mut resolving, mut takes_claim) = (false, true);
         for _ in 0..3 * kept.len() {
             kept.retain(|&id| self.cluster.is_up(id));
             let everyone = Scope::Survivors(kept.iter().copied().map(MemberId).collect());
             let scope = if resolving { Scope::ResolveConflict } else { everyone };
             let coordinator = *kept.first()?;
-            let Ok(request) = self.cluster.start_plan(coordinator, scope) else {
+            let started = match takes_claim {
+                true => self.cluster.start_plan(coordinator, scope),
+                false => self.cluster.start_plan_without_claim(coordinator, scope),
+            };
+            let Ok(request) = started else {
                 return self.complete_keys(coordinator).then_some(());
             };
             self.cluster.try_run_until(PATIENCE, |cluster| cluster.planned(request).is_some());
@@ -178,9 +182,8 @@ impl World {
                 Ok(plan) => {
                     self.marks.hit(Mark::RunbookEmergency);
                     plan.unready().iter().for_each(|why| _ = self.complete_keys(why.member().0));
-                    // The refusal says to plan again without the claim.
-                    if self.cluster.take_claim(&plan).is_err() {
-                        self.cluster.set_people_claim(false);
+                    if let Err(refusal) = self.cluster.take_claim(&plan) {
+                        takes_claim = self.clear_claim(&refusal);
                         continue;
                     }
                     let signed = self.sign_for(&plan);

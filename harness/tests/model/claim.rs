@@ -37,9 +37,7 @@ impl Protocol {
         require(plan.supersedes.has(decided) || !self.keeps(Rule::ClaimRemembersDecided))?;
         let decided = std::cmp::max_by_key(decided, plan.claimed?.newest, |&epoch| number(epoch));
         let may_be_decided = |&earlier: &EpochId| {
-            number(earlier) > number(decided)
-                && !self.shows_void(plan, &state.epochs[earlier])
-                && !stands_for(plan, &state.epochs[earlier])
+            number(earlier) > number(decided) && !self.shows_void(plan, &state.epochs[earlier])
         };
         let open: Set = open.iter().filter(may_be_decided).collect();
         let is_no_rival = |earlier: EpochId| {
@@ -64,12 +62,4 @@ impl Protocol {
             || (decision.lossless || !self.keeps(Rule::SignedVerdictBinds))
                 && (is_within || !self.keeps(Rule::DecideWithinTheBound))
     }
-}
-
-/// Whether every plan that gets past `plan` would get past `earlier` too.
-fn stands_for(plan: &Epoch, earlier: &Epoch) -> bool {
-    let Some((new, old)) = plan.claimed.zip(earlier.claimed) else { return false };
-    (!new.lossless || old.lossless && old.bound <= new.bound)
-        && plan.number >= earlier.number
-        && earlier.survivors.covers(plan.survivors)
 }

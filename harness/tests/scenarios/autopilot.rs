@@ -1,5 +1,7 @@
 //! Recovery with nobody typing, and the claim that keeps it from making rivals.
 
+mod claim;
+
 use raft_ext::autopilot::{Action, Concern};
 use raft_ext::{ClaimRefusal, CommitRule, Event, Operator, Role, SignedPlan, Verdict};
 use raft_ext_harness::{AUTOPILOT, Cluster, OPERATOR, Pilot, autopilot_key, operator_key};

@@ -46,9 +46,9 @@ pub use bytes::Bytes;
 pub use raft;
 
 pub use emergency::{
-    BatchError, Claim, ClaimRefusal, EmergencyRecord, Fingerprint, GivenUp, Losses, Operator, Plan,
-    PlanBatch, PlanRequest, PublicKey, PublishedKey, Quarantine, Rewind, Scope, SecretKey,
-    SignedBatch, SignedPlan, Survivor, Unready, Verdict,
+    BatchError, Claim, ClaimMark, ClaimRefusal, ClaimSite, ClaimWitness, EmergencyRecord,
+    Fingerprint, GivenUp, Losses, Operator, Plan, PlanBatch, PlanRequest, PublicKey, PublishedKey,
+    Quarantine, Rewind, Scope, SecretKey, SignedBatch, SignedPlan, Survivor, Unready, Verdict,
 };
 pub use message::Envelope;
 pub use node::Node;

@@ -14,6 +14,7 @@
 
 mod promotion;
 mod sighting;
+mod witness;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -143,7 +144,7 @@ impl Concern {
             Self::MayLose(_) => "may_lose",
             Self::NotAutomatic(_) => "not_automatic",
             Self::Unready(_) => "unready",
-            Self::Claim(_) => "claim_refused",
+            Self::Claim(refusal) => refusal.code(),
             Self::UnreadableClaim(_) => "claim_unreadable",
             Self::Failed { .. } => "step_failed",
         }

@@ -32,7 +32,8 @@ mod summary;
 
 pub(crate) use batch::Unplanned;
 pub use batch::{BatchError, PlanBatch, SignedBatch};
-pub use claim::{Claim, ClaimRefusal};
+pub(crate) use claim::Stake;
+pub use claim::{Claim, ClaimMark, ClaimRefusal, ClaimSite, ClaimWitness};
 pub(crate) use decision::Grounds;
 pub use keys::{Operator, PublicKey, SecretKey, SignedPlan};
 pub(crate) use local_record::LocalRecord;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use crate::emergency::{Grounds, Holder, Unready};
+use crate::emergency::{ClaimMark, Grounds, Holder, Unready};
 use crate::types::limits::{MAX_MEMBERS, MAX_REASON_LEN, MAX_SUPERSEDED, MAX_ZONE_LEN};
 use crate::types::names::{is_plain_text, list};
 use crate::types::{ClusterId, DecodeError, DiskId, Epoch, MemberId, MemberInfo, PlanId};
@@ -118,6 +118,8 @@ pub(crate) struct Claimed {
     /// The last entry that any survivor knew to be committed.
     pub committed_term: u64,
     pub committed_index: u64,
+    /// The last mark in the source's log.
+    pub mark: Option<ClaimMark>,
 }
 
 impl PlanBody {
@@ -306,6 +308,11 @@ impl Plan {
         self.body
             .claimed
             .map_or((0, 0), |claimed| (claimed.committed_term, claimed.committed_index))
+    }
+
+    /// The mark that a claim must hold to take it.
+    pub(crate) fn claim_mark(&self) -> Option<ClaimMark> {
+        self.body.claimed?.mark
     }
 
     /// Where the best survivor's log ended. A claimed, lossless plan is decided only if the log

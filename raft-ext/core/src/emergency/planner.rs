@@ -34,6 +34,7 @@ pub struct PlanRequest {
     pub(crate) operator: String,
     reason: String,
     claimed: bool,
+    above: u64,
 }
 
 impl PlanRequest {
@@ -51,7 +52,13 @@ impl PlanRequest {
                 "1 to 1024 bytes of plain text on one line",
             ));
         }
-        Ok(Self { scope, operator: operator.into(), reason: reason.into(), claimed: false })
+        Ok(Self {
+            scope,
+            operator: operator.into(),
+            reason: reason.into(),
+            claimed: false,
+            above: 0,
+        })
     }
 
     /// Promises that the [`Claim`](crate::Claim) will be taken for the plan before it is applied.
@@ -59,6 +66,14 @@ impl PlanRequest {
     #[must_use]
     pub fn claimed(self) -> Self {
         Self { claimed: true, ..self }
+    }
+
+    /// Asks for an epoch number above `number`, which is the [claim's
+    /// highest](crate::Claim::highest_number). A side that the survivors have not heard from may
+    /// have begun that epoch, and clients tell the later from the earlier by number.
+    #[must_use]
+    pub fn above(self, number: u64) -> Self {
+        Self { above: number, ..self }
     }
 
     /// Whether the operator has said that this member is to be left out.
@@ -103,6 +118,8 @@ impl Draft<'_> {
         let members = source.members.iter().map(|known| &known.info);
         let others = self.answers.iter().filter(|answer| !survives(answer.id()));
         let highest = self.answers.iter().map(|answer| answer.highest_number).max().unwrap_or(0);
+        // An automatic plan is never a rival, and its key must not be able to use up the numbers.
+        let highest = if self.is_automatic() { highest } else { highest.max(self.request.above) };
         let body = PlanBody {
             cluster: self.cluster,
             number: highest.saturating_add(1),
@@ -116,7 +133,7 @@ impl Draft<'_> {
             given_up: self.given_up(source),
             unready: self.unready(&survivors, source),
             holders: distinct(others.flat_map(|answer| answer.holders.iter().copied())),
-            claimed: self.request.claimed.then(|| self.claimed(&survivors)),
+            claimed: self.request.claimed.then(|| self.claimed(&survivors, source)),
             operator: self.request.operator.clone(),
             reason: self.request.reason.clone(),
             planned_at: self.now,
@@ -167,10 +184,15 @@ impl Draft<'_> {
         self.request.claimed && signers.any(Operator::signs_automatically)
     }
 
-    fn claimed(&self, survivors: &[Report]) -> Claimed {
+    fn claimed(&self, survivors: &[Report], source: &Report) -> Claimed {
         let committed = survivors.iter().map(|own| (own.log.term_at(own.commit), own.commit));
         let (committed_term, committed_index) = committed.max().unwrap_or_default();
-        Claimed { automatic: self.is_automatic(), committed_term, committed_index }
+        Claimed {
+            automatic: self.is_automatic(),
+            committed_term,
+            committed_index,
+            mark: source.claim_mark,
+        }
     }
 
     fn given_up(&self, source: &Report) -> Vec<GivenUp> {

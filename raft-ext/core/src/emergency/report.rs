@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::emergency::{Fork, GivenUp, Holder, LogShape, LostRun, PublishedKey};
+use crate::emergency::{ClaimMark, Fork, GivenUp, Holder, LogShape, LostRun, PublishedKey};
 use crate::types::{DiskId, Epoch, Layout, MemberId, MemberInfo, Rule};
 
 /// A plan that a member was sealed for, and that was not aborted as far as it knows.
@@ -64,6 +64,8 @@ pub(crate) struct Report {
     pub decided: Vec<GivenUp>,
     /// Its operators' keys. A member on level 1 does not say.
     pub keys: Option<Vec<PublishedKey>>,
+    /// The last mark in its log. It may have committed without this member knowing.
+    pub claim_mark: Option<ClaimMark>,
 }
 
 impl Report {

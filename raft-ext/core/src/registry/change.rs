@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::emergency::ClaimMark;
 use crate::types::names::choose;
 use crate::types::{
     Address, Binary, CommitRule, MemberId, MemberInfo, ParseError, Refusal, ReleaseLine,
@@ -54,6 +55,9 @@ pub enum Change {
     },
     /// Unpins the cluster version, which rises again once every member runs the newer line.
     CancelDowngrade,
+    /// Names the claim that drew this [mark](crate::Claim::marked) as the cluster's only one. It is
+    /// refused as invalid if another mark or an emergency has come first.
+    MarkClaim(ClaimMark),
 }
 
 impl Change {

@@ -38,7 +38,7 @@ pub(crate) use timeline::{RegistryStep, RegistryTimeline};
 pub(crate) use versions::Versions;
 pub use versions::{Downgrade, VersionWait};
 
-use crate::emergency::{Holder, LogShape, PublishedKey, Span};
+use crate::emergency::{ClaimMark, Holder, LogShape, PublishedKey, Span};
 use crate::types::{
     Binary, CommitRule, DiskId, Epoch, Evidence, Layout, MemberId, MemberInfo, PlanId, Refusal,
     Stamp, Voter, Windows,
@@ -131,6 +131,8 @@ pub struct Registry {
     /// The stamps of the list of founders, and of the term in which `Genesis` was appended.
     pub(crate) founders: Evidence,
     pub(crate) founding: Evidence,
+    /// A build that knows of no marks drops this, so nothing else here may depend on it.
+    pub(crate) claim_mark: Option<ClaimMark>,
 }
 
 impl Registry {
@@ -153,6 +155,11 @@ impl Registry {
     /// The commit rule.
     pub fn commit_rule(&self) -> CommitRule {
         self.layout.rule
+    }
+
+    /// The mark by which the cluster knows its [`Claim`](crate::Claim), once a signer has made one.
+    pub fn claim_mark(&self) -> Option<ClaimMark> {
+        self.claim_mark
     }
 
     /// Whether the configuration is joint. The leader ends that by itself.
@@ -359,6 +366,10 @@ impl Registry {
                 self.enable_downgrade(index, *target, *join)?
             }
             Change::CancelDowngrade => self.cancel_downgrade()?,
+            Change::MarkClaim(mark) if mark.follows(self.claim_mark, self.epoch()) => {
+                self.claim_mark = Some(*mark)
+            }
+            Change::MarkClaim(_) => return Err(Refusal::InvalidChange),
         }
         self.update_layout()
     }

@@ -34,6 +34,12 @@ rules! {
     GroupReassignment,
     /// Messages from another epoch never reach raft-rs.
     EpochFence,
+    /// The claim stays held for a plan when its survivors make another.
+    ClaimKeepsPlans,
+    /// A claim that lacks the cluster's mark takes no plan.
+    ClaimMarks,
+    /// A claim that is found at another site than its own takes no plan until it is adopted.
+    ClaimSite,
     /// The skew rule is checked again when a change is applied.
     ApplySkew,
     /// A plan that supersedes an epoch which no survivor knows of may lose writes.

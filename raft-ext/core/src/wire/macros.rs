@@ -72,10 +72,12 @@ macro_rules! message {
 }
 
 /// An enum and the message whose `kind` has the same alternatives, each with its payload.
+/// `and New(field) beside Old` adds one that is sent in a field of its own, with an empty `Old` as
+/// the kind. That is what a build reads which does not know the field.
 macro_rules! oneof {
     ($ty:ident in $module:ident {
         $($variant:ident $(($($unnamed:ident),*))? $({ $($named:ident),* })? => $payload:ident),* $(,)?
-    }) => {
+    } $(and $extra:ident($field:ident) beside $old:ident)?) => {
         const _: () = {
             #[allow(unused_imports)]
             use pb::{$module::*, Nothing, OfEpoch, OfIndex, OfLine, OfMember, OfMembers};
@@ -84,10 +86,17 @@ macro_rules! oneof {
                 let kind = match this {
                     $($ty::$variant $(($($unnamed),*))? $({ $($named),* })? => Kind::$variant($payload {
                         $($($unnamed: Wire::put($unnamed)),*)? $($($named: Wire::put($named)),*)?
-                    }.into())),*
+                    }.into()),)*
+                    $($ty::$extra(_) => Kind::$old(Default::default()),)?
                 };
-                pb::$ty { kind: Some(kind) }
+                pb::$ty {
+                    kind: Some(kind),
+                    $($field: if let $ty::$extra(extra) = this { Wire::put(extra) } else { None },)?
+                }
             }, |value| match value.kind {
+                $(Some(Kind::$old(old)) if value.$field.is_some() && old == Default::default() => {
+                    Wire::take(value.$field).map($ty::$extra)
+                })?
                 $(Some(Kind::$variant(_payload)) => Ok($ty::$variant
                     $(($(Wire::take(_payload.$unnamed)?),*))?
                     $({ $($named: Wire::take(_payload.$named)?),* })?

@@ -110,7 +110,7 @@ message!(Report {
     member, disk, epoch, fenced, can_vote, established, founded, in_conflict, log, commit,
     committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost,
     ticks_since_leader, highest_commit_heard, awaited, decided, keys, disk_stalled,
-    hears_commits, is_stuck,
+    hears_commits, is_stuck, claim_mark,
 } and holders if |report| report.commit <= report.log.last);
 convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Report::take(value)
     .map(Box::new));

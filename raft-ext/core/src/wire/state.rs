@@ -5,14 +5,15 @@ use bytes::Bytes;
 use super::{Wire, pb};
 use crate::emergency::log_shape::is_well_formed;
 use crate::emergency::{
-    Account, Claim, Claimed, DecisionRecord, EmergencyRecord, GivenUp, Grounds, LocalRecord,
-    Participation, Plan, PlanBatch, PlanBody, Promises, Quarantine, Returning, SignedBatch,
-    SignedPlan, Survivor, Unplanned, Unready,
+    Account, Claim, ClaimMark, ClaimSite, ClaimWitness, Claimed, DecisionRecord, EmergencyRecord,
+    GivenUp, Grounds, LocalRecord, Participation, Plan, PlanBatch, PlanBody, Promises, Quarantine,
+    Returning, SignedBatch, SignedPlan, Stake, Survivor, Unplanned, Unready,
 };
 use crate::registry::{
     Change, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin, Position,
     Recovered, Registry, SnapshotData, Versions,
 };
+use crate::types::ProtocolLevel;
 
 oneof!(Grounds in grounds {
     NoQuorumOutside => Nothing,
@@ -28,8 +29,13 @@ oneof!(Unready in unready {
     LacksKey { member, key } => OfKey,
     RetiredKey { member, key } => OfKey,
 });
-message!(Claimed { automatic, committed_term, committed_index });
-message!(Claim { cluster, decided, open } if Claim::is_well_formed);
+message!(Claimed { automatic, committed_term, committed_index, mark });
+message!(ClaimMark { epoch, serial, nonce });
+message!(ClaimSite { id, born });
+message!(ClaimWitness { epoch, superseded, mark, committed_term, committed_index });
+message!(Stake { survivors, number, bound_term, bound_index });
+message!(Claim { cluster, decided, open, earlier, marks, is_copy, candidate, site } if Claim::is_well_formed,
+    on level |claim| if claim.needs_second_format() { ProtocolLevel::TWO } else { ProtocolLevel::ONE });
 message!(PlanBody {
     cluster, number, nonce, coordinator, survivors, fenced, superseded, source, grounds, operator,
     reason, planned_at, ticks_since_leader, highest_commit_heard, given_up, unready, holders, claimed,
@@ -74,7 +80,7 @@ oneof!(Change in change {
     ReleaseVersion => Nothing,
     EnableDowngrade { target, join } => EnableDowngrade,
     CancelDowngrade => Nothing,
-});
+} and MarkClaim(claim_mark) beside Promote);
 message!(Account { newcomer, losses } and holders);
 message!(Origin { member, request });
 message!(Founder { info, role });
@@ -116,7 +122,7 @@ message!(Emergency {
 });
 message!(Registry {
     founded, members, retired, layout, layout_at, unsettled, versions, emergencies, disowned, spans,
-    founders, founding,
+    founders, founding, claim_mark,
 } if Registry::is_consistent);
 message!(Checkpoint { index, line, registry } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
     on level |checkpoint| checkpoint.registry.level());

@@ -56,6 +56,7 @@ impl<S: Storage> Recovering<'_, S> {
             holders: promises.holders(),
             awaited: end.awaited_holders(),
             decided: promises.decided().map(GivenUp::of).collect(),
+            claim_mark: end.claim_mark(),
             keys: Some(replica.settings.published_keys.to_vec()),
         }
     }
