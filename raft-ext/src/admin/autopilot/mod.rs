@@ -5,12 +5,15 @@
 
 mod file;
 mod lookout;
+mod steward;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use file::AutopilotFile;
 use lookout::Lookout;
+use steward::Steward;
 
 use crate::admin::client::Client;
 use crate::admin::external::External;
@@ -25,8 +28,6 @@ use crate::{Change, MemberId, Plan, PlanRequest, SignedPlan};
 
 /// A member that is lost in the middle of a request must not hold up the next attempt for long.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-/// How often the claim is tried while all is well.
-const CLAIM_CHECK: Duration = Duration::from_secs(30);
 
 /// Takes a stable name for something that has happened, and its text.
 pub(crate) type Log<'a> = &'a dyn Fn(&str, &str);
@@ -36,10 +37,9 @@ pub(crate) struct Runner<'a> {
     connect: &'a dyn Fn() -> Result<Client>,
     log: Log<'a>,
     key: OperatorKey,
-    client: Client,
+    client: Arc<Client>,
     lookout: Lookout,
-    claim_checked: Option<Instant>,
-    claim_fault: Option<Problem>,
+    steward: Steward,
     concern: Option<Problem>,
 }
 
@@ -54,8 +54,8 @@ impl<'a> Runner<'a> {
         client.claim()?;
         let key = OperatorKey::load(client.file().program(), &file.key)?;
         let lookout = Lookout::post(&client, &key, file.grace)?;
-        let (claim_checked, claim_fault, concern) = (None, None, None);
-        Ok(Self { file, connect, log, key, client, lookout, claim_checked, claim_fault, concern })
+        let (client, steward) = (Arc::new(client), Steward::default());
+        Ok(Self { file, connect, log, key, client, lookout, steward, concern: None })
     }
 
     /// Returns only if it cannot start.
@@ -105,11 +105,10 @@ impl<'a> Runner<'a> {
     }
 
     fn observe(&mut self) -> Answer {
-        // A claim that is slow to answer must not add to an outage.
         if self.lookout.sightings().iter().any(|sighting| sighting.hears_commits) {
             self.check_claim();
         }
-        self.lookout.report(self.concern.as_ref().or(self.claim_fault.as_ref()));
+        self.lookout.report(self.concern.as_ref().or(self.steward.fault()));
         if self.lookout.pause() {
             self.follow_client_file();
         }
@@ -118,16 +117,11 @@ impl<'a> Runner<'a> {
     }
 
     fn check_claim(&mut self) {
-        if self.claim_checked.is_some_and(|then| then.elapsed() < CLAIM_CHECK) {
-            return;
-        }
-        let fault = self.client.claim().and_then(|claim| claim.probe()).err();
-        let fault = fault.as_ref().map(Problem::from);
-        if fault != self.claim_fault {
-            let text = fault.as_ref().map_or("the claim can be taken again", |fault| &fault.error);
+        if self.steward.tend(&self.client, &self.key) {
+            let fault = self.steward.fault();
+            let text = fault.map_or("the claim can be taken again", |fault| &fault.error);
             (self.log)(if fault.is_some() { "alarm" } else { "calm" }, text);
         }
-        (self.claim_checked, self.claim_fault) = (Some(Instant::now()), fault);
     }
 
     /// A file that cannot be used, perhaps because it is being edited, changes nothing.
@@ -143,7 +137,7 @@ impl<'a> Runner<'a> {
             let ids = joined(new.members().iter().map(|(id, _)| id), ", ");
             (self.log)("reloaded", &format!("client.toml now lists members {ids}"));
             // It keeps the claim that it started with, since a second would know nothing of the first.
-            self.client = client.with_claim_of(&self.client);
+            self.client = Arc::new(client.with_claim_of(&self.client));
             self.lookout = lookout;
         }
     }
@@ -151,7 +145,8 @@ impl<'a> Runner<'a> {
     fn plan(&self, member: MemberId, request: &PlanRequest) -> Result<Plan> {
         (self.log)("planning", &format!("{}; member {member} plans", request.reason()));
         let (scope, reason) = (request.scope().clone(), request.reason().to_owned());
-        let request = Request::PlanEmergency { scope, reason, claimed: true, operator: None };
+        let request =
+            Request::PlanEmergency { scope, reason, claimed: true, operator: None, above: None };
         self.client.draft(Some(&self.key), member, &request).map(|(plan, _)| plan)
     }
 
@@ -168,14 +163,13 @@ impl<'a> Runner<'a> {
     }
 
     fn apply(&self, signed: &SignedPlan) -> Result<()> {
-        let installed = self.client.apply_claimed(&self.key, signed)?;
+        self.client.apply_claimed(&self.key, signed)?;
         let survivors = joined(signed.plan().survivors().iter().map(|kept| kept.member.id), ", ");
         let text = format!(
             "epoch {} is installed, with no write lost; its survivors are {survivors}",
-            installed.epoch
+            signed.plan().epoch()
         );
         (self.log)("recovered", &text);
-        installed.carried.iter().for_each(|delivery| (self.log)("carried", &delivery.to_string()));
         Ok(())
     }
 

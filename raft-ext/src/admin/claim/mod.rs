@@ -11,6 +11,7 @@
 
 mod command;
 mod file;
+mod generations;
 mod place;
 
 use base64::prelude::*;
@@ -27,7 +28,8 @@ const MAX_SWAPS: usize = 8;
 
 /// One value with an atomic compare-and-set, such as an object with conditional writes.
 ///
-/// Both methods may block, and should give up within seconds.
+/// Both methods may block, and should give up within seconds. A store that can tell where a value
+/// was written should pass it through [`Claim::stored_at`] and [`Claim::found_at`].
 pub trait ClaimStore: Send + Sync + 'static {
     /// The value, or `None` if there is none.
     fn read(&self) -> Result<Option<Bytes>>;
@@ -79,13 +81,17 @@ impl StoredClaim<'_> {
         self.update(|claim| Ok(claim.clone()))
     }
 
-    /// It swaps even if nothing changes: what it read may come from a writer that has yet to sync.
     pub fn update(&self, change: impl Fn(&Claim) -> Result<Claim>) -> Result<Claim> {
+        self.update_with(|claim| change(claim).map(|new| (new.clone(), new)))
+    }
+
+    /// It swaps even if nothing changes: what it read may come from a writer that has yet to sync.
+    pub fn update_with<T>(&self, change: impl Fn(&Claim) -> Result<(Claim, T)>) -> Result<T> {
         for _ in 0..MAX_SWAPS {
             let found = self.bytes()?;
-            let new = change(&self.decode(found.clone())?)?;
+            let (new, result) = change(&self.decode(found.clone())?)?;
             if self.swap(Some(&found), &new.encode())? {
-                return Ok(new);
+                return Ok(result);
             }
         }
         let message = format!(
@@ -107,7 +113,11 @@ impl StoredClaim<'_> {
 
 impl From<ClaimRefusal> for Failure {
     fn from(refusal: ClaimRefusal) -> Self {
-        Self::refused("claim_refused", refusal)
+        let remedy = match refusal {
+            ClaimRefusal::Copy => ", with `claim adopt`",
+            _ => "",
+        };
+        Self::refused(refusal.code(), format!("{refusal}{remedy}"))
     }
 }
 

@@ -162,8 +162,19 @@ pub(super) enum ClaimCommand {
     Show,
     /// Make an empty claim where client.toml says, for a cluster that has never had one
     Create,
-    /// Take out a plan that has not been applied and never will be
-    Drop { plan_id: String },
+    /// Make this claim the cluster's only one, after it was moved, copied or restored
+    Adopt {
+        /// Do so although it knows of an emergency that these members do not, whose side may be serving
+        #[arg(long)]
+        accept_two_histories: bool,
+    },
+    /// Take out a plan, if the members show that it can make no rival
+    Drop {
+        plan_id: String,
+        /// Do so without that proof; if the plan is ever applied, both zones may take writes
+        #[arg(long)]
+        accept_two_histories: bool,
+    },
 }
 
 #[derive(Subcommand)]

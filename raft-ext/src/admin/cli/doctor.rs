@@ -1,7 +1,7 @@
 //! `doctor`: whether an emergency would work now, from this shell.
 //!
 //! The members' statuses tell most of it. What they cannot tell is tried: each member is sent a
-//! signed request that changes nothing, and the claim is written back as it is.
+//! signed request that changes nothing, and the claim is tried in a way that leaves it as it is.
 
 use std::collections::BTreeSet;
 
@@ -102,7 +102,9 @@ fn try_key(client: &Client, members: &[&StatusView], checkup: &mut Checkup) {
 fn refusal_of_key(client: &Client, key: &OperatorKey, id: MemberId) -> Option<Finding> {
     let answer = client.remote(id).and_then(|to| to.ask::<IgnoredAny>(key, &Request::LatestRecord));
     // The first release does not know this request, but says so only to a key that it accepts.
-    let failure = answer.err().filter(|failure| failure.code() != "bad_request")?;
+    // So does a member that takes the key for an automatic one.
+    let failure =
+        answer.err().filter(|why| !["bad_request", "needs_person"].contains(&why.code()))?;
     let name = key.name();
     let finding = match failure.code() {
         "unauthorized" => Finding::new(
@@ -131,6 +133,14 @@ fn try_claim(client: &Client, members: &[&StatusView], best: Option<&StatusView>
             return vec![Finding::new(failure.code(), &failure, remedy)];
         }
     };
+    let usable = match best.and_then(StatusView::claim_witness) {
+        Some(witness) => claim.check(witness),
+        None => claim.check_original(None),
+    };
+    if let Err(refusal) = usable {
+        let remedy = "check that every signer's client.toml names the same claim; if it is this one, run `claim adopt`";
+        return vec![Finding::new(refusal.code(), &refusal, remedy)];
+    }
     // A lossless plan that was never applied stops counting by itself once the cluster commits.
     let is_in_the_way = |plan: &&Plan| {
         plan.verdict() != Verdict::Lossless
@@ -141,7 +151,9 @@ fn try_claim(client: &Client, members: &[&StatusView], best: Option<&StatusView>
         Finding::new(
             "claim_held",
             format!("the claim is held for epoch {epoch}, which no member that answers has begun"),
-            format!("if that plan was not applied and never will be, run `claim drop {id}`"),
+            format!(
+                "if that plan was not applied and never will be, run `claim drop {id} --accept-two-histories`"
+            ),
         )
     };
     claim.open().iter().filter(is_in_the_way).map(finding).collect()

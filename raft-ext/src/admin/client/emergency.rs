@@ -52,7 +52,7 @@ impl Client {
     /// [name](Self::with_node) a member of the side to keep.
     ///
     /// If the client has a claim, the plan is made on the promise to take it, and is refused if the
-    /// claim as it stands would not admit it.
+    /// claim as it stands would not admit it. It is numbered above every plan in the claim.
     pub fn plan_emergency(&self, key: &OperatorKey, scope: Scope, reason: &str) -> Result<Planned> {
         let (reason, claimed) = (reason.to_owned(), self.has_claim());
         self.plan(Some(key), PlanOrder { scope, reason, operator: None, claimed })
@@ -70,13 +70,33 @@ impl Client {
         // Begun first, so that a member that answers nothing is waited for only once.
         let inquiry = self.ask_all();
         let coordinator = self.choose_coordinator(&scope)?;
-        let request = Request::PlanEmergency { scope, reason, claimed, operator };
+        let above = self.number_to_pass(&coordinator);
+        let request = Request::PlanEmergency { scope, reason, claimed, operator, above };
         let (plan, still_serving) = self.draft_during(inquiry, key, coordinator.id, &request)?;
         if claimed {
             let admitted = self.claim()?.read().and_then(|claim| Ok(claim.admit(&plan)?));
             admitted.map_err(with_way_round_claim)?;
         }
         Ok(Planned { plan, still_serving, tick: Duration::from_millis(coordinator.tick_ms) })
+    }
+
+    /// The claim's highest epoch number, if the coordinator may not know of it.
+    fn number_to_pass(&self, coordinator: &StatusView) -> Option<u64> {
+        let read = self.try_claim(|claim| claim.read())?;
+        let highest = read.ok()?.highest_number();
+        // A member that gives no witness would refuse a request with a number in it.
+        (highest > coordinator.epoch && coordinator.claim_witness().is_some()).then_some(highest)
+    }
+
+    /// Lists a plan that does without the claim in it all the same, if that can be done at once.
+    fn overrule_claim(&self, plan: &Plan) {
+        let plan = plan.clone();
+        let listed = self.try_claim(move |claim| claim.update(|old| Ok(old.overruled_by(&plan)?)));
+        if let Some(Err(failure)) = listed {
+            self.warn(format!(
+                "the claim may not know of this plan, so stop the autopilot of the side that it gives up: {failure}"
+            ));
+        }
     }
 
     /// The plan that `coordinator` makes for `request`, and the members given up that still serve.
@@ -145,19 +165,31 @@ impl Client {
     ) -> Result<Installed> {
         let plan = signed.plan();
         let inquiry = self.look_before_applying(plan, wait)?;
-        if plan.is_claimed() && !is_spent(plan, &inquiry.survey) {
-            self.claim().and_then(|claim| claim.take(plan)).map_err(with_way_round_claim)?;
+        if !is_spent(plan, &inquiry.survey) {
+            if plan.is_claimed() {
+                self.claim().and_then(|claim| claim.take(plan)).map_err(with_way_round_claim)?;
+            } else {
+                self.overrule_claim(plan);
+            }
         }
         self.install(key, signed, inquiry)
     }
 
-    /// For an autopilot, which has taken the claim before it signed.
-    pub(crate) fn apply_claimed(
+    /// For an autopilot, which has taken the claim before it signed. Its key may carry no record.
+    /// The side that it gives up cannot commit, and is fenced when it meets a survivor.
+    pub(crate) fn apply_claimed(&self, key: &OperatorKey, signed: &SignedPlan) -> Result<()> {
+        self.look_before_applying(signed.plan(), GRACE)?;
+        self.submit_plan(Some(key), signed).map(drop)
+    }
+
+    fn submit_plan(
         &self,
-        key: &OperatorKey,
+        key: Option<&OperatorKey>,
         signed: &SignedPlan,
-    ) -> Result<Installed> {
-        self.install(Some(key), signed, self.look_before_applying(signed.plan(), GRACE)?)
+    ) -> Result<answers::Installed> {
+        let request = Request::ApplyEmergency { signed_plan: signed.clone() };
+        let answer = self.remote(signed.plan().coordinator())?.ask_with(key, &request);
+        answer.map_err(|failure| self.with_next_step(failure))
     }
 
     fn install(
@@ -166,11 +198,8 @@ impl Client {
         signed: &SignedPlan,
         mut inquiry: Inquiry,
     ) -> Result<Installed> {
-        let (plan, request) =
-            (signed.plan(), Request::ApplyEmergency { signed_plan: signed.clone() });
-        let answer = self.remote(plan.coordinator())?.ask_with(key, &request);
-        let answers::Installed { serving, .. } =
-            answer.map_err(|failure| self.with_next_step(failure))?;
+        let plan = signed.plan();
+        let answers::Installed { serving, .. } = self.submit_plan(key, signed)?;
         // Members that were too slow for the check may have answered since.
         inquiry.wait_at_most(Duration::ZERO);
         let carried = self.courier(key, &inquiry.survey).carry(plan);

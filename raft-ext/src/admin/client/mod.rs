@@ -7,6 +7,7 @@
 //! The [subcommands](crate::admin::cli) are built on it, and so can your own commands be.
 
 mod carrier;
+mod claiming;
 mod cross_check;
 mod emergency;
 mod endpoint;

@@ -1,4 +1,4 @@
-//! TOML that is read forgivingly, and whose every complaint names the file and the line.
+//! TOML whose every complaint names the file and the line.
 
 use std::fmt::{self, Display};
 use std::path::Path;
@@ -34,13 +34,7 @@ pub struct TomlFile<'a> {
 impl<'a> TomlFile<'a> {
     /// Takes `bytes` as the contents of the file at `path`.
     pub fn new(path: &'a Path, bytes: &[u8]) -> Result<Self> {
-        // Text pasted from a web page has no-break spaces. Inside a string they may be meant.
-        let plain_spaces = |line: &str| {
-            let (bare, quoted) = line.split_at(line.find(['"', '\'']).unwrap_or(line.len()));
-            bare.replace('\u{a0}', " ") + quoted
-        };
-        let text = decode_text(path, bytes)?;
-        Ok(Self { path, text: text.split_inclusive('\n').map(plain_spaces).collect() })
+        Ok(Self { path, text: decode_text(path, bytes)? })
     }
 
     /// Reads the file as a `T`, unless its key `format` has another value than `format`.

@@ -1,30 +1,37 @@
-//! Writing files atomically.
+//! Small files that are composed first, and written later.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Write};
+use std::fs::Metadata;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
+use super::Draft;
 use crate::admin::failure::{Failure, Result};
 
 /// A file that has been composed but not yet written.
 pub struct NewFile {
     path: PathBuf,
-    contents: String,
+    contents: Box<dyn Fn(&Metadata) -> String + Send + Sync>,
     is_secret: bool,
 }
 
 impl NewFile {
-    /// A file that anyone may read.
+    /// A file that anyone may read, unless it replaces one with another mode.
     pub fn public(path: PathBuf, contents: String) -> Self {
-        Self { path, contents, is_secret: false }
+        Self::knowing_itself(path, move |_| contents.clone())
     }
 
-    /// A file that only its owner may read, from its first byte on.
+    /// A file that is [secret](Draft::secret) from its first byte on.
     pub fn secret(path: PathBuf, contents: String) -> Self {
-        Self { path, contents, is_secret: true }
+        Self { is_secret: true, ..Self::public(path, contents) }
+    }
+
+    /// A public file whose contents say which file it is.
+    pub(crate) fn knowing_itself(
+        path: PathBuf,
+        contents: impl Fn(&Metadata) -> String + Send + Sync + 'static,
+    ) -> Self {
+        Self { path, contents: Box::new(contents), is_secret: false }
     }
 
     /// Where it goes.
@@ -32,17 +39,20 @@ impl NewFile {
         &self.path
     }
 
-    /// Creates or replaces the file, atomically and durably.
+    /// Creates or replaces the file, atomically and durably. If the path is a link, the file
+    /// behind it is the one that changes.
     pub fn write(&self) -> Result<()> {
         let mut draft = Draft::begin(&self.path, self.is_secret)?;
-        let written = draft.file().write_all(self.contents.as_bytes());
+        let file = draft.file();
+        let written =
+            file.metadata().and_then(|own| file.write_all((self.contents)(&own).as_bytes()));
         written.map_err(|error| Failure::file(&self.path, error))?;
         draft.finish()
     }
 
     /// Writes all of `files`, or none if one of them exists or cannot be written.
     pub fn create_all(files: &[Self]) -> Result<()> {
-        if let Some(file) = files.iter().find(|file| file.path.exists()) {
+        if let Some(file) = files.iter().find(|file| file.path.symlink_metadata().is_ok()) {
             let problem = "already exists and was left alone; move it away or choose another place";
             return Err(Failure::file(&file.path, problem));
         }
@@ -55,58 +65,6 @@ impl NewFile {
             let _ = std::fs::remove_file(&file.path);
         }
     }
-}
-
-/// A file too large to compose in memory. It is written under a temporary name, and is removed
-/// unless it is [finished](Self::finish).
-#[derive(Debug)]
-pub struct Draft {
-    path: PathBuf,
-    file: NamedTempFile,
-}
-
-impl Draft {
-    /// Begins a file for `path` that only its owner may read, from its first byte on.
-    pub fn secret(path: &Path) -> Result<Self> {
-        Self::begin(path, true)
-    }
-
-    fn begin(path: &Path, is_secret: bool) -> Result<Self> {
-        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return Err(Failure::file(path, "not a regular file"));
-        }
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::PermissionsExt;
-            let mode = if is_secret { 0o600 } else { 0o644 };
-            builder.permissions(std::fs::Permissions::from_mode(mode));
-        }
-        let file = builder.tempfile_in(parent(path)).map_err(|error| Failure::file(path, error))?;
-        Ok(Self { path: path.to_owned(), file })
-    }
-
-    /// Where to write its contents.
-    pub fn file(&mut self) -> &mut File {
-        self.file.as_file_mut()
-    }
-
-    /// Gives it its name, atomically and durably. That replaces any file of that name.
-    pub fn finish(self) -> Result<()> {
-        let Self { path, file } = self;
-        let persist = || -> io::Result<()> {
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            #[cfg(unix)]
-            File::open(parent(&path))?.sync_all()?;
-            Ok(())
-        };
-        persist().map_err(|error| Failure::file(&path, error))
-    }
-}
-
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 impl fmt::Debug for NewFile {

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Address, Binary, ClusterId, CommitRule, DecodeError, EmergencyRecord, JoinPolicy, MemberId,
-    Plan, PublicKey, ReleaseLine, SignedPlan, Zone,
+    Address, Binary, ClaimMark, ClaimWitness, ClusterId, CommitRule, DecodeError, EmergencyRecord,
+    JoinPolicy, MemberId, Plan, PublicKey, ReleaseLine, SignedPlan, Zone,
 };
 
 /// A value with a form that `serde` knows.
@@ -151,4 +151,4 @@ macro_rules! as_base64 {
     )+};
 }
 
-as_base64!(EmergencyRecord, Plan, SignedPlan);
+as_base64!(ClaimMark, ClaimWitness, EmergencyRecord, Plan, SignedPlan);

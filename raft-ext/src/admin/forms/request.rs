@@ -8,8 +8,8 @@ use super::Problem;
 use super::plain::{self, Plain};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::{
-    Address, Binary, Change, CommitRule, EmergencyRecord, JoinPolicy, MemberId, MemberInfo,
-    ReleaseLine, Scope, SignedPlan, Zone,
+    Address, Binary, Change, ClaimMark, CommitRule, EmergencyRecord, JoinPolicy, MemberId,
+    MemberInfo, ReleaseLine, Scope, SignedPlan, Zone,
 };
 
 /// A request that needs an operator's credential. Its format's version is that of the credential.
@@ -51,6 +51,9 @@ pub enum Request {
         /// Who is to sign the plan, if not the operator who signed the request.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         operator: Option<String>,
+        /// An epoch number that the plan's must be [above](crate::PlanRequest::above).
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        above: Option<u64>,
     },
     /// Carries out a plan that this member drafted.
     ApplyEmergency {
@@ -146,6 +149,7 @@ pub enum ChangeForm {
         join: JoinPolicy,
     },
     CancelDowngrade,
+    MarkClaim(#[serde(with = "plain")] ClaimMark),
 }
 
 impl Plain for Change {
@@ -170,6 +174,7 @@ impl Plain for Change {
             Self::ReleaseVersion => ChangeForm::ReleaseVersion,
             Self::EnableDowngrade { target, join } => ChangeForm::EnableDowngrade { target, join },
             Self::CancelDowngrade => ChangeForm::CancelDowngrade,
+            Self::MarkClaim(mark) => ChangeForm::MarkClaim(mark),
             other => return Err(format!("no request carries {other:?}; propose it on a member")),
         })
     }
@@ -191,6 +196,7 @@ impl Plain for Change {
             ChangeForm::ReleaseVersion => Self::ReleaseVersion,
             ChangeForm::EnableDowngrade { target, join } => Self::EnableDowngrade { target, join },
             ChangeForm::CancelDowngrade => Self::CancelDowngrade,
+            ChangeForm::MarkClaim(mark) => Self::MarkClaim(mark),
         })
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, StatusView, plain};
 use crate::autopilot::Sighting;
-use crate::{MemberId, Operator, Status, Zone};
+use crate::{ClaimWitness, MemberId, Operator, Status, Zone};
 
 /// An [`Operator`] whose key a member's node holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl AutopilotView {
     }
 }
 
-/// The parts of a [`Sighting`] that a status does not give otherwise.
+/// The parts of a [`Sighting`] that a status does not give otherwise, and what bears on the claim.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SightingForm {
     hears_commits: bool,
@@ -67,16 +67,24 @@ pub(crate) struct SightingForm {
     can_coordinate: bool,
     #[serde(with = "plain")]
     returned: Vec<MemberId>,
+    #[serde(default, with = "plain")]
+    claim_witness: Option<ClaimWitness>,
 }
 
 impl From<&Status> for SightingForm {
     fn from(status: &Status) -> Self {
         let Sighting { hears_commits, silent_zones, can_coordinate, returned, .. } = status.into();
-        Self { hears_commits, silent_zones, can_coordinate, returned }
+        let claim_witness = Some(status.claim_witness());
+        Self { hears_commits, silent_zones, can_coordinate, returned, claim_witness }
     }
 }
 
 impl StatusView {
+    /// [`Status::claim_witness`]. An older member gives none.
+    pub fn claim_witness(&self) -> Option<&ClaimWitness> {
+        self.sighting.as_ref()?.claim_witness.as_ref()
+    }
+
     /// What an [`Autopilot`](crate::autopilot::Autopilot) needs of it.
     pub fn to_sighting(&self) -> Sighting {
         let mut sighting = Sighting::new(self.id);

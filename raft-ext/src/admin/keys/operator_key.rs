@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
 use ed25519_dalek::SigningKey;
+use ed25519_dalek::pkcs8::DecodePrivateKey;
 
 use super::credential::{Credential, Recipient};
 use super::{OperatorName, random_bytes};
@@ -26,16 +27,6 @@ pub struct OperatorKey {
 /// The first word of a key file.
 fn tag(program: Program) -> String {
     format!("{program}-operator-key-v1")
-}
-
-/// RFC 8410 leaves such a key one encoding, so all that comes before the secret is fixed.
-fn ed25519_secret(pem: &str) -> Option<[u8; 32]> {
-    const BEFORE_SECRET: &[u8] =
-        b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
-    let (_, rest) = pem.split_once("-----BEGIN PRIVATE KEY-----")?;
-    let (body, _) = rest.split_once("-----END PRIVATE KEY-----")?;
-    let der = BASE64_STANDARD.decode(body.split_whitespace().collect::<String>()).ok()?;
-    der.strip_prefix(BEFORE_SECRET)?.try_into().ok()
 }
 
 impl OperatorKey {
@@ -71,7 +62,7 @@ impl OperatorKey {
         if text.contains("-----BEGIN ") {
             return Self::from_pem(program, path, text);
         }
-        let lines = text.lines().filter(|line| !line.starts_with('#'));
+        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         let (words, tag) =
             (lines.flat_map(str::split_whitespace).collect::<Vec<_>>(), tag(program));
         let parse = || {
@@ -94,7 +85,8 @@ impl OperatorKey {
     }
 
     fn from_pem(program: Program, path: &Path, text: &str) -> Result<Self> {
-        let key = ed25519_secret(text).ok_or_else(|| {
+        let der = pem::parse(text).ok().map(pem::Pem::into_contents);
+        let key = der.and_then(|der| SigningKey::from_pkcs8_der(&der).ok()).ok_or_else(|| {
             let problem = "not an Ed25519 private key without a passphrase; make one with \
                            `openssl genpkey -algorithm ed25519`, or decrypt this one with `openssl pkey`";
             Failure::file(path, problem)
@@ -102,7 +94,7 @@ impl OperatorKey {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let name = stem.strip_prefix("operator-").unwrap_or(&stem).parse();
         let name = name.or_else(|_| "operator".parse()).map_err(Failure::usage)?;
-        Ok(Self { program, name, is_nameless: true, key: SigningKey::from_bytes(&key) })
+        Ok(Self { program, name, is_nameless: true, key })
     }
 
     /// The file that [`load`](Self::load) reads, to be written at `path`.

@@ -49,15 +49,15 @@ fn is_harmless(plan: &Plan) -> bool {
 }
 
 impl<M: LocalMember> Service<M> {
-    /// Refuses all that an autopilot does not need, and so any request that is added later.
+    /// Refuses all that an autopilot does not need, and so any request that is added later. That
+    /// includes a record: only the plan in it is signed, and the rest says which entries to drop.
     pub(super) async fn limit_automatic(&self, request: &Request) -> Result<(), Rejection> {
         let is_allowed = match request {
-            Request::CheckIn { .. } | Request::LatestRecord => true,
+            Request::CheckIn { .. } | Request::Change { change: Change::MarkClaim(_) } => true,
             Request::PlanEmergency { scope: Scope::LostZone(_), claimed, operator, .. } => {
                 *claimed && operator.is_none()
             }
             Request::ApplyEmergency { signed_plan } => is_harmless(signed_plan.plan()),
-            Request::AcceptRecord { record } => is_harmless(record.plan()),
             Request::Change { change: Change::Promote(ids) } => self.have_returned(ids).await?,
             _ => false,
         };

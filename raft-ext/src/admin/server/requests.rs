@@ -55,8 +55,10 @@ pub(super) fn plan_request(
     signer: &str,
     reason: &str,
     claimed: bool,
+    above: Option<u64>,
 ) -> Answer<PlanRequest> {
     let request = PlanRequest::new(scope, signer, reason).map_err(Rejection::bad_request)?;
+    let request = request.above(above.unwrap_or(0));
     Ok(if claimed { request.claimed() } else { request })
 }
 
@@ -67,7 +69,11 @@ impl<M: LocalMember> Service<M> {
         let body = self.bodies.read(&head.headers, body, Request::MAX_BYTES).await?;
         let operator = self.admit(&head.headers, &body)?;
         let (name, request) = (&operator.name, Request::decode(&body));
-        if !matches!(request, Ok(Request::CheckIn { .. })) {
+        let is_routine = matches!(
+            request,
+            Ok(Request::CheckIn { .. } | Request::Change { change: crate::Change::MarkClaim(_) })
+        );
+        if !(is_routine && operator.automatic) {
             let text = plain_line(&String::from_utf8_lossy(&body));
             info!(self.logger, "admin request"; "operator" => name, "request" => text);
         }
@@ -105,9 +111,9 @@ impl<M: LocalMember> Service<M> {
                 self.member.transfer_leader(id).await?;
                 done(None)
             }
-            Request::PlanEmergency { scope, reason, claimed, operator: signer } => {
+            Request::PlanEmergency { scope, reason, claimed, operator: signer, above } => {
                 let signer = signer.as_ref().unwrap_or(&operator.name);
-                self.plan(plan_request(scope, signer, &reason, claimed)?).await
+                self.plan(plan_request(scope, signer, &reason, claimed, above)?).await
             }
             Request::CheckIn { concern } if operator.automatic => {
                 self.check_ins.note(&operator.name, concern);

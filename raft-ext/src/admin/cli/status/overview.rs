@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::MemberId;
 use crate::admin::client::{Choice, Client};
 use crate::admin::forms::{Problem, StatusView, plain};
 use crate::admin::survey::{Dissent, Step, Survey};
+use crate::{MemberId, Outlook};
 
 #[derive(Serialize)]
 pub(super) struct Overview {
     #[serde(flatten)]
     pub status: StatusView,
     pub serving: bool,
+    /// Why this shell's claim would take no plan at all.
+    pub claim_fault: Option<Problem>,
     pub other_epochs: Vec<Dissent>,
     pub answered: Vec<Answered>,
     pub silent: Vec<Silent>,
@@ -38,13 +40,18 @@ pub(super) struct Silent {
 }
 
 impl Overview {
-    pub fn new(client: &Client, survey: &Survey, Choice { status, dissent, .. }: Choice) -> Self {
+    pub fn new(
+        client: &Client,
+        survey: &Survey,
+        Choice { mut status, dissent, .. }: Choice,
+    ) -> Self {
         let listed = client.file().members().iter().map(|(id, _)| *id);
         let ids: BTreeSet<_> = listed.chain(status.members.iter().map(|one| one.id)).collect();
         let silent = |id| Some(Silent { id, problem: (&client.silence_of(survey, id)?).into() });
         let mut next = survey.next_steps(client.file().program(), &status, &dissent);
         next.iter_mut().for_each(|step| step.command = client.command(&step.command));
         Self {
+            claim_fault: heed_claim(client, &mut status),
             serving: status.obstacle().is_none(),
             other_epochs: dissent,
             answered: answered(survey, &status),
@@ -61,6 +68,24 @@ impl Overview {
     pub fn statuses(&self) -> impl Iterator<Item = &StatusView> {
         self.answered.iter().map(|answer| &answer.status)
     }
+}
+
+/// Members cannot see the claim. Where it would refuse a plan, only one that may lose writes is left.
+fn heed_claim(client: &Client, status: &mut StatusView) -> Option<Problem> {
+    let witness = status.claim_witness()?.clone();
+    let claim = client.try_claim(|claim| claim.read())?;
+    for zone in status.zones.iter_mut().filter(|zone| zone.if_lost == "lossless") {
+        let outside = status.members.iter().filter(|one| one.zone != zone.zone);
+        let survivors: Vec<_> = outside.map(|one| one.id).collect();
+        let forecast = claim.clone().and_then(|claim| Ok(claim.forecast(&witness, &survivors)?));
+        if let Err(failure) = forecast {
+            zone.if_lost = "may-lose".to_owned();
+            zone.explanation = Outlook::MayLose.to_string();
+            zone.advice = Some(failure.to_string());
+        }
+    }
+    let usable = claim.and_then(|claim| Ok(claim.check(&witness)?));
+    usable.err().as_ref().map(Problem::from)
 }
 
 /// A member's own word says how far it has got. The leader knows only what it has acknowledged.

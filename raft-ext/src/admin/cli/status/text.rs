@@ -95,6 +95,7 @@ fn summary(overview: &Overview) -> String {
     ];
     let autopilots = latest_check_ins(overview.statuses());
     rows.extend(autopilots.into_iter().map(|heard| ("autopilot", describe_autopilot(heard))));
+    rows.extend(overview.claim_fault.iter().map(|fault| ("CLAIM", text::plain_line(&fault.error))));
     rows.extend(status.unready.iter().map(|why| ("NOT READY", why.message.clone())));
     if status.epoch > 0 {
         rows.push((

@@ -1,0 +1,130 @@
+//! Copies of the claim, and the commands that look after it.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::autopilot::AUTOPILOT;
+use crate::support::*;
+
+const PILOT: u64 = 14;
+
+fn with_claim() -> Cluster {
+    Cluster::init(TWO_PLUS_ONE, AUTOPILOT).with("tick_ms = 30").proxied().running()
+}
+
+impl Cluster {
+    fn shell(&self, script: &str) {
+        let ran = Command::new("sh").args(["-ec", script]).current_dir(self.path("")).status();
+        assert!(ran.unwrap().success(), "{script}");
+    }
+
+    fn use_claim(&self, place: &str) {
+        let set = |line: &str| match line.starts_with("claim = ") {
+            true => format!("claim = {{ {place} }}\n"),
+            false => format!("{line}\n"),
+        };
+        self.edit("client.toml", |text| text.lines().map(set).collect());
+    }
+
+    fn forecast_for(&self, options: &str, zone: &str) -> Value {
+        let status = self.ok(&format!("{options} status"));
+        let zones = status["zones"].as_array().unwrap();
+        zones.iter().find(|one| one["zone"] == zone).unwrap()["if_lost"].clone()
+    }
+
+    fn recover_zone_b_behind_a_partition(&self) {
+        self.network.partition(&[1, 2], &[3]);
+        self.out_of_reach(&[1, 2], || self.recover("--lost-zone a", "lossless"));
+    }
+}
+
+#[test]
+fn a_copy_is_shown_as_one_and_takes_no_plan_until_it_is_adopted() {
+    let cluster = with_claim();
+    cluster.shell("cp -p claim copy");
+    cluster.use_claim("file = 'copy'");
+    assert_mentions(&cluster.run("doctor").stdout, &["a copy of the claim"]);
+    assert_eq!(cluster.ok("status")["claim_fault"]["code"], "claim_copied");
+    assert_eq!(cluster.forecast_for("", "a"), "may-lose");
+
+    cluster.ok("claim adopt");
+    cluster.await_faults("", &[]);
+    cluster.recover_zone_b_behind_a_partition();
+    cluster.use_claim("file = 'claim'");
+    cluster.out_of_reach(&[3], || cluster.await_refusal_to_plan("--lost-zone b", "claim_copied"));
+}
+
+#[test]
+fn a_backup_that_is_put_back_in_the_middle_of_an_outage_takes_no_plan() {
+    let cluster = with_claim();
+    cluster.shell("mkdir backup; cp -Rp claim* backup");
+    cluster.recover_zone_b_behind_a_partition();
+    cluster.shell("rm -r claim*; cp -Rp backup/* .");
+    cluster.out_of_reach(&[3], || cluster.await_refusal_to_plan("--lost-zone b", "claim_copied"));
+}
+
+#[test]
+fn an_autopilot_whose_store_cannot_tell_a_copy_is_found_out_by_the_members() {
+    let mut cluster = with_claim();
+    let store = r#"[ $2 = read ] && exec cat $1; read old; read new
+        [ "$old" = "$(cat $1)" ] || exec echo differs; echo "$new" > $1; echo swapped"#;
+    fs::write(cluster.path("store.sh"), store).unwrap();
+    cluster.shell("cp claim copy");
+    cluster.use_claim("command = ['sh', 'store.sh', 'claim']");
+    cluster.ok("claim adopt");
+    cluster.kill(&[1, 2, 3]);
+    cluster.start(&[1, 2, 3]);
+
+    cluster.use_claim("command = ['sh', 'store.sh', 'copy']");
+    let command = cluster.command(&["autopilot", "autopilot.toml", "--exit-with-stdin"]);
+    cluster.sandbox.spawn(PILOT, command).unwrap();
+    let is_shown = |status: &Value| status["autopilots"][0]["concern"]["code"] == "claim_copied";
+    cluster.http.await_status(3, is_shown);
+    cluster.await_faults("", &["autopilot_concern", "claim_copied"]);
+}
+
+#[test]
+fn a_plan_is_dropped_only_once_the_members_show_that_it_makes_no_rival() {
+    let cluster = with_claim();
+    cluster.recover_zone_b_behind_a_partition();
+    let drop = format!("claim drop {}", cluster.ok("claim show")[0]["plan_id"].as_str().unwrap());
+    cluster.out_of_reach(&[3], || cluster.refused(&drop, "plan_may_be_applied"));
+
+    cluster.ok(&drop);
+    assert_eq!(cluster.ok("claim show"), json!([]));
+    cluster.out_of_reach(&[3], || cluster.await_refusal_to_plan("--lost-zone b", "claim_refused"));
+}
+
+#[test]
+fn the_side_that_the_claim_holds_back_is_told_so_and_can_only_go_on_under_a_higher_number() {
+    let cluster = with_claim();
+    cluster.recover_zone_b_behind_a_partition();
+    cluster.out_of_reach(&[3], || {
+        assert_eq!(cluster.forecast_for("--node 1", "b"), "may-lose");
+        cluster.recover("--lost-zone b --without-claim", "may-lose");
+    });
+    assert_eq!(cluster.http.status(1)["epoch"], 2);
+    assert_eq!(cluster.ok("claim show")[1]["survivors"], json!([1, 2]));
+}
+
+#[test]
+fn an_automatic_key_neither_fetches_nor_submits_a_record() {
+    let cluster = with_claim();
+    cluster.network.partition(&[1, 2], &[3]);
+    let automatic = "--key autopilot.key";
+    cluster.out_of_reach(&[1, 2], || {
+        cluster.plan(&format!("--lost-zone a {automatic}"));
+        cluster.ok(&format!("{automatic} emergency apply plan.json"));
+    });
+    let ask = |key: &str, id, body: &str| {
+        cluster.admin(id, &cluster.credential(&cluster.key(key), id, body), body).json()
+    };
+    let fetch = r#"{"op":"latest-record"}"#;
+    let record = ask("operator.key", 3, fetch)["record"].take();
+    let submit = json!({ "op": "accept-record", "record": record }).to_string();
+    assert_eq!(ask("autopilot.key", 1, &submit)["code"], "needs_person");
+    assert_eq!(ask("autopilot.key", 3, fetch)["code"], "needs_person");
+    assert_eq!(ask("operator.key", 1, &submit)["mode"], "fenced");
+}
