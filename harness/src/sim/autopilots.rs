@@ -132,6 +132,11 @@ impl World {
     /// zone with nobody typing, and take the zone back.
     pub fn leave_a_zone_loss_to_autopilots(&mut self) -> Result<(), Violation> {
         self.await_published_keys()?;
+        self.cluster.leader().into_iter().for_each(|leader| self.settle_on_one_claim(leader));
+        // A change from the storm may have been queued behind the mark.
+        if !self.converge()? {
+            return Ok(());
+        }
         let Some(leader) = self.cluster.leader() else { return Ok(()) };
         let (registry, lost) = (self.cluster.registry(leader), self.dice.of(["a", "b"]));
         let is_in_two_zones = registry.members().iter().all(|m| m.info.zone.as_str() != "c");
@@ -140,7 +145,6 @@ impl World {
         if !is_protected || !is_in_two_zones {
             return Ok(());
         }
-        self.settle_on_one_claim(leader);
         let is_left =
             |pilot: &Pilot| pilot.beside().is_none_or(|id| self.cluster.zone_of(id) != lost);
         let pilots = std::mem::take(&mut self.flights).into_iter().map(|flight| flight.pilot);
