@@ -12,7 +12,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use crate::support::{
-    CLUSTER, Member, call, envelope, envelope_frame, hello, hung_up, info, listener,
+    CLUSTER, Member, call, envelope, envelope_frame, eventually, hello, hung_up, info, listener,
 };
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -233,8 +233,11 @@ fn an_open_link_ends_when_its_authority_is_removed() {
         from.reach(&to, 1);
 
         configs[1].renew(&config(new.0.pem(), new.issue(2)), CLUSTER, MemberId(2)).unwrap();
-        from.send(receiver, 2, 0);
-        (if sender == 2 { &from } else { &to }).logs("no longer trusted");
+        eventually("member 2 to turn member 1 away", || {
+            from.send(receiver, 2, 0);
+            let two = if sender == 2 { &from } else { &to };
+            two.has_logged("no longer trusted") || two.has_logged("invalid peer certificate")
+        });
         assert!(!to.numbers().contains(&2));
     }
 }

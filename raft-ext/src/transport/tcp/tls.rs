@@ -216,7 +216,7 @@ impl Trust {
         let verify = |(own, rest)| current.as_client.verify_client_cert(own, rest, self.since);
         if !matches!(chain.map(verify), Some(Ok(_))) {
             let why = "the authority of the other end's certificate is no longer trusted";
-            return Err(io::Error::new(ErrorKind::ConnectionAborted, why));
+            return Err(invalid(why));
         }
         self.checked = current;
         Ok(())
