@@ -102,7 +102,14 @@ pub fn start<M: StateMachine>(
         return Err(crate::StartError::Config(fault.into()).into());
     }
     let (store, transport) = (Arc::new(store), Box::new(transport));
-    member::start(config, options, store, transport, machine)
+    member::start(&reseeded(config), options, store, transport, machine)
+}
+
+/// With a seed that repeats, a wiped disk would get its old identity back and pass for whole.
+fn reseeded(config: &Config) -> Config {
+    let mut config = config.clone();
+    config.seed ^= random_seed();
+    config
 }
 
 /// No lock here is held across a step that could panic half done.

@@ -82,6 +82,21 @@ fn a_wiped_member_stops_and_says_how_to_rejoin() {
 }
 
 #[test]
+fn a_wiped_member_is_found_out_even_if_its_seed_repeats() {
+    let mut cluster = Cluster::new("aab").with_elections();
+    let first_seed = cluster.member(3).config.seed;
+    let mut cluster = cluster.running();
+    until("its disk is registered", || {
+        cluster.status(1).registry.members().iter().all(|member| member.binary.is_some())
+    });
+    cluster.write(3, &commands("w", 3));
+    cluster.stop_all();
+    (cluster.member(3).disk, cluster.member(3).config.seed) = (Disk::default(), first_seed);
+    (1..=3).for_each(|id| cluster.start(id));
+    assert!(matches!(cluster.await_stop(3), StopReason::Excluded(Exclusion::DiskLost)));
+}
+
+#[test]
 fn a_machine_that_fails_or_panics_stops_its_member() {
     let cluster = Cluster::new("a").running();
     assert!(cluster[1].propose(vec![0xff]).wait().unwrap_err().is_unknown());

@@ -27,7 +27,7 @@ pub struct Config {
     /// This binary.
     pub binary: Binary,
     /// The node's only randomness. **It must differ on every start**: it makes the disk's identity,
-    /// and tells answers to this run from delayed answers to an earlier one.
+    /// and tells answers to this run from delayed answers to an earlier one. The driver sees to that.
     pub seed: u64,
     /// The members that found the cluster, the same on each of them. Leave it empty on a member
     /// that is added later.

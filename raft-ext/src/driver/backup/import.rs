@@ -62,7 +62,7 @@ pub fn import(
     if line > config.binary.line() {
         return Err(ImportError::NewerLine(line));
     }
-    let mut config = config.clone();
+    let mut config = crate::driver::reseeded(config);
     config.commit_rule = backup.info().restored_rule(config.commit_rule);
     // A bad configuration is refused before the long copy.
     config.import(line, &[])?;
