@@ -34,7 +34,7 @@ fn files_saved_on_windows_or_with_stray_spaces_load() {
 
 #[test]
 fn an_unknown_key_or_a_bad_value_names_the_file_and_the_line() {
-    let cluster = Cluster::init(TWO_PLUS_ONE, "");
+    let cluster = Cluster::init(TWO_PLUS_ONE, "--commit-rule majority");
     let cases = [
         ("node", "node-1.toml", "data_dir", "datadir", "`data_dir`"),
         ("node", "node-1.toml", "\nid = 1", "\nid = 0", "from 1 to"),
