@@ -122,6 +122,18 @@ impl Image {
         }
     }
 
+    /// A store that has never saved a checkpoint can still send its state in its own form.
+    pub(crate) fn truncate_behind_state(&mut self) {
+        let Some(state) = self.state.as_ref().filter(|s| s.applied > self.snapshot_index()) else {
+            return;
+        };
+        let Some(term) = self.term(state.applied) else { return };
+        if self.snapshot.as_ref().is_none_or(is_own_form) {
+            self.snapshot = Some(state.to_own_snapshot(term, self.conf_state.clone()));
+        }
+        self.compact(state.applied);
+    }
+
     fn compact(&mut self, index: u64) {
         if let Some(term) = self.term(index) {
             self.entries.drain(..self.through(index));

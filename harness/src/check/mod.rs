@@ -12,6 +12,7 @@ mod p11_progress;
 mod p12_proposals;
 mod p13_claim;
 mod p1_raft;
+mod p1_restart;
 mod p2_levels;
 mod p2_versions;
 mod p3_authority;
@@ -94,6 +95,11 @@ pub(crate) enum Seen<'a> {
         config: &'a Config,
         epoch: Epoch,
     },
+    /// A member has started, and has this registry where its state machine stands.
+    Reopened {
+        registry: &'a Arc<Registry>,
+        digest: u64,
+    },
     /// The process ended with this many writes still queued.
     Stopped {
         unfinished: u64,
@@ -149,9 +155,10 @@ pub(crate) enum Seen<'a> {
     },
     /// These operations were proposed as one batch.
     Batched(&'a [Op]),
-    /// A proposal that begins with `op` reached the leader that it was meant for.
+    /// A proposal that begins with `op` reached the member that led the term it was meant for.
     Forwarded {
         op: u64,
+        term: u64,
         appended: bool,
     },
     /// The node could not read what a message of `term` carried after the index `after`.
@@ -216,6 +223,8 @@ trait Checker {
 pub(crate) struct Auditor {
     facts: Facts,
     checkers: Vec<(Promise, Box<dyn Checker>)>,
+    /// It is apart from the others, because it also judges a status.
+    losses: p8_losses::LostWrites,
     expects_two_histories: bool,
     violation: Option<Violation>,
 }
@@ -224,9 +233,11 @@ impl Auditor {
     pub fn new() -> Self {
         Self {
             facts: Facts::default(),
+            losses: p8_losses::LostWrites::default(),
             expects_two_histories: false,
             checkers: vec![
                 (Promise::P1, Box::<p1_raft::Raft>::default()),
+                (Promise::P1, Box::new(p1_restart::Restart)),
                 (Promise::P2, Box::new(p2_versions::Versions)),
                 (Promise::P2, Box::<p2_levels::Levels>::default()),
                 (Promise::P3, Box::<p3_authority::Authority>::default()),
@@ -259,6 +270,11 @@ impl Auditor {
                 self.violation.get_or_insert(Violation { promise: *promise, detail });
             }
         }
+        if !self.expects_two_histories
+            && let Err(detail) = self.losses.observe(&self.facts, id, seen)
+        {
+            self.violation.get_or_insert(Violation { promise: Promise::P8, detail });
+        }
         if let Err(detail) = self.facts.absorb(id, seen)
             && !self.expects_two_histories
         {
@@ -275,6 +291,8 @@ impl Auditor {
 
     pub fn conclude(&self) -> Result<(), Violation> {
         self.violation()?;
+        let promise = Promise::P8;
+        self.losses.conclude(&self.facts).map_err(|detail| Violation { promise, detail })?;
         self.checkers.iter().try_for_each(|&(promise, ref checker)| {
             checker.conclude(&self.facts).map_err(|detail| Violation { promise, detail })
         })
@@ -282,6 +300,6 @@ impl Auditor {
 
     pub fn check_losses(&self, status: &Status) -> Result<u64, Violation> {
         let promise = Promise::P8;
-        p8_losses::check(&self.facts, status).map_err(|detail| Violation { promise, detail })
+        self.losses.check_end(&self.facts, status).map_err(|detail| Violation { promise, detail })
     }
 }

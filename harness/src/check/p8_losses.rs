@@ -1,45 +1,277 @@
 //! P8: every acknowledged write missing from the new history is in some member's quarantine, and
-//! is counted.
+//! is counted. So is every change that an operator was told had been applied. The argument, each
+//! step of which is checked:
 //!
-//! Holds when the lost members return with their disks. A write is owed if every member of the
-//! epoch that acknowledged it has reached the final epoch on its own disk. The count may stay
-//! unknown only for a member that has not, or if the emergency was counted on level 1.
+//! 1. A member that enters an epoch drops nothing past its fork but into a quarantine.
+//! 2. What lies before the fork is in the new history.
+//! 3. The quarantine's own figures are exact, and what it calls committed was.
+//! 4. No count confirms more writes than were committed and are missing.
+//! 5. A count is final only once it covers every acknowledged write that is missing.
+//! 6. It stays open only for a member that has not reported.
+//!
+//! Only a write whose holders are away, or have lost their disks, may be in no quarantine. Level 1
+//! knows the holders by id alone, so steps 5 and 6 bind from level 2.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use raft_ext::{Emergency, Epoch, Losses, MemberId, Status, Verdict};
+use raft_ext::raft::eraftpb::Entry;
+use raft_ext::simulation::change_in;
+use raft_ext::{
+    Change, Emergency, Epoch, Event, Losses, Outcome, Quarantine, Registry, Status, Verdict, Write,
+    application_entry,
+};
 
-use super::{Facts, Finding, require};
+use super::history::Link;
+use super::{Checker, Facts, Finding, Seen, require};
+use crate::{Command, Image};
 
-/// Judges the leader's status, and returns how many lost writes it found.
-pub(super) fn check(facts: &Facts, status: &Status) -> Result<u64, String> {
-    let last = status.registry.epoch();
-    let kept = facts.histories.ops(last);
-    let missing = facts.acknowledged().filter(|(op, ..)| !kept.contains(op));
-    let mut owed = 0;
-    for (op, epoch, _) in missing.filter(|&(_, epoch, _)| all_returned(facts, epoch, last)) {
-        let found = facts.quarantines.values().any(|ops| ops.contains(&op));
-        require!(found, "op {op}, acknowledged in {epoch}, is neither kept nor in a quarantine");
-        owed += 1;
+/// An entry's index and term, and the client's operation in it.
+type Place = (u64, u64, Option<u64>);
+
+#[derive(Default)]
+pub(super) struct LostWrites {
+    /// Every application entry in any log, and whether it was ever committed.
+    written: HashMap<Place, bool>,
+    /// The members that have had each operation in their logs.
+    holders: HashMap<u64, BTreeSet<u64>>,
+    /// The term of what each member last wrote at each index, if that is an operator's change.
+    change_terms: HashMap<(u64, u64), Option<u64>>,
+    /// The epoch, index and term of each change that an operator was told had been applied.
+    changes: Vec<(Epoch, u64, u64)>,
+    /// Each member that has cut its log, the epoch that it entered, and its fork's index and term.
+    forks: Vec<(u64, Epoch, u64, u64)>,
+    /// Some member could not find its fork, and took its whole log for lost.
+    has_missed_a_fork: bool,
+}
+
+impl Checker for LostWrites {
+    fn observe(&mut self, facts: &Facts, id: u64, seen: Seen) -> Finding {
+        match seen {
+            Seen::Writing { epoch, write, disk, .. } => {
+                self.note_write(id, write, disk);
+                let Some(rewind) = &write.rewind else { return Ok(()) };
+                self.check_rewind(id, epoch, rewind.keep, rewind.quarantine.as_ref(), disk)
+            }
+            Seen::Applied { entry, registry, parent, digest, .. } => {
+                self.written.extend(place(entry).map(|place| (place, true)));
+                let before = facts.histories.registry_after(parent);
+                match registry.filter(|_| !facts.histories.contains(digest)) {
+                    Some(after)
+                        if before.is_some_and(|b| b.emergencies() != after.emergencies()) =>
+                    {
+                        let history = facts.histories.back_from(parent).map(|(_, link)| link);
+                        self.check_count(facts, &history.collect::<Vec<_>>(), after)
+                    }
+                    _ => Ok(()),
+                }
+            }
+            Seen::Event(Event::ChangeEnded { outcome: Outcome::Applied { index }, .. }) => {
+                let term = self.change_terms.get(&(id, *index)).copied().flatten();
+                self.changes.extend(term.map(|term| (facts.members[&id].epoch, *index, term)));
+                Ok(())
+            }
+            _ => Ok(()),
+        }
     }
-    // An emergency that has left the audit history counts as it last stood there.
-    let registries = facts.histories.of(last).filter_map(|link| link.registry.as_ref());
-    let audited = registries.chain([&status.registry]).flat_map(|registry| registry.emergencies());
-    let all: BTreeMap<_, _> = audited.map(|emergency| (emergency.index, emergency)).collect();
-    let losses: Vec<_> = all.values().map(|emergency| emergency.losses()).collect();
-    let confirmed: u64 = losses.iter().map(|losses| losses.confirmed).sum();
-    let potential: Option<u64> = losses.iter().map(|losses| losses.potential).sum();
-    let counted = if may_misfile(&all) { 0 } else { owed };
-    let covers = potential.is_none_or(|potential| potential >= confirmed.max(counted));
-    require!(covers, "{owed} acknowledged writes are lost, but the count is {losses:?}");
-    let emergencies = status.registry.emergencies();
-    emergencies.iter().try_for_each(|emergency| awaits_only_absent(facts, emergency, last))?;
-    check_status(
-        emergencies,
-        status.losses,
-        if emergencies.len() == all.len() { counted } else { 0 },
-    )?;
-    Ok(owed)
+
+    fn conclude(&self, facts: &Facts) -> Finding {
+        for &(id, epoch, index, term) in &self.forks {
+            require!(
+                facts.histories.at(epoch, index).is_none_or(|link| link.term == term),
+                "m{id} took entry {index} of term {term} to be in {epoch}, and did not set it aside"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn place(entry: &Entry) -> Option<Place> {
+    let data = application_entry(entry.clone())?.data;
+    Some((entry.index, entry.term, Command::decode(&data).map(|command| command.op)))
+}
+
+/// The emergencies of a history, given newest entry first. One that has left the audit history
+/// counts as it last stood there.
+fn all_emergencies<'a>(history: &[&'a Link], now: &'a Registry) -> BTreeMap<u64, &'a Emergency> {
+    let registries = history.iter().rev().filter_map(|link| link.registry.as_deref());
+    let audited = registries.chain([now]).flat_map(Registry::emergencies);
+    audited.map(|emergency| (emergency.index, emergency)).collect()
+}
+
+/// The acknowledged writes of the epochs before `epoch` that `history` lacks.
+fn missing(facts: &Facts, history: &[&Link], epoch: Epoch) -> Vec<u64> {
+    let kept: BTreeSet<_> = history.iter().filter_map(|link| link.op).collect();
+    let earlier = facts.acknowledged().filter(|(_, of, _)| facts.supersedes(epoch, *of));
+    earlier.map(|(op, ..)| op).filter(|op| !kept.contains(op)).collect()
+}
+
+/// The sum of the counts, if all are final.
+fn potential(all: &BTreeMap<u64, &Emergency>) -> Option<u64> {
+    all.values().map(|emergency| emergency.losses().potential).sum()
+}
+
+fn is_counted_by_disk(all: &BTreeMap<u64, &Emergency>) -> bool {
+    all.values().all(|one| one.verdict == Verdict::Lossless || one.applied_at.is_some())
+}
+
+impl LostWrites {
+    fn note_write(&mut self, id: u64, write: &Write, disk: &Image) {
+        // What a `RawNode` wrote shows only on the disk.
+        let found = if write.local_record.is_some() { &disk.entries[..] } else { &[] };
+        for entry in found.iter().chain(&write.entries) {
+            let Some(place @ (.., op)) = place(entry) else {
+                let is_operators =
+                    change_in(entry).is_some_and(|c| !matches!(c, Change::MarkClaim(_)));
+                self.change_terms.insert((id, entry.index), is_operators.then_some(entry.term));
+                continue;
+            };
+            self.written.entry(place).or_default();
+            op.map(|op| self.holders.entry(op).or_default().insert(id));
+        }
+        let Some(hard_state) = write.hard_state.as_ref().filter(|_| write.snapshot.is_none())
+        else {
+            return;
+        };
+        let replaced = write.entries.first().map_or(u64::MAX, |entry| entry.index);
+        let log = disk.entries.iter().filter(|entry| entry.index < replaced).chain(&write.entries);
+        let news = disk.hard_state.commit + 1..=hard_state.commit;
+        let committed = log.filter(|entry| news.contains(&entry.index)).filter_map(place);
+        self.written.extend(committed.map(|place| (place, true)));
+    }
+
+    /// Steps 1 and 3. Step 2 waits until the new history is known.
+    fn check_rewind(
+        &mut self,
+        id: u64,
+        epoch: Epoch,
+        keep: Option<u64>,
+        quarantine: Option<&Quarantine>,
+        disk: &Image,
+    ) -> Finding {
+        let fork = quarantine.map_or(keep.unwrap_or(0), |quarantine| quarantine.fork);
+        require!(keep.is_none_or(|keep| keep == fork), "m{id} keeps {keep:?} at a fork of {fork}");
+        self.forks.extend(disk.term(fork).map(|term| (id, epoch, fork, term)));
+        self.has_missed_a_fork |= fork == 0 && quarantine.is_some();
+        let past = disk.entries.iter().filter(|entry| entry.index > fork);
+        let past: Vec<_> = past.filter_map(place).collect();
+        let Some(quarantine) = quarantine else {
+            require!(past.is_empty(), "m{id} drops {past:?} with no quarantine");
+            return Ok(());
+        };
+        let confirmed: Vec<_> = past.iter().filter(|one| one.0 <= quarantine.committed).collect();
+        if let Some(place) = confirmed.iter().find(|place| !self.written[place]) {
+            return Err(format!("m{id} calls {place:?} committed, which it never was"));
+        }
+        let truth = (confirmed.len() as u64, past.len() as u64);
+        require!(
+            fork < disk.compacted.0.max(1)
+                || truth == (quarantine.confirmed_lost, quarantine.potentially_lost),
+            "m{id} quarantines {quarantine}, where its log shows {truth:?}"
+        );
+        Ok(())
+    }
+
+    /// How many entries `history` lacks: those that were committed, and all.
+    fn truth(&self, history: &[&Link]) -> (u64, u64) {
+        let kept: BTreeSet<_> =
+            history.iter().map(|link| (link.index, link.term, link.op)).collect();
+        let lacking = self.written.iter().filter(|(place, _)| !kept.contains(place));
+        lacking.fold((0, 0), |(sure, all), (_, &committed)| (sure + u64::from(committed), all + 1))
+    }
+
+    /// Whether each member that has held `op` meets `test`.
+    fn all_holders(
+        &self,
+        facts: &Facts,
+        op: u64,
+        test: impl Fn(&super::facts::Member) -> bool,
+    ) -> bool {
+        self.holders.get(&op).into_iter().flatten().all(|id| test(&facts.members[id]))
+    }
+
+    /// Steps 4 and 5, for the `registry` that follows `history`.
+    fn check_count(&self, facts: &Facts, history: &[&Link], registry: &Registry) -> Finding {
+        let (epoch, (committed, _)) = (registry.epoch(), self.truth(history));
+        for losses in
+            registry.emergencies().iter().map(Emergency::losses).chain([registry.losses()])
+        {
+            require!(
+                losses.confirmed <= committed,
+                "{epoch} counts {losses}, where {committed} committed writes are missing"
+            );
+        }
+        let all = all_emergencies(history, registry);
+        let mut owed = missing(facts, history, epoch);
+        owed.retain(|&op| self.all_holders(facts, op, |holder| !holder.lost_disk));
+        require!(
+            potential(&all).is_none_or(|sum| sum >= owed.len() as u64) || !is_counted_by_disk(&all),
+            "the count of {epoch} is final at {:?}, and the acknowledged ops {owed:?} are missing",
+            potential(&all)
+        );
+        Ok(())
+    }
+
+    /// Judges the leader's status once all is quiet, and returns how many lost writes it found.
+    pub fn check_end(&self, facts: &Facts, status: &Status) -> Result<u64, String> {
+        let last = status.registry.epoch();
+        let history: Vec<_> = facts.histories.of(last).rev().collect();
+        self.check_count(facts, &history, &status.registry)?;
+        let all = all_emergencies(&history, &status.registry);
+        let is_final = potential(&all).is_some() && is_counted_by_disk(&all);
+        let (mut found, mut reported) = (0, 0);
+        for op in missing(facts, &history, last) {
+            let keepers = facts.quarantines.iter().filter(|(_, ops)| ops.contains(&op));
+            let keepers: Vec<_> = keepers.map(|((id, _), _)| &facts.members[id]).collect();
+            let is_owed = self.all_holders(facts, op, |holder| {
+                !holder.lost_disk && (is_final || holder.durable_epoch == last)
+            });
+            require!(
+                !is_owed || !keepers.is_empty(),
+                "op {op} is neither kept nor in a quarantine"
+            );
+            found += u64::from(!keepers.is_empty());
+            reported += u64::from(is_owed || keepers.iter().any(|one| one.has_reported_in(last)));
+        }
+        let counted = if may_misfile(&all) { 0 } else { reported };
+        require!(
+            potential(&all).is_none_or(|sum| sum >= counted),
+            "{counted} acknowledged writes are lost, but the count is {:?}",
+            potential(&all)
+        );
+        let (_, lacking) = self.truth(&history);
+        require!(
+            self.has_missed_a_fork || status.losses.potential.is_none_or(|shown| shown <= lacking),
+            "status says {}, where {lacking} writes are missing in all",
+            status.losses
+        );
+        let emergencies = status.registry.emergencies();
+        emergencies.iter().try_for_each(|emergency| awaits_only_absent(facts, emergency, last))?;
+        let is_whole = emergencies.len() == all.len();
+        check_status(emergencies, status.losses, if is_whole { counted } else { 0 })?;
+        self.check_changes(facts, status, is_final && is_whole).map(|()| found)
+    }
+
+    fn check_changes(&self, facts: &Facts, status: &Status, is_final: bool) -> Finding {
+        let last = status.registry.epoch();
+        let is_kept = |index, term| facts.histories.at(last, index).is_some_and(|l| l.term == term);
+        let is_owed = is_final && facts.members.values().all(|member| !member.lost_disk);
+        for &(epoch, index, term) in &self.changes {
+            let is_listed = status.lost_changes.iter().any(|c| (c.index, c.term) == (index, term));
+            require!(
+                !is_owed || !facts.supersedes(last, epoch) || is_kept(index, term) || is_listed,
+                "the change at index {index} of {epoch} is neither kept nor listed as lost"
+            );
+        }
+        // Rivals use the same terms, so their entries cannot be told apart here.
+        let confirmed = status.lost_changes.iter().filter(|change| change.committed);
+        for change in confirmed.filter(|_| facts.first_rivalry().is_none()) {
+            require!(
+                !is_kept(change.index, change.term),
+                "{change} is listed as lost, and was kept"
+            );
+        }
+        Ok(())
+    }
 }
 
 /// Level 1 can file a lost write under an earlier, lossless emergency, where it does not count.
@@ -73,12 +305,4 @@ fn check_status(emergencies: &[Emergency], shown: Losses, owed: u64) -> Finding 
         "status says {shown}, where at least {least:?} were lost"
     );
     Ok(())
-}
-
-fn all_returned(facts: &Facts, from: Epoch, to: Epoch) -> bool {
-    let registry = facts.histories.registry(from);
-    let belongs = |id| registry.is_none_or(|registry| registry.member(MemberId(id)).is_some());
-    // A member that was added and never started holds nothing.
-    let mut started = facts.members.iter().filter(|(id, _)| belongs(**id));
-    started.all(|(_, member)| member.durable_epoch == to && !member.lost_disk)
 }

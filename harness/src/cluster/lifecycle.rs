@@ -69,6 +69,9 @@ impl Cluster {
         self.observe(id, Seen::Started { config: &config, epoch: node.epoch() });
 
         let machine = self.reopen_machine(id, node.epoch());
+        if let Some(registry) = node.registry_at(machine.applied) {
+            self.observe(id, Seen::Reopened { registry, digest: machine.digest });
+        }
         let member = self.member_mut(id);
         (member.binary, member.exclusion) = (binary, None);
         member.process = Some(Box::new(Process::new(node, machine)));
@@ -132,6 +135,19 @@ impl Cluster {
         member.shelved = process.node.store().durable().clone();
         member.shelved.state = durable_state.then_some(process.machine);
         self.observe(id, Seen::Stopped { unfinished: process.unpersisted.len() as u64 });
+    }
+
+    /// Stops a member, drops its log behind its durable state machine with no checkpoint, as a store
+    /// did before it adopted the layer, and starts it. If it refuses, it stays down and gets its
+    /// entries back.
+    pub fn truncate_log(&mut self, id: u64) -> Result<(), StartError> {
+        self.stop(id);
+        self.crash(id);
+        let whole = self.member(id).shelved.clone();
+        self.member_mut(id).shelved.truncate_behind_state();
+        let (index, _) = self.member(id).shelved.compacted;
+        self.note(format_args!("m{id} truncates its log through {index}"));
+        self.restart(id).inspect_err(|_| self.member_mut(id).shelved = whole)
     }
 
     /// Crashes every member in `zone`.

@@ -196,9 +196,9 @@ impl Cluster {
         let news = envelope.raft_message().map(|append| (append.term, append.index));
         let result = self.node_mut(to).step(envelope);
         self.check_invariants(to);
-        if let Some((op, last_index)) = forwarded.filter(|_| result.is_ok()) {
+        if let Some((op, term, last_index)) = forwarded.filter(|_| result.is_ok()) {
             let appended = self.status(to).last_index > last_index;
-            self.observe(to, Seen::Forwarded { op, appended });
+            self.observe(to, Seen::Forwarded { op, term, appended });
         }
         if let Some((term, after)) = news.filter(|_| result == Err(Refusal::Unreadable.into())) {
             let status = self.status(to);
@@ -227,13 +227,11 @@ impl Cluster {
         result
     }
 
-    /// The first operation in a proposal for the recipient as leader, and where its log ends.
-    fn forwarded_to_leader(&self, envelope: &Envelope) -> Option<(u64, u64)> {
+    /// The first operation in a proposal, the term that it is for, and where the recipient's log ends.
+    fn forwarded_to_leader(&self, envelope: &Envelope) -> Option<(u64, u64, u64)> {
         let proposal = envelope.raft_message().filter(|message| message.msg_type == MsgPropose)?;
-        let (to, node) = (envelope.to().0, self.node(envelope.to().0));
         let op = Command::decode(&proposal.entries.first()?.data)?.op;
-        (node.is_leader() && proposal.log_term == node.term())
-            .then(|| (op, self.status(to).last_index))
+        Some((op, proposal.log_term, self.status(envelope.to().0).last_index))
     }
 
     pub(crate) fn lose(&mut self, envelope: &Envelope) {

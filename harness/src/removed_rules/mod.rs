@@ -24,7 +24,7 @@ pub struct Case {
 }
 
 /// One case for each rule.
-pub const CASES: [Case; 43] = [
+pub const CASES: [Case; 44] = [
     case("SourceChoice", Promise::P4, scripts::figure_8_among_survivors),
     case("Settled", Promise::P6, scripts::leader_applies_the_rule_last),
     case("CrossZoneReads", Promise::P6, scripts::read_in_the_zone_given_up),
@@ -47,6 +47,7 @@ pub const CASES: [Case; 43] = [
     case("MaybeApplied", Promise::P4, recovery::state_machine_outlives_the_commit_index),
     case("RepeatStartOver", Promise::Panic, recovery::crash_in_the_middle_of_a_start_over),
     case("FoundingGate", Promise::P1, one_history::zone_comes_back_empty),
+    case("RegistryFromLog", Promise::P1, one_history::adopted_store_truncates_its_log),
     case("UnverifiedRecord", Promise::P10, one_history::zone_without_the_key),
     case("Disowning", Promise::P10, one_history::coordinator_returns_long_after),
     case("SameFounders", Promise::P10, one_history::founder_with_a_shorter_list),

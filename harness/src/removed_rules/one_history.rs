@@ -81,3 +81,29 @@ pub(super) fn member_started_in_another_zone() -> Cluster {
     c.change(1, Change::Promote(vec![MemberId(3)]));
     c
 }
+
+/// m1 and m2 are a majority of the founders, and two of the five voters that there are now.
+pub(super) fn adopted_store_truncates_its_log() -> Cluster {
+    let mut c =
+        Cluster::builder("a a a").emergencies(false).adopting(true).durable_state(true).build();
+    for id in c.ids() {
+        c.deploy_layer(id);
+        c.restart(id).expect("the layer opens a RawNode's disk");
+    }
+    c.elect(3);
+    c.tick(3);
+    c.found(3).expect("all are bare");
+    c.tick(ELECTION_TICKS);
+    [4, 5].into_iter().for_each(|id| _ = c.add_learner(3, id, "a", "1.2.0"));
+    c.tick(3 * ELECTION_TICKS);
+    c.change(3, Change::Promote(vec![MemberId(4), MemberId(5)]));
+    c.tick(ELECTION_TICKS);
+    c.partition(&[1, 2], &[3, 4, 5]);
+    let started = [1, 2].map(|id| c.truncate_log(id).is_ok());
+    c.tick(5 * ELECTION_TICKS);
+    c.put(3, "k", "majority");
+    if started[0] {
+        c.put(1, "k", "minority");
+    }
+    c
+}

@@ -1,6 +1,6 @@
 //! A cluster of `RawNode`s moves to the layer, back and forth and under faults, until it is founded.
 
-use raft_ext::MemberId;
+use raft_ext::{MemberId, StartError};
 
 use super::marks::Mark;
 use super::setup::Move;
@@ -16,6 +16,7 @@ const MOVES: &[(u32, Move)] = &[
     (12, World::try_founding),
     (4, World::crash_either_binary),
     (6, World::compact_either_binary),
+    (2, World::truncate_log),
     (3, World::write_a_burst),
     (2, World::cut_one_way),
     (2, World::split_either_binary),
@@ -25,6 +26,9 @@ const MOVES: &[(u32, Move)] = &[
     (1, World::switch_rule),
     (1, World::plan_on_a_whim),
 ];
+
+/// What an adopted store may go on doing once it is founded.
+pub(super) const OLD_HABITS: &[(u32, Move)] = &[(8, World::truncate_log)];
 
 impl World {
     /// Ends with the layer deployed everywhere. The founding may be under way, or still to come.
@@ -121,6 +125,16 @@ impl World {
         let id = leader.or_else(|| self.dice.pick(&self.cluster.alive()))?;
         let keep = self.dice.of([0, 0, 3]);
         self.cluster.save_snapshot(id, self.cluster.applied(id).saturating_sub(keep)).then_some(())
+    }
+
+    fn truncate_log(&mut self) -> Option<()> {
+        let id = self.dice.pick(&self.cluster.alive())?;
+        self.cluster.backup(id).state?;
+        if let Err(error) = self.cluster.truncate_log(id) {
+            self.marks.hit_if(matches!(error, StartError::Truncated { .. }), Mark::Truncated);
+            self.within(5, Later::Start(id));
+        }
+        Some(())
     }
 
     fn split_either_binary(&mut self) -> Option<()> {

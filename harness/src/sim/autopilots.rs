@@ -204,9 +204,6 @@ impl World {
                 self.marks.hit(Mark::LastLossBlocked);
                 return Ok(false);
             }
-            // In the middle of an upgrade, a lost zone may come back a line behind. Only a person can
-            // change its binaries.
-            self.cluster.running().into_iter().for_each(|id| self.heed_rejoin_refusal(id));
             pilots.iter_mut().for_each(|pilot| self.cluster.fly(pilot));
             self.cluster.tick(1);
             self.read_events(0);

@@ -81,6 +81,7 @@ marks! {
     WentBack: "adoption: a member goes back to the old binary",
     BackTooLate: "adoption: one goes back during the founding",
     FoundedInStorm: "adoption: founded under faults",
+    Truncated: "adoption: a log truncated past the founding is refused",
     SnapshotFromOld: "adoption: a RawNode sends the layer a snapshot",
     SnapshotToOld: "adoption: the layer sends a RawNode a snapshot",
     ReadFromOld: "adoption: a RawNode confirms the layer's read",

@@ -284,7 +284,7 @@ impl World {
             || self.cluster.zone_of(id) != member.info.zone.as_str()
     }
 
-    pub fn heed_rejoin_refusal(&mut self, id: u64) {
+    fn heed_rejoin_refusal(&mut self, id: u64) {
         if self.cluster.is_up(id)
             && let Some(Refusal::LevelTooLow { level, .. }) = self.cluster.status(id).rejoin_refusal
         {
@@ -294,14 +294,7 @@ impl World {
             && let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal
         {
             self.cluster.stop(id);
-            let Some(opening) = self.start_on_one_of(id, &allowed) else { return };
-            // The cluster has been downgraded too far for this member's data. Removed, and on the
-            // binary that it had, the member still reports its losses.
-            if !opening.iter().any(|line| allowed.contains(line))
-                && let Some(leader) = self.cluster.leader()
-            {
-                self.ask(leader, Change::Remove(MemberId(id)));
-            }
+            self.start_on_one_of(id, &allowed);
             self.start(id);
         }
     }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use raft_ext::CommitRule;
 
+use super::adoption::OLD_HABITS;
 use super::autopilots::OUTAGES;
 use super::dice::Dice;
 use super::quirks::{Quirks, SharedQuirks};
@@ -157,7 +158,7 @@ pub(super) fn draw_moves(dice: &mut Dice, mode: Mode) -> Vec<(u32, Move)> {
     let families: &[_] = match mode {
         Mode::Safety => &[FAULTS, LOST_DISKS, MEMBERSHIP, VERSIONS, EMERGENCIES, MANOEUVRES],
         Mode::Liveness => &[FAULTS, MEMBERSHIP],
-        Mode::Adoption => &[FAULTS, MEMBERSHIP, EMERGENCIES],
+        Mode::Adoption => &[FAULTS, OLD_HABITS, MEMBERSHIP, EMERGENCIES],
         Mode::Autopilot => &[FAULTS, LOST_DISKS, MEMBERSHIP, EMERGENCIES, OUTAGES],
     };
     for &family in families {

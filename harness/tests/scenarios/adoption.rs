@@ -269,3 +269,24 @@ fn no_snapshot_of_the_layer_reaches_a_disk_before_the_local_record() {
     cluster.restart(leader).unwrap();
     cluster.verify();
 }
+
+/// The others never hear of the founding. They go on as bare members, which number their writes
+/// differently and have no restart gate.
+#[test]
+fn no_emergency_is_planned_until_a_survivor_knows_that_the_founding_has_committed() {
+    let (mut cluster, _) = bare_cluster();
+    cluster.elect(3);
+    cluster.tick(3);
+    cluster.found(3).unwrap();
+    cluster.cut_zones("a", "b");
+    let leader = cluster.wait_leader_among(&[1, 2]);
+    cluster.write(leader, "bare");
+    cluster.tick(3 * ELECTION);
+    refused(cluster.plan(3, lost("a")), "founding_unconfirmed");
+
+    cluster.heal();
+    cluster.run_until("the founding commits", |c| c.registry(3).cluster_version().is_some());
+    cluster.finish();
+    cluster.lose_zone("a", 3);
+    cluster.assert_reads(3, &["old", "bare"]);
+}

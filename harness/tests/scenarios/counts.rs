@@ -88,3 +88,44 @@ fn an_open_count_outlasts_the_audit_history() {
     let oldest = c.registry(2).emergencies()[0].clone();
     assert_eq!((oldest.plan.plan(), oldest.losses().potential), (&first, Some(1)));
 }
+
+#[test]
+fn changes_that_an_emergency_loses_are_listed_although_every_log_is_compacted() {
+    let mut c = start("a a b a:learner");
+    c.must(1, Change::SetAddress { id: MemberId(4), address: "kept:1".parse().unwrap() });
+    c.tick(ELECTION);
+    c.cut_zones("a", "b");
+    c.must(1, Change::HoldVersion);
+    c.must(1, Change::Remove(MemberId(4)));
+    c.tick(ELECTION);
+    assert!(c.compact(1) && c.compact(2));
+    c.lose_zone("a", 3);
+    c.heal();
+    [1, 2].into_iter().for_each(|id| c.restart(id).unwrap());
+    c.await_role(3, &[1, 2], Role::Learner);
+    c.finish();
+    c.compact(3);
+    c.restart(3).unwrap();
+
+    let own = c.quarantines(1)[0].summary.changes.clone();
+    for lost in [own, c.status(1).lost_changes, c.status(3).lost_changes] {
+        let listed: Vec<_> = lost.iter().map(|one| (one.what.as_str(), one.committed)).collect();
+        assert_eq!(listed, [("hold the version", true), ("remove member 4", true)]);
+    }
+}
+
+#[test]
+fn a_change_that_a_lossless_emergency_drops_is_no_loss() {
+    let mut c = start_cross_zone("a a b");
+    c.tick(ELECTION);
+    c.cut_zones("a", "b");
+    c.start_change(1, Change::HoldVersion).unwrap();
+    c.tick(2);
+    assert_eq!(c.lose_zone("a", 3).verdict(), Verdict::Lossless);
+    c.heal();
+    c.bring_back("a", 3);
+    let quarantine = &c.quarantines(1)[0].summary;
+    assert_eq!(quarantine.changes.len(), 1);
+    assert!(!c.registry(3).may_have_acknowledged(quarantine));
+    assert_eq!(c.status(3).lost_changes, []);
+}

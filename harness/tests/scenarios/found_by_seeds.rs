@@ -1,7 +1,7 @@
 //! One script for each cause of failure that only a long search of random runs has shown.
 
 use raft_ext::{Change, Exclusion, MemberId, Role, StartError};
-use raft_ext_harness::{Cluster, Fate, Filter, Stage, binary, line, member_info};
+use raft_ext_harness::{Cluster, Fate, Filter, Stage, binary, member_info};
 
 use crate::support::*;
 

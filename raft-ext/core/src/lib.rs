@@ -47,8 +47,9 @@ pub use raft;
 
 pub use emergency::{
     BatchError, Claim, ClaimMark, ClaimRefusal, ClaimSite, ClaimWitness, EmergencyRecord,
-    Fingerprint, GivenUp, Losses, Operator, Plan, PlanBatch, PlanRequest, PublicKey, PublishedKey,
-    Quarantine, Rewind, Scope, SecretKey, SignedBatch, SignedPlan, Survivor, Unready, Verdict,
+    Fingerprint, GivenUp, LoggedChange, Losses, Operator, Plan, PlanBatch, PlanRequest, PublicKey,
+    PublishedKey, Quarantine, Rewind, Scope, SecretKey, SignedBatch, SignedPlan, Survivor, Unready,
+    Verdict,
 };
 pub use message::Envelope;
 pub use node::Node;

@@ -1,8 +1,9 @@
 //! What the simulator needs from the inside of a node. None of it is part of the stable interface.
 
-use raft::eraftpb::Message;
+use raft::eraftpb::{Entry, Message};
 
 use crate::message::{Envelope, Signal};
+use crate::registry::{Change, Kind, Op, control};
 use crate::types::{ClusterId, Epoch, ReleaseLine, Windows};
 
 /// Makes every registry on this thread remember at most this many terms and emergencies.
@@ -23,4 +24,11 @@ pub fn record_in(envelope: &Envelope) -> Option<Epoch> {
         Signal::Record { record, .. } => Some(record.epoch()),
         _ => None,
     }
+}
+
+/// The change that an entry holds, if it was asked for with `Node::propose_change`.
+pub fn change_in(entry: &Entry) -> Option<Change> {
+    let Kind::Control(control) = control::classify(entry).ok()? else { return None };
+    let Op::Requested { change, .. } = control.op else { return None };
+    Some(change)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::emergency::report::distinct;
-use crate::emergency::{DecisionRecord, Report, SignedPlan, Verdict, loss};
+use crate::emergency::{DecisionRecord, Report, SignedPlan, Verdict, logged_change, loss};
 use crate::types::names::list;
 use crate::types::{Epoch, MemberId, Refusal, Rule};
 
@@ -77,6 +77,11 @@ pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
     if !source.founded {
         return Err(Refusal::NoData);
     }
+    // Until the founding commits, a majority may still be bare. Such members have no restart gate,
+    // and each numbers its writes from where its own log began, so no count could be made.
+    if survivors.iter().all(|survivor| !survivor.founded || survivor.is_founding) {
+        return Err(Refusal::FoundingUnconfirmed);
+    }
     survivors.iter().try_for_each(|survivor| check_identity(survivor, source))?;
     Ok(source)
 }
@@ -143,12 +148,15 @@ pub(crate) fn decide(
     if plan.bound().is_some_and(|bound| source.log.position() > bound) {
         return Err(Refusal::PlanExpired);
     }
-    let mut losses = Vec::new();
+    let (mut losses, mut lost_changes) = (Vec::new(), Vec::new());
     let mut holders: Vec<_> = source.voters().chain(plan.holders()).collect();
     for survivor in survivors {
         let fork = survivor.fork_from(source);
         loss::merge(&mut losses, survivor.log.lost_after(fork, survivor.committed_writes));
         loss::merge(&mut losses, source.log.lacking(&survivor.lost));
+        let earlier = survivor.lost_changes.iter().filter(|change| !source.log.holds(change));
+        logged_change::merge(&mut lost_changes, earlier.cloned());
+        logged_change::merge(&mut lost_changes, logged_change::after(&survivor.changes, fork));
         holders.extend(survivor.holders_beyond(fork));
     }
     Ok(Arc::new(DecisionRecord {
@@ -159,6 +167,7 @@ pub(crate) fn decide(
         verdict,
         log: source.log.clone(),
         losses,
+        lost_changes,
         holders: distinct(holders.into_iter()),
     }))
 }

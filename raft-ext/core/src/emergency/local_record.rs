@@ -18,6 +18,9 @@ pub(crate) struct LocalRecord {
     pub is_overruled: bool,
     /// It has left the bare phase on the operator's word, and may pass that on.
     pub was_bare: bool,
+    /// What it had committed when it first stored this record. Up to there the log holds nothing of
+    /// the layer's, so the founders stand for it. 0 if it adopted no log, or its release did not say.
+    pub adopted_at: u64,
     /// Absent until the first emergency, which most members never see.
     pub promises: Option<Box<Promises>>,
 }
@@ -33,6 +36,7 @@ impl LocalRecord {
             starting_over: false,
             is_overruled: false,
             was_bare: false,
+            adopted_at: 0,
             promises: None,
         }
     }

@@ -1,6 +1,6 @@
 //! The shape of a log: enough to find where two logs part, even after compaction.
 
-use crate::emergency::LostRun;
+use crate::emergency::{LoggedChange, LostRun};
 use crate::types::{Evidence, PlanId};
 
 /// The entries of one term. Rivals can use the same terms, so the plan is part of its name.
@@ -97,6 +97,17 @@ impl LogShape {
             }
         }
         runs
+    }
+
+    pub fn holds(&self, change: &LoggedChange) -> bool {
+        self.ends().any(|(span, end)| {
+            (span.plan, span.term) == (change.plan, change.term) && change.index <= end.index
+        })
+    }
+
+    /// The spans with an entry after `index`.
+    pub fn spans_after(&self, index: u64) -> Vec<Span> {
+        self.ends().filter(|(_, end)| end.index > index).map(|(span, _)| *span).collect()
     }
 
     /// The parts of `runs` that this log does not hold. An emergency that falls back on fenced

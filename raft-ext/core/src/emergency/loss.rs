@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::emergency::LoggedChange;
 use crate::types::{DiskId, MemberId, PlanId, Rule};
 
 /// How many application entries an emergency lost.
@@ -70,6 +71,7 @@ pub(crate) struct Account {
     /// It had no log. That may be a wiped disk, so it proves nothing of what its id once held.
     pub newcomer: bool,
     pub losses: Vec<LostRun>,
+    pub lost_changes: Vec<LoggedChange>,
     /// Who else may hold some of that history. The new one may never have heard of them.
     pub holders: Vec<Holder>,
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::emergency::report::distinct;
 use crate::emergency::{
-    Account, DecisionRecord, Holder, LostRun, Participation, Plan, SignedPlan, loss,
+    Account, DecisionRecord, Holder, LoggedChange, LostRun, Participation, Plan, SignedPlan,
+    logged_change, loss,
 };
 use crate::types::limits::MAX_SPANS;
 use crate::types::{Epoch, MemberId};
@@ -32,6 +33,7 @@ pub(crate) struct Promises {
     /// All that it has quarantined. Its report of that can be lost in a later emergency, so it
     /// reports everything each time.
     pub lost: Vec<LostRun>,
+    pub lost_changes: Vec<LoggedChange>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +70,7 @@ impl Promises {
         took_part: Vec::new(),
         returning: None,
         lost: Vec::new(),
+        lost_changes: Vec::new(),
     };
 
     #[inline]
@@ -135,7 +138,8 @@ impl Promises {
     /// What it has to report, while it waits to be taken back.
     pub fn account(&self) -> Option<Account> {
         let Returning { newcomer, holders } = self.returning.clone()?;
-        Some(Account { newcomer, losses: self.lost.clone(), holders })
+        let (losses, lost_changes) = (self.lost.clone(), self.lost_changes.clone());
+        Some(Account { newcomer, losses, lost_changes, holders })
     }
 
     /// Whether `epoch` was decided, or superseded by a plan that was.
@@ -204,6 +208,7 @@ impl Promises {
         &mut self,
         record: Arc<DecisionRecord>,
         lost: Vec<LostRun>,
+        lost_changes: Vec<LoggedChange>,
         returning: Option<Returning>,
     ) {
         self.rivals.extend(self.fence.take());
@@ -211,6 +216,8 @@ impl Promises {
         loss::merge(&mut self.lost, lost);
         self.lost = record.log.lacking(&self.lost).collect();
         self.lost.drain(..self.lost.len().saturating_sub(2 * MAX_SPANS));
+        logged_change::merge(&mut self.lost_changes, lost_changes);
+        self.lost_changes.retain(|change| !record.log.holds(change));
         self.record = Some(record);
         self.returning = returning;
     }

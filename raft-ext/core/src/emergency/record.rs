@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::emergency::{Holder, LogShape, LostRun, Plan, SignedPlan, Verdict};
+use crate::emergency::{Holder, LogShape, LoggedChange, LostRun, Plan, SignedPlan, Verdict};
 use crate::types::{DecodeError, Epoch, MemberId};
 use crate::wire;
 
@@ -21,6 +21,7 @@ pub(crate) struct DecisionRecord {
     pub log: LogShape,
     /// What the other survivors give up.
     pub losses: Vec<LostRun>,
+    pub lost_changes: Vec<LoggedChange>,
     /// Who may hold writes that the new history lacks, whether or not it has them as members.
     pub holders: Vec<Holder>,
 }

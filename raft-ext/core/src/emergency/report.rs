@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::emergency::{ClaimMark, Fork, GivenUp, Holder, LogShape, LostRun, PublishedKey};
+use crate::emergency::{
+    ClaimMark, Fork, GivenUp, Holder, LogShape, LoggedChange, LostRun, PublishedKey,
+};
 use crate::types::{DiskId, Epoch, Layout, MemberId, MemberInfo, Rule};
 
 /// A plan that a member was sealed for, and that was not aborted as far as it knows.
@@ -38,6 +40,8 @@ pub(crate) struct Report {
     pub established: bool,
     /// Its log holds `Genesis`.
     pub founded: bool,
+    /// That `Genesis` ends an adoption, and is not known to have committed.
+    pub is_founding: bool,
     pub in_conflict: bool,
     pub log: LogShape,
     pub commit: u64,
@@ -53,6 +57,9 @@ pub(crate) struct Report {
     pub took_part: Vec<Participation>,
     /// What it quarantined in earlier emergencies.
     pub lost: Vec<LostRun>,
+    pub lost_changes: Vec<LoggedChange>,
+    /// The latest changes that operators have made in its log.
+    pub changes: Vec<LoggedChange>,
     pub ticks_since_leader: Option<u64>,
     pub highest_commit_heard: u64,
     /// The members of other histories that it knows of: rivals, its fence, open plans, and those

@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
+use crate::emergency::{LoggedChange, Span};
 use crate::types::{DecodeError, Epoch};
 use crate::wire;
 
@@ -47,12 +48,21 @@ pub struct Quarantine {
     pub confirmed_lost: u64,
     /// All application entries past the fork.
     pub potentially_lost: u64,
+    /// The changes that operators had made past the fork, up to the last 64.
+    pub changes: Vec<LoggedChange>,
+    pub(crate) spans: Vec<Span>,
 }
 
 impl Quarantine {
     /// Whether the member had committed past the fork, so that its old state is kept as well.
     pub fn has_state(&self) -> bool {
         self.committed > self.fork
+    }
+
+    /// The first index, the epoch and the number of each term past the fork, in order. Some can be of
+    /// an earlier epoch than the one left. A quarantine that an earlier release made lists none.
+    pub fn terms(&self) -> impl Iterator<Item = (u64, Epoch, u64)> {
+        self.spans.iter().map(|span| (span.first, Epoch::of_term(span.term, span.plan), span.term))
     }
 
     /// Encodes it, with a format version.
@@ -72,6 +82,7 @@ impl fmt::Display for Quarantine {
         write!(
             f,
             "the entries after {fork} up to {last}: {potentially_lost} writes, {confirmed_lost} known to be committed"
-        )
+        )?;
+        self.changes.iter().try_for_each(|change| write!(f, "; the change to {change}"))
     }
 }

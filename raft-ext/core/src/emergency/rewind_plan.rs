@@ -2,13 +2,15 @@
 
 use crate::emergency::report::distinct;
 use crate::emergency::{
-    DecisionRecord, Holder, LostRun, Quarantine, Report, Rewind, Verdict, loss,
+    DecisionRecord, Holder, LoggedChange, LostRun, Quarantine, Report, Rewind, Verdict,
+    logged_change, loss,
 };
 
 pub(crate) struct RewindPlan {
     /// `None` if the whole log is part of the new history.
     pub rewind: Option<Rewind>,
     pub lost: Vec<LostRun>,
+    pub lost_changes: Vec<LoggedChange>,
     pub holders: Vec<Holder>,
 }
 
@@ -26,6 +28,7 @@ impl RewindPlan {
         let fork = shared.unwrap_or_default().index;
         let lost = own.log.lost_after(shared, own.committed_writes);
         let (confirmed_lost, potentially_lost) = loss::count(&lost);
+        let lost_changes = logged_change::after(&own.changes, shared);
         let quarantine = Quarantine {
             epoch: record.epoch(),
             from_epoch: own.epoch,
@@ -34,6 +37,8 @@ impl RewindPlan {
             last: own.log.last,
             confirmed_lost,
             potentially_lost,
+            changes: lost_changes.clone(),
+            spans: own.log.spans_after(fork),
         };
         // What is committed may have been applied, and a state machine cannot be wound back. A crash
         // can lose the commit index and leave the state machine, so entries from before a restart
@@ -45,9 +50,10 @@ impl RewindPlan {
             || maybe_applied > fork
                 && !(is_fork_exact && knew_no_more(own, term, record, survives));
         let keep = (!starts_over).then_some(fork);
-        let quarantine = (potentially_lost > 0 || starts_over).then_some(quarantine);
+        let has_lost = potentially_lost > 0 || !lost_changes.is_empty();
+        let quarantine = (has_lost || starts_over).then_some(quarantine);
         let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });
-        Self { rewind, lost, holders: distinct(own.holders_beyond(shared)) }
+        Self { rewind, lost, lost_changes, holders: distinct(own.holders_beyond(shared)) }
     }
 
     pub fn starts_over(&self) -> bool {

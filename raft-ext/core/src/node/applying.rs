@@ -67,6 +67,7 @@ impl<S: Storage> Node<S> {
     pub(super) fn restore(&mut self, checkpoint: &Checkpoint) {
         let replica = &mut self.replica;
         let before = replica.timeline.restore(checkpoint.index(), checkpoint.registry().clone());
+        replica.timeline.take_notes(checkpoint);
         // raft-rs has the snapshot's members now, but has forgotten their zones.
         if Rule::GroupReassignment.holds() {
             replica.raft.configure(checkpoint.registry());

@@ -189,6 +189,7 @@ impl<S: Storage> Node<S> {
         }
         replica.phase = Phase::Founding;
         replica.local.was_bare = true;
+        replica.local.adopted_at = replica.raft.committed();
         replica.durability.record_due = true;
         replica.chores_due = true;
         replica.raft.storage_mut().set_bare(false);

@@ -35,7 +35,7 @@ impl Config {
         let digest = Sha256::new().chain_update(founders).chain_update(state).finalize();
         registry.founders = Evidence(Some(Stamp::from_digest(&digest.into())));
         registry.start_history(1, 1);
-        let checkpoint = Checkpoint { index: 1, line, registry: registry.into() };
+        let checkpoint = Checkpoint { index: 1, line, registry: registry.into(), notes: None };
         let local =
             LocalRecord::new(self.cluster, self.member.id, self.new_disk(), self.binary.line());
         Ok(Write {

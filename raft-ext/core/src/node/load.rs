@@ -75,10 +75,14 @@ impl Loaded {
         let commit = hard_state.commit.max(applied);
         require(commit <= last, "the log ends before entries that were committed")?;
 
+        let is_seeded = checkpoint.is_none();
         let line = checkpoint.map(|checkpoint| checkpoint.line());
         let mut stored =
             Self { level: timeline.registry().level(), timeline, applied, first, line };
         let last_term = stored.replay(store, commit, last, adopting)?;
+        if let Some(local) = local.filter(|_| is_seeded) {
+            stored.check_seed(local)?;
+        }
         position.map_or(Ok(()), |position| stored.check_position(&position))?;
         config.max_level.check_reads(stored.level)?;
         let epoch = local.map_or(Epoch::FIRST, |local| local.promises().epoch());
@@ -92,6 +96,19 @@ impl Loaded {
             "the log is of a later epoch than the local record",
         )?;
         Ok(stored)
+    }
+
+    /// With no checkpoint, the founders have stood in for all that is gone from the log. Had that
+    /// changed the members, this one would count votes among voters that are no longer a majority.
+    /// It cannot have if it was committed before the adoption, or if `Genesis` comes after it.
+    fn check_seed(&self, local: &LocalRecord) -> Result<(), StartError> {
+        let index = self.first - 1;
+        let precedes_founding =
+            index <= local.adopted_at || self.timeline.projected(u64::MAX).founded;
+        if !precedes_founding && Rule::RegistryFromLog.holds() {
+            return Err(StartError::Truncated { index });
+        }
+        Ok(())
     }
 
     /// A machine that is behind the snapshot is about to be replaced by it, whatever it holds.
@@ -195,19 +212,23 @@ fn base(
 ) -> Result<RegistryTimeline, StartError> {
     if let Some(checkpoint) = checkpoint {
         let index = checkpoint.index();
-        require(
-            (first - 1..=store.last_index()?).contains(&index),
-            "the log does not reach the snapshot",
-        )?;
+        if index < first - 1 {
+            return Err(StartError::Truncated { index: first - 1 });
+        }
+        require(index <= store.last_index()?, "the log does not reach the snapshot")?;
         require(
             index == 0 || store.term(index)? == checkpoint.term(),
             "the log and the snapshot disagree",
         )?;
-        return Ok(RegistryTimeline::new(index, checkpoint.registry().clone()));
+        let mut timeline = RegistryTimeline::new(index, checkpoint.registry().clone());
+        timeline.take_notes(checkpoint);
+        return Ok(timeline);
     }
     let mut registry = config.seed_registry();
     if first > 1 {
-        require(config.adopt, "the start of the log is gone, and no snapshot replaces it")?;
+        if !config.adopt {
+            return Err(StartError::Truncated { index: first - 1 });
+        }
         let term = store.term(first - 1)?;
         require(term > 0, "the log starts after an entry with no term")?;
         registry.start_history(first - 1, term);

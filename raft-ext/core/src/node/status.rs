@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::emergency::{Losses, Operator, Plan, Unready};
+use crate::emergency::{LoggedChange, Losses, Operator, Plan, Unready};
 use crate::node::event::Exclusion;
 use crate::registry::{Registry, Role, VersionWait};
 use crate::types::names::list;
@@ -119,6 +119,9 @@ pub struct Status {
     pub version_wait: Option<VersionWait>,
     /// What the current or last spell of degraded mode lost.
     pub losses: Losses,
+    /// The last 64 changes by operators that emergencies have lost, as far as members have reported.
+    /// [`Registry::loser_of`] names the emergency.
+    pub lost_changes: Vec<LoggedChange>,
     /// Messages dropped since it started for coming from another epoch.
     pub fenced_messages: u64,
     /// The other members in the registry.

@@ -47,7 +47,8 @@ impl<S: Storage> Node<S> {
         // adopted log cannot wait: the quorum that sets the version may need the snapshot.
         let version = registry.cluster_version().filter(|_| may_trust_version(replica, has_writes));
         let line = version.or(replica.settings.adopt.then_some(replica.local.line))?;
-        Some(Checkpoint { index, line: line.min(replica.local.line), registry })
+        let notes = replica.timeline.notes().map(|notes| Box::new(notes.through(index)));
+        Some(Checkpoint { index, line: line.min(replica.local.line), registry, notes })
     }
 
     /// The registry after an entry that was handed out, and is not before the last one applied.
@@ -138,6 +139,10 @@ impl<S: Storage> Node<S> {
             unavailable: self.availability().err(),
             version_wait: self.version_wait(),
             losses: self.losses(),
+            lost_changes: replica
+                .timeline
+                .notes()
+                .map_or_else(Vec::new, |notes| notes.lost.clone()),
             fenced_messages: self.alarms.fenced_messages,
             peers: others.map(|id| self.peer_status(id)).collect(),
         }

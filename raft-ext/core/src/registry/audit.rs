@@ -1,6 +1,8 @@
 //! Applying an emergency, and the replicated history of them.
 
-use crate::emergency::{DecisionRecord, Holder, Losses, LostRun, SignedPlan, Verdict, loss};
+use crate::emergency::{
+    DecisionRecord, Holder, LoggedChange, Losses, LostRun, Quarantine, SignedPlan, Verdict, loss,
+};
 use crate::registry::{Member, Registry, Role};
 use crate::types::{Epoch, MemberId, ProtocolLevel, Windows};
 
@@ -48,6 +50,10 @@ impl Emergency {
         total(std::slice::from_ref(self))
     }
 
+    fn number(&self) -> u64 {
+        self.plan.plan().epoch().number()
+    }
+
     pub(super) fn fits_level_one(&self) -> bool {
         self.applied_at.is_none() && self.missing.is_empty() && self.accounted.is_empty()
     }
@@ -87,6 +93,33 @@ impl Registry {
     /// What was lost in the current or last spell of degraded mode, which may hold several emergencies.
     pub fn losses(&self) -> Losses {
         total(&self.emergencies[self.spell_start()..])
+    }
+
+    /// The emergency that lost `change`, which this history lacks. `None` if it cannot have been
+    /// acknowledged, because nobody knew it to be committed and all emergencies since were lossless.
+    pub fn loser_of(&self, change: &LoggedChange) -> Option<&Emergency> {
+        let since = |one: &&Emergency| one.number() > change.epoch().number();
+        let lossy =
+            self.emergencies.iter().filter(since).find(|one| one.verdict == Verdict::MayLose);
+        lossy.or(self.emergencies.last().filter(|_| change.committed))
+    }
+
+    /// Whether `quarantine` may hold a write that was acknowledged. It holds none if this history
+    /// shows that only lossless emergencies lie between the epoch that it left and the one it entered.
+    pub fn may_have_acknowledged(&self, quarantine: &Quarantine) -> bool {
+        let (from, to) = (quarantine.from_epoch, quarantine.epoch);
+        let shows = |epoch| self.emergencies.iter().any(|one| one.plan.plan().epoch() == epoch);
+        let is_between =
+            |one: &&Emergency| (from.number() + 1..=to.number()).contains(&one.number());
+        let is_lossless = self.emergencies.len() < Windows::get().audited
+            && (from == Epoch::FIRST || shows(from))
+            && shows(to)
+            && self
+                .emergencies
+                .iter()
+                .filter(is_between)
+                .all(|one| one.verdict == Verdict::Lossless);
+        quarantine.has_state() || !is_lossless
     }
 
     pub(super) fn spell_start(&self) -> usize {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use raft::eraftpb::Snapshot;
 
-use crate::registry::Registry;
+use crate::registry::{ChangeNotes, Registry};
 use crate::types::{DecodeError, ReleaseLine, codec};
 use crate::wire;
 
@@ -15,6 +15,7 @@ pub struct Checkpoint {
     pub(crate) index: u64,
     pub(crate) line: ReleaseLine,
     pub(crate) registry: Arc<Registry>,
+    pub(crate) notes: Option<Box<ChangeNotes>>,
 }
 
 pub(crate) struct SnapshotData {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::emergency::Unready;
 use crate::emergency::report::distinct;
-use crate::registry::Registry;
+use crate::registry::{Change, Registry};
 use crate::types::{CommitRule, Zone};
 
 /// What would follow if one zone were lost now, with every other member alive.
@@ -63,6 +63,21 @@ impl Registry {
     /// acknowledged write is then held in two zones.
     pub fn is_protected(&self) -> bool {
         self.founded && !self.admitted().any(|member| self.commits_alone(&member.info.zone))
+    }
+
+    /// Whether `change` would let one zone commit alone, where none can once the present layout has
+    /// settled. False if the change would be refused.
+    pub fn ends_protection(&self, change: &Change) -> bool {
+        let is_safe = |registry: &Self| {
+            let layout = &registry.layout;
+            !layout.voters().any(|own| layout.can_commit(|voter| voter.zone == own.zone))
+        };
+        let mut registry = self.clone();
+        registry.leave_joint();
+        let was_safe = self.founded && is_safe(&registry);
+        let is_valid = registry.change(self.versions.changed_at, change).is_ok();
+        registry.leave_joint();
+        was_safe && is_valid && !is_safe(&registry)
     }
 
     fn unready_for(&self, lost: &Zone, outlook: Outlook) -> Vec<Unready> {

@@ -11,6 +11,7 @@
 
 mod audit;
 mod change;
+mod change_notes;
 mod checkpoint;
 pub(crate) mod control;
 mod counting;
@@ -28,6 +29,7 @@ use raft::eraftpb::ConfState;
 
 pub use audit::{Emergency, Recovered};
 pub use change::{Change, JoinPolicy, Outcome};
+pub(crate) use change_notes::ChangeNotes;
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::SnapshotData;
 pub(crate) use control::{Control, Founder, Kind, Op, Origin};

@@ -9,7 +9,10 @@ use std::sync::Arc;
 
 use raft::eraftpb::Entry;
 
-use crate::registry::{Change, Control, Kind, Op, Opening, Origin, Registry, control};
+use crate::emergency::LoggedChange;
+use crate::registry::{
+    Change, ChangeNotes, Checkpoint, Control, Kind, Op, Opening, Origin, Registry, control,
+};
 use crate::types::Refusal;
 
 /// An entry that alters the registry: it starts a term, or is not the application's.
@@ -68,11 +71,37 @@ pub(crate) struct RegistryTimeline {
     past: VecDeque<(Range<u64>, Arc<Registry>)>,
     /// The marks in the log after `index`.
     marks: VecDeque<Mark>,
+    /// As of `index`. Absent until there is something to note.
+    notes: Option<Box<ChangeNotes>>,
 }
 
 impl RegistryTimeline {
     pub fn new(index: u64, registry: Arc<Registry>) -> Self {
-        Self { registry, since: index, index, past: VecDeque::new(), marks: VecDeque::new() }
+        let (past, marks) = (VecDeque::new(), VecDeque::new());
+        Self { registry, since: index, index, past, marks, notes: None }
+    }
+
+    /// Takes the notes of the checkpoint that it has begun at, or jumped to.
+    pub fn take_notes(&mut self, checkpoint: &Checkpoint) {
+        self.notes = checkpoint.notes.clone();
+    }
+
+    pub fn notes(&self) -> Option<&ChangeNotes> {
+        self.notes.as_deref()
+    }
+
+    /// The latest changes by operators, to the end of a log that is committed through `commit`.
+    pub fn changes(&self, commit: u64) -> Vec<LoggedChange> {
+        let mut notes = self.notes().cloned().unwrap_or_default();
+        let mut registry = Registry::clone(&self.registry);
+        for mark in &self.marks {
+            let (after, result) = mark.apply(&registry);
+            if let Some(control) = mark.control.as_ref().filter(|_| result.is_ok()) {
+                notes.note(mark.index, &control.op, &after, mark.index <= commit);
+            }
+            registry = after;
+        }
+        notes.made
     }
 
     #[inline]
@@ -150,6 +179,10 @@ impl RegistryTimeline {
             self.marks.shrink_to_fit();
         }
         let (after, result) = mark.apply(&self.registry);
+        if let Some(control) = mark.control.as_ref().filter(|_| result.is_ok()) {
+            self.notes.get_or_insert_default().note(mark.index, &control.op, &after, true);
+            self.notes.take_if(|notes| **notes == ChangeNotes::default());
+        }
         self.index = mark.index - 1;
         let before = self.replace(mark.index, Arc::new(after));
         let origin = mark.control.as_ref().and_then(|control| control.op.origin());

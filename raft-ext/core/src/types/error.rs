@@ -71,6 +71,14 @@ pub enum StartError {
         "the stored data is corrupt ({0}); remove this member and add a new one under a new id"
     )]
     Damaged(String),
+    /// The start of the log was dropped, and no checkpoint says what it had made of the members.
+    #[error(
+        "the log was truncated through entry {index} and no stored checkpoint reaches that far, so the cluster's members are unknown; make the store save a snapshot with `Node::checkpoint` before it truncates, and put those entries back or replace this member under a new id"
+    )]
+    Truncated {
+        /// The last entry that is gone.
+        index: u64,
+    },
     /// The storage is another member's or another cluster's.
     #[error(
         "this data belongs to member {member} of cluster {cluster}; point at the right directory, or give a new member an empty one"

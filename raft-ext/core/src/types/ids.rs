@@ -89,6 +89,11 @@ impl Epoch {
         self.plan
     }
 
+    /// The epoch that `plan` began, which `term` is one of.
+    pub(crate) fn of_term(term: u64, plan: PlanId) -> Self {
+        Self { number: term / Self::TERMS, plan }
+    }
+
     /// Whether `term` is one of this epoch's.
     #[inline]
     pub(crate) fn has_term(self, term: u64) -> bool {

@@ -52,6 +52,8 @@ rules! {
     ProvenNeighbour,
     /// With emergencies on, one zone alone founds nothing.
     FoundingGate,
+    /// The founders stand only for a part of the log that cannot have changed the members.
+    RegistryFromLog,
     /// A record that cannot be verified raises an alarm, and stops whom it claims to fence.
     UnverifiedRecord,
     /// Those who may hold lost writes are known by id and disk.

@@ -405,6 +405,11 @@ pub enum Refusal {
         "an automatic key signs only lossless plans that are made with the claim; a person must plan and sign this one"
     )]
     NeedsPerson,
+    /// No survivor knows that the founding of an adopted store has committed.
+    #[error(
+        "no survivor knows that this adopted cluster's founding has committed, so lost writes could be neither stopped nor counted; bring back a majority of the voters, or found a new cluster on a survivor's data"
+    )]
+    FoundingUnconfirmed,
     /// A survivor refused the seal, so the plan was aborted.
     #[error("survivor {member} refused the plan: {cause}")]
     SealRefused {
@@ -483,6 +488,7 @@ impl Refusal {
             Self::OtherDisk { .. } => "other_disk",
             Self::Misused => "misused",
             Self::NeedsPerson => "needs_person",
+            Self::FoundingUnconfirmed => "founding_unconfirmed",
             Self::SealRefused { .. } => "seal_refused",
         }
     }

@@ -108,9 +108,9 @@ oneof!(Alarm in alarm {
 message!(Known { info, disk, keys });
 message!(Report {
     member, disk, epoch, fenced, can_vote, established, founded, in_conflict, log, commit,
-    committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost,
+    committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost, lost_changes, changes,
     ticks_since_leader, highest_commit_heard, awaited, decided, keys, disk_stalled,
-    hears_commits, is_stuck, claim_mark,
+    hears_commits, is_stuck, is_founding, claim_mark,
 } and holders if |report| report.commit <= report.log.last);
 convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Report::take(value)
     .map(Box::new));
@@ -205,5 +205,6 @@ oneof!(Refusal in refusal {
     OtherDisk { member } => OfMember,
     Misused => Nothing,
     NeedsPerson => Nothing,
+    FoundingUnconfirmed => Nothing,
     SealRefused { member, cause } => Relayed,
 });

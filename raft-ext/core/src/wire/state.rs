@@ -6,12 +6,12 @@ use super::{Wire, pb};
 use crate::emergency::log_shape::is_well_formed;
 use crate::emergency::{
     Account, Claim, ClaimMark, ClaimSite, ClaimWitness, Claimed, DecisionRecord, EmergencyRecord,
-    GivenUp, Grounds, LocalRecord, Participation, Plan, PlanBatch, PlanBody, Promises, Quarantine,
-    Returning, SignedBatch, SignedPlan, Stake, Survivor, Unplanned, Unready,
+    GivenUp, Grounds, LocalRecord, LoggedChange, Participation, Plan, PlanBatch, PlanBody,
+    Promises, Quarantine, Returning, SignedBatch, SignedPlan, Stake, Survivor, Unplanned, Unready,
 };
 use crate::registry::{
-    Change, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin, Position,
-    Recovered, Registry, SnapshotData, Versions,
+    Change, ChangeNotes, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin,
+    Position, Recovered, Registry, SnapshotData, Versions,
 };
 use crate::types::ProtocolLevel;
 
@@ -63,8 +63,13 @@ convert!(
     |value| Ok(SignedBatch::new(Wire::take(value.batch)?, value.signature))
 );
 required!(SignedBatch);
+message!(LoggedChange { index, term, plan, what, committed });
+message!(ChangeNotes { made, lost });
+convert!(Box<ChangeNotes>, pb::ChangeNotes, |this| ChangeNotes::put(this), |value| {
+    ChangeNotes::take(value).map(Box::new)
+});
 message!(DecisionRecord {
-    signed, source, source_epoch, source_commit, verdict, log, losses,
+    signed, source, source_epoch, source_commit, verdict, log, losses, lost_changes,
 } and holders if |record| record.plan().survivor(record.source).is_some());
 message!(EmergencyRecord { record, live });
 
@@ -81,7 +86,7 @@ oneof!(Change in change {
     EnableDowngrade { target, join } => EnableDowngrade,
     CancelDowngrade => Nothing,
 } and MarkClaim(claim_mark) beside Promote);
-message!(Account { newcomer, losses } and holders);
+message!(Account { newcomer, losses, lost_changes } and holders);
 message!(Origin { member, request });
 message!(Founder { info, role });
 oneof!(Op in op {
@@ -124,7 +129,7 @@ message!(Registry {
     founded, members, retired, layout, layout_at, unsettled, versions, emergencies, disowned, spans,
     founders, founding, claim_mark,
 } if Registry::is_consistent);
-message!(Checkpoint { index, line, registry } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
+message!(Checkpoint { index, line, registry, notes } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
     on level |checkpoint| checkpoint.registry.level());
 message!(Position { cluster, index, term, plan, stamp } if |position| position.index > 0);
 message!(SnapshotData { checkpoint, state });
@@ -132,7 +137,7 @@ message!(SnapshotData { checkpoint, state });
 message!(Participation { epoch, survivors });
 message!(Returning { newcomer } and holders);
 message!(Promises {
-    highest_number, record, seals, fence, rivals, past, took_part, returning, lost,
+    highest_number, record, seals, fence, rivals, past, took_part, returning, lost, lost_changes,
 } if |promises| match &promises.record {
     Some(record) => record.epoch().number() <= promises.highest_number,
     None => promises.returning.is_none(),
@@ -148,6 +153,17 @@ message!(LocalRecord {
     starting_over,
     is_overruled,
     was_bare,
+    adopted_at,
     promises
 });
-message!(Quarantine { epoch, from_epoch, fork, committed, last, confirmed_lost, potentially_lost });
+message!(Quarantine {
+    epoch,
+    from_epoch,
+    fork,
+    committed,
+    last,
+    confirmed_lost,
+    potentially_lost,
+    changes,
+    spans
+});

@@ -122,7 +122,12 @@ impl<S: Storage> Recovering<'_, S> {
         let mut write = self.rewrite(&record, &rewind_plan);
         self.replica.local.starting_over = rewind_plan.starts_over();
         let returning = (!survives).then_some(Returning { newcomer, holders: rewind_plan.holders });
-        self.replica.promise().enter(record.clone(), rewind_plan.lost, returning);
+        self.replica.promise().enter(
+            record.clone(),
+            rewind_plan.lost,
+            rewind_plan.lost_changes,
+            returning,
+        );
         write.local_record = Some(wire::encode(&self.replica.local));
         self.replica.durability.record_due = false;
         self.replica.durability.commit_due = false;

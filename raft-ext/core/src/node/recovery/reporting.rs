@@ -3,7 +3,7 @@
 use crate::emergency::{GivenUp, Known, Report};
 use crate::node::recovery::Recovering;
 use crate::node::storage::Storage;
-use crate::registry::{Member, Registry, RegistryTimeline};
+use crate::registry::{Member, Op, Registry, RegistryTimeline};
 use crate::types::{Epoch, Layout, Rule};
 
 impl<S: Storage> Recovering<'_, S> {
@@ -38,6 +38,7 @@ impl<S: Storage> Recovering<'_, S> {
             is_stuck: replica.is_stuck(),
             established,
             founded: end.founded,
+            is_founding: !committed.founded && replica.timeline.pending_ops().any(ends_adoption),
             in_conflict: super::is_in_conflict(replica, self.alarms),
             log: end.shape(last),
             commit,
@@ -51,6 +52,8 @@ impl<S: Storage> Recovering<'_, S> {
                 .max(replica.unverified.map_or(0, Epoch::number)),
             took_part: promises.took_part.clone(),
             lost: promises.lost.clone(),
+            lost_changes: promises.lost_changes.clone(),
+            changes: replica.timeline.changes(commit),
             ticks_since_leader: heard.map(|heard| replica.now - heard),
             highest_commit_heard: replica.highest_commit_heard(),
             holders: promises.holders(),
@@ -60,6 +63,10 @@ impl<S: Storage> Recovering<'_, S> {
             keys: Some(replica.settings.published_keys.to_vec()),
         }
     }
+}
+
+fn ends_adoption(op: &Op) -> bool {
+    matches!(op, Op::Genesis { adopted: true, .. })
 }
 
 /// Every layout that some leader may be committing under, as far as this log can tell.

@@ -40,7 +40,10 @@ impl<S: Storage> Replica<S> {
         let is_outdated = |local: &LocalRecord| local.line != line || local.is_overruled;
         let record_due = phase != Phase::Bare && recorded.as_ref().is_none_or(is_outdated);
         let disk = config.new_disk();
-        let blank = LocalRecord::new(config.cluster, config.member.id, disk, line);
+        let blank = LocalRecord {
+            adopted_at: loaded.timeline.index(),
+            ..LocalRecord::new(config.cluster, config.member.id, disk, line)
+        };
         let is_exact = config.is_applied_exact() || !Rule::MaybeApplied.holds();
         let maybe_applied = if is_exact { 0 } else { store.last_index()? };
         // raft-rs can batch entries into an append that they do not follow. The layer drops such a
