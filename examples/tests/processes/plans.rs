@@ -97,3 +97,15 @@ fn with_emergencies_off_every_plan_is_refused() {
         assert_untouched(cluster, 3, 0);
     });
 }
+
+#[test]
+fn a_plan_replaces_no_file_but_another_plan() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, CROSS_ZONE).running();
+    cluster.ok("backup saved");
+    cluster.kill(&[1, 2]);
+    (0..2).for_each(|_| drop(cluster.plan("--lost-zone a")));
+    for file in ["saved", "operators.toml", "client.toml"] {
+        let ran = cluster.run(&format!("emergency plan --lost-zone a --reason drill --out {file}"));
+        assert_mentions(&ran.stderr, &["would overwrite"]);
+    }
+}

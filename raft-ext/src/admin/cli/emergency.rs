@@ -9,7 +9,6 @@ use serde_json::json;
 use super::arguments::{ApplyArgs, EmergencyCommand, PlanArgs};
 use super::interrupt::until_signal;
 use super::{Console, sign};
-use crate::admin::claim::Place;
 use crate::admin::client::{Client, Delivery, Installed, PlanOrder, Planned};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::files::{self, NewFile};
@@ -32,7 +31,7 @@ fn plan(console: &Console, client: &Client, args: PlanArgs) -> Result<()> {
         None => Scope::Survivors(args.survivors),
     };
     let key = client.key_at_hand()?;
-    check_destination(client, &args.out)?;
+    check_destination(&args.out)?;
     let operator = args.operator.map(|name| name.to_string());
     let claimed = client.has_claim() && !args.without_claim;
     let order = PlanOrder { scope, reason: args.reason, operator, claimed };
@@ -54,17 +53,14 @@ fn plan(console: &Console, client: &Client, args: PlanArgs) -> Result<()> {
     console.show(&description, text)
 }
 
-/// A new plan may replace an old one, but not the files that applying it needs.
-fn check_destination(client: &Client, out: &Path) -> Result<()> {
-    let is_out = |needed: &Path| {
-        out.canonicalize().is_ok_and(|out| needed.canonicalize().is_ok_and(|needed| needed == out))
-    };
-    let is_claim = |place: &Place| matches!(place, Place::File(path) if is_out(path));
-    if is_out(client.file().path())
-        || client.key_path().is_ok_and(is_out)
-        || client.file().claim().is_some_and(is_claim)
-    {
-        let message = format!("--out would overwrite {}; name a new file", out.display());
+/// A new plan may replace an old one. Any other file may be a key, a backup or an export.
+fn check_destination(out: &Path) -> Result<()> {
+    let is_taken = out.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+    if is_taken && plan_file::load(out).is_err() {
+        let message = format!(
+            "--out would overwrite {}, which is no plan that this build reads; name a new file",
+            out.display()
+        );
         return Err(Failure::usage(message));
     }
     Ok(())
