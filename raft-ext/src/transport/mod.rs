@@ -1,8 +1,8 @@
 //! Moves envelopes and snapshot bodies between members.
 //!
 //! A [`Transport`] may lose, delay, reorder and repeat envelopes, as any network does; the node
-//! retries what matters. It must never hold up the Raft thread. Only while a member runs the first
-//! release can a forwarded proposal that arrives twice be applied twice.
+//! retries what matters. It must never change one, nor hold up the Raft thread. Only while a member
+//! runs the first release can a forwarded proposal that arrives twice be applied twice.
 //!
 //! [`MemoryNetwork`] joins members of one process. The `tcp` feature adds `TcpTransport`, and the
 //! `tls` feature authenticates and encrypts it.

@@ -92,7 +92,12 @@ impl Log {
     }
 
     /// Raises the commit index to one that a state machine shows to have been committed.
+    ///
+    /// A machine is given only committed entries, and one of another history is rebuilt before it
+    /// is believed. So this is a commit index that the node has had, which a crash may have lost or
+    /// a batch has yet to carry. The store needs it, since it refuses a snapshot past its commit.
     pub fn note_applied(&mut self, index: u64) {
+        assert!(index <= self.outline.last(), "entry {index} was applied and is not in the log");
         self.hard_state.commit = self.hard_state.commit.max(index);
     }
 

@@ -140,6 +140,7 @@ impl Log {
         if let Some(last) = rewind.keep {
             self.truncate(last);
         } else {
+            // The node has ordered this, and starts again from nothing committed itself.
             self.clear(0, 0);
             self.hard_state.commit = 0;
         }
