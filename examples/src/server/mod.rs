@@ -166,10 +166,12 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
     let tick = options.tick;
     let driver = driver::start(&config, options, store, transport, machine)
         .map_err(|error| Ending::of_start(&error))?;
+    let (line, scratch_dir) = (config.binary.line(), data_dir.clone());
     let admin = Service::new(PROGRAM, &config, tick, driver.clone())?
         .with_logger(logger.clone())
         .with_body_timeout(node.client_timeout())
-        .with_exporter(export::write);
+        .with_exporter(export::write)
+        .with_spare_machine(move || Ok(Machine::new(line, &scratch_dir)));
     // Operators change the cluster also while emergencies are off, when the node has none.
     admin.authenticator().set_operators(operators);
     if let Some(identity) = &identity {

@@ -130,3 +130,39 @@ fn founders_that_were_given_different_backups_are_told_to_compare_them() {
     assert_mentions(&status["alarms"][0].to_string(), &["backup"]);
     assert_mentions(&new.text("status"), &["Compare `founders`", "the backups"]);
 }
+
+/// Zone a takes a write that member 3 never sees, and is given up while it is stopped.
+fn zone_a_given_up(setting: &str) -> Cluster {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, MAJORITY).with(setting).running();
+    (0..5).for_each(|n| drop(cluster.http.put(3, &format!("old{n}"), "shared")));
+    cluster.kill(&[3]);
+    (0..5).for_each(|n| drop(cluster.http.put(1, "lost", n.to_string())));
+    cluster.stop(1);
+    cluster.kill(&[2]);
+    cluster.start(&[3]);
+    cluster.recover("--lost-zone a", "may-lose");
+    cluster.http.put(3, "new", "x");
+    cluster
+}
+
+#[track_caller]
+fn assert_holds_the_old_history(old: &Cluster) {
+    let new = restored(old, "--member 1:a", "").running();
+    let values = ["old0", "old4", "lost", "new"].map(|key| new.http.get(1, key));
+    assert_eq!(values, [Some("shared".into()), Some("shared".into()), Some("4".into()), None]);
+}
+
+#[test]
+fn the_state_that_a_member_set_aside_makes_a_backup() {
+    for setting in ["", "snapshot_entries = 4"] {
+        let mut cluster = zone_a_given_up(setting);
+        cluster.start(&[1]);
+        cluster.await_role(3, &[1], "learner");
+        cluster.refused("--node 1 backup saved --quarantine 2", "no_such_quarantine");
+        assert_eq!(cluster.run("backup saved --quarantine 1").status, 2);
+        cluster.kill(&[3]);
+        let saved = cluster.ok("--node 1 backup saved --quarantine 1");
+        assert!(saved["epoch"] == 0 && saved["linearizable"] == false, "{saved}");
+        assert_holds_the_old_history(&cluster);
+    }
+}

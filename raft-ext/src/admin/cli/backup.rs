@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::interrupt::until_signal;
-use super::{Console, Progress};
+use super::{Console, Progress, quarantine};
 use crate::admin::client::Client;
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::files::Draft;
@@ -31,17 +31,26 @@ pub struct BackupArgs {
     /// Take one member's data as it is, which needs no quorum and may lack the latest writes
     #[arg(long)]
     local: bool,
+    /// Take the data that the member named with --node set aside on entering this epoch
+    #[arg(long, value_name = "EPOCH", conflicts_with = "local")]
+    quarantine: Option<u64>,
 }
 
 impl Console {
     /// Fetches a backup from a member, checks it, and saves it where only its owner can read it.
-    pub fn backup(&self, BackupArgs { file: path, local }: BackupArgs) -> Result<()> {
+    pub fn backup(&self, BackupArgs { file: path, local, quarantine }: BackupArgs) -> Result<()> {
         let (client, progress) = (self.client()?, Progress::new(self));
+        let request = match quarantine {
+            None => Request::Backup { local },
+            Some(epoch) => {
+                quarantine::named(&client).map(|_| Request::BackupQuarantine { epoch })?
+            }
+        };
         existing_backup(&path)?;
         let mut draft = Draft::secret(&path)?;
         let (out, name) = (draft.file().try_clone()?, path.clone());
         let saved = until_signal(move || {
-            let input = progress.reading("saving the backup", ask(&client, local)?);
+            let input = progress.reading("saving the backup", ask(&client, &request)?);
             save(input, out, &name)
         })?;
         let interrupted = || Failure::refused("interrupted", "interrupted; no backup was saved");
@@ -125,16 +134,16 @@ fn why_keep(old: &BackupInfo, new: &BackupInfo) -> Option<String> {
     })
 }
 
-fn ask(client: &Client, local: bool) -> Result<impl Read + use<>> {
-    let (key, request) = (client.key()?, Request::Backup { local });
+fn ask(client: &Client, request: &Request) -> Result<impl Read + use<>> {
+    let key = client.key()?;
     let asked = client
-        .with_failover(|remote| remote.ask_for_stream(&key, &request).map_err(Failure::harmless));
+        .with_failover(|remote| remote.ask_for_stream(&key, request).map_err(Failure::harmless));
     asked.map_err(|failure| match failure.kind() {
         _ if failure.code() == "bad_request" => Failure::refused(
             "unsupported",
-            "the member's build gives no backups; upgrade it, or name another with --node",
+            "the member's build gives no such backup; upgrade it, or name another with --node",
         ),
-        FailureKind::Transient if !local => {
+        FailureKind::Transient if *request == (Request::Backup { local: false }) => {
             failure.with_line("Without a quorum, --local saves what one member has.")
         }
         _ => failure,

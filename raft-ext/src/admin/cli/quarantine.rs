@@ -25,7 +25,7 @@ pub(super) fn run(console: &Console, client: &Client, command: QuarantineCommand
     }
 }
 
-fn named(client: &Client) -> Result<&Remote> {
+pub(super) fn named(client: &Client) -> Result<&Remote> {
     if client.node().is_none() {
         return Err(Failure::usage(
             "a quarantine is on one member's disk; name a member that was fenced with --node ID",

@@ -89,6 +89,11 @@ pub enum Request {
         /// Whether it is of this member's state as it is, which needs no quorum and may be stale.
         local: bool,
     },
+    /// Fetches a backup of the state that the member set aside on entering an epoch.
+    BackupQuarantine {
+        /// The number of the quarantine's epoch.
+        epoch: u64,
+    },
 }
 
 impl Request {

@@ -1,6 +1,8 @@
 //! The driver behind the routes. Each call here is to the handle's own method of that name.
 
-use super::{BoxError, LocalMember};
+use std::sync::Arc;
+
+use super::{BoxError, LocalMember, Service};
 use crate::admin::export::ExportWriter;
 use crate::admin::failure::{Failure, Result};
 use crate::admin::forms::EventView;
@@ -9,6 +11,23 @@ use crate::driver::{Backup, Handle, StateMachine};
 use crate::{
     Change, EmergencyRecord, Epoch, MemberId, Plan, PlanRequest, Quarantine, SignedPlan, Status,
 };
+
+impl<M: StateMachine> Service<Handle<M>> {
+    /// Lets an operator make a [backup](crate::driver::Export::backup) of the state in a quarantine.
+    /// Each time, it is rebuilt in a machine from `spare`, which must share no data with another.
+    pub fn with_spare_machine(
+        mut self,
+        spare: impl Fn() -> Result<M, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        let config = self.config.clone();
+        self.rebuilder = Some(Arc::new(move |member, epoch, out| {
+            let export = member.export_quarantine(epoch)?.ok_or("the quarantine was deleted")?;
+            let backup = export.backup(&config, spare()?)?.ok_or("the quarantine has no state")?;
+            Ok(backup.write_to(out, drop).map(drop)?)
+        }));
+        self
+    }
+}
 
 impl<M: StateMachine> LocalMember for Handle<M> {
     async fn status(&self) -> Result<Status> {

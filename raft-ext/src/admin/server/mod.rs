@@ -86,6 +86,7 @@ pub struct Service<M> {
     keyless_turn: Arc<Semaphore>,
     check_ins: automatic::CheckIns,
     exporter: Box<Exporter<M>>,
+    rebuilder: Option<Arc<backup::Rebuilder<M>>>,
     /// Requests turned away before they reached the member, which counts its own.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
     upkeep: upkeep::Upkeep,
@@ -114,6 +115,7 @@ impl<M: LocalMember> Service<M> {
             keyless_turn: Arc::new(Semaphore::new(1)),
             check_ins: automatic::CheckIns::default(),
             exporter: Box::new(M::write_quarantine),
+            rebuilder: None,
             refusals: Mutex::default(),
             upkeep: upkeep::Upkeep::new(),
             logger: Logger::root(slog::Discard, slog::o!()),

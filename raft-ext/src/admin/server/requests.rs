@@ -129,6 +129,9 @@ impl<M: LocalMember> Service<M> {
             Request::ExportQuarantine { epoch } => Ok(self.export(self.select(epoch).await?)),
             Request::DeleteQuarantine { epoch } => self.delete(self.select(epoch).await?).await,
             Request::Backup { local } => self.backup(local).await,
+            Request::BackupQuarantine { epoch } => {
+                self.backup_quarantine(self.select(Some(epoch)).await?.remove(0))
+            }
         }
     }
 
