@@ -57,6 +57,20 @@ fn a_copy_is_shown_as_one_and_takes_no_plan_until_it_is_adopted() {
 }
 
 #[test]
+fn a_claim_that_is_created_beside_another_is_adopted_only_while_the_cluster_serves() {
+    let cluster = with_claim();
+    assert_mentions(&cluster.await_faults("", &[])["notes"].to_string(), &["claim_unmarked"]);
+    cluster.use_claim("file = 'second'");
+    assert_eq!(cluster.ok("claim create")["adopted"], true);
+    cluster.recover_zone_b_behind_a_partition();
+    cluster.use_claim("file = 'third'");
+    cluster.out_of_reach(&[3], || {
+        assert_eq!(cluster.ok("claim create")["adopted"], false);
+        cluster.await_refusal_to_plan("--lost-zone b", "claim_copied");
+    });
+}
+
+#[test]
 fn a_backup_that_is_put_back_in_the_middle_of_an_outage_takes_no_plan() {
     let cluster = with_claim();
     cluster.shell("mkdir backup; cp -Rp claim* backup");

@@ -48,9 +48,9 @@ pub(crate) struct StoredClaim<'a> {
 }
 
 impl StoredClaim<'_> {
-    /// Makes the empty claim, unless there is a claim.
+    /// Makes an empty claim that has yet to be adopted, unless there is a claim.
     pub fn create(&self) -> Result<()> {
-        if self.swap(None, &Claim::new(self.cluster).encode())? {
+        if self.swap(None, &Claim::unadopted(self.cluster).encode())? {
             return Ok(());
         }
         Err(Failure::refused("claim_exists", "there is a claim already, and it was left alone"))

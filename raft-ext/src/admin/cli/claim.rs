@@ -16,6 +16,14 @@ pub(super) fn run(console: &Console, client: &Client, command: ClaimCommand) -> 
         ClaimCommand::Show => return show(console, &claim.read()?),
         ClaimCommand::Create => {
             claim.create()?;
+            // This fails if the cluster has the mark of another claim.
+            let adopted = client.key().and_then(|key| {
+                client.mark_claim(&key, |claim, witness, nonce| Ok(claim.marked(witness, nonce)?))
+            });
+            if let Err(failure) = &adopted {
+                client.warn(format!("the new claim takes no plan until `claim adopt`: {failure}"));
+            }
+            let done = json!({ "outcome": "done", "adopted": adopted.is_ok() });
             console.announce(&done, "The claim is created, and lists no plan.");
         }
         ClaimCommand::Adopt { accept_two_histories } => {

@@ -51,6 +51,13 @@ fn examine(client: &Client) -> Checkup {
     checkup.faults.extend(absentees(client, &survey, status));
     try_key(client, &members, &mut checkup);
     checkup.faults.extend(try_claim(client, &members, status));
+    let witness = status.and_then(StatusView::claim_witness).filter(|_| client.has_claim());
+    if witness.is_some_and(|witness| witness.mark().is_none()) {
+        let cause =
+            "the members have no mark of the claim, so some copies of it would go unnoticed";
+        let remedy = "start an autopilot, or run `claim adopt`";
+        checkup.notes.push(Finding::new("claim_unmarked", cause, remedy));
+    }
     checkup
 }
 

@@ -13,7 +13,7 @@
 use bytes::Bytes;
 
 use super::{Claim, ClaimRefusal};
-use crate::types::{DecodeError, Epoch, Rule};
+use crate::types::{ClusterId, DecodeError, Epoch, Rule};
 use crate::wire;
 
 /// Marks that a claim keeps. All but one are drawn and not yet seen to commit.
@@ -82,6 +82,11 @@ pub struct ClaimWitness {
 }
 
 impl ClaimWitness {
+    /// The cluster's [mark](crate::Registry::claim_mark).
+    pub fn mark(&self) -> Option<ClaimMark> {
+        self.mark
+    }
+
     /// Encodes it, with a format version.
     pub fn encode(&self) -> Bytes {
         wire::encode(self)
@@ -95,6 +100,12 @@ impl ClaimWitness {
 
 /// Copies.
 impl Claim {
+    /// An empty claim for a cluster that exists already, and so may have another. Like a copy, it
+    /// takes no plan until a mark of its own has committed.
+    pub fn unadopted(cluster: ClusterId) -> Self {
+        Self { is_copy: true, ..Self::new(cluster) }
+    }
+
     /// The claim as a store should write it to `site`.
     #[must_use]
     pub fn stored_at(self, site: ClaimSite) -> Self {

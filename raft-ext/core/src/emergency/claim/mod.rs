@@ -53,7 +53,7 @@ pub enum ClaimRefusal {
     HeldEarlier(Vec<MemberId>),
     /// It may lack a plan that the cluster's own claim has taken.
     #[error(
-        "this is a copy of the claim, or it was moved or put back from a backup, so it may not know of the other side's plan; give every signer the same claim, and adopt that one while the cluster serves"
+        "this is a copy of the claim, or it was moved, made anew or put back from a backup, so it may not know of the other side's plan; give every signer the same claim, and adopt that one while the cluster serves"
     )]
     Copy,
     /// It lists too many plans.
