@@ -51,7 +51,13 @@ impl Client {
             let witness = witness_of(remote)?;
             let claim = stored.update(|claim| Ok(claim.informed(&witness)?))?;
             claim.check_original(None)?;
-            asked
+            asked.map_err(|failure| match failure.code() {
+                "invalid_change" => Failure::refused(
+                    "not_marked",
+                    "another mark came first, or the leader's build knows of none; try again once every member is upgraded",
+                ),
+                _ => failure,
+            })
         })
     }
 }
