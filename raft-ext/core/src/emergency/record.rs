@@ -44,8 +44,6 @@ impl DecisionRecord {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EmergencyRecord {
     pub(crate) record: Arc<DecisionRecord>,
-    /// Whether it comes from a member that is in its epoch and knows a leader there.
-    pub(crate) live: bool,
 }
 
 impl EmergencyRecord {

@@ -69,7 +69,7 @@ pub(crate) enum Signal {
     Abort {
         epoch: Epoch,
     },
-    /// `live`: the sender is in the record's epoch and knows a leader there.
+    /// `live`: it answers a message, and its sender is in the record's epoch and knows a leader there.
     Record {
         record: Arc<DecisionRecord>,
         live: bool,

@@ -160,7 +160,8 @@ impl<S: Storage> Node<S> {
         fencing::latest_record(&self.replica)
     }
 
-    /// Acts on a record that was carried here by hand, as it would on one from a peer.
+    /// Acts on a record that was carried here by hand. A member that it fences keeps its log and its
+    /// state until it reaches the survivors itself.
     pub fn accept_record(&mut self, carried: EmergencyRecord) -> Result<(), Refusal> {
         self.recovering().accept_record(carried)?;
         // There can be no emergency before the founding.

@@ -71,7 +71,7 @@ convert!(Box<ChangeNotes>, pb::ChangeNotes, |this| ChangeNotes::put(this), |valu
 message!(DecisionRecord {
     signed, source, source_epoch, source_commit, verdict, log, losses, lost_changes,
 } and holders if |record| record.plan().survivor(record.source).is_some());
-message!(EmergencyRecord { record, live });
+message!(EmergencyRecord { record });
 
 oneof!(Change in change {
     AddLearner { member, binary } => AddLearner,

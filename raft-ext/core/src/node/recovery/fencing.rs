@@ -20,7 +20,7 @@ pub(crate) fn tell_epoch(replica: &mut Replica<impl Storage>, header: &Header) {
         return;
     }
     let signal = match replica.promises().head().filter(|head| head.epoch() != header.epoch) {
-        Some(head) => record_signal(replica, head.clone()),
+        Some(head) => answer_with(replica, head.clone()),
         None => replica.hello(),
     };
     replica.send(header.from, signal);
@@ -28,26 +28,28 @@ pub(crate) fn tell_epoch(replica: &mut Replica<impl Storage>, header: &Header) {
 
 /// The record of the newest emergency that this member took part in or was fenced by.
 pub(crate) fn latest_record(replica: &Replica<impl Storage>) -> Option<EmergencyRecord> {
-    let record = replica.promises().head()?.clone();
-    Some(EmergencyRecord { live: is_live(replica, &record), record })
+    Some(EmergencyRecord { record: replica.promises().head()?.clone() })
 }
 
-fn record_signal(replica: &Replica<impl Storage>, record: Arc<DecisionRecord>) -> Signal {
-    Signal::Record { live: is_live(replica, &record), record }
+/// A record in answer to a message. Only such a one tells a fenced member to give up its log. It has
+/// then reached the new epoch and been heard, so there is something to take that log's place.
+fn answer_with(replica: &Replica<impl Storage>, record: Arc<DecisionRecord>) -> Signal {
+    let live = record.epoch() == replica.epoch() && replica.leader().is_some();
+    Signal::Record { record, live }
 }
 
-/// Whether this member can tell that the record's epoch works.
-fn is_live(replica: &Replica<impl Storage>, record: &DecisionRecord) -> bool {
-    record.epoch() == replica.epoch() && replica.leader().is_some()
+/// A record that nobody has asked for. It fences, and no more.
+fn news_of(record: Arc<DecisionRecord>) -> Signal {
+    Signal::Record { record, live: false }
 }
 
 impl<S: Storage> Recovering<'_, S> {
-    fn send_record(&mut self, to: MemberId, record: Arc<DecisionRecord>) {
-        self.replica.send(to, record_signal(self.replica, record));
+    fn answer_with_record(&mut self, to: MemberId, record: Arc<DecisionRecord>) {
+        self.replica.send(to, answer_with(self.replica, record));
     }
 
     pub(super) fn broadcast_record(&mut self, record: Arc<DecisionRecord>) {
-        self.replica.broadcast(&record_signal(self.replica, record));
+        self.replica.broadcast(&news_of(record));
     }
 
     /// Ends the wait of a member that is sealed for `epoch`, with a record that settles it.
@@ -58,19 +60,20 @@ impl<S: Storage> Recovering<'_, S> {
             .find(|record| record.epoch() == epoch || record.plan().supersedes(epoch))
             .cloned()
         {
-            self.send_record(to, record);
+            self.answer_with_record(to, record);
         }
     }
 
-    /// Acts on a record that was carried here by hand, as it would on one from a peer.
+    /// Acts on a record that was carried here by hand. That shows no link to the survivors, so a
+    /// member that it fences keeps its log.
     pub fn accept_record(&mut self, carried: EmergencyRecord) -> Result<(), Refusal> {
         if self.replica.is_frozen() {
             self.replica.check_active()?;
         }
-        let EmergencyRecord { record, live } = carried;
+        let EmergencyRecord { record } = carried;
         let bearing = self.bearing(&record)?;
         self.verify(&record, bearing)?;
-        self.act_on_record(record, bearing, live);
+        self.act_on_record(record, bearing);
         Ok(())
     }
 
@@ -97,8 +100,7 @@ impl<S: Storage> Recovering<'_, S> {
         record.signed.verify(&self.replica.settings.operators)
     }
 
-    fn act_on_record(&mut self, record: Arc<DecisionRecord>, bearing: Bearing, live: bool) {
-        let epoch = record.epoch();
+    fn act_on_record(&mut self, record: Arc<DecisionRecord>, bearing: Bearing) {
         match bearing {
             // A coordinator decides its own plan.
             Bearing::Install if record.plan().coordinator() == self.replica.id() => {}
@@ -108,12 +110,25 @@ impl<S: Storage> Recovering<'_, S> {
             Bearing::Fence => self.fence(record),
             Bearing::Rival => self.meet_rival(record),
         }
-        // Until the new epoch is known to work, the old log may yet be all that the cluster has.
-        if let Some(fence) =
-            self.replica.promises().fence.clone().filter(|fence| live && fence.epoch() == epoch)
-        {
+    }
+
+    /// Until the epoch that fenced it is known to work, the old log may be all that the cluster has.
+    fn return_if_live(&mut self, header: &Header, epoch: Epoch, live: bool) {
+        let fence = self.replica.promises().fence.clone().filter(|fence| fence.epoch() == epoch);
+        let Some(fence) = fence else { return };
+        if live {
             self.begin_entering(fence);
+        } else if header.epoch == epoch
+            && !self.is_peer(header.from)
+            && self.replica.may_tell(header)
+        {
+            // It asks its peers all the time. But they may all be gone, and the sender be new.
+            self.replica.send(header.from, self.replica.hello());
         }
+    }
+
+    fn is_peer(&self, id: MemberId) -> bool {
+        self.replica.peers().iter().any(|peer| peer.id == id)
     }
 
     pub fn on_record(
@@ -129,7 +144,8 @@ impl<S: Storage> Recovering<'_, S> {
             self.on_unverified(header, record, if is_stranger { Bearing::Rival } else { bearing });
             return Err(refusal.into());
         }
-        self.act_on_record(record, bearing, live);
+        self.act_on_record(record, bearing);
+        self.return_if_live(header, epoch, live);
         // This side has no record to show for its history, so it says so instead.
         if self.has_disowned(epoch)
             && self.replica.promises().is_rival(epoch)
@@ -141,7 +157,7 @@ impl<S: Storage> Recovering<'_, S> {
             // The sender may be a member that this side has never heard of.
             Bearing::Rival => {
                 if let Some(head) = self.replica.promises().head().cloned() {
-                    self.send_record(header.from, head);
+                    self.answer_with_record(header.from, head);
                 }
             }
             Bearing::Old if self.replica.promises().is_rival(epoch) => self.remind_rival(header),
@@ -183,14 +199,14 @@ impl<S: Storage> Recovering<'_, S> {
         // Only news from the epoch itself is passed on again. Otherwise neighbours would keep
         // stopping each other for ever, through every restart.
         if is_news || header.epoch == epoch && self.replica.may_tell(header) {
-            self.replica.broadcast(&Signal::Record { record, live: false });
+            self.broadcast_record(record);
         }
     }
 
     /// Peers are sent this side's record again and again, but the rival's side may have members that
     /// this one never heard of. One of those that lacks the key keeps its alarm only while it is reminded.
     fn remind_rival(&mut self, header: &Header) {
-        if self.replica.peers().iter().all(|peer| peer.id != header.from) {
+        if !self.is_peer(header.from) {
             tell_epoch(self.replica, header);
         }
     }
@@ -256,7 +272,7 @@ impl<S: Storage> Recovering<'_, S> {
                 .iter()
                 .filter(|rival| !self.has_disowned(rival.epoch()));
             for rival in rivals.cloned().collect::<Vec<_>>() {
-                self.send_record(id, rival);
+                self.replica.send(id, news_of(rival));
             }
         }
     }
@@ -283,7 +299,7 @@ impl<S: Storage> Recovering<'_, S> {
             .map(|member| member.info.id)
         {
             if !self.replica.hears(id) {
-                self.send_record(id, record.clone());
+                self.replica.send(id, news_of(record.clone()));
             }
         }
     }

@@ -101,7 +101,7 @@ fn a_coordinator_aborts_when_a_survivor_never_reports() {
 fn a_record_fences_a_member_that_can_verify_it() {
     let (mut node, record) = (member(&config(1)), decided());
     let by = record.epoch();
-    node.accept_record(EmergencyRecord { record, live: false }).unwrap();
+    node.accept_record(EmergencyRecord { record }).unwrap();
     assert_eq!(node.replica.standing(), Standing::Fenced { by });
     assert_eq!(node.replica.check_active(), Err(Refusal::Fenced { epoch: by }));
     assert!(node.replica.raft.outgoing().is_empty(), "it takes back its acknowledgement");
