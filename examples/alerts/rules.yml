@@ -175,7 +175,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} restarted and may not vote until it hears from another zone."
+          summary: "{{ $labels.instance }} restarted and may not vote until it hears from the other members."
 
       - alert: ZonekvDiskStalled
         expr: zonekv_sync_stalled_seconds > 2

@@ -57,6 +57,16 @@ impl Image {
         self.compacted.0 + self.entries.len() as u64
     }
 
+    /// The last term and index. Of two logs, the one with the greater is the more up to date.
+    pub fn position(&self) -> (u64, u64) {
+        self.entries.last().map_or((self.compacted.1, self.compacted.0), |e| (e.term, e.index))
+    }
+
+    /// Whether the log holds this entry, or has compacted it.
+    pub(crate) fn holds(&self, index: u64, term: u64) -> bool {
+        index < self.compacted.0 || self.term(index) == Some(term)
+    }
+
     /// The term at `index`, unless it is compacted or past the end.
     pub fn term(&self, index: u64) -> Option<u64> {
         match index.checked_sub(self.compacted.0)? {

@@ -25,6 +25,7 @@ mod cluster;
 mod disk;
 mod fixtures;
 mod machine;
+mod quorums;
 pub mod removed_rules;
 pub mod sim;
 mod timeline;
@@ -40,3 +41,5 @@ pub use fixtures::{
 };
 pub use machine::{Command, Machine};
 pub use timeline::Detail;
+
+use quorums::Quorums;

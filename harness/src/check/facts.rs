@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use raft_ext::{Binary, Epoch, Event, MemberId, Plan, ProtocolLevel, Refusal, Role, Verdict, Zone};
 
+use super::commits::Commits;
 use super::history::{Histories, Link};
 use super::{Finding, Seen};
 use crate::{Image, Reply};
@@ -83,6 +84,9 @@ pub(crate) struct Facts {
     pub members: BTreeMap<u64, Member>,
     pub emergencies: BTreeMap<Epoch, Emergency>,
     pub histories: Histories,
+    pub commits: Commits,
+    /// Whether members have started with different lists of founders.
+    pub founders_differ: bool,
     pub operations: Vec<Operation>,
     /// Each durable quarantine by member and epoch, with the client operations found in it.
     pub quarantines: BTreeMap<(u64, Epoch), BTreeSet<u64>>,
@@ -139,6 +143,11 @@ impl Facts {
                     lost_disk: self.members.get(&id).is_some_and(|m| m.lost_disk),
                     writes: self.members.get(&id).map_or(0, |m| m.writes),
                 };
+                let differs = |other: &Member| {
+                    !other.founders.is_empty() && other.founders != member.founders
+                };
+                self.founders_differ |=
+                    !member.founders.is_empty() && self.members.values().any(differs);
                 self.members.insert(id, member);
             }
             Seen::Writing { disk, .. } => {

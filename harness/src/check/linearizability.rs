@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use raft_ext::Epoch;
+
 use super::facts::{Moment, Operation};
 use super::{Call, Facts, Finding, require};
 use crate::Reply;
@@ -38,10 +40,27 @@ impl<'a> Effect<'a> {
 
 /// Checks the history as clients knew it just before `end`.
 pub(super) fn check(facts: &Facts, end: Moment) -> Finding {
+    let operations = facts.operations.iter().enumerate();
+    check_effects(operations.filter_map(|(op, operation)| Effect::of(op, operation, end)))
+}
+
+/// Checks what clients were told in `line`, which is an epoch and those that it continues without
+/// loss. The writes that it took over from elsewhere count as never answered.
+pub(super) fn check_line(facts: &Facts, line: &[Epoch]) -> Finding {
+    let kept = facts.histories.of(line[0]).filter_map(|link| Some((link.op? as usize, link.index)));
+    let kept: BTreeMap<_, _> = kept.collect();
+    check_effects(facts.operations.iter().enumerate().filter_map(|(op, operation)| {
+        let (index, returned) = match operation.reply.position() {
+            Some((epoch, index)) if line.contains(&epoch) => (index, operation.answered),
+            _ => (*kept.get(&op)?, Moment::MAX),
+        };
+        Some(Effect { op, operation, index, returned })
+    }))
+}
+
+fn check_effects<'a>(effects: impl Iterator<Item = Effect<'a>>) -> Finding {
     let mut keys = BTreeMap::<&str, Vec<Effect>>::new();
-    for (op, operation) in facts.operations.iter().enumerate() {
-        keys.entry(&operation.key).or_default().extend(Effect::of(op, operation, end));
-    }
+    effects.for_each(|effect| keys.entry(&effect.operation.key).or_default().push(effect));
     keys.into_iter().try_for_each(|(key, mut effects)| {
         arrange(&mut effects);
         verify(&effects)
@@ -78,8 +97,6 @@ fn verify(order: &[Effect]) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use raft_ext::Epoch;
-
     use super::*;
 
     fn operation(call: Call, called: Moment, answered: Moment, reply: Reply) -> Operation {

@@ -3,7 +3,10 @@
 //! The checkers never ask a node whether it behaved. They are shown what crosses its boundary
 //! ([`Seen`]): writes, messages, applied entries, events and the answers to clients. The registry
 //! is an output like any other, and is compared between members and against what the operator did.
+//!
+//! They also assert the steps of each promise's argument, on the [`State`] after each step of a run.
 
+mod commits;
 mod facts;
 mod history;
 mod linearizability;
@@ -11,6 +14,8 @@ mod p10_one_history;
 mod p11_progress;
 mod p12_proposals;
 mod p13_claim;
+mod p1_elections;
+mod p1_messages;
 mod p1_raft;
 mod p1_restart;
 mod p2_levels;
@@ -19,9 +24,11 @@ mod p3_authority;
 mod p4_committed;
 mod p5_fence;
 mod p6_lossless;
+mod p6_verdicts;
 mod p7_stopped_zone;
 mod p8_losses;
 mod p9_rivals;
+mod state;
 
 use std::fmt;
 use std::sync::Arc;
@@ -33,6 +40,7 @@ use raft_ext::{
 
 pub(crate) use self::facts::{Call, Facts};
 pub(crate) use self::p11_progress::Progress;
+pub(crate) use self::state::{Running, Stance, State};
 use crate::cluster::ClaimNews;
 use crate::{Command, Image, Op, Reply};
 
@@ -51,7 +59,7 @@ pub enum Promise {
     P5,
     /// After `Lossless`, no acknowledged write is lost and the history is linearizable.
     P6,
-    /// After `MayLose`, a zone that had really stopped commits nothing.
+    /// Members that were given up while they were down commit nothing.
     P7,
     /// Every lost acknowledged write is in a quarantine, and counted.
     P8,
@@ -123,6 +131,12 @@ pub(crate) enum Seen<'a> {
     /// The node handed out an envelope, which may have to wait for a write.
     Produced(&'a Envelope),
     Sent(&'a Envelope),
+    /// The node has stored an append that ends at `last`, and that `told` it a commit index.
+    Appended {
+        told: u64,
+        last: u64,
+        commit: u64,
+    },
     /// The node has stepped the signed record of `record`, from a member of another epoch.
     ToldOf {
         epoch: Epoch,
@@ -213,6 +227,11 @@ trait Checker {
         Ok(())
     }
 
+    /// Judges the state in which a step of member `id` has left the cluster.
+    fn inspect(&mut self, _facts: &Facts, _id: u64, _state: &State) -> Finding {
+        Ok(())
+    }
+
     /// Judges the run so far as a whole.
     fn conclude(&self, _facts: &Facts) -> Finding {
         Ok(())
@@ -239,11 +258,14 @@ impl Auditor {
                 (Promise::P1, Box::<p1_raft::Raft>::default()),
                 (Promise::P1, Box::new(p1_restart::Restart)),
                 (Promise::P2, Box::new(p2_versions::Versions)),
+                (Promise::P1, Box::new(p1_elections::Elections)),
+                (Promise::P1, Box::<p1_messages::Messages>::default()),
                 (Promise::P2, Box::<p2_levels::Levels>::default()),
                 (Promise::P3, Box::<p3_authority::Authority>::default()),
                 (Promise::P4, Box::<p4_committed::Committed>::default()),
                 (Promise::P5, Box::<p5_fence::Fence>::default()),
                 (Promise::P6, Box::new(p6_lossless::Lossless)),
+                (Promise::P6, Box::new(p6_verdicts::Verdicts)),
                 (Promise::P7, Box::<p7_stopped_zone::StoppedZone>::default()),
                 (Promise::P9, Box::new(p9_rivals::Rivals)),
                 (Promise::P10, Box::<p10_one_history::OneHistory>::default()),
@@ -281,6 +303,21 @@ impl Auditor {
             let forced = self.facts.decided().next().is_some();
             let promise = if forced { Promise::P4 } else { Promise::P1 };
             self.violation.get_or_insert(Violation { promise, detail });
+        }
+    }
+
+    pub fn inspect(&mut self, id: u64, state: &State) {
+        if self.expects_two_histories || self.facts.founders_differ {
+            return;
+        }
+        let Facts { commits, members, .. } = &mut self.facts;
+        if let Err(detail) = commits.absorb(members, state) {
+            self.violation.get_or_insert(Violation { promise: Promise::P1, detail });
+        }
+        for (promise, checker) in &mut self.checkers {
+            if let Err(detail) = checker.inspect(&self.facts, id, state) {
+                self.violation.get_or_insert(Violation { promise: *promise, detail });
+            }
         }
     }
 

@@ -1,9 +1,10 @@
 //! P10: members with different histories never serve side by side in silence. On contact, one side
 //! stops or both raise an alarm. Members with one history raise none.
 //!
-//! Nor does an emergency that an operator has passed over undo the history that was chosen.
+//! A snapshot never replaces another history than its own, however far behind its receiver is. Nor
+//! does an emergency that an operator has passed over undo the history that was chosen.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use raft_ext::{Alarm, Epoch, Event, ProtocolLevel};
 
@@ -13,6 +14,8 @@ use super::{Checker, Facts, Finding, Seen, View, require};
 pub(super) struct OneHistory {
     /// Plans that an operator has passed over, each with a member that knows it.
     passed_over: BTreeSet<(Epoch, u64)>,
+    /// The history that each member has applied in this run, once that has a registry.
+    applied: BTreeMap<u64, (Epoch, u64)>,
 }
 
 impl Checker for OneHistory {
@@ -34,11 +37,22 @@ impl Checker for OneHistory {
             Seen::Event(Event::Alarm(
                 alarm @ (Alarm::OtherFounders { .. } | Alarm::OtherHistory { .. }),
             )) => {
-                let lists =
-                    facts.members.values().map(|m| &m.founders).filter(|list| !list.is_empty());
-                let has_cause = lists.collect::<BTreeSet<_>>().len() > 1
-                    || facts.members.values().any(|member| member.lost_disk);
+                let has_cause =
+                    facts.founders_differ || facts.members.values().any(|member| member.lost_disk);
                 require!(has_cause, "m{id} raised a false alarm: {alarm}");
+            }
+            Seen::Started { .. } => _ = self.applied.remove(&id),
+            Seen::Applied { epoch, digest, parent, .. }
+                if facts.histories.registry_after(parent).is_some() =>
+            {
+                self.applied.insert(id, (epoch, digest));
+            }
+            Seen::Restored { epoch, digest, .. } => {
+                let former = self.applied.insert(id, (epoch, digest));
+                require!(
+                    former.is_none_or(|(own, old)| own != epoch || facts.histories.agree(old, digest)),
+                    "a snapshot replaced the history of m{id} with another"
+                );
             }
             Seen::ChoseOver(plan) => _ = self.passed_over.insert((plan, id)),
             Seen::Event(Event::Fenced { by, .. }) => require!(

@@ -1,107 +1,103 @@
-//! P7: after a `MayLose` verdict, a lost zone that had really stopped commits nothing when it
-//! comes back, even before it can reach the survivors.
+//! P7: members that were given up while they were down commit nothing when they come back, even
+//! before they can reach a survivor.
 //!
-//! Holds when it was down from before the first seal until the decision, every member outside it
-//! was a survivor and at least one still a member that the zone had not fenced, and there is no
-//! rival emergency. Its members must have emergencies on, or they have no gate.
+//! An epoch is *stopped* once one of its members has left it for a later one, and all that are still
+//! in it are down together. Its members must be in several zones and have emergencies on, or they
+//! have no gate. From then on:
 //!
-//! The zone may replay what it had committed before. But only a leader commits, and a restarted
-//! member leads only in a new term, so a new commit shows as an applied entry of a new term.
+//! 1. No member that held its last committed entry gets past the gate.
+//! 2. So none is elected, and nothing more commits.
 
 use std::collections::BTreeMap;
 
-use raft_ext::{Epoch, Registry, Role, Verdict, Zone};
+use raft_ext::{Epoch, Role};
 
-use super::facts::Emergency;
+use super::facts::Member;
+use super::state::{Running, State};
 use super::{Checker, Facts, Finding, Seen, require};
-
-const TERMS_PER_EPOCH: u64 = 1_000_000_000_000;
 
 #[derive(Default)]
 pub(super) struct StoppedZone {
-    /// The highest term of any entry written in each epoch.
-    terms: BTreeMap<Epoch, u64>,
-    stopped: Vec<Stopped>,
-}
-
-/// A zone that was down throughout an emergency.
-struct Stopped {
-    zone: Zone,
-    emergency: Epoch,
-    terms: BTreeMap<Epoch, u64>,
+    /// Each stopped epoch, with the members that held its last committed entry.
+    stopped: BTreeMap<Epoch, Vec<u64>>,
 }
 
 impl Checker for StoppedZone {
-    fn observe(&mut self, facts: &Facts, id: u64, seen: Seen) -> Finding {
-        match seen {
-            Seen::Writing { epoch, write, .. } => {
-                if let Some(entry) = write.entries.last() {
-                    let term = self.terms.entry(epoch).or_default();
-                    *term = entry.term.max(*term);
-                }
+    fn observe(&mut self, _: &Facts, id: u64, seen: Seen) -> Finding {
+        if let Seen::DiskReplaced | Seen::DiskSwapped = seen {
+            self.stopped.values_mut().for_each(|holders| holders.retain(|&holder| holder != id));
+        }
+        Ok(())
+    }
+
+    fn inspect(&mut self, facts: &Facts, _: u64, state: &State) -> Finding {
+        if let Some(Running { id, stance, .. }) = state.stepped
+            && let Some(holders) = self.stopped.get(&stance.epoch)
+            && !facts
+                .members
+                .values()
+                .any(|m| m.durable_epoch == stance.epoch && m.ran_without_keys)
+        {
+            let epoch = stance.epoch;
+            require!(!stance.leads, "{epoch} was given up while it was down, yet m{id} leads it");
+            require!(
+                !(stance.is_past_gate && holders.contains(&id)),
+                "{epoch} was given up while it was down, yet m{id} is past its gate"
+            );
+        }
+        let later = facts.decided().map(|(_, emergency)| emergency.plan.epoch());
+        for epoch in [Epoch::FIRST].into_iter().chain(later) {
+            if !self.stopped.contains_key(&epoch) && is_stopped(facts, epoch) {
+                let last = facts.commits.last(epoch);
+                let holds = |&&(id, disk): &&(u64, &crate::Image)| {
+                    facts.members[&id].durable_epoch == epoch
+                        && !has_left(facts, id, epoch)
+                        && last.is_some_and(|last| disk.holds(last.index, last.term))
+                };
+                self.stopped
+                    .insert(epoch, state.disks.iter().filter(holds).map(|own| own.0).collect());
             }
-            Seen::Synced { epoch, .. } => {
-                if let Some(emergency) =
-                    facts.emergencies.get(&epoch).filter(|e| e.decided.is_none())
-                {
-                    let zones = stopped_zones(facts, emergency).into_iter();
-                    let terms = &self.terms;
-                    self.stopped.extend(zones.map(|zone| Stopped {
-                        zone,
-                        emergency: epoch,
-                        terms: terms.clone(),
-                    }));
-                }
-            }
-            Seen::Applied { epoch, entry, parent, .. } => {
-                for stopped in self.stopped.iter().filter(|s| entry.term > s.last_term(epoch)) {
-                    require!(
-                        !stopped.is_promised(facts, epoch, parent),
-                        "zone {} was down throughout {}, yet m{id} applied new entry {} in {epoch}",
-                        stopped.zone,
-                        stopped.emergency,
-                        entry.index
-                    );
-                }
-            }
-            _ => {}
         }
         Ok(())
     }
 }
 
-fn stopped_zones(facts: &Facts, emergency: &Emergency) -> Vec<Zone> {
-    let first_seal = emergency.first_sealed.unwrap_or(facts.now);
-    let mut stopped = BTreeMap::new();
-    for member in facts.members.values() {
-        *stopped.entry(&member.zone).or_insert(true) &=
-            member.down_since.is_some_and(|t| t <= first_seal);
-    }
-    stopped.into_iter().filter(|&(_, down)| down).map(|(zone, _)| zone.clone()).collect()
+/// Whether the member survives an emergency that has ended `epoch`. It may have yet to hear so.
+fn has_left(facts: &Facts, id: u64, epoch: Epoch) -> bool {
+    let mut later = facts.decided().map(|(_, emergency)| emergency);
+    later.any(|later| later.keeps(id) && facts.supersedes(later.plan.epoch(), epoch))
 }
 
-impl Stopped {
-    /// The last term of `epoch` that needs no new leader. That is at least the term of the epoch's
-    /// own entry, which a source that slept through the decision writes only when it returns.
-    fn last_term(&self, epoch: Epoch) -> u64 {
-        let written = self.terms.get(&epoch).copied().unwrap_or(0);
-        written.max(epoch.number() * TERMS_PER_EPOCH)
+fn is_stopped(facts: &Facts, epoch: Epoch) -> bool {
+    let has_left = |id| has_left(facts, id, epoch);
+    if !facts.members.keys().any(|&id| has_left(id)) {
+        return false;
     }
-
-    /// Whether the promise covers a commit in `epoch` that follows the history `parent`.
-    fn is_promised(&self, facts: &Facts, epoch: Epoch, parent: u64) -> bool {
-        let emergency = &facts.emergencies[&self.emergency];
-        let membership = facts.histories.registry_after(parent);
-        emergency.verdict == Verdict::MayLose
-            && facts.supersedes(self.emergency, epoch)
-            && facts.first_rivalry().is_none()
-            && !facts.members.values().any(|m| m.zone == self.zone && m.ran_without_keys)
-            && membership.is_some_and(|registry| self.all_others_survive(registry, emergency))
-    }
-
-    fn all_others_survive(&self, registry: &Registry, emergency: &Emergency) -> bool {
-        let mut outside = registry.members().iter().filter(|m| m.info.zone != self.zone);
-        outside.clone().any(|m| m.role != Role::Fenced)
-            && outside.all(|m| emergency.keeps(m.info.id.0))
-    }
+    let last = facts.commits.last(epoch).map(|last| &last.registry);
+    let members: Vec<(u64, _)> = match last {
+        Some(registry) => {
+            let admitted = registry.members().iter().filter(|member| member.role != Role::Fenced);
+            admitted.map(|member| (member.info.id.0, &member.info.zone)).collect()
+        }
+        None if epoch != Epoch::FIRST => {
+            let survivors = facts.emergencies[&epoch].plan.survivors().iter();
+            survivors.map(|survivor| (survivor.member.id.0, &survivor.member.zone)).collect()
+        }
+        None => facts
+            .members
+            .iter()
+            .filter(|(_, m)| !m.founders.is_empty())
+            .map(|(id, m)| (*id, &m.zone))
+            .collect(),
+    };
+    let (left, stayed): (Vec<_>, Vec<_>) = members.iter().partition(|(id, _)| has_left(*id));
+    let spans_zones = |members: &[&(u64, _)]| members.iter().any(|(_, zone)| *zone != members[0].1);
+    let is_out = |member: &Member| {
+        member.down_since.is_some() || facts.supersedes(member.durable_epoch, epoch)
+    };
+    // Founders that hold nothing wait only for another zone, so there a whole zone must have stopped.
+    !left.is_empty()
+        && spans_zones(&members.iter().collect::<Vec<_>>())
+        && (last.is_some() || epoch != Epoch::FIRST || !spans_zones(&stayed))
+        && stayed.iter().all(|(id, _)| facts.members.get(id).is_none_or(is_out))
 }

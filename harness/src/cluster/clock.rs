@@ -58,13 +58,14 @@ impl Cluster {
     pub(crate) fn tick_clocks(&mut self, mut runs: impl FnMut(u64) -> bool) {
         self.now += 1;
         self.deliver_squeezed();
-        for (&id, member) in &mut self.members {
+        for id in self.ids() {
+            let (now, member) = (self.now, self.member_mut(id));
             if let Some(process) = member.process.as_mut().filter(|_| runs(id)) {
-                process.node.set_wall_clock(self.now);
+                process.node.set_wall_clock(now);
                 process.node.tick();
-                assert_eq!(process.node.check_invariants(), Ok(()), "m{id}");
+                self.check_invariants(id);
             } else if let Some(old) = member.old_process.as_mut().filter(|_| runs(id)) {
-                old.tick(self.now);
+                old.tick(now);
             }
         }
     }

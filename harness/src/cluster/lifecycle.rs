@@ -135,6 +135,7 @@ impl Cluster {
         member.shelved = process.node.store().durable().clone();
         member.shelved.state = durable_state.then_some(process.machine);
         self.observe(id, Seen::Stopped { unfinished: process.unpersisted.len() as u64 });
+        self.inspect(id, None);
     }
 
     /// Stops a member, drops its log behind its durable state machine with no checkpoint, as a store

@@ -5,6 +5,7 @@ mod claims;
 mod clients;
 mod clock;
 mod contact;
+mod inspection;
 mod lifecycle;
 mod network;
 mod old_binary;
@@ -67,6 +68,14 @@ struct Member {
     shelved: Image,
     events: Vec<Event>,
     exclusion: Option<Exclusion>,
+}
+
+impl Member {
+    fn image(&self) -> &Image {
+        let old = self.old_process.as_ref().map(|old| old.raw.store());
+        let disk = self.process.as_ref().map(|new| new.node.store()).or(old);
+        disk.map_or(&self.shelved, Disk::durable)
+    }
 }
 
 impl Cluster {
@@ -141,10 +150,7 @@ impl Cluster {
 
     /// What would be on the member's disk after a crash now.
     pub fn image(&self, id: u64) -> &Image {
-        let member = self.member(id);
-        let old = member.old_process.as_ref().map(|old| old.raw.store());
-        let disk = member.process.as_ref().map(|new| new.node.store()).or(old);
-        disk.map_or(&member.shelved, Disk::durable)
+        self.member(id).image()
     }
 
     /// The member's durable quarantines.
@@ -223,11 +229,6 @@ impl Cluster {
     #[track_caller]
     fn fail(&self, why: Arguments) -> ! {
         panic!("{}{:>5}  {why}", self.timeline.text(), self.now)
-    }
-
-    /// Called after each thing that a node is given to do.
-    fn check_invariants(&self, id: u64) {
-        assert_eq!(self.node(id).check_invariants(), Ok(()), "m{id}");
     }
 
     fn observe(&mut self, id: u64, seen: Seen) {

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, VecDeque};
 
 use raft_ext::raft::SnapshotStatus;
 use raft_ext::raft::eraftpb::Message;
-use raft_ext::raft::eraftpb::MessageType::MsgPropose;
+use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
 use raft_ext::{Envelope, Refusal, StepError};
 
 use super::Cluster;
-use crate::check::Seen;
+use crate::check::{Seen, Stance};
 use crate::{Command, Detail};
 
 /// What a filter does with an envelope.
@@ -194,7 +194,15 @@ impl Cluster {
         let record = raft_ext::simulation::record_in(&envelope);
         let forwarded = self.forwarded_to_leader(&envelope);
         let news = envelope.raft_message().map(|append| (append.term, append.index));
+        let append = envelope.raft_message().filter(|message| message.msg_type == MsgAppend);
+        let append = append.map(|append| (append.commit, self.log_end(to)));
         let result = self.node_mut(to).step(envelope);
+        if let Some((told, before)) = append
+            && let Some((log, commit)) = self.log_end(to)
+            && before.is_some_and(|(before, _)| before != log)
+        {
+            self.observe(to, Seen::Appended { told, last: log.1, commit });
+        }
         self.check_invariants(to);
         if let Some((op, term, last_index)) = forwarded.filter(|_| result.is_ok()) {
             let appended = self.status(to).last_index > last_index;
@@ -214,6 +222,11 @@ impl Cluster {
             self.observe(to, Seen::ToldOf { epoch: from_epoch, record, status: &status });
         }
         result
+    }
+
+    /// The last term and index of a running member's log, and its commit index.
+    fn log_end(&self, id: u64) -> Option<((u64, u64), u64)> {
+        Stance::of(self.node(id)).map(|stance| (stance.log, stance.commit))
     }
 
     fn deliver_bare(&mut self, message: Message) -> Result<(), StepError> {

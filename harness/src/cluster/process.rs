@@ -7,6 +7,7 @@ use raft_ext::raft::eraftpb::{Entry, Snapshot};
 use raft_ext::{Envelope, Epoch, Node, Registry, RequestId};
 
 use super::clients::Waiting;
+use super::inspection::Inspected;
 use super::{Cluster, Request};
 use crate::{Disk, Machine};
 
@@ -39,6 +40,7 @@ pub(super) struct Process {
     pub unapplied: VecDeque<Unapplied>,
     pub waiting: Waiting,
     pub requests: Vec<(RequestId, Request)>,
+    pub inspected: Inspected,
     paused: [bool; 4],
 }
 
@@ -78,6 +80,7 @@ impl Process {
             unapplied: VecDeque::new(),
             waiting: Waiting::default(),
             requests: Vec::new(),
+            inspected: Inspected::default(),
             paused: [false; 4],
         }
     }

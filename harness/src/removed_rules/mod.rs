@@ -5,6 +5,8 @@
 //! Rules can be removed only with the `mutants` feature, which the `mutants` binary needs.
 
 mod claim;
+mod commits;
+mod gate;
 mod levels;
 mod one_history;
 mod progress;
@@ -24,14 +26,14 @@ pub struct Case {
 }
 
 /// One case for each rule.
-pub const CASES: [Case; 44] = [
+pub const CASES: &[Case] = &[
     case("SourceChoice", Promise::P4, scripts::figure_8_among_survivors),
     case("Settled", Promise::P6, scripts::leader_applies_the_rule_last),
     case("CrossZoneReads", Promise::P6, scripts::read_in_the_zone_given_up),
-    case("CampaignBlock", Promise::P10, scripts::source_vanishes_after_deciding),
+    case("CampaignBlock", Promise::P1, scripts::source_vanishes_after_deciding),
     case("RestartGate", Promise::P7, scripts::stopped_zone_returns_unseen),
     case("EpochTerms", Promise::P4, scripts::both_sides_of_a_fork_elect),
-    case("GroupReassignment", Promise::P6, scripts::leader_caught_up_by_snapshot),
+    case("GroupReassignment", Promise::P1, scripts::leader_caught_up_by_snapshot),
     case("EpochFence", Promise::P10, scripts::both_sides_of_a_fork_add_one_member),
     case("ApplySkew", Promise::P2, scripts::unchecked_change_in_the_log),
     case("ClaimKeepsPlans", Promise::P13, claim::second_attempt_is_dropped),
@@ -41,6 +43,12 @@ pub const CASES: [Case; 44] = [
     case("ForgottenTerms", Promise::P6, recovery::survivor_behind_the_remembered_terms),
     case("FreshSeal", Promise::P7, recovery::seal_from_before_the_restart),
     case("ProvenNeighbour", Promise::P7, recovery::neighbour_that_never_saw_the_gate),
+    case("EveryMember", Promise::P7, gate::member_down_for_maintenance),
+    case("OwnLogOnly", Promise::P7, gate::word_from_a_log_that_shows_one_zone),
+    case("RemovedWitness", Promise::P7, gate::removed_member_runs_on),
+    case("ProvenCommit", Promise::P1, commits::whole_change_with_no_commit_index),
+    case("DurableTerm", Promise::P1, commits::commit_in_a_term_that_is_not_on_disk),
+    case("OlderTerms", Promise::P10, one_history::restored_majority_outruns_the_remembered_terms),
     case("HolderDisks", Promise::P8, recovery::one_id_in_both_histories),
     case("KeptReports", Promise::P8, recovery::member_reports_and_is_removed),
     case("OneOutage", Promise::P3, recovery::plan_kept_for_the_next_outage),

@@ -73,6 +73,25 @@ pub(super) fn majority_restored_from_images() -> Cluster {
     c
 }
 
+/// The same, but they go through more terms than a registry counts by, and can send only a snapshot.
+pub(super) fn restored_majority_outruns_the_remembered_terms() -> Cluster {
+    let mut c = Cluster::builder("a a b").emergencies(false).windows(2, 128).start();
+    let images = [1, 2].map(|id| (id, c.backup(id)));
+    c.put(1, "k", "before");
+    c.expect_two_histories();
+    c.cut_zones("a", "b");
+    images.into_iter().for_each(|(id, image)| c.roll_back(id, image));
+    c.restart_zone("a");
+    for id in [1, 2, 1, 2] {
+        c.elect(id);
+        c.put(id, "k", "after");
+    }
+    [1, 2].into_iter().for_each(|id| _ = c.compact(id));
+    c.heal();
+    c.let_members_meet();
+    c
+}
+
 pub(super) fn member_started_in_another_zone() -> Cluster {
     let mut c = Cluster::builder("a a").commit_rule(CommitRule::CrossZone).start();
     c.change(1, Change::AddLearner { member: member_info(3, "b"), binary: binary("1.2.0") });

@@ -164,7 +164,7 @@ pub(super) fn unchecked_change_in_the_log() -> Cluster {
     donor.add_learner(1, 4, "b", "1.4.0");
     let change = donor.image(1).entries[position].clone();
 
-    let mut c = Cluster::builder("a a b").start();
+    let mut c = Cluster::builder("a a b").emergencies(false).start();
     for id in c.ids() {
         let mut image = c.backup(id);
         let (index, term) = (image.last_index() + 1, image.hard_state.term);

@@ -64,12 +64,25 @@ impl World {
             world.marks.hit(Mark::DisksRestored);
             let away = world.dice.within(0..=70);
             world.cut_off(&restored, away);
+            // They may run through more terms than a registry counts by, and drop their logs.
+            if world.dice.chance(50) {
+                for &heir in restored.iter().cycle().take(8) {
+                    world.then(15..=65, move |world| world.hand_lead_among_restored(heir));
+                }
+            }
             for (id, image) in images {
                 world.cluster.roll_back(id, image);
                 world.within(5, Later::Start(id));
             }
         });
         Some(())
+    }
+
+    fn hand_lead_among_restored(&mut self, heir: u64) {
+        if self.cluster.is_up(heir) {
+            self.cluster.compact(heir);
+            self.cluster.node_mut(heir).transfer_leader(MemberId(heir)).ok();
+        }
     }
 
     pub fn expect_two_histories(&mut self) {

@@ -70,6 +70,43 @@ impl World {
         Some(())
     }
 
+    /// A member of the other zone is down, or is removed while it is cut off, when a zone is lost. It
+    /// knows nothing of the emergency, and is the first that the lost zone meets on its return.
+    pub fn lose_a_zone_during_maintenance(&mut self) -> Option<()> {
+        let leader = self.cluster.leader()?;
+        let (zone, mut kept) = self.zone_and_rest(leader);
+        let absent = self.dice.pick(&kept).filter(|_| kept.len() > 1)?;
+        kept.retain(|&id| id != absent);
+        let outage = self.dice.within(50..=70);
+        self.partition(vec![absent], kept.clone(), outage + SPAN);
+        if self.dice.chance(50) {
+            self.crash(absent, outage);
+        } else {
+            self.partition(vec![absent], zone.clone(), outage);
+            self.request(leader, Change::Remove(MemberId(absent)));
+        }
+        self.then(2..=10, move |world| {
+            zone.iter().for_each(|&id| world.crash(id, outage));
+            world.partition(zone, kept.clone(), outage + SPAN);
+            world.call_operator(&kept, keeping(&kept));
+        });
+        Some(())
+    }
+
+    /// A few members go on alone. Just as the others are being taken back, they are lost in turn.
+    pub fn lose_the_survivors_in_turn(&mut self) -> Option<()> {
+        let survivor = self.any_running()?;
+        let away = self.dice.within(45..=60);
+        self.cut_off(&[survivor], away);
+        self.call_operator(&[survivor], keeping(&[survivor]))?;
+        self.lie_in_wait(Cue::Rejoined, SPAN, move |world, back| {
+            (world.cluster.zone_of(back) != world.cluster.zone_of(survivor)).then(|| {
+                world.then(0..=3, move |world| world.lose_zone_and_return_unseen(survivor));
+            })
+        });
+        Some(())
+    }
+
     fn lose_zone_and_return_unseen(&mut self, id: u64) {
         let ((lost, rest), outage) = (self.zone_and_rest(id), self.dice.within(40..=60));
         lost.iter().for_each(|&id| self.crash(id, outage));

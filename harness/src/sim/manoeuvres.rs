@@ -50,6 +50,33 @@ impl World {
         Some(())
     }
 
+    /// A follower that is slow, or away, through a new term and a change or two. It gets all of that
+    /// at once, and is then cut off with a few others before it hears any more.
+    pub fn change_behind_a_slow_follower(&mut self) -> Option<()> {
+        let leader = self.cluster.leader()?;
+        let mut others = self.cluster.running();
+        others.retain(|&id| id != leader);
+        let (slow, heir, lag) =
+            (self.dice.pick(&others)?, self.dice.pick(&others)?, self.dice.within(15..=40));
+        self.write_at(leader);
+        if self.dice.chance(70) {
+            self.cluster.pause(slow, Stage::Disk);
+            self.after(lag, Later::Resume(slow, Stage::Disk));
+        } else {
+            self.cut_off(&[slow], lag - 3);
+        }
+        self.hand_lead_to(heir);
+        for _ in 0..self.dice.of([1, 2, 3]) {
+            self.then(7..=lag - 4, |world| _ = world.change_layout());
+        }
+        self.then(lag - 2..=lag + 1, move |world| {
+            let (mut side, _) = world.dice.split(world.cluster.ids());
+            side.extend((!side.contains(&slow)).then_some(slow));
+            world.cut_off(&side, SPAN / 2);
+        });
+        Some(())
+    }
+
     /// A member that learns of a layout only from a snapshot, and is then relied on.
     pub fn leave_a_member_behind(&mut self) -> Option<()> {
         let leader = self.cluster.leader()?;

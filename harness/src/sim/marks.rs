@@ -21,6 +21,7 @@ macro_rules! marks {
 marks! {
     CrashMidWrite: "crash with writes in flight",
     SnapshotSent: "snapshot sent",
+    CommitLowered: "append with its commit index lowered, as by the last release",
     Joint: "joint configuration entered",
     Removed: "removed member learns of it",
     DiskLost: "wiped disk detected",

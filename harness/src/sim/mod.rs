@@ -12,7 +12,6 @@
 mod adoption;
 mod ambushes;
 mod autopilots;
-mod beyond_repair;
 mod claims;
 mod dice;
 mod disks;
@@ -27,6 +26,7 @@ mod panics;
 mod quirks;
 mod runbook;
 mod setup;
+mod stalls;
 mod versions;
 mod world;
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use prost::Message;
-use raft_ext::raft::eraftpb::MessageType::MsgPropose;
+use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
 use raft_ext::{
     Config, Envelope, Operator, Plan, ProtocolLevel, ReleaseLine, SecretKey, SignedPlan,
 };
@@ -60,6 +60,8 @@ pub(super) struct Quirks {
     pub priorities: BTreeMap<u64, i64>,
     /// State machines outlive a crash, and nodes are not told how far they have applied.
     pub hides_applied: bool,
+    /// Leaders send appends as the last release did, with a commit index that is too low.
+    pub lowers_commits: bool,
     /// These founders list only each other.
     pub splinter: BTreeSet<u64>,
 }
@@ -79,6 +81,7 @@ impl Quirks {
             levels: BTreeMap::new(),
             priorities: BTreeMap::new(),
             hides_applied: false,
+            lowers_commits: dice.chance(15),
             splinter: BTreeSet::new(),
         };
         if quirks.mixes_levels {
@@ -190,20 +193,37 @@ impl World {
             return None;
         }
         self.marks.hit(Mark::LevelOneEnvelope);
-        let mut frame = Vec::new();
-        envelope.encode(&mut frame);
-        let mut body = &frame[1..];
-        let mut head = pb::Head::decode_length_delimited(&mut body).expect("a head");
-        head.header.as_mut().expect("a header").lineage = None;
-        let mut older = [&frame[..1], &head.encode_length_delimited_to_vec()].concat();
-        if envelope.raft_message().is_some_and(|message| message.msg_type == MsgPropose) {
-            let ticketed = pb::RaftMessage::decode(body).expect("a proposal");
-            older.extend(
-                pb::RaftMessage { log_term: 0, commit: 0, index: 0, ..ticketed }.encode_to_vec(),
-            );
-        } else {
-            older.extend(body);
-        }
-        Some(Envelope::decode(older.into()).expect("an envelope of level 1 decodes"))
+        Some(edited(envelope, |head, message| {
+            head.header.as_mut().expect("a header").lineage = None;
+            if let Some(proposal) = message.filter(|message| message.kind == MsgPropose as i32) {
+                (proposal.log_term, proposal.commit, proposal.index) = (0, 0, 0);
+            }
+        }))
     }
+
+    /// The append that the last release's driver could have sent in place of this one.
+    pub fn with_lowered_commit(&mut self, envelope: &Envelope) -> Option<Envelope> {
+        let append = envelope.raft_message().filter(|message| message.msg_type == MsgAppend)?;
+        let is_lowered = self.quirks.borrow().lowers_commits && append.commit > append.index;
+        (is_lowered && !append.entries.is_empty()).then(|| {
+            self.marks.hit(Mark::CommitLowered);
+            edited(envelope, |_, append| append.into_iter().for_each(|m| m.commit = m.index))
+        })
+    }
+}
+
+/// A copy of `envelope`, as `edit` leaves its head and its raft-rs message, if it has one.
+fn edited(
+    envelope: &Envelope,
+    edit: impl FnOnce(&mut pb::Head, Option<&mut pb::RaftMessage>),
+) -> Envelope {
+    let mut frame = Vec::new();
+    envelope.encode(&mut frame);
+    let mut body = &frame[1..];
+    let mut head = pb::Head::decode_length_delimited(&mut body).expect("a head");
+    let mut message = (!head.is_signal).then(|| pb::RaftMessage::decode(body).expect("a message"));
+    edit(&mut head, message.as_mut());
+    let body = message.map_or_else(|| body.to_vec(), |message| message.encode_to_vec());
+    let frame = [&frame[..1], &head.encode_length_delimited_to_vec(), &body].concat();
+    Envelope::decode(frame.into()).expect("an edited envelope decodes")
 }

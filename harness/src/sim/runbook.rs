@@ -5,7 +5,7 @@
 //! that no admitted binary can open.
 
 use raft_ext::{
-    Alarm, Change, Exclusion, Member, MemberId, MemberInfo, Plan, ProtocolLevel, Refusal, Registry,
+    Alarm, Change, Exclusion, Member, MemberId, Plan, ProtocolLevel, Refusal, Registry,
     ReleaseLine, Role, Scope,
 };
 
@@ -18,7 +18,7 @@ use crate::{ELECTION_TICKS, Promise, Reply, Stage, Violation};
 const DEADLINE: u64 = 150 * ELECTION_TICKS;
 /// How long the operator waits for a cluster that is stuck before planning an emergency.
 const PATIENCE: u64 = 8 * ELECTION_TICKS;
-/// The same, if nothing that happened in the run can have made an emergency necessary.
+/// The same, if the members ought to manage without one.
 const NEVER: u64 = u64::MAX;
 
 /// `Err` says what is still wrong.
@@ -112,36 +112,15 @@ impl World {
         Ok(())
     }
 
+    /// An emergency gets past any stall, so it would hide a fault of liveness. The operator turns to
+    /// one only for a cause that waiting cannot cure.
     fn patience(&self) -> u64 {
         let in_conflict = |&id: &u64| !self.cluster.status(id).rivals.is_empty();
         match () {
-            () if self.cluster.running().iter().any(|&id| self.is_gated_for_good(id)) => PATIENCE,
-            () if self.cluster.facts().emergencies.is_empty() && self.wiped.is_empty() => NEVER,
             () if self.cluster.running().iter().any(in_conflict) => ELECTION_TICKS,
-            () => PATIENCE,
+            () if self.needs_emergency() => PATIENCE,
+            () => NEVER,
         }
-    }
-
-    /// Whether the member is gated, and all that it knows of in other zones have been removed, are
-    /// being removed, or are not in those zones at all.
-    fn is_gated_for_good(&self, id: u64) -> bool {
-        // A member that was removed runs on until its removal has settled, but its word is no use.
-        let is_retired = |peer: MemberId| {
-            let mut running = self.cluster.running().into_iter();
-            running.any(|other| self.cluster.registry(other).retired().contains(&peer))
-        };
-        let is_gone = |peer: &MemberInfo| {
-            self.cluster.exclusion(peer.id.0) == Some(Exclusion::Removed)
-                || is_retired(peer.id)
-                || self.cluster.node(id).holds_removal_of(peer.id)
-                || self.cluster.zone_of(peer.id.0) != peer.zone.as_str()
-        };
-        let peers = self.cluster.node(id).peers();
-        let mut witnesses =
-            peers.iter().filter(|peer| peer.zone.as_str() != self.cluster.zone_of(id));
-        self.cluster.status(id).gated
-            && witnesses.clone().next().is_some()
-            && witnesses.all(is_gone)
     }
 
     /// The leader, once it serves and no member is sealed or in conflict.

@@ -85,6 +85,9 @@ const EMERGENCIES: &[(u32, Move)] = &[
 pub(super) const MANOEUVRES: &[(u32, Move)] = &[
     (1, World::outlast_a_frozen_zone),
     (1, World::change_under_a_slow_leader),
+    (2, World::change_behind_a_slow_follower),
+    (1, World::lose_a_zone_during_maintenance),
+    (1, World::lose_the_survivors_in_turn),
     (1, World::leave_a_member_behind),
     (1, World::depose_two_leaders),
     (1, World::plan_beside_a_go_between),

@@ -231,8 +231,9 @@ impl World {
         self.marks.note_envelope(&envelope);
         if envelope.is_bare() {
             self.note_bare(&envelope);
-        } else if let Some(older) = self.as_level_one(&envelope) {
-            envelope = older;
+        } else {
+            envelope = self.as_level_one(&envelope).unwrap_or(envelope);
+            envelope = self.with_lowered_commit(&envelope).unwrap_or(envelope);
         }
         // Level 1 cannot tell a proposal from its copy, and P12 does not cover it.
         let may_copy = envelope.raft_message().is_none_or(|m| m.term != 0 || m.log_term != 0);

@@ -75,21 +75,3 @@ fn a_log_that_holds_a_whole_change_needs_no_commit_index_to_show_it() {
     assert!(put_on_election(&mut c, 2).is_none(), "{}", c.timeline());
     c.verify();
 }
-
-/// Otherwise a crash would leave its state machine ahead of anything that its disk shows.
-#[test]
-fn a_member_applies_nothing_on_the_word_of_a_term_that_is_not_on_its_disk() {
-    let mut c = Cluster::builder("a a a").durable_state(true).tells_applied(false).start();
-    let answers = c.drop_where(|e| e.kind() == "MsgAppendResponse");
-    c.start_put(1, "k", "v");
-    c.settle();
-    c.crash(1);
-    c.remove_filter(answers);
-    c.pause(2, Stage::Disk);
-    c.restart(1).unwrap();
-    c.elect(3);
-    c.tick(2 * ELECTION);
-    assert_eq!((c.value(3, "k").as_deref(), c.value(2, "k")), (Some("v"), None));
-    c.resume(2, Stage::Disk);
-    c.finish();
-}

@@ -314,7 +314,7 @@ fn a_gate_that_only_a_member_being_removed_could_open_is_passed_by_an_emergency(
     c.clear_filters();
     c.restart(1).unwrap();
     c.tick(5 * ELECTION);
-    assert!(c.status(1).gated && c.node(1).holds_removal_of(MemberId(2)));
+    assert!(c.status(1).gated);
 
     c.recover(1, survivors(&[1, 2])).unwrap();
     c.assert_reads(1, &["kept"]);

@@ -15,6 +15,7 @@ mod fence;
 mod formats;
 mod found_by_reading;
 mod found_by_seeds;
+mod gate;
 mod interruption;
 mod keys;
 mod levels;

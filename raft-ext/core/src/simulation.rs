@@ -2,9 +2,12 @@
 
 use raft::eraftpb::{Entry, Message};
 
+use crate::emergency::{Report, Verdict, decision};
 use crate::message::{Envelope, Signal};
+use crate::node::Node;
+use crate::node::storage::Storage;
 use crate::registry::{Change, Kind, Op, control};
-use crate::types::{ClusterId, Epoch, ReleaseLine, Windows};
+use crate::types::{ClusterId, Epoch, MemberId, ReleaseLine, Windows};
 
 /// Makes every registry on this thread remember at most this many terms and emergencies.
 pub fn set_windows(terms: usize, emergencies: usize) {
@@ -31,4 +34,46 @@ pub fn change_in(entry: &Entry) -> Option<Change> {
     let Kind::Control(control) = control::classify(entry).ok()? else { return None };
     let Op::Requested { change, .. } = control.op else { return None };
     Some(change)
+}
+
+/// What would be decided if some members were sealed now.
+pub struct Decision<'a> {
+    /// Those members.
+    pub survivors: &'a [MemberId],
+    /// The one whose log would be kept.
+    pub source: MemberId,
+    /// The verdict on their logs.
+    pub verdict: Verdict,
+}
+
+/// Shows `judge` the decision for each set of `nodes` that has one, until it finds fault.
+pub fn for_each_decision<'a, S: Storage + 'a, E>(
+    nodes: impl Iterator<Item = &'a Node<S>>,
+    mut judge: impl FnMut(Decision) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut reports = nodes.filter_map(Node::report_now).collect();
+    for_each_subset(&mut reports, &mut Vec::new(), &mut |sealed| {
+        let Ok(source) = decision::choose_source(sealed) else { return Ok(()) };
+        let verdict = decision::grounds(sealed, source, None).verdict();
+        let survivors: Vec<_> = sealed.iter().map(Report::id).collect();
+        judge(Decision { survivors: &survivors, source: source.id(), verdict })
+    })
+}
+
+fn for_each_subset<T, E>(
+    open: &mut Vec<T>,
+    chosen: &mut Vec<T>,
+    visit: &mut impl FnMut(&[T]) -> Result<(), E>,
+) -> Result<(), E> {
+    let Some(next) = open.pop() else { return visit(chosen) };
+    for_each_subset(open, chosen, visit)?;
+    chosen.push(next);
+    for_each_subset(open, chosen, visit)?;
+    open.extend(chosen.pop());
+    Ok(())
+}
+
+/// Whether an entry is a step of the registry.
+pub fn is_control(entry: &Entry) -> bool {
+    control::is_reserved(&entry.context) && matches!(control::classify(entry), Ok(Kind::Control(_)))
 }

@@ -19,9 +19,11 @@ pub(crate) enum Signal {
     },
     Greeting {
         nonce: u64,
-        /// The sender has not passed the gate. If it has, `voucher` says on whose word.
+        /// The sender cannot rule out that it was given up.
         gated: bool,
+        /// Where its word that the epoch goes on began, if it has one, and whom that came through.
         voucher: Option<MemberId>,
+        relays: Vec<MemberId>,
         last_term: u64,
         last_index: u64,
     },

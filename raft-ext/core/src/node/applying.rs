@@ -87,7 +87,7 @@ impl<S: Storage> Node<S> {
         if let Some(exclusion) = exclusion_by_registry(&self.replica) {
             self.recovering().exclude(exclusion);
         }
-        self.replica.review_voucher();
+        self.replica.review_word();
     }
 }
 

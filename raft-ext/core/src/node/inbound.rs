@@ -11,6 +11,7 @@ use crate::node::Node;
 use crate::node::event::{Event, Exclusion};
 use crate::node::reads::BatchName;
 use crate::node::replica::Replica;
+use crate::node::replica::gate::Witness;
 use crate::node::replica::leadership::LeadersWord;
 use crate::node::requests::Requests;
 use crate::node::storage::Storage;
@@ -153,8 +154,11 @@ impl<S: Storage> Node<S> {
                     self.campaign().ok();
                 }
             }
-            Signal::Greeting { nonce, gated, voucher, last_term, last_index } => {
-                replica.on_greeting(header, nonce, gated, voucher, (last_term, last_index))
+            Signal::Greeting { nonce, gated, voucher, relays, last_term, last_index } => {
+                let word = voucher.into_iter().chain(relays).collect();
+                let is_up_to_date = (last_term, last_index) >= replica.raft.position();
+                let witness = Witness { id: from, word, is_cleared: !gated, is_up_to_date };
+                replica.on_greeting(header, nonce, witness)
             }
             Signal::Dropped { ticket, refusal } => proposals.on_dropped(replica, ticket, refusal),
             Signal::Read { nonce } => {

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use raft::StateRole;
 
+use crate::emergency::{Plan, Report};
 use crate::node::Node;
 use crate::node::election::check_may_campaign;
+use crate::node::recovery::reporting;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::Registry;
-use crate::types::{MemberId, Rule};
+use crate::types::{Epoch, Rule};
 use crate::wire;
 
 impl<S: Storage> Node<S> {
@@ -19,10 +21,35 @@ impl<S: Storage> Node<S> {
         self.replica.timeline.at(index)
     }
 
-    /// Whether this member's log holds the removal of `member`, committed or not.
+    /// The registry at the commit index, which the one in use can lag behind.
     #[doc(hidden)]
-    pub fn holds_removal_of(&self, member: MemberId) -> bool {
-        self.replica.timeline.projected(u64::MAX).retired().contains(&member)
+    pub fn committed_registry(&self) -> Arc<Registry> {
+        self.replica.timeline.projected(self.replica.raft.committed())
+    }
+
+    /// Whether it would campaign if its time-out ended now.
+    #[doc(hidden)]
+    pub fn may_campaign(&self) -> bool {
+        check_may_campaign(&self.replica).is_ok()
+    }
+
+    /// Whether the gate lets it vote.
+    #[doc(hidden)]
+    pub fn is_past_gate(&self) -> bool {
+        !self.replica.gate.is_closed()
+    }
+
+    /// The plan that its log is promised to.
+    #[doc(hidden)]
+    pub fn sealed_for(&self) -> Option<Epoch> {
+        self.replica.promises().seal().map(Plan::epoch)
+    }
+
+    /// What it would report if it were sealed now, unless it is in the middle of something.
+    pub(crate) fn report_now(&self) -> Option<Report> {
+        let replica = &self.replica;
+        (!replica.is_frozen() && !replica.is_bare() && replica.raft.new_entries().is_empty())
+            .then(|| reporting::report(replica, &self.alarms, false))
     }
 
     /// Whether the voters in `set` can commit in each layout from this member's own to the last in its log.
@@ -63,12 +90,6 @@ impl<S: Storage> Node<S> {
                 "it has forgotten an epoch number",
             ),
             (follows || replica.check_active().is_ok(), "it campaigns or leads while halted"),
-            (
-                follows && check_may_campaign(replica).is_err()
-                    || timeline.pending_ops().count() <= 1
-                    || !Rule::CampaignBlock.holds(),
-                "it may campaign with two control entries unapplied",
-            ),
             (follows || !gate.is_closed(), "it campaigns or leads behind the gate"),
             (follows || registry.layout.has_voter(self.id()), "it campaigns or leads with no vote"),
             (

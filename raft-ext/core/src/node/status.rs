@@ -97,6 +97,8 @@ pub struct Status {
     pub bare: bool,
     /// Whether the restart gate keeps it from voting.
     pub gated: bool,
+    /// While it does: the members that have not answered since this one started.
+    pub gate_awaits: Vec<MemberId>,
     /// Its open seals, oldest first.
     pub seals: Vec<Plan>,
     /// The rival emergencies it knows of.
@@ -160,7 +162,11 @@ impl Status {
                 list(&self.rivals)
             ),
             _ if self.gated && self.last_index == 0 => "This member has no data, and founds nothing until it hears from a founder in another zone. Start one.".into(),
-            _ if self.gated => "This member restarted, and will not vote until it hears from another zone. If that zone is lost, plan an emergency.".into(),
+            _ if self.gated => format!(
+                "This member restarted, and will not vote until it hears from one that stayed up, or from all the others. Start those \
+                 that have not answered ({}). If any is lost, plan an emergency.",
+                list(&self.gate_awaits)
+            ),
             _ if self.registry.epoch() != self.epoch => {
                 format!("This member waits for the first entry of epoch {}. If no member that holds it is left, make a new plan.", self.epoch)
             }

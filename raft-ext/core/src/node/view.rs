@@ -128,6 +128,11 @@ impl<S: Storage> Node<S> {
             operators: replica.settings.operators.to_vec(),
             bare: replica.is_bare(),
             gated: replica.gate.is_closed(),
+            gate_awaits: if replica.gate.is_closed() {
+                replica.unanswered_members()
+            } else {
+                Vec::new()
+            },
             seals: promises.seals.iter().map(|seal| seal.plan().clone()).collect(),
             rivals: promises.rivals.iter().map(|rival| rival.epoch()).collect(),
             alarms: self.alarms.raised().collect(),

@@ -7,12 +7,15 @@
 //! names the founders, the founding term's stamp, and the last term that its sender has applied.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use bytes::Buf;
 use raft::eraftpb::{Entry, EntryType};
 use sha2::{Digest, Sha256};
 
+use crate::emergency::Span;
 use crate::registry::{Founder, Registry, Role};
+use crate::types::limits::MAX_OLDER_SPANS;
 use crate::types::{Evidence, Rule, Stamp, codec};
 
 /// Begins the context of a stamped entry. It is not the prefix of control entries, so a member on
@@ -69,6 +72,32 @@ impl Opening {
     }
 }
 
+/// Terms that have left a registry's window, oldest first. Few clusters ever have one.
+///
+/// A snapshot replaces a member's log unread, so these are all that can show whether a member that
+/// is far behind had the same history. An earlier release drops them, which costs only that check.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct OlderSpans(Option<Arc<Vec<Span>>>);
+
+impl OlderSpans {
+    /// `None` if there are too many.
+    pub fn new(spans: Vec<Span>) -> Option<Self> {
+        (spans.len() <= MAX_OLDER_SPANS).then(|| Self((!spans.is_empty()).then(|| Arc::new(spans))))
+    }
+
+    pub fn as_slice(&self) -> &[Span] {
+        self.0.as_ref().map_or(&[], |spans| spans)
+    }
+
+    pub fn push(&mut self, span: Span) {
+        if Rule::OlderTerms.holds() {
+            let spans = Arc::make_mut(self.0.get_or_insert_default());
+            spans.drain(..(spans.len() + 1).saturating_sub(MAX_OLDER_SPANS));
+            spans.push(span);
+        }
+    }
+}
+
 /// The history that an envelope belongs to. A sender that says nothing contradicts nobody.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Lineage {
@@ -115,10 +144,27 @@ impl Registry {
         if theirs.first > applied {
             return self.term() >= theirs.term;
         }
-        self.spans.iter().rfind(|span| span.first <= theirs.first).is_some_and(|span| {
+        self.span_at(theirs.first).is_some_and(|span| {
             (span.term, span.first) != (theirs.term, theirs.first)
                 || span.stamp.contradicts(Evidence(theirs.stamp))
         })
+    }
+
+    /// Whether a snapshot of this registry, at `index`, may replace a log that has led to `own` at
+    /// `applied`. It may not if that log is another history's, or too old for anyone to tell.
+    pub(crate) fn may_replace(&self, index: u64, own: &Registry, applied: u64) -> bool {
+        if !own.founded || !self.founded || index < applied {
+            return true;
+        }
+        let has_same_term = match self.span_at(applied) {
+            Some(span) => span.term == own.term(),
+            None => self.older_spans.as_slice().len() < MAX_OLDER_SPANS,
+        };
+        has_same_term && !self.has_other_history(index, &own.lineage())
+    }
+
+    fn span_at(&self, index: u64) -> Option<&Span> {
+        self.older_spans.as_slice().iter().chain(&self.spans).rfind(|span| span.first <= index)
     }
 }
 
@@ -175,6 +221,17 @@ mod tests {
             log.note_entry(12, 3, false, Some(opening));
         }
         assert!(ours.has_other_history(12, &theirs.lineage()));
+    }
+
+    #[test]
+    fn a_snapshot_replaces_only_a_log_that_it_can_show_to_be_its_own_beginning() {
+        let through = |last: u64| history(&(1..=last).map(|n| (10 * n, n, n)).collect::<Vec<_>>());
+        let (behind, other) = (through(2), history(&[(10, 1, 1), (20, 2, 99)]));
+        let ahead = through(1000);
+        assert!(ahead.may_replace(10_000, &behind, 29));
+        assert!(!ahead.may_replace(10_000, &behind, 30), "it has committed more of that term");
+        assert!(!ahead.may_replace(10_000, &other, 29));
+        assert!(!through(9000).may_replace(90_000, &behind, 29), "nobody remembers that term");
     }
 
     #[test]

@@ -34,7 +34,7 @@ pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::SnapshotData;
 pub(crate) use control::{Control, Founder, Kind, Op, Origin};
 pub use forecast::{Forecast, Outlook};
-pub(crate) use lineage::{Lineage, Opening};
+pub(crate) use lineage::{Lineage, OlderSpans, Opening};
 pub use position::Position;
 pub(crate) use timeline::{RegistryStep, RegistryTimeline};
 pub(crate) use versions::Versions;
@@ -130,6 +130,8 @@ pub struct Registry {
     /// Plans that this history has gone on without, although they may be decided.
     pub(crate) disowned: Vec<Epoch>,
     pub(crate) spans: Vec<Span>,
+    /// The terms before those, which serve only to tell histories apart.
+    pub(crate) older_spans: OlderSpans,
     /// The stamps of the list of founders, and of the term in which `Genesis` was appended.
     pub(crate) founders: Evidence,
     pub(crate) founding: Evidence,
@@ -273,6 +275,7 @@ impl Registry {
     pub(crate) fn start_history(&mut self, index: u64, term: u64) {
         let (plan, stamp) = (PlanId::default(), self.founding);
         self.spans = vec![Span { plan, term, first: index, overhead: index, stamp }];
+        self.older_spans = OlderSpans::default();
     }
 
     /// Notes an entry that starts a term or is not the application's.
@@ -286,7 +289,7 @@ impl Registry {
         let before = self.spans.last().copied();
         if before.is_none_or(|span| span.term != term) {
             if self.spans.len() >= Windows::get().spans {
-                self.spans.remove(0);
+                self.older_spans.push(self.spans.remove(0));
             }
             let (plan, overhead) =
                 before.map_or((PlanId::default(), 0), |span| (span.plan, span.overhead));

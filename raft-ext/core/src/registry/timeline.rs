@@ -13,7 +13,7 @@ use crate::emergency::LoggedChange;
 use crate::registry::{
     Change, ChangeNotes, Checkpoint, Control, Kind, Op, Opening, Origin, Registry, control,
 };
-use crate::types::Refusal;
+use crate::types::{Refusal, Rule};
 
 /// An entry that alters the registry: it starts a term, or is not the application's.
 #[derive(Debug)]
@@ -248,7 +248,8 @@ impl RegistryTimeline {
     #[inline]
     pub fn proven_commit(&self, through: u64) -> Option<u64> {
         let is_proof = |mark: &&Mark| mark.control.is_some() && mark.index <= through;
-        self.marks.iter().rev().filter(is_proof).nth(1).map(|mark| mark.index)
+        let proven = self.marks.iter().rev().filter(is_proof).nth(1);
+        proven.filter(|_| Rule::ProvenCommit.holds()).map(|mark| mark.index)
     }
 
     pub fn has_pending_downgrade(&self) -> bool {

@@ -29,6 +29,8 @@ pub(crate) const MAX_SIGNAL_BYTES: usize = 512 << 10;
 pub(crate) const MAX_QUEUED: usize = 1024;
 /// Terms whose first index the registry remembers.
 pub(crate) const MAX_SPANS: usize = 256;
+/// Terms before those that it keeps, to tell histories apart. They add at most 350 KiB to a snapshot.
+pub(crate) const MAX_OLDER_SPANS: usize = 8192;
 /// Emergencies in the audit history.
 pub(crate) const MAX_AUDITED: usize = 128;
 /// Epochs that one plan supersedes, and so emergencies in the life of a cluster.

@@ -48,8 +48,20 @@ rules! {
     ForgottenTerms,
     /// Only a seal from this run opens the gate.
     FreshSeal,
-    /// Only a neighbour that has passed the gate vouches for another.
+    /// Only a member that has a word vouches for another.
     ProvenNeighbour,
+    /// Among members that have all restarted, each must hear from every other.
+    EveryMember,
+    /// What opens the gate for one member's log is not handed on.
+    OwnLogOnly,
+    /// A word that came through a removed member opens no gate.
+    RemovedWitness,
+    /// A control entry in the log proves that the one before it has committed.
+    ProvenCommit,
+    /// A state machine that may outlive the commit index applies only what a durable term commits.
+    DurableTerm,
+    /// A snapshot is compared with terms older than those that the registry counts by.
+    OlderTerms,
     /// With emergencies on, one zone alone founds nothing.
     FoundingGate,
     /// The founders stand only for a part of the log that cannot have changed the members.

@@ -30,7 +30,7 @@ pub enum Refusal {
     },
     /// This member has started, and waits at the restart gate.
     #[error(
-        "this member has started and waits to hear that its zone was not given up; start a member of another zone, or plan an emergency"
+        "this member has started and waits to hear that it was not given up; start the other members, or plan an emergency"
     )]
     Gated,
     /// The cross-zone rule cannot be met.

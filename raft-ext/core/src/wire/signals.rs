@@ -117,7 +117,7 @@ convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Repo
 
 oneof!(Signal in signal {
     Hello { nonce, sealed_for, sender } => Hello,
-    Greeting { nonce, gated, voucher, last_term, last_index } => Greeting,
+    Greeting { nonce, gated, voucher, relays, last_term, last_index } => Greeting,
     Read { nonce } => Nonce,
     ReadAt { nonce, index } => ReadAt,
     Propose { term, op } => Propose,

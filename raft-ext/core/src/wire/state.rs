@@ -10,10 +10,10 @@ use crate::emergency::{
     Promises, Quarantine, Returning, SignedBatch, SignedPlan, Stake, Survivor, Unplanned, Unready,
 };
 use crate::registry::{
-    Change, ChangeNotes, Checkpoint, Control, Downgrade, Emergency, Founder, Member, Op, Origin,
-    Position, Recovered, Registry, SnapshotData, Versions,
+    Change, ChangeNotes, Checkpoint, Control, Downgrade, Emergency, Founder, Member, OlderSpans,
+    Op, Origin, Position, Recovered, Registry, SnapshotData, Versions,
 };
-use crate::types::ProtocolLevel;
+use crate::types::{DecodeError, ProtocolLevel};
 
 oneof!(Grounds in grounds {
     NoQuorumOutside => Nothing,
@@ -125,9 +125,15 @@ message!(Emergency {
     missing,
     accounted,
 });
+convert!(
+    OlderSpans,
+    Vec<pb::Span>,
+    |this| this.as_slice().iter().map(Wire::put).collect(),
+    |value| OlderSpans::new(Wire::take(value)?).ok_or(DecodeError::malformed("too many terms"))
+);
 message!(Registry {
     founded, members, retired, layout, layout_at, unsettled, versions, emergencies, disowned, spans,
-    founders, founding, claim_mark,
+    older_spans, founders, founding, claim_mark,
 } if Registry::is_consistent);
 message!(Checkpoint { index, line, registry, notes } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
     on level |checkpoint| checkpoint.registry.level());

@@ -92,14 +92,12 @@ impl Alarms {
         header: &Header,
         with: &Checkpoint,
     ) -> Result<(), StepError> {
-        let (own, theirs, applied) =
-            (replica.registry(), with.registry(), replica.timeline.index());
-        let covers = own.founded && theirs.founded && with.index() >= applied;
-        let differs = || {
-            theirs.term_at(applied).is_some_and(|term| term != own.term())
-                || theirs.has_other_history(with.index(), &own.lineage())
-        };
-        if covers && differs() { self.shun(replica, header) } else { Ok(()) }
+        let (own, applied) = (replica.registry(), replica.timeline.index());
+        if with.registry().may_replace(with.index(), own, applied) {
+            Ok(())
+        } else {
+            self.shun(replica, header)
+        }
     }
 
     /// Refuses a second leader of this member's term, whatever its envelopes say of its history.

@@ -46,7 +46,7 @@ fn the_time_out_comes_from_the_seed_and_lies_within_raft_rs_s_range() {
 #[test]
 fn a_member_behind_the_gate_neither_campaigns_nor_votes() {
     let mut member = member(1);
-    member.1.gate = Gate::Closed { nonce: 1 };
+    member.1.gate = Gate::new(true, 1);
     assert_eq!(campaigns_at(&mut member, 0, 100), None);
     assert_eq!(check_may_campaign(&member.1), Err(Refusal::Gated));
     assert!(!member.0.on_vote(&mut member.1, &mut codec::message(MsgRequestVote)));

@@ -14,7 +14,6 @@ use crate::node::recovery::{Recovering, Recovery};
 use crate::node::replica::Replica;
 use crate::node::replica::contacts::Contacts;
 use crate::node::replica::delivery::Delivery;
-use crate::node::replica::gate::Gate;
 use crate::node::replica::leadership::Leadership;
 use crate::node::storage::{Storage, Write};
 use crate::registry::{Control, Op, Registry, RegistryTimeline};
@@ -161,7 +160,7 @@ impl<S: Storage> Recovering<'_, S> {
         } else if survives || self.replica.gate.is_closed() {
             self.replica.reset_gate();
         } else {
-            self.replica.gate = Gate::Unproven { nonce: self.replica.nonces.draw() };
+            self.replica.forget_word(false);
         }
     }
 

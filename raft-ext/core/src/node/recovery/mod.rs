@@ -15,8 +15,7 @@ pub(crate) mod entering;
 mod exclusion;
 pub(crate) mod fencing;
 mod planning;
-mod reporting;
-
+pub(crate) mod reporting;
 mod sealing;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,9 @@
 //! A member's account of itself, for a probe or a seal.
 
 use crate::emergency::{GivenUp, Known, Report};
+use crate::node::admission::histories::Alarms;
 use crate::node::recovery::Recovering;
+use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::{Member, Op, Registry, RegistryTimeline};
 use crate::types::{Epoch, Layout, Rule};
@@ -11,57 +13,56 @@ impl<S: Storage> Recovering<'_, S> {
     /// with the next `Ready`'s persisted messages, when all of that is durable.
     pub(super) fn report(&mut self) -> Report {
         self.replica.read_new_entries();
-        let replica = &*self.replica;
-        let (promises, standing) = (replica.promises(), replica.standing());
-        let (commit, last) = (replica.raft.committed(), replica.raft.last_index());
-        let (committed, end) =
-            (replica.timeline.projected(commit), replica.timeline.projected(last));
-        let established = committed.epoch() == replica.epoch();
-        let known = |member: &Member| Known {
-            info: member.info.clone(),
-            disk: member.disk,
-            keys: member.keys.clone(),
-        };
-        let own = committed.member(replica.id()).map_or(&replica.settings.member, |own| &own.info);
-        let heard = Some(replica.leadership.heard).filter(|heard| *heard != 0);
-        Report {
-            member: own.clone(),
-            disk: replica.local.disk,
-            epoch: replica.epoch(),
-            // A returning member that lacks its epoch's entry holds none of what was written there.
-            fenced: standing.has_left_epoch() || standing.awaits_rejoin() && !established,
-            can_vote: replica.check_active().is_ok()
-                && !replica.gate.is_closed()
-                && self.state.rejoin_refusal.is_none(),
-            disk_stalled: replica.has_stalled(replica.id()),
-            hears_commits: replica.hears_commits(),
-            is_stuck: replica.is_stuck(),
-            established,
-            founded: end.founded,
-            is_founding: !committed.founded && replica.timeline.pending_ops().any(ends_adoption),
-            in_conflict: super::is_in_conflict(replica, self.alarms),
-            log: end.shape(last),
-            commit,
-            committed_writes: committed.writes_through(commit),
-            layout: committed.layout.clone(),
-            layouts: possible_layouts(&replica.timeline, &committed, commit),
-            members: end.members().iter().map(known).collect(),
-            known_epochs: promises.known_epochs().chain(replica.unverified).collect(),
-            highest_number: promises
-                .highest_number
-                .max(replica.unverified.map_or(0, Epoch::number)),
-            took_part: promises.took_part.clone(),
-            lost: promises.lost.clone(),
-            lost_changes: promises.lost_changes.clone(),
-            changes: replica.timeline.changes(commit),
-            ticks_since_leader: heard.map(|heard| replica.now - heard),
-            highest_commit_heard: replica.highest_commit_heard(),
-            holders: promises.holders(),
-            awaited: end.awaited_holders(),
-            decided: promises.decided().map(GivenUp::of).collect(),
-            claim_mark: end.claim_mark(),
-            keys: Some(replica.settings.published_keys.to_vec()),
-        }
+        report(self.replica, self.alarms, self.state.rejoin_refusal.is_some())
+    }
+}
+
+/// `is_refused` says that the cluster will not take this member back.
+pub(crate) fn report(replica: &Replica<impl Storage>, alarms: &Alarms, is_refused: bool) -> Report {
+    let (promises, standing) = (replica.promises(), replica.standing());
+    let (commit, last) = (replica.raft.committed(), replica.raft.last_index());
+    let (committed, end) = (replica.timeline.projected(commit), replica.timeline.projected(last));
+    let established = committed.epoch() == replica.epoch();
+    let known = |member: &Member| Known {
+        info: member.info.clone(),
+        disk: member.disk,
+        keys: member.keys.clone(),
+    };
+    let own = committed.member(replica.id()).map_or(&replica.settings.member, |own| &own.info);
+    let heard = Some(replica.leadership.heard).filter(|heard| *heard != 0);
+    Report {
+        member: own.clone(),
+        disk: replica.local.disk,
+        epoch: replica.epoch(),
+        // A returning member that lacks its epoch's entry holds none of what was written there.
+        fenced: standing.has_left_epoch() || standing.awaits_rejoin() && !established,
+        can_vote: replica.check_active().is_ok() && !replica.gate.is_closed() && !is_refused,
+        disk_stalled: replica.has_stalled(replica.id()),
+        hears_commits: replica.hears_commits(),
+        is_stuck: replica.is_stuck(),
+        established,
+        founded: end.founded,
+        is_founding: !committed.founded && replica.timeline.pending_ops().any(ends_adoption),
+        in_conflict: super::is_in_conflict(replica, alarms),
+        log: end.shape(last),
+        commit,
+        committed_writes: committed.writes_through(commit),
+        layout: committed.layout.clone(),
+        layouts: possible_layouts(&replica.timeline, &committed, commit),
+        members: end.members().iter().map(known).collect(),
+        known_epochs: promises.known_epochs().chain(replica.unverified).collect(),
+        highest_number: promises.highest_number.max(replica.unverified.map_or(0, Epoch::number)),
+        took_part: promises.took_part.clone(),
+        lost: promises.lost.clone(),
+        lost_changes: promises.lost_changes.clone(),
+        changes: replica.timeline.changes(commit),
+        ticks_since_leader: heard.map(|heard| replica.now - heard),
+        highest_commit_heard: replica.highest_commit_heard(),
+        holders: promises.holders(),
+        awaited: end.awaited_holders(),
+        decided: promises.decided().map(GivenUp::of).collect(),
+        claim_mark: end.claim_mark(),
+        keys: Some(replica.settings.published_keys.to_vec()),
     }
 }
 

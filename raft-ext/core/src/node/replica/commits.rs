@@ -8,6 +8,7 @@ use raft::eraftpb::{Message, MessageType};
 
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
+use crate::types::Rule;
 
 impl<S: Storage> Replica<S> {
     /// Counts as committed what the log itself shows to be, whatever any message or disk has said.
@@ -41,6 +42,7 @@ impl<S: Storage> Replica<S> {
         !self.settings.applied_is_exact
             && commit.min(self.raft.last_index()) > self.raft.committed()
             && !has_term_on_disk()
+            && Rule::DurableTerm.holds()
     }
 
     /// Takes the commit index out of a message about a vote, if it comes too early.

@@ -1,95 +1,108 @@
 //! The restart gate.
 //!
-//! A zone that was given up while it was down still holds a quorum of the old epoch. Without the
-//! gate it would elect a leader on coming back, and take writes until it met a survivor. Founders
-//! with empty disks wait at the same gate: they cannot tell a first start from a lost disk.
+//! Members that were given up while they were down may hold a quorum of the old epoch. Without the
+//! gate they would elect a leader on coming back, and take writes until they met a survivor. Any one
+//! member can have been the only survivor, so the word of another that has restarted shows nothing.
+//!
+//! Why the gate holds, if every member that was given up was down:
+//!
+//! 1. An election needs a voter that held the last committed entry. So only their gates matter, and
+//!    what a member with an older log believes does no harm, as long as it hands nothing on.
+//! 2. Such a voter's log names a survivor, who never again answers in this epoch. So it cannot hear
+//!    from every member. Nor can a member whose log is as good.
+//! 3. It could still be given a word. Every word goes back to a leader or a survivor that was running,
+//!    and names each member that it came through. One of those ran through the emergency without
+//!    surviving it, so it had been removed, and that voter's log says so.
+//!
+//! Founders with empty disks wait at the same gate: they cannot tell a first start from a lost disk.
 
+use crate::types::limits::MAX_MEMBERS;
 use crate::types::{MemberId, Rule};
 
-/// What a member has learnt, since it started, of whether its zone was given up.
-///
-/// A nonce tells answers to this run from delayed answers to an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Gate {
+/// What a member has learnt, since it started, of whether it was given up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Gate {
     /// It neither votes nor campaigns until it has found out.
-    Closed { nonce: u64 },
-    /// It votes, but has no word that it could hand on: it had no other zone to wait for, or what
-    /// let it through holds only for its own log.
-    Unproven { nonce: u64 },
-    /// It knows that its zone was not given up, in the end on the word of `voucher`.
-    Passed { voucher: MemberId },
+    is_closed: bool,
+    /// Tells answers to this run from delayed answers to an earlier one.
+    nonce: u64,
+    /// The members that have answered, while it has no word.
+    answered: Vec<MemberId>,
+    /// Its word that the epoch goes on: the members that this came through, or none.
+    word: Vec<MemberId>,
 }
 
 /// An answer from a member of this epoch that is not sealed, and knows of no later one.
 pub(crate) struct Witness {
     pub id: MemberId,
-    pub nonce: u64,
-    pub in_other_zone: bool,
-    /// It has passed the gate, or its log shows no other zone.
-    pub passed: bool,
-    /// On whose word it passed, if anyone's. A member on level 1 does not say.
-    pub voucher: Option<MemberId>,
+    /// The members that its word came through, or none.
+    pub word: Vec<MemberId>,
+    /// It has a word, or every member in its log has answered it, or that log shows no other zone.
+    pub is_cleared: bool,
     /// Whether its log is at least as up to date as this member's.
     pub is_up_to_date: bool,
-    pub is_first_release: bool,
-}
-
-/// What a member's own log says of another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Membership {
-    Member,
-    /// It may not have been a survivor, so it may know nothing of an emergency.
-    Removed,
-    Unknown,
 }
 
 impl Gate {
+    pub fn new(is_closed: bool, nonce: u64) -> Self {
+        Self { is_closed, nonce, answered: Vec::new(), word: Vec::new() }
+    }
+
     #[inline]
-    pub fn is_closed(self) -> bool {
-        matches!(self, Self::Closed { .. })
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
     }
 
     /// The nonce that an answer must carry, while one is wanted.
-    pub fn nonce(self) -> Option<u64> {
-        match self {
-            Self::Closed { nonce } | Self::Unproven { nonce } => Some(nonce),
-            Self::Passed { .. } => None,
+    pub fn nonce(&self) -> Option<u64> {
+        self.word.is_empty().then_some(self.nonce)
+    }
+
+    pub fn has_answer_from(&self, id: MemberId) -> bool {
+        self.answered.contains(&id)
+    }
+
+    /// The word that `me` hands on. It is empty if there is none.
+    pub fn word(&self, me: MemberId) -> Vec<MemberId> {
+        let may_vouch = !self.word.is_empty() || !self.is_closed && !Rule::ProvenNeighbour.holds();
+        let others = self.word.iter().copied().filter(|id| *id != me);
+        if may_vouch { others.chain([me]).collect() } else { Vec::new() }
+    }
+
+    /// Lets this member vote. That holds for its own log, so it has no word to hand on.
+    pub fn open(&mut self) {
+        self.is_closed = false;
+    }
+
+    /// Lets it vote, and vouch for others.
+    pub fn take_word(&mut self, word: Vec<MemberId>) {
+        *self = Self { word, ..Self::new(false, self.nonce) };
+    }
+
+    /// Drops a word that nobody would take any more, so that this member asks for another.
+    pub fn review_word(&mut self, removed: &[MemberId]) {
+        if self.word.iter().any(|id| removed.contains(id)) {
+            self.word.clear();
         }
     }
 
-    /// On whose word `me` vouches for a neighbour, if it can.
-    pub fn voucher(self, me: MemberId) -> Option<MemberId> {
-        match self {
-            Self::Passed { voucher } => Some(voucher),
-            Self::Unproven { .. } if !Rule::ProvenNeighbour.holds() => Some(me),
-            Self::Closed { .. } | Self::Unproven { .. } => None,
+    /// Takes in an answer. `removed` are the members that this one's log removes, committed or not.
+    pub fn hear(&mut self, witness: Witness, removed: &[MemberId]) {
+        let Witness { id, mut word, is_cleared, is_up_to_date } = witness;
+        if !self.has_answer_from(id) && self.answered.len() < 2 * MAX_MEMBERS {
+            self.answered.push(id);
         }
-    }
-
-    /// What becomes of the gate on the word of `witness`, if that lets this member vote.
-    ///
-    /// A member of another zone would be sealed or in a new epoch, had this zone been given up. A
-    /// neighbour can only hand on such a word, and it counts only if it is that of a member: a
-    /// neighbour with an older log may have believed one that was removed, and so was no survivor.
-    ///
-    /// A neighbour whose log is no older can also show that nobody's word is needed. That holds for
-    /// this member's log and not for a longer one, so it is not handed on.
-    pub fn after(
-        self,
-        witness: &Witness,
-        membership: impl Fn(MemberId) -> Membership,
-    ) -> Option<Self> {
-        if self.nonce() != Some(witness.nonce) || membership(witness.id) != Membership::Member {
-            return None;
+        // No plan tells a removed member of itself, so it can run on and know of nothing.
+        if word.iter().chain([&id]).any(|id| removed.contains(id)) && Rule::RemovedWitness.holds() {
+            return;
         }
-        match witness.voucher.map(|voucher| (voucher, membership(voucher))) {
-            _ if witness.in_other_zone => Some(Self::Passed { voucher: witness.id }),
-            Some((voucher, Membership::Member)) => Some(Self::Passed { voucher }),
-            Some((_, Membership::Removed)) => None,
-            _ if !(witness.passed && witness.is_up_to_date) => None,
-            // It never names a voucher. Without its word, a rolling upgrade could close every gate.
-            _ if witness.is_first_release => Some(Self::Passed { voucher: witness.id }),
-            Some((_, Membership::Unknown)) | None => Some(Self::Unproven { nonce: witness.nonce }),
+        if (1..=MAX_MEMBERS).contains(&word.len()) {
+            word.extend((!word.contains(&id)).then_some(id));
+            self.take_word(word);
+        } else if is_cleared && is_up_to_date && Rule::OwnLogOnly.holds() {
+            self.open();
+        } else if is_cleared && is_up_to_date {
+            self.take_word(vec![id]);
         }
     }
 }
@@ -98,66 +111,46 @@ impl Gate {
 mod tests {
     use super::*;
 
-    const GATE: Gate = Gate::Closed { nonce: 7 };
-    const NEIGHBOUR: Witness = Witness {
-        id: MemberId(2),
-        nonce: 7,
-        in_other_zone: false,
-        passed: true,
-        voucher: Some(MemberId(3)),
-        is_up_to_date: false,
-        is_first_release: false,
-    };
+    const ME: MemberId = MemberId(1);
+    const REMOVED: MemberId = MemberId(4);
 
-    fn membership(id: MemberId) -> Membership {
-        match id.0 {
-            ..=3 => Membership::Member,
-            4 => Membership::Removed,
-            _ => Membership::Unknown,
-        }
+    fn witness(word: &[u64]) -> Witness {
+        let word: Vec<_> = word.iter().copied().map(MemberId).collect();
+        Witness { id: MemberId(2), is_cleared: !word.is_empty(), word, is_up_to_date: false }
     }
 
-    fn passes(witness: Witness) -> Option<u64> {
-        GATE.after(&witness, membership)?.voucher(MemberId(1)).map(|voucher| voucher.0)
+    /// Whether the gate opens, and the word that is then handed on.
+    fn after(witness: Witness) -> (bool, Vec<u64>) {
+        let mut gate = Gate::new(true, 7);
+        gate.hear(witness, &[REMOVED]);
+        (!gate.is_closed(), gate.word(ME).iter().map(|id| id.0).collect())
     }
 
     #[test]
-    fn a_member_of_another_zone_vouches_for_this_run_only() {
-        let far = Witness { in_other_zone: true, passed: false, voucher: None, ..NEIGHBOUR };
-        assert_eq!(passes(Witness { nonce: 6, ..far }), None);
-        assert_eq!(passes(far), Some(2));
+    fn a_word_is_handed_on_with_everyone_that_it_came_through() {
+        assert_eq!(after(witness(&[3])), (true, vec![3, 2, 1]));
+        assert_eq!(after(witness(&[1, 2])), (true, vec![2, 1]));
     }
 
     #[test]
-    fn a_neighbour_that_is_behind_hands_on_only_the_word_of_a_member() {
-        assert_eq!(passes(NEIGHBOUR), Some(3));
-        assert_eq!(passes(Witness { voucher: Some(MemberId(9)), ..NEIGHBOUR }), None);
-        assert_eq!(passes(Witness { voucher: None, ..NEIGHBOUR }), None);
+    fn a_word_that_came_through_a_removed_member_opens_nothing() {
+        assert_eq!(after(Witness { is_up_to_date: true, ..witness(&[3, 4, 2]) }), (false, vec![]));
     }
 
     #[test]
-    fn a_log_that_shows_no_other_zone_lets_a_member_vote_but_not_vouch() {
-        let no_other_zone = Witness { voucher: None, is_up_to_date: true, ..NEIGHBOUR };
-        assert_eq!(GATE.after(&no_other_zone, membership), Some(Gate::Unproven { nonce: 7 }));
+    fn a_member_that_has_no_word_opens_the_gate_only_for_logs_as_old_as_its_own() {
+        let cleared = |is_up_to_date| Witness { is_cleared: true, is_up_to_date, ..witness(&[]) };
+        assert_eq!(after(cleared(true)), (true, vec![]));
+        assert_eq!(after(cleared(false)), (false, vec![]));
+        assert_eq!(after(Witness { is_up_to_date: true, ..witness(&[]) }), (false, vec![]));
     }
 
     #[test]
-    fn the_word_of_a_removed_member_opens_nothing_however_long_the_neighbours_log() {
-        let witness = Witness { voucher: Some(MemberId(4)), is_up_to_date: true, ..NEIGHBOUR };
-        assert_eq!(GATE.after(&witness, membership), None);
-    }
-
-    #[test]
-    fn the_word_of_a_neighbour_on_the_first_release_is_handed_on() {
-        let witness =
-            Witness { voucher: None, is_up_to_date: true, is_first_release: true, ..NEIGHBOUR };
-        assert_eq!(passes(witness), Some(2));
-    }
-
-    #[test]
-    fn a_neighbour_that_has_not_passed_vouches_for_nothing() {
-        let unproven = Witness { passed: false, voucher: None, is_up_to_date: true, ..NEIGHBOUR };
-        assert_eq!(GATE.after(&unproven, membership), None);
-        assert_eq!(Gate::Unproven { nonce: 1 }.voucher(MemberId(2)), None);
+    fn a_member_asks_again_once_its_word_is_of_no_use() {
+        let mut gate = Gate::new(true, 7);
+        gate.hear(witness(&[3, 2]), &[]);
+        assert_eq!(gate.nonce(), None);
+        gate.review_word(&[MemberId(3)]);
+        assert_eq!((gate.is_closed(), gate.nonce(), gate.word(ME)), (false, Some(7), vec![]));
     }
 }

@@ -3,20 +3,21 @@
 use crate::message::{Header, Signal};
 use crate::node::event::Event;
 use crate::node::replica::Replica;
-use crate::node::replica::gate::{Gate, Membership, Witness};
+use crate::node::replica::gate::{Gate, Witness};
+use crate::node::replica::standing::Standing;
 use crate::node::storage::Storage;
-use crate::registry::{Lineage, Registry};
-use crate::types::{Epoch, MemberId, MemberInfo, ProtocolLevel, Rule};
+use crate::types::{Epoch, MemberId, Rule};
 
 impl<S: Storage> Replica<S> {
-    /// Forgets what this member knew of its zone, as a restart does.
+    /// Forgets what this member knew of its epoch, as a restart does.
     pub fn reset_gate(&mut self) {
-        let nonce = self.nonces.draw();
-        if self.may_be_given_up() && Rule::RestartGate.holds() {
-            self.gate = Gate::Closed { nonce };
-        } else {
-            self.set_gate(Gate::Unproven { nonce });
-        }
+        self.forget_word(self.may_be_given_up() && Rule::RestartGate.holds());
+    }
+
+    /// The same, leaving the gate open or closed as told.
+    pub fn forget_word(&mut self, is_closed: bool) {
+        let fresh = Gate::new(is_closed, self.nonces.draw());
+        self.change_gate(|gate| *gate = fresh);
     }
 
     /// Whether an emergency in another zone could leave this member out.
@@ -41,36 +42,57 @@ impl<S: Storage> Replica<S> {
         spans_zones() || will_span_zones()
     }
 
-    /// For a member that was elected or sealed in this run. Neither happens in a zone that was given
+    /// For a member that was elected or sealed in this run. Neither happens to one that was given
     /// up while it was down, unless it makes a rival emergency of its own.
     pub fn pass_gate(&mut self) {
-        self.set_gate(Gate::Passed { voucher: self.id() });
+        let me = self.id();
+        self.change_gate(|gate| gate.take_word(vec![me]));
     }
 
-    /// A word that came from a member which has since been removed is of no use to a neighbour.
-    pub fn review_voucher(&mut self) {
-        if let Gate::Passed { voucher } = self.gate
-            && self.registry().retired().contains(&voucher)
-        {
-            self.gate = Gate::Unproven { nonce: self.nonces.draw() };
+    pub fn review_word(&mut self) {
+        self.gate.review_word(self.timeline.registry().retired());
+    }
+
+    fn change_gate(&mut self, change: impl FnOnce(&mut Gate)) {
+        let was_closed = self.gate.is_closed();
+        change(&mut self.gate);
+        if was_closed && !self.gate.is_closed() {
+            self.emit(Event::GatePassed);
         }
     }
 
-    fn set_gate(&mut self, gate: Gate) {
-        if std::mem::replace(&mut self.gate, gate).is_closed() {
-            self.emit(Event::GatePassed);
+    /// The members that may have survived an emergency without this one, and have not answered it.
+    pub fn unanswered_members(&self) -> Vec<MemberId> {
+        // Until its epoch's entry is applied, only the plan shows who the members are.
+        let record = self.promises().record.iter().filter(|_| !self.is_established());
+        let mut members: Vec<_> = record.flat_map(|record| record.plan().survivor_ids()).collect();
+        for registry in self.timeline.present_and_future() {
+            let admitted = registry.admitted().filter(|_| registry.epoch() == self.epoch());
+            members.extend(admitted.map(|member| member.info.id));
+        }
+        members.retain(|id| *id != self.id() && !self.gate.has_answer_from(*id));
+        members.sort_unstable();
+        members.dedup();
+        members
+    }
+
+    /// An open gate is not enough. Without a word, this member could not let another through.
+    fn wants_word(&self) -> bool {
+        self.gate.nonce().is_some() && self.may_be_given_up()
+    }
+
+    /// A leader has a word, and may be the only one that does, so it is asked at once.
+    pub fn ask_leader_for_word(&mut self) {
+        if let Some(leader) = self.leader().filter(|_| self.wants_word()) {
+            self.send(leader, self.hello());
         }
     }
 
     /// A member that nobody leads asks around. That is how it learns that it was removed, fenced
     /// or turned away, and how it passes the gate.
     pub fn seek_contact(&mut self) {
-        let is_due = match self.gate {
-            Gate::Closed { .. } if self.is_every(self.heartbeat_ticks()) => true,
-            _ if !self.is_every(self.retry_ticks()) => false,
-            Gate::Unproven { .. } if self.may_be_given_up() => true,
-            _ => self.doubts_leader(),
-        };
+        let is_due = self.gate.is_closed() && self.is_every(self.heartbeat_ticks())
+            || self.is_every(self.retry_ticks()) && (self.wants_word() || self.doubts_leader());
         if is_due {
             self.say_hello();
         } else if self.settings.announces_address && self.is_leader() {
@@ -104,97 +126,55 @@ impl<S: Storage> Replica<S> {
         if let Some(contact) = self.contacts.get_mut(from) {
             contact.sealed_for = sealed_for;
         }
-        // The plan that sealed this member may be giving up the zone that asks.
+        // The plan that sealed this member may be giving up the one that asks.
         if self.promises().seal().is_some() {
             return;
         }
-        let (last_term, last_index) = self.raft.position();
-        let voucher = self.gate.voucher(self.id());
-        // A log that has left the other zone behind needs nobody's word. Entries that have come
-        // since the last `Ready` are not yet read, and may add one.
-        let has_unread = !self.raft.new_entries().is_empty();
-        let gated =
-            voucher.is_none() && (self.gate.is_closed() || has_unread || self.knows_other_zone());
-        self.send(from, Signal::Greeting { nonce, gated, voucher, last_term, last_index });
+        let is_member = self.is_known_member();
+        let word = if is_member { self.gate.word(self.id()) } else { Vec::new() };
+        // Entries that have come since the last `Ready` are not yet read, and may add a member.
+        let needs_no_word = || {
+            self.raft.new_entries().is_empty()
+                && (!self.knows_other_zone() || self.unanswered_members().is_empty())
+        };
+        let is_cleared = !word.is_empty() || is_member && !self.gate.is_closed() && needs_no_word();
+        let (voucher, relays) = (word.first().copied(), word.into_iter().skip(1).collect());
+        let (gated, (last_term, last_index)) = (!is_cleared, self.raft.position());
+        self.send(from, Signal::Greeting { nonce, gated, voucher, relays, last_term, last_index });
     }
 
-    /// `log` is the position of the sender's log.
-    pub fn on_greeting(
-        &mut self,
-        header: &Header,
-        nonce: u64,
-        gated: bool,
-        voucher: Option<MemberId>,
-        log: (u64, u64),
-    ) {
+    /// Whether this member's place in the epoch has committed. One whose addition never does could
+    /// run through an emergency unseen, and no log would say that it was removed.
+    fn is_known_member(&self) -> bool {
+        let mut admitted = self.registry().admitted().map(|member| member.info.id);
+        self.standing() == Standing::Member
+            && (!self.is_established() || admitted.any(|id| id == self.id()))
+    }
+
+    pub fn on_greeting(&mut self, header: &Header, nonce: u64, witness: Witness) {
         if let Some(contact) = self.contacts.get_mut(header.from) {
             contact.greeted = self.now;
         }
         if self.gate.nonce() != Some(nonce) {
             return;
         }
-        let members = self.members_by_history();
-        let zone_of = |id| members.iter().find(|member| member.id == id).map(|member| &member.zone);
-        let witness = Witness {
-            id: header.from,
-            nonce,
-            in_other_zone: zone_of(header.from) != Some(&self.settings.member.zone),
-            passed: !gated,
-            voucher,
-            is_up_to_date: log >= self.raft.position(),
-            // A later build names its founders, even when it is held at level 1.
-            is_first_release: header.max_level == ProtocolLevel::ONE
-                && header.lineage == Lineage::default(),
-        };
-        // A neighbour's namesake can have been in any zone, and passed on anyone's word.
-        if self.may_be_namesake(header) && !witness.in_other_zone {
+        let (id, end) = (header.from, self.timeline.projected(u64::MAX));
+        // A namesake from another history must not answer for the id's owner.
+        if end.is_other_disk(id, header.disk) {
             return;
         }
-        let (own_zone, end) = (&self.settings.member.zone, self.timeline.projected(u64::MAX));
-        let membership = |id| match zone_of(id) {
-            _ if id == self.id() => Membership::Member,
-            // Its removal may have committed, although this member has yet to hear so. But if no
-            // other zone is left, there is nobody else to ask, and nobody who could have survived.
-            Some(zone)
-                if zone != own_zone
-                    && end.retired().contains(&id)
-                    && end.spans_zones()
-                    && end.epoch() == self.epoch() =>
-            {
-                Membership::Removed
-            }
-            // Its addition may never commit, and then no plan need have kept it. So it speaks only
-            // where there is no settled member to ask.
-            Some(zone) if zone != own_zone && self.is_newcomer_among_settled(id, &end) => {
-                Membership::Unknown
-            }
-            Some(_) => Membership::Member,
-            None if end.retired().contains(&id) => Membership::Removed,
-            None => Membership::Unknown,
-        };
-        if let Some(gate) = self.gate.after(&witness, membership) {
-            self.set_gate(gate);
-        }
-    }
+        // What an earlier epoch says of a member is undone by the entry that begins this one.
+        let removed = if end.epoch() == self.epoch() { end.retired() } else { &[] };
+        self.change_gate(|gate| gate.hear(witness, removed));
 
-    /// Whether `id` is not yet known to be a member, and another zone has one that is and that stays.
-    fn is_newcomer_among_settled(&self, id: MemberId, end: &Registry) -> bool {
-        let (registry, own_zone) = (self.registry(), &self.settings.member.zone);
-        let mut outside = registry.admitted().filter(|member| member.info.zone != *own_zone);
-        self.is_established()
-            && registry.member(id).is_none()
-            && outside.any(|member| end.member(member.info.id).is_some())
-    }
-
-    /// The members of this one's own history. Its peers include more: an open plan or a probe can
-    /// name a member that was removed, and whose word is worth nothing.
-    fn members_by_history(&self) -> Vec<MemberInfo> {
-        let entered = self.promises().record.iter().filter(|_| !self.is_established());
-        let mut members: Vec<_> =
-            entered.flat_map(|record| record.plan().members()).cloned().collect();
-        for registry in self.timeline.present_and_future() {
-            members.extend(registry.members().iter().map(|member| member.info.clone()));
+        let is_far = end.member(id).is_some_and(|far| far.info.zone != self.settings.member.zone);
+        if is_far && !Rule::EveryMember.holds() {
+            self.change_gate(|gate| gate.take_word(vec![id]));
         }
-        members
+        // A founder with an empty disk needs only to know that its zone is not founding alone.
+        let may_found = is_far && self.raft.last_index() == 0;
+        if self.gate.is_closed() && (may_found || self.unanswered_members().is_empty()) {
+            self.change_gate(Gate::open);
+        }
     }
 }

@@ -90,6 +90,8 @@ impl<S: Storage> Replica<S> {
             if !self.is_bare() {
                 self.stamp_term();
             }
+        } else {
+            self.ask_leader_for_word();
         }
     }
 

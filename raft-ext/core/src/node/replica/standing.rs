@@ -14,7 +14,7 @@ use crate::types::{Epoch, MemberId, Refusal};
 ///
 /// ```text
 ///              a record that it             the new epoch
-///              can verify                   has a leader             taken back
+///              can verify                   answers it               taken back
 ///   Member ───────────────────► Fenced ───────────────► Returning ────────────► Member
 ///     │                          ▲  └─────────────────► Joining ──────────────► Member
 ///     │ one that it cannot       │    it has no log

@@ -68,7 +68,7 @@ impl<S: Storage> Replica<S> {
             health: Health::default(),
             contacts: Contacts::default(),
             probed: Vec::new(),
-            gate: Gate::Unproven { nonce: mix(config.seed ^ disk.0) },
+            gate: Gate::new(false, mix(config.seed ^ disk.0)),
             exclusion: None,
             unverified: None,
             is_rewriting: false,

@@ -1,0 +1,86 @@
+//! P4 and P6, step by step: whichever members were sealed now, what they decided would be true.
+//!
+//! 1. A sealed member neither leads nor campaigns, and its log and commit index stay as it reported.
+//! 2. The source holds every entry that a survivor has committed.
+//! 3. If the verdict is `Lossless`, it holds every entry that the epoch has committed,
+//! 4. and the members that are left out can commit no more: none of them leads, or could be elected,
+//!    under a layout that lets them.
+
+use raft_ext::simulation::{Decision, for_each_decision};
+use raft_ext::{MemberId, Verdict};
+
+use super::state::{Running, Stance, State};
+use super::{Checker, Facts, Finding, require};
+
+/// Larger clusters have too many sets of survivors.
+const MAX_MEMBERS: usize = 8;
+
+pub(super) struct Verdicts;
+
+impl Checker for Verdicts {
+    fn inspect(&mut self, facts: &Facts, _: u64, state: &State) -> Finding {
+        let Some(Running { id, stance, quorums, .. }) = state.stepped else { return Ok(()) };
+        if let Some((before, _)) = state.before.filter(|_| stance.sealed_for.is_some()) {
+            let has_moved = (before.log, before.commit) != (stance.log, stance.commit);
+            require!(
+                !stance.leads && !stance.stands && !(has_moved && before.sealed_for.is_some()),
+                "m{id} takes part in Raft while it is sealed"
+            );
+        }
+        // While all agree on one layout, every commit is checked against that (`commits`).
+        let is_news = state.before.is_none_or(|(before, known)| {
+            let outline = |stance: Stance| (stance.leads, stance.log.0);
+            let is_disputed =
+                || state.running_in(stance.epoch).any(|other| other.quorums != quorums);
+            known != quorums
+                || outline(before) != outline(stance)
+                || before != stance && is_disputed()
+        });
+        let members: Vec<_> = state.running_in(stance.epoch).collect();
+        if !is_news || members.len() > MAX_MEMBERS {
+            return Ok(());
+        }
+        let contenders = state.contenders(facts, stance.epoch);
+        for_each_decision(members.iter().map(|member| member.node), |decision| {
+            judge(facts, &members, &contenders, decision)
+        })
+    }
+}
+
+fn judge(
+    facts: &Facts,
+    members: &[&Running],
+    contenders: &[(Running, Vec<u64>)],
+    Decision { survivors, source, verdict }: Decision,
+) -> Finding {
+    let survives = |id| survivors.contains(&MemberId(id));
+    let source = members.iter().find(|member| member.id == source.0).expect("one of the members");
+    let (kept, epoch) = (source.id, source.stance.epoch);
+    for Running { id, node, stance, .. } in members.iter().filter(|member| survives(member.id)) {
+        let term = node.raw().and_then(|raw| raw.raft.raft_log.term(stance.commit).ok());
+        require!(
+            term.is_none_or(|term| source.holds(stance.commit, term)),
+            "{survivors:?} would keep the log of m{kept}, which lacks what m{id} has committed"
+        );
+    }
+    if verdict != Verdict::Lossless {
+        return Ok(());
+    }
+    if let Some(last) = facts.commits.last(epoch) {
+        require!(
+            source.holds(last.index, last.term),
+            "{survivors:?} would be called lossless, and m{kept} lacks committed entry {}",
+            last.index
+        );
+    }
+    for (other, backers) in contenders.iter().filter(|(other, _)| !survives(other.id)) {
+        let is_out = |id| !survives(id);
+        let backs = |id| is_out(id) && backers.contains(&id);
+        require!(
+            !(other.quorums.elect(backs) && other.quorums.commit(is_out)),
+            "{survivors:?} would be called lossless, and m{} could commit without them",
+            other.id
+        );
+    }
+    Ok(())
+}
