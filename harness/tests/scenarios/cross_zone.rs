@@ -301,3 +301,12 @@ fn a_leader_keeps_the_rule_of_a_founding_that_it_has_yet_to_apply() {
     c.tick(5);
     assert_eq!(c.status(2).commit_index, 0);
 }
+
+#[test]
+fn a_founding_that_may_never_have_committed_protects_nothing() {
+    let mut c = found_unheard(3);
+    c.reconfigure(3, |config| config.commit_rule = CommitRule::CrossZone);
+    c.stop(3);
+    c.restart(3).unwrap();
+    assert_eq!(c.plan_loss("a", 3).verdict(), Verdict::MayLose);
+}

@@ -6,7 +6,7 @@ use crate::node::recovery::Recovering;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::{Member, Op, Registry, RegistryTimeline};
-use crate::types::{Epoch, Layout, Rule};
+use crate::types::{CommitRule, Epoch, Layout, Rule};
 
 impl<S: Storage> Recovering<'_, S> {
     /// The report describes the log as it is in memory. One that a decision rests on leaves only
@@ -77,6 +77,11 @@ fn possible_layouts(timeline: &RegistryTimeline, committed: &Registry, commit: u
     } else {
         vec![committed.layout.clone()]
     };
+    // Until the founding commits, the rule is only this member's setting. Another founder's may
+    // be the majority rule, and that founder's log may be the one that counts.
+    if !committed.founded {
+        layouts.iter_mut().for_each(|layout| layout.rule = CommitRule::Majority);
+    }
     let uncommitted = timeline.future().filter(|(index, _)| *index > commit);
     layouts.extend(uncommitted.map(|(_, registry)| registry.layout.clone()));
     layouts.dedup();
