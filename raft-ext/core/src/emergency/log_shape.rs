@@ -79,9 +79,7 @@ impl LogShape {
 
     /// The writes in this log that come after `fork`. The first `committed_writes` of all are committed.
     pub fn lost_after(&self, fork: Option<Fork>, committed_writes: u64) -> Vec<LostRun> {
-        // With no fork to be found, any write may be lost but none is known to be.
-        let committed = fork.map_or(0, |_| committed_writes);
-        let mut after = fork.unwrap_or_default().writes;
+        let Some(Fork { writes: mut after, .. }) = fork else { return self.all_in_doubt() };
         let mut runs = Vec::new();
         for (span, end) in self.ends() {
             if end.writes > after {
@@ -90,13 +88,28 @@ impl LogShape {
                     plan,
                     term,
                     after,
-                    committed: committed.clamp(after, last),
+                    committed: committed_writes.clamp(after, last),
                     last,
                 });
                 after = last;
             }
         }
         runs
+    }
+
+    /// With no fork to be found, any write may be lost but none is known to be. They go under term
+    /// 0, which no leader has. Merged with a real term's run from a member that did find its fork,
+    /// they would make that run's committed part begin too early.
+    fn all_in_doubt(&self) -> Vec<LostRun> {
+        let end = self.ends().next_back().filter(|(_, end)| end.writes > 0);
+        let run = |(span, end): (&Span, Fork)| LostRun {
+            plan: span.plan,
+            term: 0,
+            after: 0,
+            committed: 0,
+            last: end.writes,
+        };
+        end.map(run).into_iter().collect()
     }
 
     pub fn holds(&self, change: &LoggedChange) -> bool {
@@ -176,5 +189,13 @@ mod tests {
         let theirs = log(&[(0, 900, 4000)], 5000);
         assert_eq!(ours.fork(&theirs), None);
         assert_eq!(count(&ours.lost_after(None, 4)), (0, 4));
+    }
+
+    #[test]
+    fn a_member_that_cannot_find_its_fork_adds_nothing_to_what_another_confirms() {
+        let ours = log(&[(0, 1, 1)], 10);
+        let mut runs = ours.lost_after(ours.fork(&log(&[(0, 1, 1)], 7)), 9);
+        crate::emergency::loss::merge(&mut runs, ours.lost_after(None, 9));
+        assert_eq!(count(&runs).0, 3);
     }
 }
