@@ -101,7 +101,7 @@ fn fail_back(cluster: &mut Cluster) {
     assert!(record["entries_potentially_lost"].as_u64() >= Some(1), "{record}");
     assert!(cluster.text("--node 1 events").contains("fenced by epoch 1"));
     assert_eq!(cluster.json("--node 1 quarantine list")[0]["epoch"], 1);
-    cluster.text("--node 1 quarantine delete");
+    cluster.text("--node 1 quarantine delete --accept-data-loss");
     assert_eq!(cluster.json("--node 1 quarantine list"), json!([]));
 }
 

@@ -136,7 +136,7 @@ fn another_epoch_and_then_a_forgotten_quarantine_are_faults() {
     cluster.fail_back(2, &[1]);
     cluster.await_faults("", &["quarantine 1"]);
     assert!(cluster.http.metric(1, "quarantined_writes") >= 1.0);
-    cluster.ok("--node 1 quarantine delete --epoch 1");
+    cluster.ok("--node 1 quarantine delete --epoch 1 --accept-data-loss");
     cluster.await_faults("", &[]);
 }
 

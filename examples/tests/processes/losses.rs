@@ -78,7 +78,10 @@ fn every_write_that_a_lagging_survivor_lost_is_exported_and_counted() {
     assert_eq!(cluster.ok("--node 1 quarantine list")[0]["epoch"], 1);
     assert_eq!(cluster.run("quarantine delete").status, 2);
     cluster.refused("--node 1 quarantine delete --epoch 9", "no_such_quarantine");
-    cluster.ok("--node 1 quarantine delete");
+    cluster.refused("--node 1 quarantine delete", "data_loss_not_accepted");
+    cluster.refused("member remove 1", "data_loss_not_accepted");
+    assert!(!cluster.export(1).is_empty());
+    cluster.ok("--node 1 quarantine delete --accept-data-loss");
     assert_eq!(cluster.ok("--node 1 quarantine list"), json!([]));
     assert!(cluster.export(1).is_empty() && !cluster.export(2).is_empty());
 }
@@ -131,4 +134,20 @@ fn a_learner_alone_can_carry_on() {
     assert!(cluster.read("client.toml").contains("id = 1"), "its quarantine is out of reach");
     let status = cluster.http.await_status(2, |status| status["mode"] == "normal");
     assert_eq!(status["entries_potentially_lost"], Value::Null);
+}
+
+#[test]
+fn a_lost_change_shows_in_the_status_the_audit_history_and_the_quarantine() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, MAJORITY).running();
+    cluster.stop(3);
+    cluster.ok("version hold");
+    cluster.kill(&[1, 2]);
+    cluster.start(&[3]);
+    cluster.recover("--lost-zone a", "may-lose");
+    cluster.start(&[1, 2]);
+    cluster.fail_back(3, &[1, 2]);
+    assert_eq!(cluster.http.status(3)["changes_lost"][0]["what"], "hold the version");
+    for command in ["status", "audit", "--node 1 quarantine list"] {
+        assert_mentions(&cluster.text(command), &["hold the version"]);
+    }
 }

@@ -19,7 +19,7 @@ fn a_cluster_grows_from_one_member_and_outlives_it() {
     assert_mentions(&cluster.await_failure(1), &["removed"]);
     assert!(!cluster.read("client.toml").contains("id = 1"));
     cluster.refused("member add 1 --zone a --version 1.2", "retired");
-    cluster.ok("member demote 2");
+    cluster.ok("member demote 2 --accept-loss-of-protection");
     cluster.refused("member demote 3", "last_voter");
     load.await_progress();
     cluster.http.assert_holds(&[2, 3], &load.finish());
@@ -53,4 +53,20 @@ fn a_member_moves_to_another_address() {
     cluster.start(&[3]);
     cluster.http.put(3, "key", "value");
     assert_eq!(member(&cluster.http.status(3), 3)["address"], new);
+}
+
+#[test]
+fn no_change_ends_cross_zone_protection_unless_the_operator_names_that_loss() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, CROSS_ZONE).running();
+    cluster.ok("member add 4 --zone a --version 1.2");
+    cluster.start(&[4]);
+    for change in
+        ["member remove 3", "member demote 3", "member replace 3 4", "commit-rule majority"]
+    {
+        cluster.refused(change, "ends_protection");
+    }
+    cluster.ok("member replace 2 4");
+    cluster.http.await_status(1, |status| status["protected"] == true);
+    cluster.ok("member remove 3 --accept-loss-of-protection");
+    cluster.http.await_status(1, |status| status["protected"] == false);
 }

@@ -59,6 +59,7 @@ fn a_replay_brings_back_only_what_clashes_with_nothing_and_can_be_repeated() {
         cluster.start(&[1]);
         cluster.await_role(3, &[1], "learner");
         assert_eq!(cluster.ok("quarantine replay --dry-run")["unheard"], json!([2]));
+        cluster.refused("quarantine replay", "members_awaited");
         cluster.start(&[2]);
         cluster.fail_back(3, &[1, 2]);
 
@@ -78,7 +79,7 @@ fn a_replay_brings_back_only_what_clashes_with_nothing_and_can_be_repeated() {
         // Neither the fail-back nor the replay hides that the writes are still there.
         assert!(cluster.http.metric(1, "quarantined_writes") >= lost.len() as f64);
         assert_mentions(&cluster.text("status"), &["Member 1 has lost writes in quarantine"]);
-        cluster.ok("--node 1 quarantine delete --epoch 1");
+        cluster.ok("--node 1 quarantine delete --epoch 1 --accept-data-loss");
         until("they are still counted", || cluster.http.metric(1, "quarantined_writes") == 0.0);
     }
 }
@@ -95,9 +96,70 @@ fn of_two_lost_histories_the_later_wins_and_each_is_deleted_by_itself() {
     let values = ["both", "first", "second"].map(|key| cluster.http.get(1, key).unwrap());
     assert_eq!(values, ["2", "1", "2"]);
 
-    cluster.ok("--node 1 quarantine delete --epoch 2");
+    cluster.ok("--node 1 quarantine delete --epoch 2 --accept-data-loss");
     assert_eq!(cluster.ok("--node 1 quarantine list")[0]["epoch"], 1);
-    let script = cluster.run("--node 2 quarantine delete");
-    assert_mentions(&script.stderr, &["several quarantines", "--all"]);
+    cluster.refused("--node 2 quarantine delete --accept-data-loss", "several_quarantines");
+    cluster.ok("--node 2 quarantine delete --all --accept-data-loss");
     assert_eq!(cluster.ok("--node 2 quarantine list"), json!([]));
+}
+
+/// Member 4 takes the older value into an epoch of its own, and is given up there.
+#[test]
+fn the_last_write_wins_although_an_older_one_was_quarantined_from_a_later_epoch() {
+    for settings in ["", "snapshot_entries = 2\nretain_entries = 0"] {
+        let mut cluster = Cluster::init(THREE_PLUS_TWO, MAJORITY).with(settings).running();
+        cluster.stop(5);
+        write(&cluster, 4, &["PUT key older"]);
+        cluster.stop(4);
+        write(&cluster, 1, &["PUT key newer", "PUT other 1", "PUT other 2"]);
+        cluster.kill(&[1, 2, 3]);
+        cluster.start(&[4]);
+        cluster.recover("--lost-zone a", "may-lose");
+        write(&cluster, 4, &["PUT four x"]);
+        cluster.kill(&[4]);
+        cluster.start(&[5]);
+        cluster.recover("--lost-zone a", "may-lose");
+        cluster.start(&[4]);
+        cluster.http.await_status(5, |status| status["mode"] == "conflict");
+        cluster.ok("--node 5 emergency plan --resolve-conflict --reason drill --out plan.json");
+        cluster.ok("--node 5 emergency apply plan.json --accept-data-loss");
+        cluster.start(&[1, 2, 3]);
+        cluster.await_role(5, &[1, 2, 3, 4], "learner");
+        cluster.ok("quarantine replay");
+        assert_eq!(["key", "four"].map(|key| cluster.http.get(5, key).unwrap()), ["newer", "x"]);
+    }
+}
+
+#[test]
+fn a_replay_goes_ahead_without_a_member_only_if_that_is_given_up() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, MAJORITY).running();
+    lose(&mut cluster, &["PUT key value"]);
+    cluster.start(&[1]);
+    cluster.await_role(3, &[1], "learner");
+    cluster.refused("quarantine replay", "members_awaited");
+    assert_eq!(cluster.http.get(3, "key"), None);
+    assert_eq!(cluster.ok("quarantine replay --give-up 2")["written"], json!(["key"]));
+}
+
+#[test]
+fn a_write_that_was_never_acknowledged_is_no_fault_and_stays_out_unless_asked_for() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, CROSS_ZONE).proxied().running();
+    cluster.ok("member transfer-leader 1");
+    cluster.http.put(3, "before", "x");
+    let last = cluster.http.status(1)["last_index"].as_u64();
+    cluster.network.partition(&[1, 2], &[3]);
+    let answer = cluster.http.impatient().send(1, "PUT /kv/key", &[], b"late");
+    assert!(answer.map_or(true, |answer| answer.status != 200));
+    cluster.http.await_status(1, |status| status["last_index"].as_u64() > last);
+    cluster.kill(&[1, 2]);
+    cluster.recover("--lost-zone a", "lossless");
+    cluster.network.heal();
+    cluster.start(&[1, 2]);
+    cluster.fail_back(3, &[1, 2]);
+
+    assert_eq!(cluster.ok("quarantine replay")["written"], json!([]));
+    assert_eq!(cluster.http.get(3, "key"), None);
+    assert_mentions(&cluster.ok("doctor")["notes"].to_string(), &["unacknowledged_writes"]);
+    assert_eq!(cluster.ok("quarantine replay --include-unacknowledged")["written"], json!(["key"]));
+    cluster.ok("--node 1 quarantine delete");
 }

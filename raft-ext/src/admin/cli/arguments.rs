@@ -97,6 +97,8 @@ pub(super) enum Operation {
     CommitRule {
         /// majority or cross-zone
         rule: CommitRule,
+        #[command(flatten)]
+        protection: Protection,
     },
     /// Recover from the loss of a quorum
     #[command(subcommand)]
@@ -190,11 +192,15 @@ pub(super) enum MemberCommand {
     Demote {
         #[arg(value_parser = member_id)]
         id: MemberId,
+        #[command(flatten)]
+        protection: Protection,
     },
     /// Remove a member and retire its id
     Remove {
         #[arg(value_parser = member_id)]
         id: MemberId,
+        #[command(flatten)]
+        losses: RemovalLosses,
     },
     /// Remove a member and give its place to a learner, in one step
     Replace {
@@ -202,6 +208,8 @@ pub(super) enum MemberCommand {
         old: MemberId,
         #[arg(value_parser = member_id)]
         new: MemberId,
+        #[command(flatten)]
+        losses: RemovalLosses,
     },
     /// Change where the other members reach a member
     SetAddress {
@@ -218,6 +226,22 @@ pub(super) enum MemberCommand {
         #[arg(value_parser = member_id)]
         id: MemberId,
     },
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Protection {
+    /// Go ahead although one zone will commit alone, so that its loss can lose writes
+    #[arg(long)]
+    pub accept_loss_of_protection: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct RemovalLosses {
+    #[command(flatten)]
+    pub protection: Protection,
+    /// Go ahead although the member's quarantine may hold the only copy of acknowledged writes
+    #[arg(long)]
+    pub accept_data_loss: bool,
 }
 
 #[derive(Args)]
@@ -326,20 +350,32 @@ pub(super) enum QuarantineCommand {
         epoch: Option<u64>,
     },
     /// Bring back every member's lost writes, unless their keys were written since; list the rest
-    Replay {
-        /// Only say what would be done
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Replay(ReplayArgs),
     /// Delete the member's quarantines for good
     Delete {
         /// Only the quarantine of this epoch
         #[arg(long)]
         epoch: Option<u64>,
-        /// Those of all epochs, without asking
+        /// Those of all epochs; needed if it has several
         #[arg(long, conflicts_with = "epoch")]
         all: bool,
+        /// Go ahead although they may hold the only copy of acknowledged writes
+        #[arg(long)]
+        accept_data_loss: bool,
     },
+}
+
+#[derive(Args)]
+pub(super) struct ReplayArgs {
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also apply the writes that a lossless emergency set aside, which were never acknowledged
+    #[arg(long)]
+    pub include_unacknowledged: bool,
+    /// Do not wait for this member, and give up any later writes that it holds; repeat for each
+    #[arg(long = "give-up", value_name = "ID", value_parser = member_id)]
+    pub given_up: Vec<MemberId>,
 }
 
 #[derive(Subcommand)]

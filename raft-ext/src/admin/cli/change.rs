@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde_json::json;
 
 use super::Console;
-use super::arguments::{DowngradeCommand, VersionCommand};
+use super::arguments::{DowngradeCommand, Protection, VersionCommand};
 use crate::admin::client::Client;
 use crate::admin::failure::{Failure, Result};
 use crate::admin::forms::Request;
@@ -24,6 +24,22 @@ pub(super) fn submit(
     text: impl Display,
 ) -> Result<()> {
     client.submit(&client.key()?, &request).map(|done| announce(console, done, text))
+}
+
+/// The same for a change that may end cross-zone protection, which the member is left to judge.
+pub(super) fn submit_guarded(
+    console: &Console,
+    client: &Client,
+    change: Change,
+    protection: Protection,
+    text: impl Display,
+) -> Result<()> {
+    match submit(console, client, Request::Change { change: change.clone() }, &text) {
+        Err(why) if why.code() == "ends_protection" && protection.accept_loss_of_protection => {
+            submit(console, client, Request::EndProtection { change }, text)
+        }
+        result => result,
+    }
 }
 
 pub(super) fn version(console: &Console, client: &Client, command: VersionCommand) -> Result<()> {
@@ -70,10 +86,15 @@ pub(super) fn downgrade(
     }
 }
 
-pub(super) fn commit_rule(console: &Console, client: &Client, rule: CommitRule) -> Result<()> {
+pub(super) fn commit_rule(
+    console: &Console,
+    client: &Client,
+    rule: CommitRule,
+    protection: Protection,
+) -> Result<()> {
     let text = format!(
         "The commit rule is now {rule}. Status tells what losing each zone would mean:\n  {}",
         client.command("status")
     );
-    submit(console, client, Request::Change { change: Change::SetCommitRule(rule) }, text)
+    submit_guarded(console, client, Change::SetCommitRule(rule), protection, text)
 }

@@ -4,7 +4,7 @@ use super::Console;
 use crate::MemberId;
 use crate::admin::client::Client;
 use crate::admin::failure::Result;
-use crate::admin::forms::{EmergencyView, EventView, GivenUpView};
+use crate::admin::forms::{ChangeView, EmergencyView, EventView, GivenUpView};
 use crate::admin::text::{joined, plain_line, table};
 
 pub(super) fn events(console: &Console, client: &Client) -> Result<()> {
@@ -50,6 +50,7 @@ fn describe_emergency(emergency: &EmergencyView) -> String {
         ("yet to report", ids(&emergency.awaited)),
         ("degraded until", emergency.degraded_until.clone().unwrap_or("not over yet".to_owned())),
     ];
+    rows.extend(emergency.changes_lost.iter().map(|one| ("change lost", describe_change(one))));
     rows.extend(emergency.given_up.iter().map(|earlier| ("gave up", describe_given_up(earlier))));
     let rows: Vec<_> = rows.into_iter().map(|(name, text)| [name.to_owned(), text]).collect();
     let automatic = if emergency.automatic { " (automatic)" } else { "" };
@@ -70,6 +71,11 @@ fn describe_given_up(earlier: &GivenUpView) -> String {
         earlier.planned_at,
         plain_line(&earlier.reason)
     )
+}
+
+pub(super) fn describe_change(change: &ChangeView) -> String {
+    let doubt = if change.committed { "" } else { " (perhaps never committed)" };
+    format!("{}{doubt}", plain_line(&change.what))
 }
 
 /// Unknown is never shown as a number.

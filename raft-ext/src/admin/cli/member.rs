@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::Console;
-use super::arguments::{AddArgs, MemberCommand};
-use super::change::{announce, submit};
+use super::arguments::{AddArgs, MemberCommand, RemovalLosses};
+use super::change::{announce, submit, submit_guarded};
 use crate::admin::client::{Client, ClientFile, Endpoint};
 use crate::admin::failure::{Failure, FailureKind, Result};
 use crate::admin::files::NewFile;
@@ -53,16 +53,18 @@ pub(super) fn run(console: &Console, client: &Client, command: MemberCommand) ->
             let text = format!("Promoted to voter: {}.", joined(&ids, ", "));
             make(Change::Promote(ids), text)
         }
-        MemberCommand::Demote { id } => {
-            make(Change::Demote(id), format!("Member {id} is now a learner."))
+        MemberCommand::Demote { id, protection } => {
+            let text = format!("Member {id} is now a learner.");
+            submit_guarded(console, client, Change::Demote(id), protection, text)
         }
-        MemberCommand::Remove { id } => retiring(client, id, || {
-            make(Change::Remove(id), format!("Member {id} is removed, and its id is retired."))
+        MemberCommand::Remove { id, losses } => retiring(client, id, losses, || {
+            let text = format!("Member {id} is removed, and its id is retired.");
+            submit_guarded(console, client, Change::Remove(id), losses.protection, text)
         }),
-        MemberCommand::Replace { old, new } => retiring(client, old, || {
+        MemberCommand::Replace { old, new, losses } => retiring(client, old, losses, || {
             let text =
                 format!("Member {new} has taken the place of member {old}, whose id is retired.");
-            make(Change::Replace { old, new }, text)
+            submit_guarded(console, client, Change::Replace { old, new }, losses.protection, text)
         }),
         MemberCommand::SetAddress { id, address, client_address } => {
             let text = format!(
@@ -146,8 +148,22 @@ fn list_member(client: &Client, id: MemberId, address: &Endpoint) {
 ///
 /// One that an emergency has touched stays listed. It may have to be fenced by hand, or hold lost
 /// writes that no other member has, and commands reach only the members that the file lists.
-fn retiring(client: &Client, id: MemberId, change: impl FnOnce() -> Result<()>) -> Result<()> {
+fn retiring(
+    client: &Client,
+    id: MemberId,
+    losses: RemovalLosses,
+    change: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let before = client.survey().unwrap_or_default();
+    // One that is still fenced stays up for its quarantine. Any other stops for good.
+    let strands_writes =
+        |own: &StatusView| own.fenced_by.is_none() && own.quarantined_writes > Some(0);
+    if before.status_of(id).is_some_and(strands_writes) && !losses.accept_data_loss {
+        let message = format!(
+            "member {id}'s quarantine may hold the only copy of acknowledged writes, and a removed member serves nothing; replay or export them and delete it first, or pass --accept-data-loss"
+        );
+        return Err(Failure::refused("data_loss_not_accepted", message));
+    }
     change()?;
     let is_touched = |status: &StatusView| {
         let is_own = status.id == id;

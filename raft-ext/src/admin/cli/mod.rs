@@ -83,7 +83,9 @@ impl Console {
             Operation::Member(command) => member::run(self, &self.client()?, command),
             Operation::Version(command) => change::version(self, &self.client()?, command),
             Operation::Downgrade(command) => change::downgrade(self, &self.client()?, command),
-            Operation::CommitRule { rule } => change::commit_rule(self, &self.client()?, rule),
+            Operation::CommitRule { rule, protection } => {
+                change::commit_rule(self, &self.client()?, rule, protection)
+            }
             Operation::Emergency(command) => emergency::run(self, self.client()?, command),
             Operation::Sign(args) => sign::run(self, &args),
             Operation::Autopilot(args) => autopilot::run(self, &args),

@@ -1,10 +1,10 @@
 //! `quarantine`: the writes that emergencies set aside.
 
-use std::io::{BufRead, IsTerminal, Write};
+use std::io::Write;
 
 use super::Console;
 use super::arguments::QuarantineCommand;
-use super::history::describe_losses;
+use super::history::{describe_change, describe_losses};
 use crate::admin::client::{Client, Remote};
 use crate::admin::failure::{Failure, Result};
 use crate::admin::forms::{QuarantineView, Request};
@@ -14,13 +14,13 @@ pub(super) fn run(console: &Console, client: &Client, command: QuarantineCommand
     match command {
         QuarantineCommand::List => list(console, client, named(client)?),
         QuarantineCommand::Export { epoch } => export(client, named(client)?, epoch),
-        QuarantineCommand::Replay { dry_run } => super::replay::run(console, client, dry_run),
-        QuarantineCommand::Delete { epoch, all } => {
+        QuarantineCommand::Replay(args) => super::replay::run(console, client, &args),
+        QuarantineCommand::Delete { epoch, all, accept_data_loss } => {
             let remote = named(client)?;
             if epoch.is_none() && !all {
-                confirm_all(console, remote)?;
+                check_only_one(remote)?;
             }
-            delete(console, client, remote, epoch)
+            delete(console, client, remote, epoch, accept_data_loss)
         }
     }
 }
@@ -62,32 +62,34 @@ fn export(client: &Client, remote: &Remote, epoch: Option<u64>) -> Result<()> {
     Ok(())
 }
 
-/// Whoever deals with one emergency may not know that an earlier one's writes are still there. So
-/// a person is asked. A script cannot be, and has always meant all of them by naming no epoch.
-fn confirm_all(console: &Console, remote: &Remote) -> Result<()> {
+/// Whoever deals with one emergency may not know that an earlier one's writes are still there.
+fn check_only_one(remote: &Remote) -> Result<()> {
     let (id, quarantines) = (remote.id(), remote.get::<Vec<QuarantineView>>("/quarantines")?);
     if quarantines.len() < 2 {
         return Ok(());
     }
-    console.warn(format!("member {id} has several quarantines:\n{}", describe(&quarantines)));
-    if !std::io::stdin().is_terminal() {
-        console.warn("deleting all of them; say which you mean with --epoch N or --all");
-        return Ok(());
-    }
-    console.warn("type `all` to delete every one for good, or anything else to keep them:");
-    consent(std::io::stdin().lock())
+    let message = format!(
+        "member {id} has several quarantines; say which you mean with --epoch N or --all\n{}",
+        describe(&quarantines)
+    );
+    Err(Failure::refused("several_quarantines", message))
 }
 
-fn consent(answers: impl BufRead) -> Result<()> {
-    match answers.lines().next().transpose()? {
-        Some(answer) if answer.trim() == "all" => Ok(()),
-        _ => Err(Failure::refused("not_confirmed", "nothing was deleted; name one with --epoch N")),
-    }
-}
-
-fn delete(console: &Console, client: &Client, remote: &Remote, epoch: Option<u64>) -> Result<()> {
-    let (id, request) = (remote.id(), Request::DeleteQuarantine { epoch });
-    let deleted: Vec<QuarantineView> = remote.ask(&client.key()?, &request)?;
+fn delete(
+    console: &Console,
+    client: &Client,
+    remote: &Remote,
+    epoch: Option<u64>,
+    accepts_loss: bool,
+) -> Result<()> {
+    let (id, key) = (remote.id(), client.key()?);
+    let deleted: Vec<QuarantineView> = match remote.ask(&key, &Request::DeleteQuarantine { epoch })
+    {
+        Err(why) if why.code() == "data_loss_not_accepted" && accepts_loss => {
+            remote.ask(&key, &Request::DiscardWrites { epoch })
+        }
+        result => result,
+    }?;
     let text = match deleted.len() {
         0 => format!("Member {id} has no quarantine."),
         _ => format!("Deleted from member {id}:\n{}", describe(&deleted)),
@@ -101,23 +103,17 @@ fn describe(quarantines: &[QuarantineView]) -> String {
         let QuarantineView { epoch, from_epoch, fork_index, last_index, .. } = quarantine;
         let potential = Some(quarantine.entries_potentially_lost);
         let losses = describe_losses(quarantine.entries_confirmed_lost, potential);
+        let writes = match quarantine.unacknowledged {
+            true => format!("writes never acknowledged: {}", quarantine.entries_potentially_lost),
+            false => format!("writes lost: {losses}"),
+        };
+        let changes =
+            quarantine.changes.iter().map(|one| format!("; change: {}", describe_change(one)));
         [
             format!("epoch {epoch}"),
             format!("epoch {from_epoch}'s entries after index {fork_index}, up to {last_index}"),
-            format!("writes lost: {losses}"),
+            format!("{writes}{}", joined(changes, "")),
         ]
     };
     table(&quarantines.iter().map(row).collect::<Vec<_>>())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_the_word_that_was_asked_for_deletes_every_quarantine() {
-        let agrees = |typed: &str| super::consent(typed.as_bytes()).is_ok();
-        assert_eq!(
-            ["all\r\n", "", "\n", "y\n", "1\nall\n"].map(agrees),
-            [true, false, false, false, false]
-        );
-    }
 }

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::EpochView;
 use super::plain::{self, Plain};
 use crate::admin::text::{timestamp, unix_seconds};
-use crate::{Emergency, Event, GivenUp, MemberId, Operator, Plan, Quarantine, SignedPlan};
+use crate::{
+    Emergency, Event, GivenUp, LoggedChange, MemberId, Operator, Plan, Quarantine, SignedPlan,
+    Status,
+};
 
 /// An [`Event`], and when a member saw it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,6 +71,9 @@ pub struct EmergencyView {
     pub entries_confirmed_lost: u64,
     /// All lost writes, once that is known.
     pub entries_potentially_lost: Option<u64>,
+    /// The operators' changes that it lost, as far as members have reported.
+    #[serde(default)]
+    pub changes_lost: Vec<ChangeView>,
     /// Lost members that have not yet come back and reported what they held.
     #[serde(with = "plain")]
     pub awaited: Vec<MemberId>,
@@ -99,6 +105,7 @@ impl EmergencyView {
             verdict: emergency.verdict.to_string(),
             entries_confirmed_lost: losses.confirmed,
             entries_potentially_lost: losses.potential,
+            changes_lost: Vec::new(),
             awaited: emergency.awaited.clone(),
             degraded_until: emergency.recovered.as_ref().map(|recovered| timestamp(recovered.at)),
             signature_valid: emergency.plan.verify(operators).is_ok(),
@@ -142,6 +149,48 @@ impl From<&GivenUp> for GivenUpView {
     }
 }
 
+/// A [`LoggedChange`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChangeView {
+    /// The number of the epoch in which it was made.
+    pub epoch: u64,
+    /// Its index there.
+    pub index: u64,
+    /// What it did, in words.
+    pub what: String,
+    /// Whether some member knew it to be committed.
+    pub committed: bool,
+}
+
+impl ChangeView {
+    /// The changes that were lost by the emergencies which meet `test`.
+    pub(crate) fn lost_by(status: &Status, test: impl Fn(&Emergency) -> bool) -> Vec<Self> {
+        let is_meant = |change: &&LoggedChange| status.registry.loser_of(change).is_some_and(&test);
+        status.lost_changes.iter().filter(is_meant).map(Self::from).collect()
+    }
+}
+
+impl From<&LoggedChange> for ChangeView {
+    fn from(change: &LoggedChange) -> Self {
+        let &LoggedChange { index, committed, .. } = change;
+        Self { epoch: change.epoch().number(), index, what: change.what.clone(), committed }
+    }
+}
+
+/// One term of a history that was lost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TermView {
+    /// The epoch that it belongs to.
+    #[serde(flatten)]
+    pub epoch: EpochView,
+    /// Its number.
+    pub term: u64,
+    /// The index of its first entry.
+    pub first_index: u64,
+}
+
 /// A [`Quarantine`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -150,6 +199,9 @@ pub struct QuarantineView {
     pub epoch: u64,
     /// The number of the epoch that it left.
     pub from_epoch: u64,
+    /// The plan that began that epoch.
+    #[serde(default)]
+    pub from_plan_id: Option<String>,
     /// The last index that the two histories share.
     pub fork_index: u64,
     /// The last index in the log that it left.
@@ -158,17 +210,35 @@ pub struct QuarantineView {
     pub entries_confirmed_lost: u64,
     /// All writes past the fork.
     pub entries_potentially_lost: u64,
+    /// Whether it is certain that none of them was acknowledged, as after a lossless emergency.
+    #[serde(default)]
+    pub unacknowledged: bool,
+    /// The operators' changes past the fork.
+    #[serde(default)]
+    pub changes: Vec<ChangeView>,
+    /// The terms past the fork, in order.
+    #[serde(default)]
+    pub terms: Vec<TermView>,
 }
 
 impl From<&Quarantine> for QuarantineView {
     fn from(quarantine: &Quarantine) -> Self {
+        let term = |(first_index, epoch, term)| TermView {
+            epoch: EpochView::from(epoch),
+            term,
+            first_index,
+        };
         Self {
             epoch: quarantine.epoch.number(),
             from_epoch: quarantine.from_epoch.number(),
+            from_plan_id: EpochView::from(quarantine.from_epoch).plan_id,
             fork_index: quarantine.fork,
             last_index: quarantine.last,
             entries_confirmed_lost: quarantine.confirmed_lost,
             entries_potentially_lost: quarantine.potentially_lost,
+            unacknowledged: false,
+            changes: quarantine.changes.iter().map(ChangeView::from).collect(),
+            terms: quarantine.terms().map(term).collect(),
         }
     }
 }

@@ -18,7 +18,7 @@ mod warnings;
 pub use access::ClientAccess;
 pub use certificate::CertificateView;
 pub use epoch::{EpochObjection, EpochView};
-pub use history::{EmergencyView, EventView, GivenUpView, QuarantineView};
+pub use history::{ChangeView, EmergencyView, EventView, GivenUpView, QuarantineView, TermView};
 pub use request::Request;
 pub use signers::{AutopilotView, KeyView};
 pub use status::{MemberView, SealView, StatusView, TransferView, ZoneView};

@@ -20,8 +20,14 @@ use crate::{
 #[serde(tag = "op", rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Request {
-    /// Makes a change.
+    /// Makes a change. One that would end cross-zone protection is refused as `ends_protection`.
     Change {
+        /// The change.
+        #[serde(with = "plain")]
+        change: Change,
+    },
+    /// Makes a change, even if one zone can then commit alone.
+    EndProtection {
         /// The change.
         #[serde(with = "plain")]
         change: Change,
@@ -79,8 +85,14 @@ pub enum Request {
         /// The number of the quarantine's epoch, or `None` for all on the member.
         epoch: Option<u64>,
     },
-    /// Deletes quarantines for good.
+    /// Deletes quarantines for good. If one may hold an acknowledged write, it is refused as
+    /// `data_loss_not_accepted`.
     DeleteQuarantine {
+        /// The number of the quarantine's epoch, or `None` for all on the member.
+        epoch: Option<u64>,
+    },
+    /// Deletes quarantines for good, whatever they hold.
+    DiscardWrites {
         /// The number of the quarantine's epoch, or `None` for all on the member.
         epoch: Option<u64>,
     },

@@ -111,15 +111,22 @@ pub struct StatusView {
     pub entries_potentially_lost: Option<u64>,
     /// Those of them that are known to have been committed.
     pub entries_confirmed_lost: u64,
+    /// The operators' changes that it lost, as far as members have reported.
+    #[serde(default)]
+    pub changes_lost: Vec<super::ChangeView>,
     /// Every member in its registry, itself included.
     pub members: Vec<MemberView>,
     /// What the loss of each zone would mean.
     pub zones: Vec<ZoneView>,
     /// Its snapshots on the move.
     pub transfers: Vec<TransferView>,
-    /// The writes in its quarantines, until an operator deletes them. `None` if it does not say.
+    /// The writes in its quarantines that may have been acknowledged, until an operator deletes
+    /// them. `None` if it does not say.
     #[serde(default)]
     pub quarantined_writes: Option<u64>,
+    /// The writes in its quarantines that certainly were not.
+    #[serde(default)]
+    pub unacknowledged_writes: u64,
     /// When its certificate expires, if it has one.
     #[serde(default)]
     pub certificate: Option<CertificateView>,
@@ -153,6 +160,7 @@ impl StatusView {
     pub fn new(config: &Config, tick: Duration, status: &Status) -> Self {
         let registry = &status.registry;
         let committed = status.commit_index.max(status.highest_commit_heard);
+        let spell = registry.emergencies().last().map(|last| last.recovered);
         let member = |member| MemberView::new(member, status, tick);
         Self {
             cluster: config.cluster,
@@ -193,10 +201,12 @@ impl StatusView {
             unready: status.unready.iter().map(Warning::from).collect(),
             entries_potentially_lost: status.losses.potential,
             entries_confirmed_lost: status.losses.confirmed,
+            changes_lost: super::ChangeView::lost_by(status, |one| Some(one.recovered) == spell),
             members: registry.members().iter().map(member).collect(),
             zones: registry.forecast().iter().map(ZoneView::from).collect(),
             transfers: Vec::new(),
             quarantined_writes: None,
+            unacknowledged_writes: 0,
             certificate: None,
             client_access: None,
             marks_unapplied: false,

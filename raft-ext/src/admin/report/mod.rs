@@ -21,12 +21,13 @@ use crate::{Config, Status};
 /// and add the figures that you keep. One that you do not add is left out, and not shown as 0.
 #[derive(Clone, Debug)]
 pub struct Report {
-    status: Status,
+    pub(crate) status: Status,
     /// The driver knows these two more closely than the node does.
     apply_lag: Option<u64>,
     disk_wait: Option<Duration>,
     transfers: Vec<TransferView>,
     quarantined_writes: Option<u64>,
+    pub(crate) unacknowledged_writes: u64,
     certificate_expiry: Option<SystemTime>,
     pub(crate) autopilots: Vec<AutopilotView>,
     refusals: BTreeMap<&'static str, u64>,
@@ -55,6 +56,7 @@ impl From<Status> for Report {
             disk_wait: None,
             transfers: Vec::new(),
             quarantined_writes: None,
+            unacknowledged_writes: 0,
             certificate_expiry: None,
             autopilots: Vec::new(),
             refusals: BTreeMap::new(),
@@ -92,8 +94,9 @@ impl Report {
         *self.refusals.entry(code).or_default() += count;
     }
 
-    /// Says how many writes the member's quarantines hold: the sum of their
-    /// [`potentially_lost`](crate::Quarantine::potentially_lost).
+    /// Says how many writes the member's quarantines hold: the sum of
+    /// [`potentially_lost`](crate::Quarantine::potentially_lost) over those that
+    /// [may have been acknowledged](crate::Registry::may_have_acknowledged).
     pub fn set_quarantined_writes(&mut self, writes: u64) {
         self.quarantined_writes = Some(writes);
     }
@@ -111,6 +114,7 @@ impl Report {
             self.disk_wait.map_or(view.disk_wait_ms, |wait| wait.as_millis() as u64);
         view.transfers = self.transfers.clone();
         view.quarantined_writes = self.quarantined_writes;
+        view.unacknowledged_writes = self.unacknowledged_writes;
         view.certificate =
             self.certificate_expiry.map(|expiry| CertificateView::new(expiry, SystemTime::now()));
         view.autopilots = self.autopilots.clone();

@@ -101,7 +101,7 @@ fn autopilots(page: &mut Page, status: &StatusView, report: &Report) {
 }
 
 fn upkeep(page: &mut Page, report: &Report) {
-    let help = "Writes in this member's quarantines, until an operator deletes them.";
+    let help = "Writes in this member's quarantines that may have been acknowledged, until an operator deletes them.";
     page.family("quarantined_writes", "gauge", help);
     if let Some(writes) = report.quarantined_writes {
         page.sample(&[], writes);

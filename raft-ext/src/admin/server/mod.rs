@@ -19,6 +19,7 @@ mod backup;
 mod body;
 #[cfg(feature = "driver")]
 mod driver;
+mod guards;
 mod keyless;
 mod member;
 mod observe;

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 
 use super::{LocalMember, Rejection, Service};
 use crate::admin::failure::{Failure, Result};
-use crate::admin::forms::{EmergencyView, EpochView, EventView, QuarantineView, StatusView};
+use crate::admin::forms::{
+    ChangeView, EmergencyView, EpochView, EventView, QuarantineView, StatusView,
+};
 
 /// How long a healthy member may take over a read or a sync.
 const HEALTH_DEADLINE: Duration = Duration::from_secs(2);
@@ -76,7 +78,10 @@ pub(super) async fn emergencies<M: LocalMember>(
     State(service): Shared<M>,
 ) -> Result<Json<Vec<EmergencyView>>, Rejection> {
     let (status, operators) = (service.member.status().await?, service.authenticator.operators());
-    let view = |emergency| EmergencyView::new(emergency, &operators);
+    let view = |emergency| EmergencyView {
+        changes_lost: ChangeView::lost_by(&status, |loser| loser == emergency),
+        ..EmergencyView::new(emergency, &operators)
+    };
     Ok(Json(status.registry.emergencies().iter().map(view).collect()))
 }
 
@@ -84,5 +89,5 @@ pub(super) async fn quarantines<M: LocalMember>(
     State(service): Shared<M>,
 ) -> Result<Json<Vec<QuarantineView>>, Rejection> {
     let quarantines = service.on_disk(M::quarantines).await?;
-    Ok(Json(quarantines.iter().map(QuarantineView::from).collect()))
+    Ok(Json(service.views(&quarantines).await))
 }

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use slog::{info, warn};
 
-use super::{LocalMember, Rejection, Service, stream};
+use super::{LocalMember, Rejection, Service, guards, stream};
 use crate::admin::export::ExportWriter;
 use crate::admin::failure::FailureKind;
 use crate::admin::forms::answers::{
@@ -102,8 +102,13 @@ impl<M: LocalMember> Service<M> {
         }
         let done = |index| Ok(Json(Done { index }).into_response());
         match request {
-            Request::Change { change } => done(Some(self.member.change(change).await?)),
+            Request::Change { change } => {
+                guards::check_protection(&self.member.status().await?, &change)?;
+                done(Some(self.member.change(change).await?))
+            }
+            Request::EndProtection { change } => done(Some(self.member.change(change).await?)),
             Request::CheckChange { change } => {
+                guards::check_protection(&self.member.status().await?, &change)?;
                 self.member.check_change(change).await?;
                 done(None)
             }
@@ -127,7 +132,12 @@ impl<M: LocalMember> Service<M> {
             Request::LatestRecord => self.latest_record().await,
             Request::AcceptRecord { record } => self.accept_record(record).await,
             Request::ExportQuarantine { epoch } => Ok(self.export(self.select(epoch).await?)),
-            Request::DeleteQuarantine { epoch } => self.delete(self.select(epoch).await?).await,
+            Request::DeleteQuarantine { epoch } => {
+                let quarantines = self.select(epoch).await?;
+                guards::check_deletion(&self.member.status().await?.registry, &quarantines)?;
+                self.delete(quarantines).await
+            }
+            Request::DiscardWrites { epoch } => self.delete(self.select(epoch).await?).await,
             Request::Backup { local } => self.backup(local).await,
             Request::BackupQuarantine { epoch } => {
                 self.backup_quarantine(self.select(Some(epoch)).await?.remove(0))
@@ -210,11 +220,22 @@ impl<M: LocalMember> Service<M> {
     }
 
     async fn delete(self: &Arc<Self>, quarantines: Vec<Quarantine>) -> Answer {
+        let views = self.views(&quarantines).await;
         for &Quarantine { epoch, .. } in &quarantines {
             let deleted = self.on_disk(move |member| member.delete_quarantine(epoch)).await;
             // After a failed write, the disk may hold either state.
             deleted.map_err(|rejection| rejection.with_status(StatusCode::GATEWAY_TIMEOUT))?;
         }
-        Ok(Json(quarantines.iter().map(QuarantineView::from).collect::<Vec<_>>()).into_response())
+        Ok(Json(views).into_response())
+    }
+
+    /// A member that has stopped has no status, and can still give its quarantines.
+    pub(super) async fn views(&self, quarantines: &[Quarantine]) -> Vec<QuarantineView> {
+        let registry = self.member.status().await.map(|status| status.registry);
+        let view = |one| QuarantineView {
+            unacknowledged: registry.as_ref().is_ok_and(|known| !known.may_have_acknowledged(one)),
+            ..QuarantineView::from(one)
+        };
+        quarantines.iter().map(view).collect()
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::Semaphore;
 
 use super::{LocalMember, Service};
+use crate::Quarantine;
 use crate::admin::failure::Result;
 use crate::admin::forms::ClientAccess;
 use crate::admin::report::Report;
@@ -21,9 +22,9 @@ pub(super) struct Upkeep {
     counting: Arc<Semaphore>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Known {
-    quarantined_writes: Option<u64>,
+    quarantines: Option<Arc<[Quarantine]>>,
     certificate_expiry: Option<SystemTime>,
 }
 
@@ -62,9 +63,17 @@ impl<M: LocalMember> Service<M> {
         let mut report = self.member.report().await?;
         report.autopilots = self.check_ins.views(&self.authenticator.operators());
         self.count_quarantined().await;
-        let Known { quarantined_writes, certificate_expiry } = *self.upkeep.known();
-        if let Some(writes) = quarantined_writes {
-            report.set_quarantined_writes(writes);
+        let Known { quarantines, certificate_expiry } = self.upkeep.known().clone();
+        if let Some(quarantines) = quarantines {
+            let registry = report.status.registry.clone();
+            let writes = |at_stake| {
+                let those = quarantines
+                    .iter()
+                    .filter(|one| registry.may_have_acknowledged(one) == at_stake);
+                those.map(|one| one.potentially_lost).sum()
+            };
+            report.set_quarantined_writes(writes(true));
+            report.unacknowledged_writes = writes(false);
         }
         if let Some(expiry) = certificate_expiry {
             report.set_certificate_expiry(expiry);
@@ -77,8 +86,7 @@ impl<M: LocalMember> Service<M> {
         let service = self.clone();
         let count = tokio::task::spawn_blocking(move || {
             if let Ok(quarantines) = service.member.quarantines() {
-                let writes = quarantines.iter().map(|one| one.potentially_lost).sum();
-                service.upkeep.known().quarantined_writes = Some(writes);
+                service.upkeep.known().quarantines = Some(quarantines.into());
             }
             drop(turn);
         });

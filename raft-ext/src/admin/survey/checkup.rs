@@ -141,9 +141,19 @@ impl Checkup {
     }
 
     fn quarantine(&mut self, own: &StatusView) {
-        let (id, Some(writes @ 1..)) = (own.id, own.quarantined_writes) else { return };
+        let id = own.id;
+        if let writes @ 1.. = own.unacknowledged_writes {
+            let cause =
+                format!("member {id} has set aside writes that were never acknowledged: {writes}");
+            let remedy =
+                format!("nothing was lost; `--node {id} quarantine delete` frees the space");
+            self.notes.push(Finding::new("unacknowledged_writes", cause, remedy).about(id));
+        }
+        let Some(writes @ 1..) = own.quarantined_writes else { return };
         let cause = format!("member {id} has writes in quarantine: {writes}");
-        let remedy = format!("replay or export them, and then `--node {id} quarantine delete`");
+        let remedy = format!(
+            "replay or export them, and then `--node {id} quarantine delete --accept-data-loss`"
+        );
         self.faults.push(Finding::new("quarantine", cause, remedy).about(id));
     }
 

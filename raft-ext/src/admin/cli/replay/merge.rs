@@ -4,10 +4,14 @@
 //! others never took. Raft's terms tell such entries apart: a leader appends only after all that
 //! was committed before it, so two entries can share a log only if the later term has the later index.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::admin::forms::TermView;
 
 /// One line of an export.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +23,9 @@ pub struct LostWrite {
     pub fields: Value,
     /// `None` if it comes from a snapshot, and so is the state as of `index`.
     term: Option<u64>,
+    /// The term that made it, which can be of an earlier epoch than its holder was in. A quarantine
+    /// of an earlier release does not say.
+    origin: Option<Arc<TermView>>,
     committed: bool,
     /// The history that it is from shares the cluster's up to this index.
     pub(super) fork: u64,
@@ -40,9 +47,29 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub fn forked_at(self, fork: u64) -> LostWrite {
+    /// The write, as part of a history that forked at `fork` and went on through `terms`.
+    pub fn placed(self, fork: u64, terms: &[Arc<TermView>]) -> LostWrite {
         let Self { index, term, committed, fields, .. } = self;
-        LostWrite { index, fields, term, committed, fork, is_disputed: false }
+        let origin = terms.iter().rfind(|term| term.first_index <= index).cloned();
+        LostWrite { index, fields, term, origin, committed, fork, is_disputed: false }
+    }
+}
+
+impl LostWrite {
+    /// Which of two writes was made later, in whatever histories. A later epoch has later terms.
+    /// `None` if rivals with one number made them, or a snapshot does not say which term did.
+    pub(super) fn order(&self, other: &Self) -> Option<Ordering> {
+        let origins = self.origin.as_ref().zip(other.origin.as_ref());
+        let epochs = origins.map(|(ours, theirs)| (&ours.epoch, &theirs.epoch));
+        if epochs
+            .is_some_and(|(ours, theirs)| ours.epoch == theirs.epoch && ours.differs_from(theirs))
+        {
+            return None;
+        }
+        let place = |write: &Self| {
+            Some((write.term.or(write.origin.as_ref().map(|origin| origin.term))?, write.index))
+        };
+        Some(place(self)?.cmp(&place(other)?))
     }
 }
 
@@ -93,7 +120,7 @@ mod tests {
     fn merged(lines: &[(u64, u64, bool)]) -> Vec<(u64, u64, bool)> {
         let write = |&(index, term, committed): &(u64, u64, bool)| {
             let (fields, term) = (Value::Null, Some(term).filter(|&term| term > 0));
-            LostWrite { index, fields, term, committed, fork: 0, is_disputed: false }
+            LostWrite { index, fields, term, origin: None, committed, fork: 0, is_disputed: false }
         };
         let writes = merge(lines.iter().map(write).collect());
         writes.iter().map(|one| (one.index, one.term.unwrap_or(0), one.is_disputed)).collect()

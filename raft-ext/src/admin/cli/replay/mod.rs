@@ -8,12 +8,14 @@ mod gather;
 mod merge;
 mod summary;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 
 pub use merge::LostWrite;
 
+use super::arguments::ReplayArgs;
 use super::{Console, Progress};
 use crate::admin::client::{Client, Remote};
 use crate::admin::failure::{Failure, FailureKind, Result};
@@ -58,15 +60,17 @@ pub enum Replayed {
     Left(String),
 }
 
-pub(super) fn run(console: &Console, client: &Client, dry_run: bool) -> Result<()> {
+pub(super) fn run(console: &Console, client: &Client, args: &ReplayArgs) -> Result<()> {
+    let dry_run = args.dry_run;
     let replayer = console.replayer().ok_or_else(|| {
         let message = format!("{} cannot replay; use `quarantine export`", console.program());
         Failure::refused("unsupported", message)
     })?;
     let target = client.with_failover(|remote| Ok(remote.clone()))?;
-    let gathered = gather::gather(console, client, &target)?;
-    let mut summary = Summary::new(dry_run, gathered.sources, gathered.unheard);
-    let keys = sort_out(replayer, gathered.histories, &mut summary);
+    let mut gathered = gather::gather(console, client, &target, args)?;
+    let histories = std::mem::take(&mut gathered.histories).into_values();
+    let mut summary = Summary::new(dry_run, gathered);
+    let keys = sort_out(replayer, histories, &mut summary);
     let replay = |lost: &LostKey| match replayer.replay(&target, lost, dry_run) {
         Err(failure) if failure.kind() == FailureKind::Transient => {
             client.with_failover(|remote| replayer.replay(remote, lost, dry_run))
@@ -82,27 +86,46 @@ pub(super) fn run(console: &Console, client: &Client, dry_run: bool) -> Result<(
 /// The keys to hand to the store. What is not to be replayed goes straight into the `summary`.
 fn sort_out(
     replayer: &dyn Replayer,
-    histories: BTreeMap<u64, Vec<LostWrite>>,
+    histories: impl Iterator<Item = Vec<LostWrite>>,
     summary: &mut Summary,
 ) -> Vec<(String, LostKey)> {
-    let (mut keys, mut taken) = (Vec::new(), BTreeSet::new());
-    for writes in histories.into_values().rev() {
-        for (key, lost) in by_key(replayer, writes) {
-            let Some(key) = key else {
-                summary.add_unreadable(&lost);
-                continue;
-            };
-            let left = |why: &str| Replayed::Left(why.to_owned());
-            if !taken.insert(key.clone()) {
-                summary.add(&key, &lost, left("a later emergency lost a later write to it"));
-            } else if lost.writes.iter().any(|write| write.is_disputed) {
-                summary.add(&key, &lost, left("the members hold different writes at its index"));
-            } else {
-                keys.push((key, lost));
-            }
+    let mut versions = BTreeMap::<_, Vec<_>>::new();
+    for (key, lost) in histories.flat_map(|writes| by_key(replayer, writes)) {
+        match key {
+            Some(key) => versions.entry(key).or_default().push(lost),
+            None => summary.add_unreadable(&lost),
         }
     }
-    keys
+    let last = |(key, versions): (String, _)| Some((last_of(&key, versions, summary)?, key));
+    versions.into_iter().filter_map(last).map(|(lost, key)| (key, lost)).collect()
+}
+
+/// Of what several histories did to one key, that whose last write was made last.
+fn last_of(key: &str, mut versions: Vec<LostKey>, summary: &mut Summary) -> Option<LostKey> {
+    let mut leave = |lost: &LostKey, why: &str| summary.add(key, lost, Replayed::Left(why.into()));
+    let order = |one: &LostKey, other: &LostKey| one.writes.last()?.order(other.writes.last()?);
+    let is_last = |one: &LostKey| {
+        let mut others = versions.iter().filter(|other| !std::ptr::eq(one, *other));
+        others.all(|other| order(one, other).is_some_and(Ordering::is_ge))
+    };
+    let Some(position) = versions.iter().rposition(is_last) else {
+        versions
+            .iter()
+            .for_each(|lost| leave(lost, "several lost histories wrote it, in no known order"));
+        return None;
+    };
+    let last = versions.remove(position);
+    // A history that merely ends sooner has nothing of its own.
+    let is_part =
+        |write: &LostWrite| last.writes.iter().any(|own| own.order(write) == Some(Ordering::Equal));
+    for earlier in versions.iter().filter(|lost| !lost.writes.last().is_some_and(is_part)) {
+        leave(earlier, "another lost history has a later write to it");
+    }
+    if last.writes.iter().any(|write| write.is_disputed) {
+        leave(&last, "the members hold different writes at its index");
+        return None;
+    }
+    Some(last)
 }
 
 fn by_key(replayer: &dyn Replayer, writes: Vec<LostWrite>) -> BTreeMap<Option<String>, LostKey> {

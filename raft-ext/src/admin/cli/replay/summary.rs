@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use super::gather::Gathered;
 use super::{LostKey, Replayed};
 use crate::MemberId;
 use crate::admin::cli::Console;
@@ -19,6 +20,8 @@ pub(super) struct Summary {
     left: Vec<Left>,
     #[serde(with = "plain")]
     unheard: Vec<MemberId>,
+    #[serde(with = "plain")]
+    unacknowledged: Vec<MemberId>,
     #[serde(skip)]
     sources: Vec<(MemberId, u64)>,
 }
@@ -33,13 +36,14 @@ struct Left {
 }
 
 impl Summary {
-    pub fn new(dry_run: bool, sources: Vec<(MemberId, u64)>, unheard: Vec<MemberId>) -> Self {
+    pub fn new(dry_run: bool, Gathered { sources, unheard, unacknowledged, .. }: Gathered) -> Self {
         Self {
             dry_run,
             written: Vec::new(),
             present: Vec::new(),
             left: Vec::new(),
             unheard,
+            unacknowledged: unacknowledged.into_iter().collect(),
             sources,
         }
     }
@@ -89,6 +93,12 @@ impl Summary {
                 joined(&self.unheard, ", ")
             ));
         }
+        if !self.unacknowledged.is_empty() {
+            console.warn(format!(
+                "these members hold writes that were never acknowledged, which only --include-unacknowledged applies: {}",
+                joined(&self.unacknowledged, ", ")
+            ));
+        }
         let sections = [self.counts(), self.to_write(), self.left_alone(), self.next(client)];
         let text = joined(sections.iter().filter(|section| !section.is_empty()), "\n");
         if self.dry_run {
@@ -127,7 +137,9 @@ impl Summary {
             return String::new();
         }
         let delete = |(id, epoch): &(MemberId, u64)| {
-            client.command(format!("--node {id} quarantine delete --epoch {epoch}"))
+            client.command(format!(
+                "--node {id} quarantine delete --epoch {epoch} --accept-data-loss"
+            ))
         };
         let commands = joined(self.sources.iter().map(delete), "\n  ");
         format!("The quarantines are kept. Once you need nothing more from them:\n  {commands}")

@@ -2,7 +2,7 @@
 
 use super::overview::{Answered, Overview, Silent};
 use crate::MemberId;
-use crate::admin::cli::history::describe_losses;
+use crate::admin::cli::history::{describe_change, describe_losses};
 use crate::admin::forms::{AutopilotView, MemberView, StatusView, TransferView, Warning};
 use crate::admin::survey::{Dissent, Step, latest_check_ins};
 use crate::admin::text::{self, joined, table};
@@ -102,6 +102,7 @@ fn summary(overview: &Overview) -> String {
             "writes lost",
             describe_losses(status.entries_confirmed_lost, status.entries_potentially_lost),
         ));
+        rows.extend(status.changes_lost.iter().map(|one| ("change lost", describe_change(one))));
     }
     table(&rows.into_iter().map(|(name, text)| [name.to_owned(), text]).collect::<Vec<_>>())
 }
