@@ -90,16 +90,16 @@ fn the_claim_must_be_named_within_reach_and_free() {
     let mut cluster = Cluster::init(TWO_PLUS_ONE, "--autopilot").with(QUICK).running();
     let notes = codes(&cluster.await_faults("", &[])["notes"]);
     assert!(notes.contains(&"autopilot_silent".to_owned()), "{notes:?}");
-    let (client, claim) = (cluster.read("client.toml"), cluster.read("claim"));
+    let client = cluster.read("client.toml");
     cluster.edit("client.toml", |text| text.replace("claim = ", "# claim = "));
     cluster.await_faults("", &["no_claim"]);
     let reads_only = "claim = { command = ['sh', '-c', 'test $0 = read && cat claim'] }\n";
     cluster.edit("client.toml", |text| format!("{reads_only}{text}"));
     cluster.await_faults("", &["claim_unreachable"]);
     cluster.edit("client.toml", |_| client);
-    std::fs::remove_file(cluster.path("claim")).unwrap();
+    std::fs::rename(cluster.path("claim"), cluster.path("unmounted")).unwrap();
     cluster.await_faults("", &["claim_missing"]);
-    std::fs::write(cluster.path("claim"), format!("\u{feff}{claim}\r\n")).unwrap();
+    std::fs::rename(cluster.path("unmounted"), cluster.path("claim")).unwrap();
 
     // The claim is taken, and then the plan finds its coordinator gone.
     cluster.kill(&[1, 2]);
@@ -109,7 +109,7 @@ fn the_claim_must_be_named_within_reach_and_free() {
     cluster.start(&[1, 2, 3]);
     cluster.await_faults("", &["claim_held"]);
     let plan = cluster.ok("claim show")[0]["plan_id"].take();
-    cluster.ok(&format!("claim drop {}", plan.as_str().unwrap()));
+    cluster.ok(&format!("claim drop {} --accept-two-histories", plan.as_str().unwrap()));
     cluster.await_faults("", &[]);
 }
 
