@@ -46,7 +46,7 @@ fn describe(change: &Change) -> Option<String> {
         Change::AddLearner { member, .. } => {
             format!("add member {} in zone {}", member.id, member.zone)
         }
-        Change::Promote(ids) => format!("promote member {}", list(&distinct(ids.iter().copied()))),
+        Change::Promote(ids) => format!("promote member {}", list(distinct(ids.iter().copied()))),
         Change::Demote(id) => format!("demote member {id}"),
         Change::Remove(id) => format!("remove member {id}"),
         Change::Replace { old, new } => format!("replace member {old} with member {new}"),
