@@ -40,6 +40,8 @@ pub(crate) struct Member {
     /// The founders that it was configured with, and whether each votes.
     pub founders: Vec<(MemberId, bool)>,
     pub tells_applied: bool,
+    /// It may be a `RawNode`, whose steps are not seen.
+    pub adopts: bool,
     /// Its commit index before its latest `Ready`, whose events are seen after its write.
     pub commit: u64,
     /// The epoch of its latest `Ready`.
@@ -135,6 +137,7 @@ impl Facts {
                         .map(|(info, role)| (info.id, *role == Role::Voter))
                         .collect(),
                     tells_applied: config.applied_is_exact,
+                    adopts: config.adopt,
                     commit: 0,
                     epoch,
                     durable_epoch: epoch,

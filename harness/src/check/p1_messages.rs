@@ -7,8 +7,7 @@
 //! 2. A vote or an acknowledgement is on the disk before it is sent.
 //! 3. A member that stores an append also takes its commit index. A heartbeat's is at most what its
 //!    receiver has acknowledged in that term.
-//! 4. A state machine that may outlive the commit index applies an entry only once the term that
-//!    committed it is on the disk.
+//! 4. A state machine applies an entry only once the term that committed it is on the disk.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -59,7 +58,7 @@ impl Checker for Messages {
                 commit >= told.min(last),
                 "m{id} stored entries through {last} with commit index {told}, and has committed {commit}"
             ),
-            Seen::Applied { epoch, entry, .. } if !facts.members[&id].tells_applied => {
+            Seen::Applied { epoch, entry, .. } if !facts.members[&id].adopts => {
                 let (index, term) = (entry.index, self.disks[&id].0.term);
                 let is_seen = facts.commits.is_committed_by(epoch, index, u64::MAX);
                 require!(

@@ -75,3 +75,40 @@ fn a_log_that_holds_a_whole_change_needs_no_commit_index_to_show_it() {
     assert!(put_on_election(&mut c, 2).is_none(), "{}", c.timeline());
     c.verify();
 }
+
+/// m2 holds a write of term 1 that term 3 commits, and crashes with term 2 on its disk.
+/// An append from m3, which led term 2 and has another entry there, then reaches it late.
+#[test]
+fn a_deposed_leader_is_not_taken_for_another_history_by_a_machine_that_outlived_its_term() {
+    let mut c = Cluster::builder("a a a a a").emergencies(false).durable_state(true).start();
+    c.partition(&[1, 2], &[3, 4, 5]);
+    c.start_put(1, "k", "v");
+    c.settle();
+
+    c.drop_where(|e| e.kind() == "MsgRequestPreVote" && ![1, 3].contains(&e.from().0));
+    c.hold_where(|e| e.from().0 == 3 && e.kind() == "MsgAppend");
+    c.reconnect(2, 3);
+    c.elect(3);
+    c.settle();
+    c.isolate(3);
+    c.run_until("m1 steps down", |c| !c.node(1).is_leader());
+
+    c.pause(2, Stage::Disk);
+    c.mend(&[1], &[4, 5]);
+    c.elect(1);
+    c.tick(ELECTION);
+    c.crash(2);
+    c.restart(2).unwrap();
+    let late = c.take_held().into_iter().find(|e| e.to().0 == 2).unwrap();
+    c.deliver(late).ok();
+
+    c.clear_filters();
+    c.heal();
+    c.tick(2 * ELECTION);
+    c.elect(3);
+    c.write(3, "later");
+    c.tick(50 * ELECTION);
+    let seen = (c.value(2, "later"), c.status(2).alarms, c.status(3).alarms);
+    assert_eq!(seen, (Some("later".into()), vec![], vec![]), "{}", c.timeline());
+    c.finish();
+}

@@ -152,7 +152,6 @@ fn configs(random: &mut ChaCha8Rng) -> Vec<Config> {
     let config = |id| {
         let mut config = Config::new(ClusterId(1), info(id), binary("1.2.0"), id << 32);
         config.founders = founders.clone();
-        config.applied_is_exact = true;
         let raft = &mut config.raft;
         (raft.pre_vote, raft.check_quorum, raft.batch_append) =
             (pre_vote, check_quorum, batch_append);
@@ -216,6 +215,18 @@ fn without_second_chances(nodes: &mut Side<Node<Store>>, action: Action) -> Acti
     if msg_type == MessageType::MsgPropose && !is_taken { Action::Lose(at) } else { action }
 }
 
+/// A `Node` learns of no commit in a term that is not on its disk. The network loses a message that
+/// would tell it of one, on both sides.
+fn without_early_commits(nodes: &mut Side<Node<Store>>, action: Action) -> Action {
+    let (Action::Deliver(at) | Action::Duplicate(at)) = action else { return action };
+    let message = nodes.in_flight[at].raft_message().unwrap().clone();
+    let status = nodes.member(message.to).replica.status();
+    let term = message.term - u64::from(message.msg_type == MessageType::MsgRequestPreVote);
+    let commit = message.commit.max(message.get_snapshot().get_metadata().index);
+    let is_early = term > status.term && commit.min(status.last_index) > status.commit_index;
+    if is_early { Action::Lose(at) } else { action }
+}
+
 #[test]
 fn nodes_and_bare_raw_nodes_send_store_and_commit_the_same() {
     let (mut writes, mut snapshots, mut terms) = (0, 0, 0);
@@ -232,6 +243,7 @@ fn nodes_and_bare_raw_nodes_send_store_and_commit_the_same() {
                 continue;
             }
             let action = without_second_chances(&mut nodes, action);
+            let action = without_early_commits(&mut nodes, action);
             nodes.perform(action);
             bare.perform(action);
             assert_eq!(nodes.messages(), bare.messages(), "seed {seed}, step {step}: {action:?}");

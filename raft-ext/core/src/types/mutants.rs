@@ -58,7 +58,7 @@ rules! {
     RemovedWitness,
     /// A control entry in the log proves that the one before it has committed.
     ProvenCommit,
-    /// A state machine that may outlive the commit index applies only what a durable term commits.
+    /// A state machine applies only what a durable term commits.
     DurableTerm,
     /// A snapshot is compared with terms older than those that the registry counts by.
     OlderTerms,

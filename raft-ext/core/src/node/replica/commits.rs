@@ -29,9 +29,9 @@ impl<S: Storage> Replica<S> {
     /// Whether it is too soon to learn, from a member in `term`, that `commit` has committed.
     ///
     /// A state machine on a disk of its own could apply a stored entry before `term` is durable. After
-    /// a crash, a leader of some term in between could replace that entry. Unless the node is told
-    /// how far the machine has got, nothing would show it. Entries that come with the news are no
-    /// such risk, since they are stored together with the term.
+    /// a crash, a leader of some term in between could replace that entry. If the node knew how far
+    /// the machine had got, it would take that leader for another history's instead. Entries that come
+    /// with the news are no such risk, since they are stored together with the term.
     ///
     /// The leader's heartbeats bring the term to the disk, and it then sends again what was dropped.
     /// Their own commit index is never early: it is at most what was acknowledged in their term.
@@ -39,8 +39,7 @@ impl<S: Storage> Replica<S> {
     pub fn is_early_commit(&self, term: u64, commit: u64) -> bool {
         let has_term_on_disk =
             || term <= self.term() && self.durability.is_term_durable(self.term());
-        !self.settings.applied_is_exact
-            && commit.min(self.raft.last_index()) > self.raft.committed()
+        commit.min(self.raft.last_index()) > self.raft.committed()
             && !has_term_on_disk()
             && Rule::DurableTerm.holds()
     }
@@ -51,11 +50,9 @@ impl<S: Storage> Replica<S> {
     /// hint that raft-rs adds to Raft. It brings no entry, so no rule rests on it.
     #[cold]
     pub fn drop_early_hint(&self, vote: &mut Message) {
-        // A pre-vote names the term after its sender's, and raises nobody's. A member that took a
-        // commit from a term beyond its own would find that a deposed leader contradicts it.
+        // A pre-vote names the term after its sender's, and raises nobody's.
         let is_pre_vote = vote.get_msg_type() == MessageType::MsgRequestPreVote;
-        let term = vote.term - u64::from(is_pre_vote);
-        if is_pre_vote && term > self.term() || self.is_early_commit(term, vote.commit) {
+        if self.is_early_commit(vote.term - u64::from(is_pre_vote), vote.commit) {
             vote.commit = 0;
         }
     }

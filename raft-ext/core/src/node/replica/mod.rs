@@ -83,7 +83,6 @@ pub(crate) struct Settings {
     pub operators: Box<[Operator]>,
     pub published_keys: Box<[PublishedKey]>,
     pub max_level: ProtocolLevel,
-    pub applied_is_exact: bool,
     pub announces_address: bool,
     pub adopt: bool,
     pub promotion_lag: u64,

@@ -97,7 +97,6 @@ impl Settings {
             operators: config.operators.as_slice().into(),
             published_keys: readiness::published(&config.operators).into(),
             max_level: config.max_level,
-            applied_is_exact: config.is_applied_exact(),
             announces_address: config.announces_address,
             adopt: config.adopt,
             promotion_lag: config.promotion_lag,
