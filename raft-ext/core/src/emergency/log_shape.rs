@@ -129,11 +129,11 @@ impl LogShape {
         runs.iter().filter_map(|run| {
             let held = self.ends().find(|(span, _)| (span.plan, span.term) == (run.plan, run.term));
             let after = held.map_or(run.after, |(_, end)| end.writes.max(run.after));
-            (after < run.last).then(|| LostRun {
-                after,
-                committed: run.committed.max(after),
-                ..*run
-            })
+            // A term that this log has forgotten may be in it all the same.
+            let is_forgotten =
+                self.spans.first().is_some_and(|own| own.first > 1 && own.term > run.term);
+            let committed = if is_forgotten { after } else { run.committed.max(after) };
+            (after < run.last).then_some(LostRun { after, committed, ..*run })
         })
     }
 }
@@ -181,6 +181,15 @@ mod tests {
         let ours = log(&[(0, 1, 1), (7, 5, 4)], 9);
         let theirs = log(&[(0, 1, 1), (8, 5, 4)], 9);
         assert_eq!(ours.fork(&theirs).unwrap().index, 3);
+    }
+
+    #[test]
+    fn a_log_confirms_no_loss_in_a_term_that_it_has_forgotten() {
+        let ours = log(&[(0, 1, 1), (0, 2, 6)], 10);
+        let runs = ours.lost_after(ours.fork(&log(&[(0, 1, 1)], 5)), 8);
+        let lacking = |other: LogShape| count(&other.lacking(&runs).collect::<Vec<_>>());
+        assert_eq!(lacking(log(&[(0, 1, 1), (0, 3, 6)], 20)), (4, 4));
+        assert_eq!(lacking(log(&[(0, 900, 4000)], 5000)), (0, 4));
     }
 
     #[test]
