@@ -23,21 +23,28 @@ impl Checker for Verdicts {
         if let Some((before, _)) = state.before.filter(|_| stance.sealed_for.is_some()) {
             let has_moved = (before.log, before.commit) != (stance.log, stance.commit);
             require!(
-                !stance.leads && !stance.stands && !(has_moved && before.sealed_for.is_some()),
+                !(stance.leads || stance.stands || has_moved && before.sealed_for.is_some()),
                 "m{id} takes part in Raft while it is sealed"
             );
         }
-        // While all agree on one layout, every commit is checked against that (`commits`).
+        // A longer log only adds layouts to a verdict. And while all agree on one layout, each commit
+        // is checked against that (`commits`).
         let is_news = state.before.is_none_or(|(before, known)| {
             let outline = |stance: Stance| (stance.leads, stance.log.0);
-            let is_disputed =
-                || state.running_in(stance.epoch).any(|other| other.quorums != quorums);
+            let differs = |other: &Running| other.stance.applied > 0 && other.quorums != quorums;
+            let has_committed = stance.leads && before.commit < stance.commit;
             known != quorums
                 || outline(before) != outline(stance)
-                || before != stance && is_disputed()
+                || has_committed && state.running_in(stance.epoch).any(differs)
         });
-        let members: Vec<_> = state.running_in(stance.epoch).collect();
-        if !is_news || members.len() > MAX_MEMBERS {
+        if !is_news {
+            return Ok(());
+        }
+        // One with no entry and no vote changes no decision.
+        let is_voter = |id| state.running.iter().any(|view| view.quorums.has_voter(id));
+        let matters = |member: &&Running| member.stance.log.1 > 0 || is_voter(member.id);
+        let members: Vec<_> = state.running_in(stance.epoch).filter(matters).collect();
+        if members.len() > MAX_MEMBERS {
             return Ok(());
         }
         let contenders = state.contenders(facts, stance.epoch);

@@ -10,7 +10,8 @@
 
 use std::collections::BTreeMap;
 
-use raft_ext::{Epoch, Role};
+use raft_ext::simulation::leaving_voters;
+use raft_ext::{Epoch, Role, Zone};
 
 use super::facts::Member;
 use super::state::{Running, State};
@@ -47,15 +48,17 @@ impl Checker for StoppedZone {
         }
         let later = facts.decided().map(|(_, emergency)| emergency.plan.epoch());
         for epoch in [Epoch::FIRST].into_iter().chain(later) {
-            if !self.stopped.contains_key(&epoch) && is_stopped(facts, epoch) {
+            if !self.stopped.contains_key(&epoch)
+                && let Some(mut holders) = stopped_members(facts, epoch)
+            {
                 let last = facts.commits.last(epoch);
-                let holds = |&&(id, disk): &&(u64, &crate::Image)| {
-                    facts.members[&id].durable_epoch == epoch
-                        && !has_left(facts, id, epoch)
-                        && last.is_some_and(|last| disk.holds(last.index, last.term))
-                };
-                self.stopped
-                    .insert(epoch, state.disks.iter().filter(holds).map(|own| own.0).collect());
+                holders.retain(|id| {
+                    let disk = state.disks.iter().find(|(own, _)| own == id);
+                    disk.zip(last)
+                        .is_some_and(|((_, disk), last)| disk.holds(last.index, last.term))
+                        && facts.members[id].durable_epoch == epoch
+                });
+                self.stopped.insert(epoch, holders);
             }
         }
         Ok(())
@@ -68,36 +71,42 @@ fn has_left(facts: &Facts, id: u64, epoch: Epoch) -> bool {
     later.any(|later| later.keeps(id) && facts.supersedes(later.plan.epoch(), epoch))
 }
 
-fn is_stopped(facts: &Facts, epoch: Epoch) -> bool {
+/// The members that are still in `epoch`, if it is stopped.
+fn stopped_members(facts: &Facts, epoch: Epoch) -> Option<Vec<u64>> {
     let has_left = |id| has_left(facts, id, epoch);
-    if !facts.members.keys().any(|&id| has_left(id)) {
-        return false;
-    }
-    let last = facts.commits.last(epoch).map(|last| &last.registry);
-    let members: Vec<(u64, _)> = match last {
-        Some(registry) => {
-            let admitted = registry.members().iter().filter(|member| member.role != Role::Fenced);
-            admitted.map(|member| (member.info.id.0, &member.info.zone)).collect()
-        }
-        None if epoch != Epoch::FIRST => {
-            let survivors = facts.emergencies[&epoch].plan.survivors().iter();
-            survivors.map(|survivor| (survivor.member.id.0, &survivor.member.zone)).collect()
-        }
-        None => facts
-            .members
-            .iter()
-            .filter(|(_, m)| !m.founders.is_empty())
-            .map(|(id, m)| (*id, &m.zone))
-            .collect(),
-    };
+    facts.members.keys().find(|&&id| has_left(id))?;
+    let members = members_of(facts, epoch);
     let (left, stayed): (Vec<_>, Vec<_>) = members.iter().partition(|(id, _)| has_left(*id));
-    let spans_zones = |members: &[&(u64, _)]| members.iter().any(|(_, zone)| *zone != members[0].1);
+    let spans_zones =
+        |members: &[(u64, &Zone)]| members.iter().any(|(_, zone)| *zone != members[0].1);
+    let last = facts.commits.last(epoch);
+    // Founders that hold nothing wait only for another zone, so there a whole zone must have stopped.
+    let is_guarded =
+        spans_zones(&members) && (last.is_some() || epoch != Epoch::FIRST || !spans_zones(&stayed));
+    let mut stayed: Vec<_> = stayed.into_iter().map(|(id, _)| id).collect();
+    stayed.extend(
+        last.into_iter()
+            .flat_map(|last| leaving_voters(&last.registry))
+            .map(|id| id.0)
+            .filter(|&id| !has_left(id)),
+    );
     let is_out = |member: &Member| {
         member.down_since.is_some() || facts.supersedes(member.durable_epoch, epoch)
     };
-    // Founders that hold nothing wait only for another zone, so there a whole zone must have stopped.
-    !left.is_empty()
-        && spans_zones(&members.iter().collect::<Vec<_>>())
-        && (last.is_some() || epoch != Epoch::FIRST || !spans_zones(&stayed))
-        && stayed.iter().all(|(id, _)| facts.members.get(id).is_none_or(is_out))
+    let are_out = stayed.iter().all(|id| facts.members.get(id).is_none_or(is_out));
+    (!left.is_empty() && is_guarded && are_out).then_some(stayed)
+}
+
+/// The voters and learners of `epoch`, by all that it has committed.
+fn members_of(facts: &Facts, epoch: Epoch) -> Vec<(u64, &Zone)> {
+    if let Some(last) = facts.commits.last(epoch) {
+        let admitted = last.registry.members().iter().filter(|member| member.role != Role::Fenced);
+        admitted.map(|member| (member.info.id.0, &member.info.zone)).collect()
+    } else if let Some(emergency) = facts.emergencies.get(&epoch) {
+        let survivors = emergency.plan.survivors().iter();
+        survivors.map(|survivor| (survivor.member.id.0, &survivor.member.zone)).collect()
+    } else {
+        let founders = facts.members.iter().filter(|(_, member)| !member.founders.is_empty());
+        founders.map(|(id, member)| (*id, &member.zone)).collect()
+    }
 }

@@ -15,7 +15,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use raft_ext::raft::eraftpb::Entry;
-use raft_ext::simulation::change_in;
+use raft_ext::simulation::{change_in, term_window};
 use raft_ext::{
     Change, Emergency, Epoch, Event, Losses, Outcome, Quarantine, Registry, Status, Verdict, Write,
     application_entry,
@@ -240,7 +240,9 @@ impl LostWrites {
         );
         let (_, lacking) = self.truth(&history);
         require!(
-            self.has_missed_a_fork || status.losses.potential.is_none_or(|shown| shown <= lacking),
+            self.has_missed_a_fork
+                || self.has_outrun_a_fork(facts)
+                || status.losses.potential.is_none_or(|shown| shown <= lacking),
             "status says {}, where {lacking} writes are missing in all",
             status.losses
         );
@@ -249,6 +251,17 @@ impl LostWrites {
         let is_whole = emergencies.len() == all.len();
         check_status(emergencies, status.losses, if is_whole { counted } else { 0 })?;
         self.check_changes(facts, status, is_final && is_whole).map(|()| found)
+    }
+
+    /// Whether a source had run so many terms past a member's fork that their logs remember none in
+    /// common. A survivor then sets aside all that it has not committed, which may be too much.
+    fn has_outrun_a_fork(&self, facts: &Facts) -> bool {
+        self.forks.iter().any(|&(_, epoch, fork, _)| {
+            let is_before =
+                |link: &&Link| link.registry.as_ref().is_none_or(|r| r.epoch() != epoch);
+            let past = facts.histories.of(epoch).skip(fork as usize).take_while(is_before);
+            past.map(|link| link.term).collect::<BTreeSet<_>>().len() > term_window()
+        })
     }
 
     fn check_changes(&self, facts: &Facts, status: &Status, is_final: bool) -> Finding {

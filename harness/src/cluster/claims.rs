@@ -181,7 +181,11 @@ impl Cluster {
         mark: ClaimMark,
     ) -> Result<Outcome, ClaimRefusal> {
         let outcome = self.change(via, Change::MarkClaim(mark));
-        self.inform_claim(place, via).map(|()| outcome)
+        // It may have applied its own removal meanwhile, and stopped.
+        if self.is_up(via) {
+            self.inform_claim(place, via)?;
+        }
+        Ok(outcome)
     }
 
     pub(crate) fn witness(&mut self, via: u64) -> ClaimWitness {

@@ -39,7 +39,7 @@ pub const CASES: &[Case] = &[
     case("ClaimKeepsPlans", Promise::P13, claim::second_attempt_is_dropped),
     case("ClaimMarks", Promise::P13, claim::claim_on_a_cloned_disk),
     case("ClaimSite", Promise::P13, claim::claim_put_back_in_the_outage),
-    case("UnseenEpoch", Promise::P6, recovery::epoch_known_only_to_a_fenced_learner),
+    case("UnseenEpoch", Promise::P8, recovery::epoch_known_only_to_a_fenced_learner),
     case("ForgottenTerms", Promise::P6, recovery::survivor_behind_the_remembered_terms),
     case("FreshSeal", Promise::P7, recovery::seal_from_before_the_restart),
     case("ProvenNeighbour", Promise::P7, recovery::neighbour_that_never_saw_the_gate),

@@ -132,7 +132,7 @@ impl World {
     /// zone with nobody typing, and take the zone back.
     pub fn leave_a_zone_loss_to_autopilots(&mut self) -> Result<(), Violation> {
         self.await_published_keys()?;
-        self.cluster.leader().into_iter().for_each(|leader| self.settle_on_one_claim(leader));
+        self.settle_on_one_claim();
         // A change from the storm may have been queued behind the mark.
         if !self.converge()? {
             return Ok(());

@@ -4,7 +4,7 @@ use raft_ext::{Change, ClaimRefusal, Outcome, Plan, Verdict};
 
 use super::marks::Mark;
 use super::world::World;
-use crate::{ClaimBackup, ClaimPlace};
+use crate::{ClaimBackup, ClaimPlace, ELECTION_TICKS};
 
 impl World {
     /// Marks go on throughout. In one run of three, the claim is also mishandled.
@@ -115,11 +115,13 @@ impl World {
 
     /// What the runbook asks for, on a cluster that is whole: one claim for all signers, which is the
     /// cluster's own and is held for no plan that was never applied.
-    pub fn settle_on_one_claim(&mut self, leader: u64) {
+    pub fn settle_on_one_claim(&mut self) {
         let place = self.cluster.people_claim_place();
         self.flights.iter_mut().for_each(|flight| flight.pilot.point_at(place));
         // The command says so if a mark that was still on its way has come first.
         for _ in 0..3 {
+            self.cluster.try_run_until(10 * ELECTION_TICKS, |cluster| cluster.leader().is_some());
+            let Some(leader) = self.cluster.leader() else { break };
             if matches!(self.cluster.adopt_claim(place, leader), Ok(Outcome::Applied { .. })) {
                 break;
             }

@@ -6,7 +6,7 @@ use crate::emergency::{Report, Verdict, decision};
 use crate::message::{Envelope, Signal};
 use crate::node::Node;
 use crate::node::storage::Storage;
-use crate::registry::{Change, Kind, Op, control};
+use crate::registry::{Change, Kind, Op, Registry, control};
 use crate::types::{ClusterId, Epoch, MemberId, ReleaseLine, Windows};
 
 /// Makes every registry on this thread remember at most this many terms and emergencies.
@@ -14,6 +14,16 @@ pub fn set_windows(terms: usize, emergencies: usize) {
     let Windows { spans, audited } = Windows::FULL;
     crate::types::limits::WINDOWS
         .set(Windows { spans: terms.clamp(1, spans), audited: emergencies.clamp(1, audited) });
+}
+
+/// How many terms a registry on this thread counts by.
+pub fn term_window() -> usize {
+    Windows::get().spans
+}
+
+/// The removed members whose votes some leader may still count.
+pub fn leaving_voters(registry: &Registry) -> impl Iterator<Item = MemberId> {
+    registry.retired().iter().copied().filter(|id| !registry.has_let_go(*id))
 }
 
 /// Lets a `RawNode`'s message travel among envelopes.
