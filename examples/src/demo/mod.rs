@@ -121,7 +121,7 @@ fn lose_zone_with_writes(stage: &mut Stage) -> Result<Vec<String>> {
     stage.heading(
         "Again under plain majority, with member 3 behind. Now recovery may lose writes",
     )?;
-    stage.zonekv(&["commit-rule", "majority"])?;
+    stage.zonekv(&["commit-rule", "majority", "--accept-loss-of-protection"])?;
     stage.zonekv(&["member", "transfer-leader", "1"])?;
     stage.read_everything_back(&[3])?;
     stage.kill(&[3])?;

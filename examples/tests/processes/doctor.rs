@@ -87,7 +87,8 @@ fn keys_that_differ_and_members_out_of_reach_are_named() {
 
 #[test]
 fn the_claim_must_be_named_within_reach_and_free() {
-    let mut cluster = Cluster::init(TWO_PLUS_ONE, "--autopilot").with(QUICK).running();
+    let mut cluster =
+        Cluster::init(TWO_PLUS_ONE, "--autopilot --commit-rule majority").with(QUICK).running();
     let notes = codes(&cluster.await_faults("", &[])["notes"]);
     assert!(notes.contains(&"autopilot_silent".to_owned()), "{notes:?}");
     let client = cluster.read("client.toml");

@@ -123,9 +123,8 @@ fn health_fails_on_a_fenced_member_whose_quarantine_can_still_be_read() {
     cluster.kill(&[1]);
     cluster.start(&[2]);
     cluster.recover("--lost-zone a", "may-lose");
-    // The cluster moves on to a line that member 1 does not run, so it cannot rejoin.
-    cluster.start_as(2, "1.3.0");
-    cluster.http.await_status(2, |status| status["cluster_version"] == "1.3");
+    // Once it is removed, member 1 cannot rejoin.
+    cluster.ok("member remove 1");
     cluster.start(&[1]);
     cluster.http.await_status(1, |status| status["mode"] == "fenced");
     for request in ["GET /health", "GET /kv/key", "PUT /kv/key"] {
@@ -134,9 +133,7 @@ fn health_fails_on_a_fenced_member_whose_quarantine_can_still_be_read() {
     until("the write is in no export", || {
         cluster.export(1).iter().any(|(_, value, _)| value == "lost")
     });
-    until("member 1 is not told why", || cluster.text("--node 1 status").contains("not admitted"));
-    cluster.start_as(1, "1.3.0");
-    cluster.await_role(2, &[1], "learner");
+    until("member 1 is not told why", || cluster.text("--node 1 status").contains("was removed"));
 }
 
 #[test]

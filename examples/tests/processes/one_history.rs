@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -151,7 +152,7 @@ fn a_plan_from_an_earlier_outage_is_refused_and_the_audit_says_when_the_next_was
 
 #[test]
 fn a_zone_without_the_key_is_named_beforehand_stops_serving_and_rejoins_once_it_has_it() {
-    let cluster = Cluster::init(TWO_PLUS_ONE, "");
+    let cluster = Cluster::init(TWO_PLUS_ONE, "--commit-rule majority");
     set_emergencies(&cluster, 3, true);
     let mut cluster = cluster.running();
     let status = cluster.http.await_status(3, |status| status["unready"][1]["member"] == 2);
@@ -190,7 +191,10 @@ fn decide_behind_a_survivors_back() -> Result<Cluster, String> {
     let layout = "--member 1:a --member 2:a --member 3:c --member 4:b --member 5:b";
     let mut cluster = Cluster::init(layout, MAJORITY).proxied().running();
     await_level_two(&cluster);
-    cluster.kill(&[1, 2, 3]);
+    // Had all three stopped, they would wait for member 4 at the restart gate.
+    cluster.network.partition(&[3], &[4, 5]);
+    cluster.signal(3, Signal::STOP);
+    cluster.kill(&[1, 2]);
     cluster.plan("--survivor 4 --survivor 5 --node 4");
     cluster.network.cut(5, 4);
     let mut apply = cluster.command(&["-c", "client.toml", "emergency", "apply", "plan.json"]);
@@ -210,7 +214,10 @@ fn decide_behind_a_survivors_back() -> Result<Cluster, String> {
 #[test]
 fn a_lost_coordinator_that_returns_after_its_sealed_member_was_removed_makes_a_conflict() {
     let mut cluster = eventually(decide_behind_a_survivors_back);
-    cluster.start(&[1, 2, 3]);
+    cluster.signal(3, Signal::CONT);
+    cluster.network.mend(3, 5);
+    cluster.network.mend(5, 3);
+    cluster.start(&[1, 2]);
     cluster.http.put(1, "key", "kept");
     assert_eq!(cluster.http.status(5)["mode"], "sealed");
     let leader = cluster.leader(1);
@@ -219,6 +226,8 @@ fn a_lost_coordinator_that_returns_after_its_sealed_member_was_removed_makes_a_c
     cluster.kill(&[5]);
 
     cluster.start(&[4]);
+    cluster.http.await_status(1, |status| status["mode"] == "conflict");
+    cluster.network.heal();
     for id in [1, 2, 3, 4] {
         cluster.http.await_status(id, |status| status["mode"] == "conflict");
     }
