@@ -142,3 +142,75 @@ fn an_automatic_key_neither_fetches_nor_submits_a_record() {
     assert_eq!(ask("autopilot.key", 3, fetch)["code"], "needs_person");
     assert_eq!(ask("operator.key", 1, &submit)["mode"], "fenced");
 }
+
+#[test]
+fn a_claim_that_is_moved_with_its_directory_is_adopted_by_one_command() {
+    let cluster = with_claim();
+    cluster.ok("claim adopt");
+    cluster.shell("mkdir moved; cp -Rp claim claim.d moved");
+    cluster.use_claim("file = 'moved/claim'");
+    cluster.ok("claim adopt");
+    cluster.await_faults("", &[]);
+}
+
+#[test]
+fn creating_a_claim_does_not_wipe_the_plans_in_the_directory_beside_it() {
+    let cluster = with_claim();
+    cluster.recover_zone_b_behind_a_partition();
+    cluster.shell("rm claim");
+    let created = cluster.run("claim create");
+    let plan = "--json emergency plan --lost-zone b --reason drill --out rival.json";
+    if created.status == 0 {
+        cluster.out_of_reach(&[3], || {
+            eventually(|| {
+                let ran = cluster.run(plan);
+                assert_ne!(ran.status, 0, "zone a may go on beside zone b: {ran:?}");
+                let is_held = ran.json()["code"].as_str().unwrap().starts_with("claim_");
+                is_held.then_some(()).ok_or(format!("{ran:?}"))
+            })
+        });
+    }
+}
+
+#[test]
+fn a_refused_lossless_plan_without_the_claim_stops_counting_or_is_a_fault() {
+    let cluster = Cluster::init(TWO_PLUS_ONE, CROSS_ZONE).with("tick_ms = 30").proxied().running();
+    cluster.edit("client.toml", |text| format!("claim = {{ file = 'claim' }}\n{text}"));
+    cluster.ok("claim create");
+    cluster.network.partition(&[1, 2], &[3]);
+    let plan = cluster.out_of_reach(&[1, 2], || cluster.plan("--lost-zone a --without-claim"));
+    assert_eq!(plan["verdict"], "lossless");
+    cluster.network.heal();
+    cluster.http.put(3, "link", "is back");
+    assert_eq!(cluster.run("emergency apply plan.json").status, 1);
+    cluster.http.put(3, "and", "it commits");
+
+    let doctor = cluster.run("doctor");
+    if !doctor.stdout.contains("claim drop") {
+        assert_eq!(cluster.forecast_for("", "b"), "lossless", "{doctor:?}");
+    }
+}
+
+#[test]
+fn a_claim_that_shows_no_plan_once_all_are_dropped_holds_nobody_back() {
+    let mut cluster = with_claim();
+    cluster.await_faults("", &[]);
+    cluster.edit("autopilot.toml", |text| text + "fence = { command = ['false'] }\n");
+    let arguments = ["autopilot", "autopilot.toml", "--grace-ms", "200", "--exit-with-stdin"];
+    let command = cluster.command(&arguments);
+    cluster.sandbox.spawn(PILOT, command).unwrap();
+    until("the claim is not marked", || cluster.path("claim.d").exists());
+    cluster.kill(&[1, 2]);
+    until("too few attempts", || cluster.sandbox.log(PILOT).matches("took the claim").count() > 4);
+    cluster.kill(&[PILOT, 3]);
+    cluster.start(&[1, 2]);
+
+    while let Some(id) = cluster.ok("claim show")[0]["plan_id"].as_str() {
+        cluster.ok(&format!("claim drop {id} --accept-two-histories"));
+    }
+    eventually(|| {
+        let ran = cluster.run("--json emergency plan --lost-zone b --reason drill --out plan.json");
+        assert_ne!(ran.json()["code"], "claim_refused", "{ran:?}");
+        (ran.status == 0).then_some(()).ok_or(format!("{ran:?}"))
+    });
+}

@@ -32,7 +32,7 @@ pub(super) struct SharedClaim {
     /// The plans that some claim has admitted, less those that an operator has renounced.
     taken: BTreeMap<Epoch, Plan>,
     renounced: BTreeSet<Epoch>,
-    /// The marks that signers have seen commit, in order.
+    /// The marks that signers have seen commit, from a member or in a plan, in order.
     marks: Vec<ClaimMark>,
     has_copies: bool,
 }
@@ -93,6 +93,8 @@ impl SharedClaim {
                 let listed = claims.iter().flat_map(Claim::open).filter(|plan| plan.is_claimed());
                 for plan in listed.filter(|plan| !self.renounced.contains(&plan.epoch())) {
                     self.taken.insert(plan.epoch(), plan.clone());
+                    let mark = plan.committed_claim_mark();
+                    self.marks.extend(mark.filter(|mark| !self.marks.contains(mark)));
                 }
             }
             ClaimNews::Marked(mark) if !self.marks.contains(&mark) => self.marks.push(mark),

@@ -99,11 +99,8 @@ impl Cluster {
         request.above(self.claim_at(self.people_claim_place()).highest_number())
     }
 
-    pub(super) fn request_plan(
-        &mut self,
-        id: u64,
-        request: PlanRequest,
-    ) -> Result<Request, Refusal> {
+    /// Asks member `id` for a plan, exactly as `request` says.
+    pub fn request_plan(&mut self, id: u64, request: PlanRequest) -> Result<Request, Refusal> {
         self.note(format_args!("m{id} is asked for {request:?}"));
         let started = self.node_mut(id).plan_emergency(request);
         self.track(id, started)

@@ -1,6 +1,6 @@
 //! What the claim must not forget, and how it is told from a copy.
 
-use raft_ext::{Change, Claim, ClaimRefusal, CommitRule, Outcome, Plan, Verdict};
+use raft_ext::{Change, Claim, ClaimRefusal, CommitRule, Outcome, Plan, PlanRequest, Verdict};
 use raft_ext_harness::{ClaimPlace, Cluster, Stage};
 
 use crate::support::*;
@@ -116,7 +116,7 @@ fn of_two_copies_that_draw_a_mark_together_one_is_adopted() {
     let witness = c.status(1).claim_witness();
     let marks = copies.map(|copy| c.draw_mark(copy, &witness).unwrap());
     c.must(1, Change::MarkClaim(marks[0]));
-    refused(c.change(3, Change::MarkClaim(marks[1])), "invalid_change");
+    refused(c.change(3, Change::MarkClaim(marks[1])), "mark_overtaken");
     assert_eq!(copies.map(|copy| c.inform_claim(copy, 1)), [Ok(()), Err(ClaimRefusal::Copy)]);
     c.verify();
 }
@@ -124,6 +124,7 @@ fn of_two_copies_that_draw_a_mark_together_one_is_adopted() {
 #[test]
 fn a_backup_that_is_adopted_after_an_emergency_still_holds_back_the_zone_given_up() {
     let mut c = with_claim("a a b");
+    mark(&mut c, FIRST, 1);
     let backup = c.back_up_claim(FIRST);
     cut(&mut c);
     let plan = c.recover(3, lost("a")).unwrap();
@@ -158,4 +159,46 @@ fn a_claim_stays_in_the_first_format_until_an_older_signer_would_drop_part_of_it
     mark(&mut c, FIRST, 1);
     let bytes = c.claim_at(FIRST).encode();
     assert_eq!((bytes[0], Claim::decode(bytes)), (2, Ok(c.claim_at(FIRST))));
+}
+
+#[test]
+fn a_copy_takes_a_plan_if_the_zone_is_lost_just_after_its_mark_has_committed() {
+    let mut c = with_claim("a a b");
+    let copy = c.copy_claim(c.back_up_claim(FIRST));
+    let witness = c.status(1).claim_witness();
+    let mark = c.draw_mark(copy, &witness).unwrap();
+    c.must(1, Change::MarkClaim(mark));
+    c.tick(ELECTION);
+    cut(&mut c);
+    assert_eq!(answer_to_zone_a(&mut c, FIRST), Err(ClaimRefusal::Copy));
+    c.point_people_at(copy);
+    assert_eq!(c.recover(3, lost("a")).unwrap().verdict(), Verdict::Lossless);
+    c.verify();
+}
+
+#[test]
+fn the_first_mark_waits_for_the_members_that_an_emergency_gave_up() {
+    let mut c = with_claim("a a b");
+    cut(&mut c);
+    c.recover(3, lost("a")).unwrap();
+    c.tick(3 * ELECTION);
+    refused(c.mark_claim(FIRST, 3).unwrap(), "no_answer");
+    c.verify();
+}
+
+#[test]
+fn a_signer_that_ignores_marks_plans_with_the_claim_only_until_there_is_one() {
+    for (is_marked, verdict) in [(false, Verdict::Lossless), (true, Verdict::MayLose)] {
+        let mut c = with_claim("a a b");
+        if is_marked {
+            mark(&mut c, FIRST, 1);
+        }
+        cut(&mut c);
+        let operator = c.plan(3, lost("a")).unwrap().operator().to_owned();
+        let request = PlanRequest::new(lost("a"), &operator, "drill").unwrap();
+        let request = c.request_plan(3, request.claimed_ignoring_marks()).unwrap();
+        c.run_until("m3 plans", |c| c.planned(request).is_some());
+        let plan = c.planned(request).unwrap().unwrap();
+        assert_eq!((plan.is_claimed(), plan.verdict()), (!is_marked, verdict));
+    }
 }

@@ -120,6 +120,8 @@ pub(crate) struct Claimed {
     pub committed_index: u64,
     /// The last mark in the source's log.
     pub mark: Option<ClaimMark>,
+    /// A survivor knew that mark to be committed.
+    pub is_mark_committed: bool,
 }
 
 impl PlanBody {
@@ -313,6 +315,11 @@ impl Plan {
     /// The mark that a claim must hold to take it.
     pub(crate) fn claim_mark(&self) -> Option<ClaimMark> {
         self.body.claimed?.mark
+    }
+
+    /// The last mark of the claim in the log that it keeps, if a survivor knew that to be committed.
+    pub fn committed_claim_mark(&self) -> Option<ClaimMark> {
+        self.body.claimed.filter(|claimed| claimed.is_mark_committed)?.mark
     }
 
     /// Where the best survivor's log ended. A claimed, lossless plan is decided only if the log

@@ -34,6 +34,7 @@ pub struct PlanRequest {
     pub(crate) operator: String,
     reason: String,
     claimed: bool,
+    checks_marks: bool,
     above: u64,
 }
 
@@ -57,6 +58,7 @@ impl PlanRequest {
             operator: operator.into(),
             reason: reason.into(),
             claimed: false,
+            checks_marks: false,
             above: 0,
         })
     }
@@ -65,7 +67,14 @@ impl PlanRequest {
     /// In a cluster with an automatic signer, only such a plan can be lossless.
     #[must_use]
     pub fn claimed(self) -> Self {
-        Self { claimed: true, ..self }
+        Self { claimed: true, checks_marks: true, ..self }
+    }
+
+    /// The same promise from a signer whose build knows of no [marks](crate::ClaimMark), and so may
+    /// take a copy. Once the cluster has a mark, its plan is made as one without the claim.
+    #[must_use]
+    pub fn claimed_ignoring_marks(self) -> Self {
+        Self { claimed: true, checks_marks: false, ..self }
     }
 
     /// Asks for an epoch number above `number`, which is the [claim's
@@ -133,7 +142,7 @@ impl Draft<'_> {
             given_up: self.given_up(source),
             unready: self.unready(&survivors, source),
             holders: distinct(others.flat_map(|answer| answer.holders.iter().copied())),
-            claimed: self.request.claimed.then(|| self.claimed(&survivors, source)),
+            claimed: self.is_claimed().then(|| self.claimed(&survivors, source)),
             operator: self.request.operator.clone(),
             reason: self.request.reason.clone(),
             planned_at: self.now,
@@ -174,14 +183,19 @@ impl Draft<'_> {
     fn lacks_claim(&self, source: &Report) -> bool {
         let answered = self.answers.iter().flat_map(|answer| &answer.keys);
         let published = source.members.iter().flat_map(|known| &known.keys);
-        !self.request.claimed
+        !self.is_claimed()
             && answered.chain(published).flatten().any(|key| key.marks_automatic() && !key.retired)
+    }
+
+    fn is_claimed(&self) -> bool {
+        let is_marked = self.answers.iter().any(|answer| answer.claim_mark.is_some());
+        self.request.claimed && (self.request.checks_marks || !is_marked)
     }
 
     fn is_automatic(&self) -> bool {
         let mut signers =
             self.operators.iter().filter(|operator| operator.name == self.request.operator);
-        self.request.claimed && signers.any(Operator::signs_automatically)
+        self.is_claimed() && signers.any(Operator::signs_automatically)
     }
 
     fn claimed(&self, survivors: &[Report], source: &Report) -> Claimed {
@@ -192,6 +206,9 @@ impl Draft<'_> {
             committed_term,
             committed_index,
             mark: source.claim_mark,
+            is_mark_committed: survivors
+                .iter()
+                .any(|own| own.is_mark_committed && own.claim_mark == source.claim_mark),
         }
     }
 

@@ -73,6 +73,8 @@ pub(crate) struct Report {
     pub keys: Option<Vec<PublishedKey>>,
     /// The last mark in its log. It may have committed without this member knowing.
     pub claim_mark: Option<ClaimMark>,
+    /// It knows that mark to be committed.
+    pub is_mark_committed: bool,
 }
 
 impl Report {

@@ -40,6 +40,7 @@ impl Envelope {
             lineage: Default::default(),
             vitals: Default::default(),
             phase: Phase::Bare,
+            knows_marks: false,
         };
         Self { message, header: SharedHeader::new(header), signal: None }
     }

@@ -51,6 +51,8 @@ pub(crate) struct Header {
     pub lineage: Lineage,
     pub vitals: Vitals,
     pub phase: Phase,
+    /// The sender applies marks of the claim. Some builds on level 2 do not.
+    pub knows_marks: bool,
 }
 
 impl Header {

@@ -371,10 +371,10 @@ impl Registry {
                 self.enable_downgrade(index, *target, *join)?
             }
             Change::CancelDowngrade => self.cancel_downgrade()?,
-            Change::MarkClaim(mark) if mark.follows(self.claim_mark, self.epoch()) => {
-                self.claim_mark = Some(*mark)
-            }
-            Change::MarkClaim(_) => return Err(Refusal::InvalidChange),
+            // Only the leader checks that it follows the last. A snapshot of an older build drops
+            // that one, and members must not differ for ever because of it.
+            Change::MarkClaim(mark) if mark.epoch == self.epoch() => self.claim_mark = Some(*mark),
+            Change::MarkClaim(_) => return Err(Refusal::MarkOvertaken),
         }
         self.update_layout()
     }

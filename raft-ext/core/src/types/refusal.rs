@@ -410,6 +410,15 @@ pub enum Refusal {
         "no survivor knows that this adopted cluster's founding has committed, so lost writes could be neither stopped nor counted; bring back a majority of the voters, or found a new cluster on a survivor's data"
     )]
     FoundingUnconfirmed,
+    /// A member would ignore a mark of the claim, and go on making plans that any copy takes.
+    #[error("member {member} runs a build that knows of no marks of the claim; upgrade it")]
+    MarksUnknown {
+        /// The member.
+        member: MemberId,
+    },
+    /// The mark was drawn to follow one that is no longer the cluster's.
+    #[error("another mark of the claim, or an emergency, has come first; try again")]
+    MarkOvertaken,
     /// A survivor refused the seal, so the plan was aborted.
     #[error("survivor {member} refused the plan: {cause}")]
     SealRefused {
@@ -489,6 +498,8 @@ impl Refusal {
             Self::Misused => "misused",
             Self::NeedsPerson => "needs_person",
             Self::FoundingUnconfirmed => "founding_unconfirmed",
+            Self::MarksUnknown { .. } => "marks_unknown",
+            Self::MarkOvertaken => "mark_overtaken",
             Self::SealRefused { .. } => "seal_refused",
         }
     }

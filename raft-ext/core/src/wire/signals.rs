@@ -65,6 +65,7 @@ convert!(
             lineage,
             vitals,
             phase,
+            knows_marks,
         } = this;
         pb::Header {
             cluster: cluster.put(),
@@ -79,6 +80,7 @@ convert!(
             lineage: lineage.put(),
             vitals: vitals.put(),
             is_founding: *phase == Phase::Founding,
+            knows_marks: *knows_marks,
         }
     },
     |value| Ok(Header {
@@ -94,6 +96,7 @@ convert!(
         lineage: Wire::take(value.lineage)?,
         vitals: Wire::take(value.vitals)?,
         phase: if value.is_founding { Phase::Founding } else { Phase::Layered },
+        knows_marks: value.knows_marks,
     })
 );
 message!(Ticket { term, run, number });
@@ -110,7 +113,7 @@ message!(Report {
     member, disk, epoch, fenced, can_vote, established, founded, in_conflict, log, commit,
     committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost, lost_changes, changes,
     ticks_since_leader, highest_commit_heard, awaited, decided, keys, disk_stalled,
-    hears_commits, is_stuck, is_founding, claim_mark,
+    hears_commits, is_stuck, is_founding, claim_mark, is_mark_committed,
 } and holders if |report| report.commit <= report.log.last);
 convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Report::take(value)
     .map(Box::new));
@@ -206,5 +209,7 @@ oneof!(Refusal in refusal {
     Misused => Nothing,
     NeedsPerson => Nothing,
     FoundingUnconfirmed => Nothing,
+    MarksUnknown { member } => OfMember,
+    MarkOvertaken => Nothing,
     SealRefused { member, cause } => Relayed,
 });

@@ -29,11 +29,11 @@ oneof!(Unready in unready {
     LacksKey { member, key } => OfKey,
     RetiredKey { member, key } => OfKey,
 });
-message!(Claimed { automatic, committed_term, committed_index, mark });
-message!(ClaimMark { epoch, serial, nonce });
+message!(Claimed { automatic, committed_term, committed_index, mark, is_mark_committed });
+message!(ClaimMark { epoch, serial, replaces, nonce });
 message!(ClaimSite { id, born });
 message!(ClaimWitness { epoch, superseded, mark, committed_term, committed_index });
-message!(Stake { survivors, number, bound_term, bound_index });
+message!(Stake { survivors, latest, bound_term, bound_index });
 message!(Claim { cluster, decided, open, earlier, marks, is_copy, candidate, site } if Claim::is_well_formed,
     on level |claim| if claim.needs_second_format() { ProtocolLevel::TWO } else { ProtocolLevel::ONE });
 message!(PlanBody {

@@ -145,8 +145,15 @@ impl<'a> Runner<'a> {
     fn plan(&self, member: MemberId, request: &PlanRequest) -> Result<Plan> {
         (self.log)("planning", &format!("{}; member {member} plans", request.reason()));
         let (scope, reason) = (request.scope().clone(), request.reason().to_owned());
-        let request =
-            Request::PlanEmergency { scope, reason, claimed: true, operator: None, above: None };
+        let checks_marks = self.client.remote(member)?.status()?.claim_witness().is_some();
+        let request = Request::PlanEmergency {
+            scope,
+            reason,
+            claimed: true,
+            checks_marks,
+            operator: None,
+            above: None,
+        };
         self.client.draft(Some(&self.key), member, &request).map(|(plan, _)| plan)
     }
 

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::admin::client::Client;
-use crate::admin::failure::Result;
+use crate::admin::failure::{Failure, Result};
 use crate::admin::forms::Problem;
 use crate::admin::keys::OperatorKey;
 
@@ -58,7 +58,13 @@ fn mark(client: &Client, key: &OperatorKey) -> Result<()> {
     match client.mark_claim(key, |claim, witness, nonce| Ok(claim.marked(witness, nonce)?)) {
         // The members took no mark this time, which says nothing of the claim.
         Err(failure) if !failure.code().starts_with("claim_") => {
-            Ok(client.claim()?.probe()?.check_original(None)?)
+            client.claim()?.probe()?.check_original(None)?;
+            // That does not pass by itself, and until it does some copies go unnoticed.
+            if failure.code() == "marks_unknown" {
+                let message = format!("the claim cannot be marked: {failure}");
+                return Err(Failure::refused("claim_unmarked", message));
+            }
+            Ok(())
         }
         marked => marked,
     }

@@ -93,6 +93,8 @@ struct Paths {
 struct Found {
     claim: Claim,
     latest: Option<Generation>,
+    /// `latest` was written to another site.
+    has_moved: bool,
     /// The [`origin`] of the claim in the file itself, unless that holds the notice.
     own: Option<String>,
     /// The file's. Whoever can read that can read the generations.
@@ -130,10 +132,26 @@ impl Paths {
             }
         };
         let latest = latest.map(|[_, last]| last);
-        Ok(Some(Found { claim, latest, own: own.as_ref().map(origin), model }))
+        let has_moved = match &latest {
+            Some(last) => self.decode(&last.contents.value)?.has_moved(last.site),
+            None => false,
+        };
+        Ok(Some(Found { claim, latest, has_moved, own: own.as_ref().map(origin), model }))
     }
 
+    /// A value that follows a moved one reads as restored. So that one is first written again here.
     fn publish(&self, found: &Found, claim: &Claim) -> Result<bool> {
+        if !found.has_moved {
+            return self.append(found, claim);
+        }
+        self.append(found, &found.claim)?;
+        match self.look()? {
+            Some(again) if again.claim == found.claim => self.append(&again, claim),
+            _ => Ok(false),
+        }
+    }
+
+    fn append(&self, found: &Found, claim: &Claim) -> Result<bool> {
         let value = |site| line_at(claim, site);
         let published = match &found.latest {
             Some(latest) => self.generations.publish(latest, &value, &found.model),
@@ -152,23 +170,15 @@ impl Paths {
         draft.and_then(Draft::rehearse).map_err(|error| self.fault(error))
     }
 
-    /// A directory that is left from a claim whose file was deleted goes on with the new value.
+    /// A directory whose file was deleted is still the claim, so it only gets its notice back.
     fn create(&self, claim: &Claim) -> Result<bool> {
         let mut draft = Draft::begin(&self.file, false)?;
-        let create = || {
-            let own = draft.file().metadata()?;
-            let text = match self.generations.latest()? {
-                None => line_at(claim, site_of(&own)),
-                Some(_) if self.file.exists() => return Ok(false),
-                Some([_, last])
-                    if self.generations.publish(&last, &|at| line_at(claim, at), &own)? =>
-                {
-                    format!("{NOTICE}\n")
-                }
-                Some(_) => return Ok(false),
-            };
+        let create = || -> io::Result<bool> {
+            let is_new = self.generations.latest()?.is_none();
+            let site = site_of(&draft.file().metadata()?);
+            let text = if is_new { line_at(claim, site) } else { format!("{NOTICE}\n") };
             draft.file().write_all(text.as_bytes())?;
-            draft.finish_if_new()
+            Ok(draft.finish_if_new()? && is_new)
         };
         create().map_err(|error| self.fault(error))
     }
@@ -297,6 +307,15 @@ mod tests {
         assert!(FileClaim(path.clone()).read().is_err());
         fs::rename(backup, oldest).unwrap();
         assert!(is_copy(&path));
+    }
+
+    #[test]
+    fn creating_a_claim_beside_its_directory_only_puts_the_notice_back() {
+        let (_directory, path) = created();
+        assert!(add_one(&path));
+        fs::remove_file(&path).unwrap();
+        assert!(!FileClaim(path.clone()).swap(None, &value(9)).unwrap());
+        assert_eq!(claim_in(&path), Claim::new(ClusterId(1)));
     }
 
     #[test]

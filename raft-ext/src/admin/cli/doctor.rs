@@ -55,7 +55,7 @@ fn examine(client: &Client) -> Checkup {
     if witness.is_some_and(|witness| witness.mark().is_none()) {
         let cause =
             "the members have no mark of the claim, so some copies of it would go unnoticed";
-        let remedy = "start an autopilot, or run `claim adopt`";
+        let remedy = "once every member is upgraded, start an autopilot or run `claim adopt`";
         checkup.notes.push(Finding::new("claim_unmarked", cause, remedy));
     }
     checkup
@@ -148,9 +148,9 @@ fn try_claim(client: &Client, members: &[&StatusView], best: Option<&StatusView>
         let remedy = "check that every signer's client.toml names the same claim; if it is this one, run `claim adopt`";
         return vec![Finding::new(refusal.code(), &refusal, remedy)];
     }
-    // A lossless plan that was never applied stops counting by itself once the cluster commits.
+    // Only a lossless plan that took the claim stops counting by itself once the cluster commits.
     let is_in_the_way = |plan: &&Plan| {
-        plan.verdict() != Verdict::Lossless
+        !(plan.is_claimed() && plan.verdict() == Verdict::Lossless)
             && best.is_some_and(|status| status.epoch < plan.epoch().number())
     };
     let finding = |plan: &Plan| {

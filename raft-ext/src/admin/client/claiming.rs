@@ -42,24 +42,42 @@ impl Client {
     ) -> Result<()> {
         let stored = self.claim()?;
         self.with_failover(|remote| {
-            let witness = witness_of(remote)?;
+            let witness = self.witness_to_follow(remote)?;
             let nonce = getrandom::u64().map_err(std::io::Error::other)?;
             let mark = stored.update_with(|claim| draw(claim, &witness, nonce))?;
             let request = Request::Change { change: Change::MarkClaim(mark) };
             let asked = remote.ask(key, &request).map(|Done { .. }| ());
+            let asked = match asked {
+                Err(failure) if failure.code() == "invalid_change" => {
+                    return Err(too_old("the leader"));
+                }
+                Err(failure) if matches!(failure.code(), "marks_unknown" | "no_answer") => {
+                    return Err(failure);
+                }
+                asked => asked,
+            };
             // If another signer's mark has come first, this shows whether it is of the same claim.
             let witness = witness_of(remote)?;
             let claim = stored.update(|claim| Ok(claim.informed(&witness)?))?;
             claim.check_original(None)?;
-            asked.map_err(|failure| match failure.code() {
-                "invalid_change" => Failure::refused(
-                    "not_marked",
-                    "another mark came first, or the leader's build knows of none; try again once every member is upgraded",
-                ),
-                _ => failure,
-            })
+            asked
         })
     }
+
+    /// A member that has come through an older build may have lost the mark that its leader holds.
+    fn witness_to_follow(&self, remote: &Remote) -> Result<ClaimWitness> {
+        let own = witness_of(remote)?;
+        if own.mark().is_some() {
+            return Ok(own);
+        }
+        let leader = remote.status()?.leader.filter(|leader| *leader != remote.id());
+        Ok(leader.and_then(|leader| witness_of(self.remote(leader).ok()?).ok()).unwrap_or(own))
+    }
+}
+
+fn too_old(who: &str) -> Failure {
+    let message = format!("{who} runs a build that knows of no marks of the claim; upgrade it");
+    Failure::refused("marks_unknown", message)
 }
 
 fn witness_of(remote: &Remote) -> Result<ClaimWitness> {
@@ -68,8 +86,5 @@ fn witness_of(remote: &Remote) -> Result<ClaimWitness> {
         let message = format!("member {id} is not serving: {}", problem.error);
         return Err(Failure::refused("not_serving", message));
     }
-    status.claim_witness().cloned().ok_or_else(|| {
-        let message = format!("member {id}'s build is too old to mark the claim; upgrade it");
-        Failure::refused("unsupported", message)
-    })
+    status.claim_witness().cloned().ok_or_else(|| too_old(&format!("member {id}")))
 }

@@ -71,7 +71,9 @@ impl Client {
         let inquiry = self.ask_all();
         let coordinator = self.choose_coordinator(&scope)?;
         let above = self.number_to_pass(&coordinator);
-        let request = Request::PlanEmergency { scope, reason, claimed, operator, above };
+        let checks_marks = claimed && coordinator.claim_witness().is_some();
+        let request =
+            Request::PlanEmergency { scope, reason, claimed, checks_marks, operator, above };
         let (plan, still_serving) = self.draft_during(inquiry, key, coordinator.id, &request)?;
         if claimed {
             let admitted = self.claim()?.read().and_then(|claim| Ok(claim.admit(&plan)?));

@@ -54,6 +54,10 @@ pub enum Request {
         /// Whether the claim will be taken for it.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         claimed: bool,
+        /// Whether its signer tells the claim from a copy by its marks. Say so only to a member that
+        /// gives a [witness](super::StatusView::claim_witness), since an older one refuses the field.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        checks_marks: bool,
         /// Who is to sign the plan, if not the operator who signed the request.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         operator: Option<String>,

@@ -32,10 +32,15 @@ impl<M: LocalMember> Service<M> {
         let (head, body) = request.into_parts();
         let body = self.bodies.read(&head.headers, body, Request::MAX_BYTES).await?;
         match Request::decode(&body).map_err(Rejection::bad_request)? {
-            Request::PlanEmergency { scope, reason, claimed, operator, above } => {
+            Request::PlanEmergency { scope, reason, claimed, checks_marks, operator, above } => {
                 let signer = operator.map_or_else(|| self.only_person(), Ok)?;
                 self.plan_keyless(super::requests::plan_request(
-                    scope, &signer, &reason, claimed, above,
+                    scope,
+                    &signer,
+                    &reason,
+                    claimed,
+                    checks_marks,
+                    above,
                 )?)
                 .await
             }

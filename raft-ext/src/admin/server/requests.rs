@@ -55,11 +55,16 @@ pub(super) fn plan_request(
     signer: &str,
     reason: &str,
     claimed: bool,
+    checks_marks: bool,
     above: Option<u64>,
 ) -> Answer<PlanRequest> {
     let request = PlanRequest::new(scope, signer, reason).map_err(Rejection::bad_request)?;
     let request = request.above(above.unwrap_or(0));
-    Ok(if claimed { request.claimed() } else { request })
+    Ok(match (claimed, checks_marks) {
+        (true, true) => request.claimed(),
+        (true, false) => request.claimed_ignoring_marks(),
+        (false, _) => request,
+    })
 }
 
 impl<M: LocalMember> Service<M> {
@@ -116,9 +121,16 @@ impl<M: LocalMember> Service<M> {
                 self.member.transfer_leader(id).await?;
                 done(None)
             }
-            Request::PlanEmergency { scope, reason, claimed, operator: signer, above } => {
+            Request::PlanEmergency {
+                scope,
+                reason,
+                claimed,
+                checks_marks,
+                operator: signer,
+                above,
+            } => {
                 let signer = signer.as_ref().unwrap_or(&operator.name);
-                self.plan(plan_request(scope, signer, &reason, claimed, above)?).await
+                self.plan(plan_request(scope, signer, &reason, claimed, checks_marks, above)?).await
             }
             Request::CheckIn { concern } if operator.automatic => {
                 self.check_ins.note(&operator.name, concern);

@@ -24,8 +24,11 @@ const MAX_MARKS: usize = 32;
 pub struct ClaimMark {
     /// It commits only in this epoch, which its claim knows to be decided.
     pub(crate) epoch: Epoch,
-    /// One more than that of the mark which it replaces.
+    /// Above that of every mark before it in the log. It is drawn from the commit index, so that
+    /// holds even if the member that was asked has lost the last mark.
     pub(crate) serial: u64,
+    /// The serial of the mark which it replaces, or 0.
+    pub(crate) replaces: u64,
     pub(crate) nonce: u64,
 }
 
@@ -33,11 +36,7 @@ impl ClaimMark {
     /// Whether it can replace `last` in `epoch`. Of two that are drawn to follow one mark, only the
     /// first to commit does. A registry that has come through a build without marks has none.
     pub(crate) fn follows(&self, last: Option<Self>, epoch: Epoch) -> bool {
-        self.epoch == epoch && last.is_none_or(|last| last.next_serial() == self.serial)
-    }
-
-    fn next_serial(&self) -> u64 {
-        self.serial.wrapping_add(1)
+        self.epoch == epoch && last.is_none_or(|last| last.serial == self.replaces)
     }
 
     /// Encodes it, with a format version.
@@ -134,7 +133,7 @@ impl Claim {
 
     /// Refuses unless it is the one claim of the side of `witness`, and knows of no epoch beyond it.
     pub fn check(&self, witness: &ClaimWitness) -> Result<(), ClaimRefusal> {
-        self.check_original(witness.mark)?;
+        self.knowing(witness.mark).check_original(witness.mark)?;
         self.informed(witness).map(drop)
     }
 
@@ -183,8 +182,13 @@ impl Claim {
 
     fn following(&self, witness: &ClaimWitness) -> Self {
         let committed = (witness.committed_term, witness.committed_index);
-        let mut next = self.settled(witness.epoch, committed);
-        if witness.mark.is_some() && witness.mark == next.candidate {
+        self.knowing(witness.mark).settled(witness.epoch, committed)
+    }
+
+    /// The claim once it knows that a mark has committed. If that is its candidate, it is adopted.
+    pub(super) fn knowing(&self, committed: Option<ClaimMark>) -> Self {
+        let mut next = self.clone();
+        if committed.is_some() && committed == self.candidate {
             (next.is_copy, next.candidate) = (false, None);
         }
         next
@@ -192,16 +196,45 @@ impl Claim {
 
     fn drawing(mut self, witness: &ClaimWitness, nonce: u64) -> (Self, ClaimMark) {
         // Serial 0 stands in for the mark of a cluster that has none.
-        let last = witness.mark.unwrap_or(ClaimMark { epoch: witness.epoch, serial: 0, nonce: 0 });
+        let epoch = witness.epoch;
+        let last = witness.mark.unwrap_or(ClaimMark { epoch, serial: 0, replaces: 0, nonce: 0 });
         // Signers who adopt one copy together propose the same mark, so neither undoes the other.
-        let drawn = self.candidate.filter(|mark| mark.follows(Some(last), witness.epoch));
-        let fresh = ClaimMark { epoch: witness.epoch, serial: last.next_serial(), nonce };
-        let mark = drawn.unwrap_or(fresh);
+        let drawn = self.candidate.filter(|mark| mark.follows(Some(last), epoch));
+        let serial = last.serial.max(witness.committed_index).saturating_add(1);
+        let mark = drawn.unwrap_or(ClaimMark { epoch, serial, replaces: last.serial, nonce });
         self.marks.retain(|other| other.serial > last.serial && *other != mark);
         self.marks.drain(..self.marks.len().saturating_sub(MAX_MARKS - 2));
         self.marks.insert(0, last);
         self.marks.push(mark);
         self.candidate = self.is_copy.then_some(mark);
         (self, mark)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn witness(mark: Option<ClaimMark>, committed_index: u64) -> ClaimWitness {
+        let (epoch, superseded) = (Epoch::FIRST, Vec::new());
+        ClaimWitness { epoch, superseded, mark, committed_term: 1, committed_index }
+    }
+
+    #[test]
+    fn a_mark_drawn_through_a_member_that_has_lost_the_last_one_still_shuts_out_the_old_claim() {
+        let (mut old, mut last) = (Claim::new(ClusterId(1)), None);
+        for index in 10..15 {
+            let (claim, mark) = old.marked(&witness(last, index), index).unwrap();
+            (old, last) = (claim, Some(mark));
+        }
+        let (_, mark) = Claim::unadopted(ClusterId(1)).adopted(&witness(None, 15), 7);
+        assert_eq!(old.check_original(Some(mark)), Err(ClaimRefusal::Copy));
+    }
+
+    #[test]
+    fn a_claim_that_names_its_site_is_closed_to_signers_that_would_drop_it() {
+        let claim = Claim::new(ClusterId(1));
+        assert!(!claim.needs_second_format());
+        assert!(claim.stored_at(ClaimSite::new(1, None)).needs_second_format());
     }
 }

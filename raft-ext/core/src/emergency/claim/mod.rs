@@ -123,6 +123,12 @@ impl Claim {
         &self.open
     }
 
+    /// The lossless attempts that have left [`open`](Self::open), summed up by their survivors. Each
+    /// sum goes by the epoch of its latest attempt.
+    pub fn earlier(&self) -> impl Iterator<Item = (Epoch, Vec<MemberId>)> {
+        self.earlier.iter().map(|stake| (stake.latest, stake.members().collect()))
+    }
+
     /// Whether it is held for `plan`, listed or not.
     pub fn is_held_for(&self, plan: &Plan) -> bool {
         self.open.contains(plan) || self.earlier.iter().any(|stake| stake.covers(&Stake::of(plan)))
@@ -131,7 +137,7 @@ impl Claim {
     /// The highest epoch number that it knows of, to [plan above](crate::PlanRequest::above).
     pub fn highest_number(&self) -> u64 {
         let listed = self.open.iter().map(|plan| plan.epoch().number());
-        let earlier = self.earlier.iter().map(|stake| stake.number);
+        let earlier = self.earlier.iter().map(|stake| stake.latest.number());
         listed.chain(earlier).fold(self.decided.number(), Ord::max)
     }
 
@@ -141,16 +147,17 @@ impl Claim {
         if !plan.is_claimed() {
             return Err(ClaimRefusal::Unclaimed);
         }
-        self.check_original(plan.claim_mark())?;
+        let claim = self.knowing(plan.committed_claim_mark());
+        claim.check_original(plan.claim_mark())?;
         if self.open.contains(plan) {
-            return Ok(self.clone());
+            return Ok(claim);
         }
         if !plan.supersedes(self.decided) {
             return Err(ClaimRefusal::Outdated(self.decided));
         }
         let decided =
             plan.survivors().iter().map(|survivor| survivor.epoch).fold(self.decided, Ord::max);
-        let mut next = self.settled(decided, plan.committed());
+        let mut next = claim.settled(decided, plan.committed());
         let own = Stake::of(plan);
         next.check_free(|epoch| plan.supersedes(epoch), |other| own.shares_survivor(other))?;
         // A later attempt says nothing of an earlier one, which may be the one that is decided.
@@ -176,13 +183,22 @@ impl Claim {
         next
     }
 
+    /// The claim without one sum of [`earlier`](Self::earlier) attempts, none of which is ever
+    /// going to be applied.
+    #[must_use]
+    pub fn without_earlier(&self, latest: Epoch) -> Self {
+        let mut next = self.clone();
+        next.earlier.retain(|stake| stake.latest != latest);
+        next
+    }
+
     /// Why it would refuse a plan that kept `survivors`, made now on the side of `witness`.
     pub fn forecast(
         &self,
         witness: &ClaimWitness,
         survivors: &[MemberId],
     ) -> Result<(), ClaimRefusal> {
-        self.check_original(witness.mark)?;
+        self.knowing(witness.mark).check_original(witness.mark)?;
         let next = self.informed(witness)?;
         next.check_free(|_| false, |other| other.members().any(|id| survivors.contains(&id)))
     }
@@ -198,7 +214,8 @@ impl Claim {
     fn settled(&self, decided: Epoch, committed: (u64, u64)) -> Self {
         // Decided plans are no rivals. So one with no higher a number than `decided` is that, or is
         // superseded by it, or is never decided. And all later plans supersede `decided`.
-        let counts = |stake: &Stake| stake.number > decided.number() && !stake.is_void(committed);
+        let counts =
+            |stake: &Stake| stake.latest.number() > decided.number() && !stake.is_void(committed);
         let mut next = Self { decided, ..self.clone() };
         next.open.retain(|plan| counts(&Stake::of(plan)));
         next.earlier.retain(counts);
@@ -241,7 +258,7 @@ impl Claim {
 
     /// Whether a signer that knows only the first format would drop something that it must not.
     pub(crate) fn needs_second_format(&self) -> bool {
-        !self.earlier.is_empty() || !self.marks.is_empty() || self.is_copy
+        !self.earlier.is_empty() || !self.marks.is_empty() || self.is_copy || self.site.is_some()
     }
 
     /// Encodes it, with a format version.

@@ -1,14 +1,14 @@
 //! What it takes to get past a plan in the claim, short of superseding it.
 
 use crate::emergency::{Holder, Plan};
-use crate::types::MemberId;
+use crate::types::{Epoch, MemberId};
 
 /// Stands for one plan, or for any number with the same survivors.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Stake {
     pub survivors: Vec<Holder>,
-    /// The highest of their epoch numbers.
-    pub number: u64,
+    /// The highest of their epochs.
+    pub latest: Epoch,
     /// The furthest of their [bounds](Plan::bound). No commit is past that of a plan without one.
     pub bound_term: u64,
     pub bound_index: u64,
@@ -17,8 +17,8 @@ pub(crate) struct Stake {
 impl Stake {
     pub fn of(plan: &Plan) -> Self {
         let (bound_term, bound_index) = plan.bound().unwrap_or((u64::MAX, u64::MAX));
-        let (survivors, number) = (plan.survivor_disks().collect(), plan.epoch().number());
-        Self { survivors, number, bound_term, bound_index }
+        let (survivors, latest) = (plan.survivor_disks().collect(), plan.epoch());
+        Self { survivors, latest, bound_term, bound_index }
     }
 
     fn bound(&self) -> (u64, u64) {
@@ -47,7 +47,7 @@ impl Stake {
     /// Whether all that gets past this gets past `other`.
     pub fn covers(&self, other: &Self) -> bool {
         self.survivors == other.survivors
-            && self.number >= other.number
+            && self.latest.number() >= other.latest.number()
             && self.bound() >= other.bound()
     }
 
@@ -55,7 +55,7 @@ impl Stake {
     pub fn add_to(self, stakes: &mut Vec<Self>) {
         match stakes.iter_mut().find(|stake| stake.survivors == self.survivors) {
             Some(stake) => {
-                stake.number = stake.number.max(self.number);
+                stake.latest = stake.latest.max(self.latest);
                 (stake.bound_term, stake.bound_index) = stake.bound().max(self.bound());
             }
             None => stakes.push(self),

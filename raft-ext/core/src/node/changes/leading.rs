@@ -4,6 +4,7 @@
 //! is then the one that the new entry will meet, and no two layouts are ever pending.
 
 use super::quorum;
+use crate::emergency::ClaimMark;
 use crate::message::{Activity, Signal};
 use crate::node::changes::Changes;
 use crate::node::changes::leader_queue::Queued;
@@ -192,6 +193,9 @@ fn check_queued(
         Err(Refusal::Busy) => return Err(Obstacle::ForNow(Refusal::Busy)),
         next => next.map_err(Obstacle::Final)?,
     };
+    if let Change::MarkClaim(mark) = change {
+        check_mark(replica, mark).map_err(Obstacle::Final)?;
+    }
     if next.layout == replica.registry().layout {
         return Ok(());
     }
@@ -204,6 +208,22 @@ fn check_queued(
         return Err(Obstacle::ForNow(Refusal::Busy));
     }
     Ok(())
+}
+
+/// A member that ignores marks makes plans that name none, which the claim that a mark replaces
+/// would still take. So the first mark waits to hear from everyone, the fenced included.
+pub(super) fn check_mark(replica: &Replica<impl Storage>, mark: &ClaimMark) -> Result<(), Refusal> {
+    let registry = replica.registry();
+    let last = registry.claim_mark();
+    let members = registry.members().iter().map(|member| member.info.id);
+    for member in members.filter(|id| *id != replica.id()) {
+        match replica.contacts.get(member) {
+            Some(contact) if !contact.knows_marks => return Err(Refusal::MarksUnknown { member }),
+            None if last.is_none() => return Err(Refusal::NoAnswer { member }),
+            _ => {}
+        }
+    }
+    mark.follows(last, registry.epoch()).then_some(()).ok_or(Refusal::MarkOvertaken)
 }
 
 /// A member is promoted on the strength of its return, perhaps before it has applied enough to see

@@ -1,8 +1,11 @@
 use raft::storage::MemStorage;
 
 use super::*;
+use crate::emergency::ClaimMark;
+use crate::message::Header;
 use crate::node::event::Event;
-use crate::registry::Outcome;
+use crate::registry::{Outcome, Registry};
+use crate::types::Epoch;
 
 const CHANGE: Change = Change::Demote(MemberId(3));
 
@@ -77,4 +80,30 @@ fn a_layout_is_live_only_on_answers_from_after_the_request() {
     let check = |arrived| quorum::check_live(&replica, &replica.registry().layout, arrived);
     assert_eq!(check(4), Ok(()));
     assert_eq!(check(5), Err(Refusal::NoLiveQuorum { members: vec![MemberId(2), MemberId(3)] }));
+}
+
+fn mark(replaces: u64, serial: u64) -> ClaimMark {
+    ClaimMark { epoch: Epoch::FIRST, serial, replaces, nonce: 0 }
+}
+
+#[test]
+fn the_first_mark_waits_until_every_member_has_said_that_it_knows_of_marks() {
+    let (mut replica, member) = (Replica::founder(1, "a a b"), MemberId(3));
+    replica.contacts.hear(&replica.header_of(2), 1);
+    assert_eq!(leading::check_mark(&replica, &mark(0, 1)), Err(Refusal::NoAnswer { member }));
+    replica.contacts.hear(&Header { knows_marks: false, ..replica.header_of(3) }, 1);
+    assert_eq!(leading::check_mark(&replica, &mark(0, 1)), Err(Refusal::MarksUnknown { member }));
+    replica.contacts.hear(&replica.header_of(3), 2);
+    assert_eq!(leading::check_mark(&replica, &mark(0, 1)), Ok(()));
+}
+
+#[test]
+fn a_mark_is_applied_alike_whichever_mark_a_registry_had_before() {
+    let replica = Replica::founder(1, "a a b");
+    let origin = Origin { member: MemberId(1), request: RequestId(1) };
+    let op = Op::Requested { origin, change: Change::MarkClaim(mark(5, 9)) };
+    for claim_mark in [None, Some(mark(0, 2)), Some(mark(2, 5))] {
+        let before = Registry { founded: true, claim_mark, ..Registry::clone(replica.registry()) };
+        assert_eq!(before.trial(&op).unwrap().claim_mark(), Some(mark(5, 9)));
+    }
 }

@@ -62,6 +62,7 @@ pub(crate) fn report(replica: &Replica<impl Storage>, alarms: &Alarms, is_refuse
         awaited: end.awaited_holders(),
         decided: promises.decided().map(GivenUp::of).collect(),
         claim_mark: end.claim_mark(),
+        is_mark_committed: end.claim_mark().is_some() && end.claim_mark() == committed.claim_mark(),
         keys: Some(replica.settings.published_keys.to_vec()),
     }
 }

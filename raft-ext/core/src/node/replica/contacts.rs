@@ -10,6 +10,7 @@ pub(crate) struct Contact {
     pub activity: Activity,
     pub line: ReleaseLine,
     pub max_level: ProtocolLevel,
+    pub knows_marks: bool,
     pub vitals: Vitals,
     /// Its last answer to a hello, which proves both directions too.
     pub greeted: Tick,
@@ -79,6 +80,7 @@ impl Contacts {
         contact.activity = header.activity;
         contact.line = header.line;
         contact.max_level = header.max_level;
+        contact.knows_marks = header.knows_marks;
         contact
     }
 
@@ -115,13 +117,14 @@ impl Contacts {
             self.0.sort_by_key(|contact| std::cmp::Reverse(contact.heard));
             self.0.pop();
         }
-        let Header { from: id, activity, line, max_level, .. } = *header;
+        let Header { from: id, activity, line, max_level, knows_marks, .. } = *header;
         self.0.reserve_exact(1);
         self.0.push(Contact {
             id,
             activity,
             line,
             max_level,
+            knows_marks,
             vitals: Vitals::default(),
             greeted: 0,
             priority: 0,

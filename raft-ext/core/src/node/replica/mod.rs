@@ -208,6 +208,7 @@ impl<S: Storage> Replica<S> {
             lineage: self.registry().lineage(),
             vitals: self.vitals(),
             phase: self.phase,
+            knows_marks: true,
         }
     }
 
