@@ -26,6 +26,7 @@ mod p5_fence;
 mod p6_lossless;
 mod p6_verdicts;
 mod p7_stopped_zone;
+mod p7_words;
 mod p8_losses;
 mod p9_rivals;
 mod state;
@@ -267,6 +268,7 @@ impl Auditor {
                 (Promise::P6, Box::new(p6_lossless::Lossless)),
                 (Promise::P6, Box::new(p6_verdicts::Verdicts)),
                 (Promise::P7, Box::<p7_stopped_zone::StoppedZone>::default()),
+                (Promise::P7, Box::<p7_words::Words>::default()),
                 (Promise::P9, Box::new(p9_rivals::Rivals)),
                 (Promise::P10, Box::<p10_one_history::OneHistory>::default()),
                 (Promise::P11, Box::new(p11_progress::Liveness)),

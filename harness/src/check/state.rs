@@ -17,6 +17,7 @@ pub(crate) struct Stance {
     /// It campaigns, or would if its time-out ended.
     pub stands: bool,
     pub is_past_gate: bool,
+    pub has_word: bool,
     pub sealed_for: Option<Epoch>,
     /// The last term and index of its log.
     pub log: (u64, u64),
@@ -36,6 +37,7 @@ impl Stance {
             leads,
             stands: !leads && (raft.state != StateRole::Follower || node.may_campaign()),
             is_past_gate: node.is_past_gate(),
+            has_word: node.has_word(),
             sealed_for: node.sealed_for(),
             log: (raft.raft_log.last_term(), raft.raft_log.last_index()),
             commit: raft.raft_log.committed,

@@ -39,6 +39,12 @@ impl<S: Storage> Node<S> {
         !self.replica.gate.is_closed()
     }
 
+    /// Whether it has a word that would let another through the gate.
+    #[doc(hidden)]
+    pub fn has_word(&self) -> bool {
+        self.replica.gate.nonce().is_none()
+    }
+
     /// The plan that its log is promised to.
     #[doc(hidden)]
     pub fn sealed_for(&self) -> Option<Epoch> {
