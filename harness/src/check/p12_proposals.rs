@@ -51,7 +51,7 @@ impl Checker for Proposals {
             // A proposal from a level 1 build names no term.
             Seen::Forwarded { op, term, appended } if term != 0 => {
                 self.tickets.insert(op, term);
-                if self.led.contains(&(id, term)) && self.arrived.insert(op) && !appended {
+                if self.arrived.insert(op) && self.led.contains(&(id, term)) && !appended {
                     let due = facts.members[&id].writes + 1;
                     self.unanswered.entry(id).or_default().push((op, due));
                 }

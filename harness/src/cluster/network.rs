@@ -197,7 +197,8 @@ impl Cluster {
         let append = envelope.raft_message().filter(|message| message.msg_type == MsgAppend);
         let append = append.map(|append| (append.commit, self.log_end(to)));
         let result = self.node_mut(to).step(envelope);
-        if let Some((told, before)) = append
+        // A leader's log can grow by its own hand, as when the envelope ends its bare phase.
+        if let Some((told, before)) = append.filter(|_| !self.node(to).is_leader())
             && let Some((log, commit)) = self.log_end(to)
             && before.is_some_and(|(before, _)| before != log)
         {
