@@ -18,7 +18,6 @@ mod lost_write;
 mod pki;
 pub mod sandbox;
 mod server;
-mod text;
 
 pub use cli::main;
 pub use raft_ext::admin::Failure;

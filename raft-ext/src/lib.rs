@@ -15,13 +15,14 @@
 //!
 //! If you have a raft-rs `Ready` loop already, keep it, and put [`Node`] in place of
 //! [`raft::RawNode`]. It does no I/O, reads no clock and starts no thread. It comes from
-//! `raft-ext-core`, which this crate re-exports. Depend on that directly if you use raft-rs with
-//! `prost-codec`.
+//! `raft-ext-core`, which this crate re-exports.
 //!
 //! # Features
 //!
 //! | Feature | Default | Adds |
 //! |---|---|---|
+//! | `protobuf-codec` | yes | raft-rs's messages from `protobuf` |
+//! | `prost-codec` | no | raft-rs's messages from `prost`; it needs `protoc` |
 //! | `driver` | yes | threads that run a node and your state machine; an in-memory store and transport |
 //! | `redb` | yes | a durable store |
 //! | `tcp` | yes | a TCP transport |
@@ -30,7 +31,11 @@
 //! | `admin-server` | no | those, and a member's routes for `axum` |
 //! | `admin-cli` | no | those, and the operator's subcommands for `clap`, with an HTTP client |
 //!
-//! The `admin` features serve either way in, and do not turn on `driver`.
+//! Turn on exactly one codec: the one that the rest of your program uses raft-rs with. The bytes on
+//! the wire and on disk are the same under both.
+//!
+//! The `admin` features re-export `raft-ext-admin`. They serve either way in, and do not turn on
+//! `driver`.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::str::FromStr;
 
-use raft_ext::admin::Failure;
 use raft_ext::admin::cli::Console;
 use raft_ext::admin::client::{Endpoint, Founding, Host};
 use raft_ext::admin::files::NewFile;
+use raft_ext::admin::{Failure, shell_word};
 use raft_ext::limits::MAX_MEMBERS;
 use raft_ext::{ClusterId, CommitRule, MemberId, MemberInfo, ReleaseLine, Role, Zone, driver};
 use serde_json::json;
@@ -16,7 +16,6 @@ use super::restore;
 use crate::cli::{InitArgs, member_id};
 use crate::config::{Clients, FOUNDING_BACKUP, NodeTemplate};
 use crate::pki::{Authority, OPERATOR, OPERATOR_FILES};
-use crate::text::shell_word;
 use crate::{PROGRAM, Result};
 
 /// `ID:ZONE` or `ID:ZONE:learner`.

@@ -3,12 +3,12 @@
 use raft_ext::admin::cli::{Console, MemberSetup, NewMember};
 use raft_ext::admin::client::ClientFile;
 use raft_ext::admin::files::NewFile;
+use raft_ext::admin::shell_word;
 use raft_ext::transport::certificate_name;
 
 use crate::Result;
 use crate::config::{Clients, NodeConfig, NodeTemplate};
 use crate::pki::Authority;
-use crate::text::shell_word;
 
 pub struct NodeFiles;
 

@@ -11,11 +11,10 @@ use raft_ext::MemberId;
 use raft_ext::admin::client::http::Method;
 use raft_ext::admin::client::{Client, ClientFile, Remote};
 use raft_ext::admin::forms::StatusView;
-use raft_ext::admin::{Failure, FailureKind, files};
+use raft_ext::admin::{Failure, FailureKind, files, shell_word};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::sandbox::Sandbox;
-use crate::text::shell_word;
 use crate::{PROGRAM, Result};
 
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -166,12 +166,16 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
     let tick = options.tick;
     let driver = driver::start(&config, options, store, transport, machine)
         .map_err(|error| Ending::of_start(&error))?;
-    let (line, scratch_dir) = (config.binary.line(), data_dir.clone());
+    let (own_config, scratch_dir) = (config.clone(), data_dir.clone());
     let admin = Service::new(PROGRAM, &config, tick, driver.clone())?
         .with_logger(logger.clone())
         .with_body_timeout(node.client_timeout())
         .with_exporter(export::write)
-        .with_spare_machine(move || Ok(Machine::new(line, &scratch_dir)));
+        .with_quarantine_backups(move |member, epoch| {
+            let export = member.export_quarantine(epoch)?.ok_or("the quarantine was deleted")?;
+            let spare = Machine::new(own_config.binary.line(), &scratch_dir);
+            Ok(export.backup(&own_config, spare)?.ok_or("the quarantine has no state")?)
+        });
     // Operators change the cluster also while emergencies are off, when the node has none.
     admin.authenticator().set_operators(operators);
     if let Some(identity) = &identity {

@@ -1,4 +1,4 @@
-//! Keeps imports going in one direction, in the core and in the crate that runs it.
+//! Keeps imports going in one direction, in the core, in the tools and in the crate that runs them.
 //!
 //! Each table lists a folder's modules from the bottom up. A module may use only those in earlier
 //! rows. Comments and tests are not looked at.
@@ -150,7 +150,7 @@ fn each_layer_uses_only_those_below_it() {
     faults.extend(upward_uses(&src("."), &["conformance"], CONFORMANCE));
     faults.extend(upward_uses(&src("."), &["conformance", "cluster"], TEST_CLUSTER));
     faults.extend(upward_uses(&src(".."), &[], RUNTIME));
-    faults.extend(upward_uses(&src(".."), &["admin"], ADMIN));
+    faults.extend(upward_uses(&src("../admin"), &[], ADMIN));
     assert_eq!(faults, [""; 0]);
 }
 

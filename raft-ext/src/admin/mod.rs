@@ -1,84 +1,28 @@
-//! The operator's tools: all that the runbook uses, for any state machine.
+//! The operator's tools: all of [`raft_ext_admin`], and what joins it to the driver.
 //!
-//! An operator's command asks every member for its status, picks the one to talk to, and sends it a
-//! signed request. The member checks the signature and hands the request to its node. This module
-//! has both ends, in three features. None of them needs the `driver` feature.
-//!
-//! | Feature | Adds |
-//! |---|---|
-//! | `admin` | What does not depend on a carrier: the JSON [`forms`], the [`plan_file`], signed requests ([`OperatorKey`], [`Authenticator`]), advice ([`Survey`]) and Prometheus text ([`Report`]) |
-//! | `admin-server` | `server`: a member's routes, for `axum` |
-//! | `admin-cli` | `cli`: the subcommands, for `clap`, with the autopilot; `client`, through which they reach the routes; and `claim` |
-//!
-//! Name your store once, as a [`Program`]. That name appears in metrics, key files, credentials
-//! and the commands that an operator is told to type.
-//!
-//! # Example
-//!
-//! A signed request, on any carrier.
-//!
-//! ```
-//! use raft_ext::admin::{Authenticator, OperatorKey, Program, forms::Request};
-//! use raft_ext::{Change, ClusterId, MemberId};
-//!
-//! const PROGRAM: Program = Program::new("mystore");
-//! let (cluster, member) = (ClusterId(7), MemberId(1));
-//! let key = OperatorKey::generate(PROGRAM, "alice")?;
-//! let authenticator = Authenticator::new(PROGRAM, cluster, member, vec![key.operator()])?;
-//!
-//! // The operator fetches a challenge from the member, and signs it with the request.
-//! let body = Request::Change { change: Change::HoldVersion }.encode()?;
-//! let credential = key.sign(cluster, member, &authenticator.challenge(), &body);
-//!
-//! // The member admits that credential once.
-//! assert_eq!(authenticator.admit(&credential, &body)?.name, "alice");
-//! assert!(authenticator.admit(&credential, &body).is_err());
-//! # Ok::<(), raft_ext::admin::Failure>(())
-//! ```
-//!
-//! Left out: how a member is configured and started, and the socket that the routes are served on.
+//! With the `driver` feature, a `driver::Handle` is a `server::LocalMember`, its `Metrics` make a
+//! [`Report`], its errors make a [`Failure`], and `cli::BackupArgs` reads its backups.
 
-// The server and the commands each use their own part of what the lower layers keep private.
-#![cfg_attr(not(all(feature = "admin-server", feature = "admin-cli")), allow(dead_code))]
-
-// The layers, from the bottom up. Each uses only those before it.
-mod program;
-mod text;
-
-mod failure;
-
-mod external;
-pub mod forms;
-
-pub mod files;
-
-#[cfg(feature = "admin-cli")]
-pub mod claim;
-mod keys;
-
-mod export;
-pub mod operators_file;
-pub mod plan_file;
-mod report;
-mod survey;
-
-#[cfg(feature = "admin-cli")]
-pub mod client;
-#[cfg(feature = "admin-server")]
-pub mod server;
-
-#[cfg(feature = "admin-cli")]
-mod autopilot;
-
-#[cfg(feature = "admin-cli")]
+#[cfg(all(feature = "driver", feature = "admin-cli"))]
 pub mod cli;
+#[cfg(all(feature = "driver", feature = "admin-server"))]
+mod member;
+#[cfg(feature = "driver")]
+mod report;
 
-#[cfg(feature = "admin-cli")]
-pub use autopilot::AutopilotFile;
-pub use export::ExportWriter;
-pub use failure::{Failure, FailureKind};
-pub use keys::{Authenticator, OperatorKey};
-pub use program::Program;
-pub use report::Report;
-pub use survey::{Dissent, Step, Survey};
-pub use text::plain_line;
+#[doc(inline)]
+pub use raft_ext_admin::*;
+
+#[cfg(feature = "driver")]
+impl From<crate::driver::Error> for Failure {
+    fn from(error: crate::driver::Error) -> Self {
+        let kind = if error.is_unknown() {
+            FailureKind::Unknown
+        } else if error.is_transient() {
+            FailureKind::Transient
+        } else {
+            FailureKind::Refused
+        };
+        Self::new(kind, error.code(), error)
+    }
+}

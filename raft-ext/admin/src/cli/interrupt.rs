@@ -1,0 +1,34 @@
+//! Work that has something to say when it is interrupted.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::failure::Result;
+
+/// Gives the result of `work`, or `None` after SIGINT or SIGTERM. The work then goes on until the
+/// process ends, which it should do at once: from here on, those signals no longer end it.
+pub(super) fn until_signal<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<Option<T>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    let (sender, ended) = std::sync::mpsc::channel();
+    let worker = std::thread::Builder::new().spawn(move || sender.send(work()).ok())?;
+    while !interrupted.load(Ordering::Relaxed) {
+        match ended.recv_timeout(Duration::from_millis(50)) {
+            Ok(result) => return Ok(Some(result)),
+            Err(std::sync::mpsc::RecvTimeoutError::Timeout) => {}
+            Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => {
+                return worker
+                    .join()
+                    .map_or_else(|panic| std::panic::resume_unwind(panic), |_| Ok(None));
+            }
+        }
+    }
+    Ok(None)
+}

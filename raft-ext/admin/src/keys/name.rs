@@ -1,0 +1,39 @@
+//! The name under which an operator signs.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::forms::plain::as_text;
+
+const MAX_LEN: usize = 63;
+
+/// A name that is safe in a file name, a header and a log line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct OperatorName(String);
+
+impl OperatorName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for OperatorName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_ascii_lowercase();
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
+        if (1..=MAX_LEN).contains(&name.len()) && name.chars().all(allowed) {
+            return Ok(Self(name));
+        }
+        Err(format!("an operator's name is 1 to {MAX_LEN} ASCII letters, digits or any of - _ . @"))
+    }
+}
+
+impl fmt::Display for OperatorName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+as_text!(OperatorName);
