@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, WebPkiServerVerifier, verify_server_name};
@@ -12,9 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::version::TLS13;
-use rustls::{
-    CertificateError, ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection,
-};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
 
 use super::stream::Socket;
 use crate::transport::lock;
@@ -41,6 +39,7 @@ struct Credentials {
     as_server: Arc<dyn ServerCertVerifier>,
     /// Never empty; the member's own certificate comes first.
     chain: Vec<CertificateDer<'static>>,
+    expiry: Option<SystemTime>,
 }
 
 /// Why certificates or a key cannot be used.
@@ -72,15 +71,12 @@ impl TlsConfig {
         certificate_chain: &[u8],
         private_key: &[u8],
     ) -> Result<Self, TlsError> {
-        let mut roots = RootCertStore::empty();
-        for authority in certificates(ca, "certificate authority")? {
-            roots.add(authority).map_err(unusable)?;
-        }
+        let authorities = certificates(ca, "certificate authority")?;
         let chain = certificates(certificate_chain, "certificate")?;
         // The parser's own error may quote the key.
         let key = PrivateKeyDer::from_pem_slice(private_key);
         let key = key.map_err(|_| TlsError::Pem("private key"))?;
-        let credentials = Credentials::new(Arc::new(roots), chain, key)?;
+        let credentials = Credentials::new(&authorities, chain, key)?;
         Ok(Self(Arc::new(Mutex::new(Arc::new(credentials)))))
     }
 
@@ -108,26 +104,9 @@ impl TlsConfig {
     }
 
     /// When peers will start to refuse the certificate: at its own end, or that of an intermediate.
-    /// `None` if it never ends. Peers do not look at the end of a trusted authority.
+    /// `None` if no end can be read. Peers do not look at the end of a trusted authority.
     pub fn expiry(&self) -> Option<SystemTime> {
-        const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
-        let credentials = self.current();
-        let (own, intermediates) = (&credentials.chain[0], &credentials.chain[1..]);
-        // rustls names the end of the first certificate that has expired by then. At that time,
-        // one further up may have expired too.
-        let expired_by = |&time: &UnixTime| match credentials.as_client.verify_client_cert(
-            own,
-            intermediates,
-            time,
-        ) {
-            Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext {
-                not_after,
-                ..
-            })) => Some(not_after),
-            _ => None,
-        };
-        let ends = std::iter::successors(Some(UnixTime::since_unix_epoch(YEAR_10000)), expired_by);
-        ends.skip(1).last().map(|end| UNIX_EPOCH + Duration::from_secs(end.as_secs()))
+        self.current().expiry
     }
 
     fn current(&self) -> Arc<Credentials> {
@@ -158,10 +137,15 @@ impl TlsConfig {
 
 impl Credentials {
     fn new(
-        roots: Arc<RootCertStore>,
+        authorities: &[CertificateDer<'static>],
         chain: Vec<CertificateDer<'static>>,
         key: PrivateKeyDer<'static>,
     ) -> Result<Self, TlsError> {
+        let mut roots = RootCertStore::empty();
+        authorities.iter().try_for_each(|one| roots.add(one.clone())).map_err(unusable)?;
+        let roots = Arc::new(roots);
+        let intermediates = chain[1..].iter().filter(|one| !authorities.contains(one));
+        let expiry = chain[..1].iter().chain(intermediates).filter_map(end_of).min();
         // rustls would rather have post-quantum key exchange, which `ring` lacks.
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -182,7 +166,8 @@ impl Credentials {
         // A resumed session would skip the check that a certificate has not expired.
         server.send_tls13_tickets = 0;
         client.resumption = Resumption::disabled();
-        Ok(Self { client: Arc::new(client), server: Arc::new(server), as_client, as_server, chain })
+        let (client, server) = (Arc::new(client), Arc::new(server));
+        Ok(Self { client, server, as_client, as_server, chain, expiry })
     }
 }
 
@@ -291,6 +276,11 @@ fn certificates(pem: &[u8], what: &'static str) -> Result<Vec<CertificateDer<'st
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
     let found = parsed.ok().filter(|found| !found.is_empty());
     found.ok_or(TlsError::Pem(what))
+}
+
+fn end_of(certificate: &CertificateDer<'_>) -> Option<SystemTime> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Some(parsed.validity().not_after.to_datetime().into())
 }
 
 fn explain(error: io::Error) -> io::Error {

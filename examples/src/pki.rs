@@ -1,8 +1,6 @@
 //! The cryptography behind HTTPS, and a cluster's own certificate authority for those who have no
 //! other.
 
-mod x509;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,7 +13,7 @@ use raft_ext::transport::{TlsConfig, certificate_name};
 use raft_ext::{ClusterId, MemberId};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
@@ -23,9 +21,10 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
+use x509_parser::oid_registry::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER;
+use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::Result;
-use x509::Certificate;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// The client that `init` issues a certificate to, and the name of its two files.
@@ -42,8 +41,21 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
 /// When the authority in `trusted` that issued `chain` expires. Members do not look at that, but
 /// most clients do.
 pub fn authority_expiry(trusted: &str, chain: &str) -> Option<SystemTime> {
-    let issuer = Certificate::all(chain).last()?.issuer;
-    Certificate::all(trusted).filter(|one| one.subject == issuer).map(|one| one.expiry).max()
+    let (trusted, chain) = (certificates(trusted), certificates(chain));
+    let last = parsed(&chain).last()?;
+    parsed(&trusted).filter(|one| one.subject() == last.issuer()).map(|one| expiry(&one)).max()
+}
+
+fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
+}
+
+fn parsed<'a>(all: &'a [CertificateDer<'_>]) -> impl Iterator<Item = X509Certificate<'a>> {
+    all.iter().filter_map(|der| Some(X509Certificate::from_der(der).ok()?.1))
+}
+
+fn expiry(certificate: &X509Certificate<'_>) -> SystemTime {
+    certificate.validity().not_after.to_datetime().into()
 }
 
 pub struct Authority {
@@ -76,15 +88,13 @@ impl Authority {
         let key = authority_key(&directory.join("ca.key"))?;
         let path = file.ca().map_or(directory.join("ca.crt"), Path::to_owned);
         let trusted = files::read_text(&path)?;
-        let own = own_certificate(&trusted, &key).map_err(|why| Failure::file(&path, why))?;
-        let mut params = CertificateParams::default();
-        params.distinguished_name = own.name().ok_or_else(|| {
+        let all = certificates(&trusted);
+        let own = own_certificate(&all, &key).map_err(|why| Failure::file(&path, why))?;
+        let has_key_identifier =
+            own.iter_extensions().any(|one| one.oid == OID_X509_EXT_SUBJECT_KEY_IDENTIFIER);
+        let issuer = Issuer::from_ca_cert_der(&own.as_raw().into(), key).map_err(|_| {
             Failure::file(&path, "zonekv cannot write this authority's name; issue with openssl")
         })?;
-        let has_key_identifier = own.key_identifier.is_some();
-        params.key_identifier_method =
-            KeyIdMethod::PreSpecified(own.key_identifier.unwrap_or_default());
-        let issuer = Issuer::new(params, key);
         Ok(Self { cluster, directory, issuer, has_key_identifier, trusted })
     }
 
@@ -109,7 +119,8 @@ impl Authority {
 
     /// `client-NAME.crt` and `client-NAME.key`. They name no member, and are of no use to a server.
     pub fn issue_to_client(&self, name: &str) -> Result<[NewFile; 2]> {
-        let [certificate, key] = self.sign(client_params(name))?;
+        let [certificate, key] =
+            self.sign(named(CertificateParams::default(), client_name(name)))?;
         let der = CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(unverified)?;
         let verifier = client_verifier(&self.trusted).map_err(unverified)?;
         verifier.verify_client_cert(&der, &[], UnixTime::now()).map_err(unverified)?;
@@ -119,9 +130,10 @@ impl Authority {
     /// A new certificate for the operator, if the one here is of zonekv's own making.
     pub fn renew_operator(&self) -> Result<Option<[NewFile; 2]>> {
         let path = self.directory.join(format!("{OPERATOR_FILES}.crt"));
-        let present = files::read_text(&path).unwrap_or_default();
-        let name = Certificate::all(&present).next().and_then(|certificate| certificate.name());
-        let is_own = name == Some(client_params(OPERATOR).distinguished_name);
+        let present = certificates(&files::read_text(&path).unwrap_or_default());
+        let own_name = format!("CN={}", client_name(OPERATOR));
+        let is_own =
+            parsed(&present).next().is_some_and(|one| one.subject().to_string() == own_name);
         is_own.then(|| self.issue_to_client(OPERATOR)).transpose()
     }
 
@@ -160,12 +172,15 @@ fn authority_key(path: &Path) -> Result<KeyPair> {
     })
 }
 
-fn own_certificate(trusted: &str, key: &KeyPair) -> Result<Certificate, &'static str> {
+fn own_certificate<'a>(
+    trusted: &'a [CertificateDer<'_>],
+    key: &KeyPair,
+) -> Result<X509Certificate<'a>, &'static str> {
     let public_key = key.subject_public_key_info();
-    let own = Certificate::all(trusted).filter(|one| one.public_key == public_key);
-    match own.max_by_key(|one| one.expiry) {
+    let own = parsed(trusted).filter(|one| one.public_key().raw == public_key);
+    match own.max_by_key(expiry) {
         None => Err("no certificate here belongs to ca.key; append that authority's certificate"),
-        Some(own) if own.expiry < SystemTime::now() => {
+        Some(own) if expiry(&own) < SystemTime::now() => {
             Err("the authority of ca.key has expired; append a current certificate for it")
         }
         Some(own) => Ok(own),
@@ -179,8 +194,8 @@ fn authority_params(cluster: ClusterId) -> CertificateParams {
     params
 }
 
-fn client_params(name: &str) -> CertificateParams {
-    named(CertificateParams::default(), format!("zonekv client {name}"))
+fn client_name(name: &str) -> String {
+    format!("zonekv client {name}")
 }
 
 fn named(mut params: CertificateParams, name: String) -> CertificateParams {
