@@ -18,6 +18,7 @@ use bytes::{Buf, Bytes};
 use protobuf::{CodedInputStream, CodedOutputStream, ProtobufResult};
 use redb::StorageBackend;
 
+use super::values::{read_entry, write_entry};
 use super::{BLOCK, to_io};
 use crate::store::{Op, StoreError, payload};
 
@@ -153,7 +154,7 @@ fn encode(ops: &[Op], out: &mut CodedOutputStream) -> ProtobufResult<()> {
                 out.write_uint32_no_tag(APPEND)?;
                 out.write_uint64_no_tag(*log)?;
                 out.write_uint64_no_tag(entries.len() as u64)?;
-                (entries.iter()).try_for_each(|entry| out.write_message_no_tag(entry))?;
+                (entries.iter()).try_for_each(|entry| write_entry(entry, out))?;
             }
             Op::Set { name, value } => {
                 out.write_uint32_no_tag(if value.is_some() { SET } else { DELETE })?;
@@ -172,7 +173,7 @@ pub fn decode(ops: &Bytes, apply: &mut impl FnMut(Op)) -> Option<()> {
         apply(match input.read_uint32().ok()? {
             APPEND => {
                 let (log, count) = (input.read_uint64().ok()?, input.read_uint64().ok()?);
-                let entries = (0..count).map(|_| input.read_message().ok());
+                let entries = (0..count).map(|_| read_entry(&mut input).ok());
                 let entries = entries.collect::<Option<_>>()?;
                 Op::Append { log, entries }
             }
