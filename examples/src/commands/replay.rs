@@ -94,8 +94,9 @@ fn fetch(remote: &Remote, path: &str) -> Result<(State, HeaderValue)> {
     let position =
         [RAFT_POSITION, RAFT_INDEX].into_iter().find_map(|name| answer.headers().get(name));
     let (modified, read_at) = number(RAFT_MODIFIED).zip(position.cloned()).ok_or_else(|| {
-        let message = format!("member {} has no conditional writes; upgrade it first", remote.id());
-        Failure::refused("unsupported", message)
+        let message =
+            format!("the answer is not member {}'s; check any proxy on the way", remote.id());
+        Failure::refused("http", message)
     })?;
     let value = answer.status().is_success().then(|| answer.into_body());
     Ok((State { value, modified }, read_at))

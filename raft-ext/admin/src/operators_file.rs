@@ -87,7 +87,6 @@ pub(crate) fn first(directory: &Path, operators: &[Operator]) -> NewFile {
     NewFile::public(directory.join(FILE_NAME), text)
 }
 
-/// Older builds refuse `automatic`, as they must: they would give that key a person's powers.
 fn table(Operator { name, key, automatic, .. }: &Operator) -> Table {
     let fields = [("name", value(name)), ("public_key", value(key.to_string()))];
     fields.into_iter().chain(automatic.then(|| ("automatic", value(true)))).collect()

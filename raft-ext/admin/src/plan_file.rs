@@ -17,7 +17,7 @@ use crate::forms::{GivenUpView, Warning};
 use crate::text::timestamp;
 
 const FORMAT: u64 = 1;
-/// Fields that the first release neither writes nor accepts. A file may be without them.
+/// Fields that the files of earlier releases may be without.
 const LATER_FIELDS: [&str; 3] = ["given_up", "unready", "claimed"];
 /// What `sign` adds: the plan with its signature.
 const SIGNED_PLAN: &str = "signed_plan";
@@ -61,27 +61,16 @@ pub fn describe(plan: &Plan) -> Value {
     })
 }
 
-/// The text of a plan's file. Older builds read it too, unless they would hide a warning, or apply
-/// it without the claim.
+/// The text of a plan's file.
 pub fn contents(plan: &Plan) -> String {
-    format!("{:#}\n", fields(plan))
+    format!("{:#}\n", describe(plan))
 }
 
 /// The text of the file once the plan is signed.
 pub fn signed_contents(signed: &SignedPlan) -> String {
-    let mut fields = fields(signed.plan());
+    let mut fields = describe(signed.plan());
     fields[SIGNED_PLAN] = plain::base64(signed.encode()).into();
     format!("{fields:#}\n")
-}
-
-fn fields(plan: &Plan) -> Value {
-    let (mut description, blanks) = (describe(plan), [json!([]), json!(false)]);
-    if let Some(fields) = description.as_object_mut() {
-        fields.retain(|name, value| {
-            !LATER_FIELDS.contains(&name.as_str()) || !blanks.contains(value)
-        });
-    }
-    description
 }
 
 /// Reads the plan file at `path`, and refuses one that was edited.

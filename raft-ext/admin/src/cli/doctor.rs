@@ -108,10 +108,8 @@ fn try_key(client: &Client, members: &[&StatusView], checkup: &mut Checkup) {
 
 fn refusal_of_key(client: &Client, key: &OperatorKey, id: MemberId) -> Option<Finding> {
     let answer = client.remote(id).and_then(|to| to.ask::<IgnoredAny>(key, &Request::LatestRecord));
-    // The first release does not know this request, but says so only to a key that it accepts.
-    // So does a member that takes the key for an automatic one.
-    let failure =
-        answer.err().filter(|why| !["bad_request", "needs_person"].contains(&why.code()))?;
+    // An automatic key may not ask for that, but is told so only once it has been accepted.
+    let failure = answer.err().filter(|why| why.code() != "needs_person")?;
     let name = key.name();
     let finding = match failure.code() {
         "unauthorized" => Finding::new(
@@ -129,7 +127,7 @@ fn refusal_of_key(client: &Client, key: &OperatorKey, id: MemberId) -> Option<Fi
 }
 
 fn try_claim(client: &Client, members: &[&StatusView], best: Option<&StatusView>) -> Vec<Finding> {
-    let mut keys = members.iter().flat_map(|own| own.keys.iter().flatten());
+    let mut keys = members.iter().flat_map(|own| &own.keys);
     if !client.has_claim() && !keys.any(|key| key.automatic && !key.retired) {
         return Vec::new();
     }

@@ -81,11 +81,7 @@ impl Client {
         inquiry.wait_at_most(PROBE_TIMEOUT);
         let survey = inquiry.finish()?;
         let courier = self.courier(Some(key), &survey);
-        let plans = courier.latest_plans();
-        if plans.is_empty() {
-            let message = "no member that answers has an emergency in its history; start a survivor, or check the addresses in client.toml";
-            return Err(Failure::refused("no_emergency", message));
-        }
+        let plans = courier.latest_plans()?;
         Ok(Fenced {
             carried: plans.iter().flat_map(|plan| courier.carry(plan)).collect(),
             silent: self.ids().filter(|id| survey.status_of(*id).is_none()).collect(),
@@ -114,25 +110,27 @@ fn knows_of(plan: &Plan, status: &StatusView) -> bool {
 impl Courier<'_> {
     /// The members' latest plans, less those that another supersedes. There are several only among
     /// rivals, and carrying each to the others' side raises the alarm on all.
-    fn latest_plans(&self) -> Vec<Plan> {
+    fn latest_plans(&self) -> Result<Vec<Plan>> {
         let mut informed: Vec<_> = self.statuses.iter().collect();
         informed.retain(|status| status.latest_epoch().epoch > 0);
         informed.sort_by_key(|status| Reverse(status.latest_epoch().epoch));
-        let mut plans: Vec<Plan> = Vec::new();
+        let (mut plans, mut failures) = (Vec::<Plan>::new(), Vec::new());
         for status in informed {
             if !plans.iter().any(|plan| status.latest_epoch().yields_to(plan)) {
-                plans.extend(self.latest_plan(status));
+                match self.record_of(status.id) {
+                    Ok(record) => plans.extend(record.map(|record| record.plan().clone())),
+                    Err(failure) => failures.push(failure.harmless()),
+                }
             }
         }
-        plans
-    }
-
-    /// An older member gives no record, but still has the plan in its audit history.
-    fn latest_plan(&self, status: &StatusView) -> Option<Plan> {
-        match self.record_of(status.id) {
-            Ok(Some(record)) => Some(record.plan().clone()),
-            _ => self.client.remote(status.id).ok()?.plan_of(status.epoch),
+        if plans.is_empty() {
+            let message = "no member that answers has the record of an emergency; start a survivor, or check the addresses in client.toml";
+            return Err(failures.pop().unwrap_or(Failure::refused("no_emergency", message)));
         }
+        for failure in failures {
+            self.client.warn(format!("a member gave no record of its emergency: {failure}"));
+        }
+        Ok(plans)
     }
 
     /// Takes the record of `plan` to each member that answered, was left out and does not know.
@@ -183,15 +181,6 @@ impl Courier<'_> {
         let key = self.key.ok_or_else(|| {
             Failure::refused("no_key", "that takes `emergency fence`, with an operator's key")
         })?;
-        let answer = self.client.remote(id)?.with_timeout(PATIENCE).ask(key, request);
-        answer.map_err(|failure| {
-            if failure.code() != "bad_request" || !failure.to_string().contains("unknown variant") {
-                return failure;
-            }
-            Failure::refused(
-                "unsupported",
-                format!("member {id}'s build is too old to carry records"),
-            )
-        })
+        self.client.remote(id)?.with_timeout(PATIENCE).ask(key, request)
     }
 }

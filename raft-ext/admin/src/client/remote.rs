@@ -70,7 +70,13 @@ impl Remote {
 
     /// Its status. It fails if another member, or another cluster, answers at its address.
     pub fn status(&self) -> Result<StatusView> {
-        let mut status: StatusView = self.get("/status")?;
+        let status: StatusView = serde_json::from_value(self.get("/status")?).map_err(|error| {
+            let message = format!(
+                "{} gives no status that this command reads ({error}); if member {} runs a release without protocol level 2, use that release's command",
+                self.url, self.id
+            );
+            Failure::refused("unsupported", message)
+        })?;
         if status.cluster != self.cluster || status.id != self.id {
             let message = format!(
                 "{} should be member {} of cluster {}, but is member {} of cluster {}",
@@ -79,10 +85,6 @@ impl Remote {
             return Err(Failure::refused("wrong_member", message));
         }
         self.marks_unapplied.store(status.marks_unapplied, Ordering::Relaxed);
-        // An older member names its plan only in its audit history.
-        if status.epoch > 0 && status.plan_id.is_none() {
-            status.plan_id = self.plan_of(status.epoch).map(|plan| plan.epoch().plan().to_string());
-        }
         Ok(status)
     }
 
@@ -149,19 +151,9 @@ impl Remote {
     ) -> Result<T> {
         let Some(key) = key else {
             let keyless = self.request(Method::POST, "/admin/keyless");
-            let answer = self.open(keyless, &request.encode()?);
-            return self.json(answer.map_err(|failure| self.explain_keyless(failure))?.into_body());
+            return self.json(self.open(keyless, &request.encode()?)?.into_body());
         };
         self.ask(key, request)
-    }
-
-    fn explain_keyless(&self, failure: Failure) -> Failure {
-        if failure.code() != "no_such_route" {
-            return failure;
-        }
-        let message =
-            format!("member {}'s build needs an operator's key for this; pass --key", self.id);
-        Failure::refused("unsupported", message)
     }
 
     /// As [`ask`](Self::ask), for an answer of any size.

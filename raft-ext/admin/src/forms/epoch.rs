@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct EpochView {
     /// Its number.
     pub epoch: u64,
-    /// The plan that began it. There is none in epoch 0, and an older member may not say.
-    #[serde(default)]
+    /// The plan that began it. There is none in epoch 0, and a client may not say.
     pub plan_id: Option<String>,
 }
 

@@ -45,7 +45,6 @@ pub struct EmergencyView {
     /// Who signed it.
     pub operator: String,
     /// Whether that was an autopilot.
-    #[serde(default)]
     pub automatic: bool,
     /// Their reason.
     pub reason: String,
@@ -54,7 +53,6 @@ pub struct EmergencyView {
     /// When it was applied. That is recorded from protocol level 2.
     pub applied_at: Option<String>,
     /// The earlier emergencies whose histories it left behind.
-    #[serde(default)]
     pub given_up: Vec<GivenUpView>,
     /// The members that went on.
     #[serde(with = "plain")]
@@ -200,7 +198,6 @@ pub struct QuarantineView {
     /// The number of the epoch that it left.
     pub from_epoch: u64,
     /// The plan that began that epoch.
-    #[serde(default)]
     pub from_plan_id: Option<String>,
     /// The last index that the two histories share.
     pub fork_index: u64,

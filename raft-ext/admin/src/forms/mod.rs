@@ -2,7 +2,8 @@
 //!
 //! The JSON of these forms is a wire format: later releases add fields, and change none. A name from
 //! a set that may grow, such as a mode, a role or a code, is a string here, so that a command can
-//! still read a member that is newer than itself.
+//! still read a member that is newer than itself. A field has a default only while the release
+//! before lacks it, since a command meets that one during an upgrade.
 
 mod access;
 pub(crate) mod answers;

@@ -80,9 +80,9 @@ impl From<&Status> for SightingForm {
 }
 
 impl StatusView {
-    /// [`Status::claim_witness`]. An older member gives none.
+    /// [`Status::claim_witness`]. A member that knows of no marks gives none.
     pub fn claim_witness(&self) -> Option<&ClaimWitness> {
-        self.sighting.as_ref()?.claim_witness.as_ref()
+        self.sighting.claim_witness.as_ref()
     }
 
     /// What an [`Autopilot`](raft_ext_core::autopilot::Autopilot) needs of it.
@@ -91,14 +91,10 @@ impl StatusView {
         sighting.epoch_number = self.epoch;
         sighting.last_index = self.last_index;
         sighting.leads = self.leader == Some(self.id);
-        // An older member says only whether it serves, and holds no automatic key.
-        sighting.hears_commits = self.is_serving();
-        if let Some(form) = self.sighting.clone() {
-            sighting.hears_commits = form.hears_commits;
-            sighting.silent_zones = form.silent_zones;
-            sighting.can_coordinate = form.can_coordinate;
-            sighting.returned = form.returned;
-        }
+        sighting.hears_commits = self.sighting.hears_commits;
+        sighting.silent_zones = self.sighting.silent_zones.clone();
+        sighting.can_coordinate = self.sighting.can_coordinate;
+        sighting.returned = self.sighting.returned.clone();
         sighting
     }
 }

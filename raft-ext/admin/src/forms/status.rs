@@ -29,10 +29,8 @@ pub struct StatusView {
     /// The number of its epoch.
     pub epoch: u64,
     /// The plan that began that epoch.
-    #[serde(default)]
     pub plan_id: Option<String>,
     /// The epoch that fenced it, until it has rejoined.
-    #[serde(default)]
     pub fenced_by: Option<EpochView>,
     /// Its [`Mode`](raft_ext_core::Mode).
     pub mode: String,
@@ -41,16 +39,13 @@ pub struct StatusView {
     /// Why it refuses reads and writes at present.
     pub unavailable: Option<Problem>,
     /// Whether it is far behind, and falling further behind.
-    #[serde(default)]
     pub losing_ground: bool,
     /// Whether its disk has stalled.
-    #[serde(default)]
     pub disk_stalled: bool,
     /// How long its disk has been at work on one write.
-    #[serde(default)]
     pub disk_wait_ms: u64,
     /// The leader, if one is known.
-    #[serde(default, with = "plain")]
+    #[serde(with = "plain")]
     pub leader: Option<MemberId>,
     /// The length of its tick.
     pub tick_ms: u64,
@@ -65,35 +60,30 @@ pub struct StatusView {
     /// The committed entries that it has yet to apply.
     pub lag: u64,
     /// The cluster version, once there is one.
-    #[serde(default, with = "plain")]
+    #[serde(with = "plain")]
     pub cluster_version: Option<ReleaseLine>,
     /// Whether an operator holds that version.
     pub version_held: bool,
     /// What a raise of the cluster version, or a downgrade, waits for.
     pub version_wait: Option<String>,
     /// The target of the downgrade that is under way.
-    #[serde(default, with = "plain")]
+    #[serde(with = "plain")]
     pub downgrade_target: Option<ReleaseLine>,
     /// The protocol level that the cluster uses.
-    #[serde(default = "first_level")]
     pub protocol_level: u8,
     /// The highest protocol level that the member supports.
-    #[serde(default = "first_level")]
     pub max_protocol_level: u8,
     /// The [`CommitRule`](raft_ext_core::CommitRule).
     pub commit_rule: String,
     /// Whether its settings name a rule. An older member does not say.
-    #[serde(default)]
     pub commit_rule_named: Option<bool>,
     /// Whether every acknowledged write is, right now, held in two zones.
     pub protected: bool,
     /// Whether its node has an operator's key.
     pub emergencies_enabled: bool,
-    /// The keys that its node holds. An older member does not say.
-    #[serde(default)]
-    pub keys: Option<Vec<KeyView>>,
+    /// The keys that its node holds.
+    pub keys: Vec<KeyView>,
     /// What it has heard from each autopilot.
-    #[serde(default)]
     pub autopilots: Vec<AutopilotView>,
     /// Whether the restart gate keeps it from voting.
     pub gated: bool,
@@ -102,10 +92,8 @@ pub struct StatusView {
     /// The numbers of the rival epochs that it knows of.
     pub rival_epochs: Vec<u64>,
     /// The peers that it cannot share a history with.
-    #[serde(default)]
     pub alarms: Vec<Warning>,
     /// The members that an emergency could fail on.
-    #[serde(default)]
     pub unready: Vec<Warning>,
     /// All writes that the current or last spell of degraded mode lost, once that is known.
     pub entries_potentially_lost: Option<u64>,
@@ -122,26 +110,18 @@ pub struct StatusView {
     pub transfers: Vec<TransferView>,
     /// The writes in its quarantines that may have been acknowledged, until an operator deletes
     /// them. `None` if it does not say.
-    #[serde(default)]
     pub quarantined_writes: Option<u64>,
     /// The writes in its quarantines that certainly were not.
     #[serde(default)]
     pub unacknowledged_writes: u64,
     /// When its certificate expires, if it has one.
-    #[serde(default)]
     pub certificate: Option<CertificateView>,
     /// Whom it lets reach the store's data, if it says.
-    #[serde(default)]
     pub client_access: Option<ClientAccess>,
     /// Whether its refusals say `"applied": false`. An older member's do not.
     #[serde(default)]
     pub marks_unapplied: bool,
-    #[serde(default)]
-    pub(super) sighting: Option<SightingForm>,
-}
-
-fn first_level() -> u8 {
-    ProtocolLevel::ONE.number()
+    pub(super) sighting: SightingForm,
 }
 
 fn has_stalled(status: &Status, member: MemberId) -> bool {
@@ -192,7 +172,7 @@ impl StatusView {
             commit_rule_named: Some(config.commit_rule != CommitRule::Unnamed),
             protected: status.protected,
             emergencies_enabled: status.emergencies_enabled,
-            keys: Some(status.operators.iter().map(KeyView::from).collect()),
+            keys: status.operators.iter().map(KeyView::from).collect(),
             autopilots: Vec::new(),
             gated: status.gated,
             seals: status.seals.iter().map(SealView::from).collect(),
@@ -210,7 +190,7 @@ impl StatusView {
             certificate: None,
             client_access: None,
             marks_unapplied: false,
-            sighting: Some(status.into()),
+            sighting: status.into(),
         }
     }
 
@@ -276,10 +256,8 @@ pub struct MemberView {
     /// Whether it can restart on the target of a downgrade.
     pub downgrade_ready: bool,
     /// The highest protocol level that it supported when it was last heard from.
-    #[serde(default)]
     pub max_protocol_level: Option<u8>,
     /// Whether it has published its keys, which it does from protocol level 2.
-    #[serde(default)]
     pub keys_published: bool,
     /// Where its peers reach it.
     #[serde(with = "plain")]
@@ -289,7 +267,6 @@ pub struct MemberView {
     /// How long ago it was heard from. Followers seldom hear from each other.
     pub last_heard_ms: Option<u64>,
     /// Whether its disk had stalled then.
-    #[serde(default)]
     pub disk_stalled: bool,
     /// How many of the leader's entries it lacks. Only the leader knows, once they have met.
     pub lag: Option<u64>,
@@ -357,7 +334,6 @@ pub struct ZoneView {
     /// How to do better, where writes are at risk.
     pub advice: Option<String>,
     /// The members that the emergency could fail on.
-    #[serde(default)]
     pub unready: Vec<Warning>,
 }
 
@@ -386,7 +362,7 @@ pub struct TransferView {
     /// `sending`, `receiving` or `restoring`.
     pub phase: String,
     /// The member at the other end, while it is on the network.
-    #[serde(default, with = "plain")]
+    #[serde(with = "plain")]
     pub peer: Option<MemberId>,
     /// How much of the state has passed.
     pub done_bytes: u64,

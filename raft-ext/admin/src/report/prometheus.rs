@@ -72,7 +72,7 @@ fn readiness(page: &mut Page, status: &StatusView) {
     let help = "1 if this member has emergencies on.";
     page.flag("emergencies_enabled", help, status.emergencies_enabled);
     page.family("operator_key_info", "gauge", "Each key that this member holds for emergencies.");
-    for key in status.keys.iter().flatten().collect::<BTreeSet<_>>() {
+    for key in status.keys.iter().collect::<BTreeSet<_>>() {
         let (name, fingerprint) = (&key.name, &key.fingerprint);
         page.sample(
             &[("operator", name), ("fingerprint", fingerprint), ("state", &key.state())],

@@ -110,17 +110,12 @@ impl Checkup {
             let cause = format!("member {id}'s certificate {verb} at {}", certificate.expires_at);
             fault("certificate_due", cause, "renew it, and have the member reload it");
         }
-        if own.emergencies_enabled && own.keys.is_none() {
-            let cause = format!("member {id}'s build does not say which keys it holds");
-            let remedy = "upgrade it, or compare its operators.toml yourself";
-            self.notes.push(Finding::new("keys_unknown", cause, remedy).about(id));
-        }
     }
 
     /// Nothing says which member's list is the right one, so each key is shown as all hold it.
     fn same_keys(&mut self, members: &[&StatusView]) {
         let ready = members.iter().filter(|own| own.emergencies_enabled);
-        let lists: Vec<_> = ready.filter_map(|own| Some((own.id, own.keys.as_ref()?))).collect();
+        let lists: Vec<_> = ready.map(|own| (own.id, &own.keys)).collect();
         let all = lists.iter().flat_map(|(_, keys)| keys.iter());
         for key in all.map(|key| (&key.name, &key.fingerprint)).collect::<BTreeSet<_>>() {
             let mut holders = BTreeMap::<_, Vec<_>>::new();
