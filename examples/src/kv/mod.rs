@@ -115,11 +115,6 @@ impl Machine {
         }
     }
 
-    /// Whether the log has ever held a write with a condition.
-    pub fn has_conditions(&self) -> bool {
-        self.notes.has_conditions
-    }
-
     /// Whether the cluster began with a backup.
     pub fn is_restored(&self) -> bool {
         self.notes.is_restored

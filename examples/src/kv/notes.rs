@@ -11,7 +11,7 @@ pub(super) struct Notes {
     pub last_write: u64,
     /// Every delete after this index is still remembered.
     pub forgotten: u64,
-    /// Whether the log has ever held a write with a condition.
+    /// Whether the log has ever held a write with a condition. The release before goes by it.
     pub has_conditions: bool,
     /// Whether the cluster began with a backup, whose clients may know another cluster's indexes.
     pub is_restored: bool,

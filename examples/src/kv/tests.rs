@@ -89,7 +89,7 @@ fn a_condition_is_judged_when_its_write_is_applied() {
     // The value is as it was, but it has been written since.
     apply(5, command(Op::Put, b"k", b"a")).unwrap();
     assert_eq!(apply(6, extend), failed);
-    assert!(restored(&mut machine, 6).has_conditions());
+    assert!(restored(&mut machine, 6).notes.has_conditions);
 }
 
 #[test]

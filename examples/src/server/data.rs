@@ -15,7 +15,7 @@ use raft_ext::{ClusterId, Epoch, ReleaseLine, Status};
 use tokio::sync::Semaphore;
 
 use super::guard::{self, Guard, Present};
-use super::{Answer, Member, ability, preconditions};
+use super::{Answer, Member, preconditions};
 use crate::kv::{Command, Etag, Op, Tags, Unapplied, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
@@ -164,11 +164,8 @@ async fn gate(
         return Ok(for_append);
     }
     let key = command.key.to_vec();
-    let read = member
-        .driver
-        .read(move |machine| (machine.etag(&key), machine.has_conditions(), machine.is_restored()));
-    let Applied { value: (current, has_conditions, is_restored), epoch, index, .. } = read.await?;
-    let line = ability::admit_condition(member, has_conditions).await?;
+    let read = member.driver.read(move |machine| (machine.etag(&key), machine.is_restored()));
+    let Applied { value: (current, is_restored), epoch, index, .. } = read.await?;
     // This only spares the log. One that holds now is judged again when the write is applied.
     if !command.condition.holds(current) {
         return Err(preconditions::failed());
@@ -184,7 +181,7 @@ async fn gate(
             None => condition.if_none_match = Some(Tags::Any),
         }
     }
-    Ok(for_append.max(Some(line)))
+    Ok(for_append)
 }
 
 async fn write(member: &Member, gate: Option<ReleaseLine>, command: Vec<u8>) -> Answer<Served> {

@@ -1,6 +1,5 @@
 //! `zonekv serve`: one member, which is the library's driver with HTTP in front of it.
 
-mod ability;
 mod access;
 mod data;
 mod download;
@@ -242,7 +241,9 @@ fn transport(
 }
 
 fn core_config(node: &NodeConfig, binary: Binary, operators: &[Operator]) -> Result<Config> {
-    let binary = ability::declare(binary);
+    // A member of the release before takes conditional writes only while all declare this. With a
+    // version too long for it, this member only makes them wait for the upgrade.
+    let binary = binary.with_ability("conditions").unwrap_or(binary);
     let mut config = Config::new(node.cluster.0, node.member()?, binary, driver::random_seed());
     config.founders = node.founders()?;
     if let Some(rule) = &node.commit_rule {

@@ -85,24 +85,10 @@ fn of_rival_conditional_writes_one_wins_and_all_members_agree_on_the_tag() {
 }
 
 #[test]
-fn conditional_writes_wait_for_every_member_and_keep_the_way_back_open() {
-    let mut cluster = Cluster::init("--member 1:a", "");
-    cluster.version = "1.3.0";
-    let mut cluster = cluster.running();
-    let http = &cluster.http.clone();
-    let create = |key| ask(http, 1, &format!("PUT /kv/{key}"), ("If-None-Match", "*"), "");
+fn conditional_writes_go_on_while_a_new_member_has_yet_to_start() {
+    let cluster = Cluster::init("--member 1:a", "").running();
     cluster.ok("version hold");
-    assert_mentions(&create("a").text(), &["unsupported", "version release"]);
-    cluster.ok("version release");
-    cluster.ok("member add 2 --zone a --version 1.3.0");
-    assert_mentions(&create("a").text(), &["unsupported", "are removed: 2"]);
-    assert_eq!(http.get(1, "a"), None);
-    cluster.start(&[2]);
-    until("the write is still refused", || create("a").status == 200);
-    // There is no way back left for a hold to keep.
-    cluster.ok("version hold");
-    assert_eq!(create("b").status, 200);
-    cluster.ok("version release");
-    cluster.ok("downgrade enable 1.2");
-    assert_mentions(&create("c").text(), &["unsupported", "downgrade"]);
+    cluster.ok("member add 2 --zone a --version 1.2.0");
+    let create = || ask(&cluster.http, 1, "PUT /kv/key", ("If-None-Match", "*"), "").status;
+    assert_eq!([create(), create()], [200, 412]);
 }
