@@ -28,36 +28,21 @@ fn add_transfer(report: &mut Report, transfer: &Transfer) {
 
 fn add_counters(report: &mut Report, metrics: &Metrics) {
     let mut add = |name, count: u64, help| report.add_counter(name, help, count as f64);
-    add(
-        "degraded_entered_total",
-        metrics.degraded_entered,
-        "Times that this member saw degraded mode begin.",
-    );
-    add(
-        "degraded_left_total",
-        metrics.degraded_left,
-        "Times that this member saw degraded mode end.",
-    );
+    let help = "Times that this member saw degraded mode begin.";
+    add("degraded_entered_total", metrics.degraded_entered, help);
+    let help = "Times that this member saw degraded mode end.";
+    add("degraded_left_total", metrics.degraded_left, help);
     add("leader_changes_total", metrics.leader_changes, "Changes of leader that this member saw.");
-    add(
-        "dropped_messages_total",
-        metrics.dropped_messages,
-        "Messages from peers that were dropped.",
-    );
+    let help = "Messages from peers that were dropped.";
+    add("dropped_messages_total", metrics.dropped_messages, help);
     add("writes_total", metrics.proposals_applied, "Writes applied for this member's clients.");
     add("reads_total", metrics.reads_served, "Linearizable reads served, health checks included.");
-    add(
-        "unknown_outcomes_total",
-        metrics.unknown_outcomes,
-        "Requests that ended with an unknown outcome.",
-    );
+    let help = "Requests that ended with an unknown outcome.";
+    add("unknown_outcomes_total", metrics.unknown_outcomes, help);
     add("snapshots_taken_total", metrics.snapshots_taken, "Snapshots written.");
     add("snapshots_sent_total", metrics.snapshots_sent, "Snapshots sent to other members.");
-    add(
-        "snapshots_installed_total",
-        metrics.snapshots_installed,
-        "Snapshots received and installed.",
-    );
+    let help = "Snapshots received and installed.";
+    add("snapshots_installed_total", metrics.snapshots_installed, help);
 }
 
 fn add_gauges(report: &mut Report, metrics: &Metrics) {

@@ -155,7 +155,7 @@ impl<'a> Runner<'a> {
             operator: None,
             above: None,
         };
-        self.client.draft(Some(&self.key), member, &request).map(|(plan, _)| plan)
+        Ok(self.client.draft(self.client.ask_all(), Some(&self.key), member, &request)?.0)
     }
 
     fn fence(&self, command: &External, plan: &Plan) -> Result<()> {

@@ -195,7 +195,7 @@ pub(super) enum MemberCommand {
         #[command(flatten)]
         protection: Protection,
     },
-    /// Remove a member and retire its id
+    /// Remove a member; its id can never be used again
     Remove {
         #[arg(value_parser = member_id)]
         id: MemberId,

@@ -28,7 +28,7 @@ pub(super) fn run(console: &Console, args: &AutopilotArgs) -> Result<()> {
             std::process::exit(1);
         })?;
     }
-    let (connector, is_json) = (console.connector(), options.json);
+    let (connector, is_json) = (console.connector.clone(), options.json);
     let work = move || {
         let connect = || connector.connect(&file.client);
         Runner::new(&file, &connect, &|kind, message| log(is_json, kind, message))?.run()

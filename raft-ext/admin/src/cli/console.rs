@@ -2,11 +2,10 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use raft_ext_core::MemberId;
 use serde::Serialize;
 
 use super::{MemberSetup, Options, Replayer};
@@ -21,19 +20,16 @@ use crate::text::plain;
 /// Standard output gets text or, with `--json`, JSON and nothing else. Text never holds a character
 /// that a terminal would obey.
 pub struct Console {
-    program: Program,
-    options: Options,
-    carrier: Option<Arc<dyn Carrier>>,
-    claim_store: Option<Arc<dyn ClaimStore>>,
-    member_setup: Option<Box<dyn MemberSetup>>,
-    replayer: Option<Box<dyn Replayer>>,
+    pub(super) connector: Connector,
+    pub(super) member_setup: Option<Box<dyn MemberSetup>>,
+    pub(super) replayer: Option<Box<dyn Replayer>>,
 }
 
 /// Makes a console's clients, on any thread.
+#[derive(Clone)]
 pub(super) struct Connector {
     program: Program,
-    node: Option<MemberId>,
-    key_file: Option<PathBuf>,
+    options: Options,
     carrier: Option<Arc<dyn Carrier>>,
     claim_store: Option<Arc<dyn ClaimStore>>,
 }
@@ -47,33 +43,29 @@ impl Connector {
             None => Client::new(file)?,
         };
         let client = self.claim_store.clone().into_iter().fold(client, Client::with_claim_store);
-        let client = client.with_key_file(self.key_file.clone());
+        let client = client.with_key_file(self.options.operator_key.clone());
         let client = client.on_warning(move |message| to_stderr(program, message));
-        self.node.into_iter().try_fold(client, Client::with_node)
+        self.options.node.into_iter().try_fold(client, Client::with_node)
     }
 }
 
 impl Console {
     /// The console of one run of `program`.
     pub fn new(program: Program, options: Options) -> Self {
-        Self {
-            program,
-            options,
-            carrier: None,
-            claim_store: None,
-            member_setup: None,
-            replayer: None,
-        }
+        let connector = Connector { program, options, carrier: None, claim_store: None };
+        Self { connector, member_setup: None, replayer: None }
     }
 
     /// Has `carrier` take its requests, in place of the default HTTP client.
-    pub fn with_carrier(self, carrier: impl Carrier) -> Self {
-        Self { carrier: Some(Arc::new(carrier)), ..self }
+    pub fn with_carrier(mut self, carrier: impl Carrier) -> Self {
+        self.connector.carrier = Some(Arc::new(carrier));
+        self
     }
 
     /// Keeps the claim in `store`, whatever `client.toml` says.
-    pub fn with_claim_store(self, store: impl ClaimStore) -> Self {
-        Self { claim_store: Some(Arc::new(store)), ..self }
+    pub fn with_claim_store(mut self, store: impl ClaimStore) -> Self {
+        self.connector.claim_store = Some(Arc::new(store));
+        self
     }
 
     /// Has `member add` also write the new member's own files, and say how to start it.
@@ -88,28 +80,18 @@ impl Console {
 
     /// The options that it was made with.
     pub fn options(&self) -> &Options {
-        &self.options
+        &self.connector.options
     }
 
     /// A client for the cluster that the options name. Its warnings go to standard error.
     pub fn client(&self) -> Result<Client> {
         let unnamed = || Failure::usage("name the cluster with -c DIR/client.toml");
-        self.connector().connect(self.options.config.as_deref().ok_or_else(unnamed)?)
-    }
-
-    pub(super) fn connector(&self) -> Connector {
-        Connector {
-            program: self.program,
-            node: self.options.node,
-            key_file: self.options.operator_key.clone(),
-            carrier: self.carrier.clone(),
-            claim_store: self.claim_store.clone(),
-        }
+        self.connector.connect(self.options().config.as_deref().ok_or_else(unnamed)?)
     }
 
     /// Prints what was asked for, as `json` or as `text`. A command that cannot has failed.
     pub fn show(&self, json: &impl Serialize, text: impl Display) -> Result<()> {
-        let output = if self.options.json {
+        let output = if self.options().json {
             serde_json::to_string(json).map_err(io::Error::other)?
         } else {
             plain(&text.to_string())
@@ -124,7 +106,7 @@ impl Console {
 
     /// Tells the operator of a snag that does not alter the command's outcome.
     pub fn warn(&self, message: impl Display) {
-        to_stderr(self.program, &message.to_string());
+        to_stderr(self.program(), &message.to_string());
     }
 
     /// Prints why a command failed, if it did, and gives the exit status.
@@ -143,22 +125,14 @@ impl Console {
             FailureKind::Unknown => (3, "unknown"),
         };
         self.warn(&failure);
-        if self.options.json {
+        if self.options().json {
             self.announce(&failure.to_json(outcome), "");
         }
         ExitCode::from(status)
     }
 
     pub(super) fn program(&self) -> Program {
-        self.program
-    }
-
-    pub(super) fn replayer(&self) -> Option<&dyn Replayer> {
-        self.replayer.as_deref()
-    }
-
-    pub(super) fn member_setup(&self) -> Option<&dyn MemberSetup> {
-        self.member_setup.as_deref()
+        self.connector.program
     }
 }
 
@@ -168,6 +142,6 @@ pub(super) fn to_stderr(program: Program, message: &str) {
 
 impl fmt::Debug for Console {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Console").field("options", &self.options).finish_non_exhaustive()
+        f.debug_struct("Console").field("options", self.options()).finish_non_exhaustive()
     }
 }

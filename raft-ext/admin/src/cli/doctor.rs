@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Console;
-use crate::client::{Client, PROBE_TIMEOUT};
+use crate::client::{Client, PROBE_TIMEOUT, ask_each};
 use crate::failure::{Failure, Result};
 use crate::forms::{EpochView, Request, StatusView};
 use crate::keys::OperatorKey;
@@ -87,17 +87,11 @@ fn try_key(client: &Client, members: &[&StatusView], checkup: &mut Checkup) {
         return checkup.notes.push(Finding::new("key_not_tried", cause, remedy));
     }
     match client.key() {
-        Ok(key) => std::thread::scope(|scope| {
-            let ask = |own: &&StatusView| {
-                let (key, id) = (&key, own.id);
-                scope.spawn(move || refusal_of_key(client, key, id))
-            };
-            let asked: Vec<_> = members.iter().map(ask).collect();
-            let answers = asked.into_iter().map(|thread| thread.join());
-            checkup.faults.extend(
-                answers.filter_map(|end| end.unwrap_or_else(|why| std::panic::resume_unwind(why))),
-            );
-        }),
+        Ok(key) => {
+            let ids: Vec<_> = members.iter().map(|own| own.id).collect();
+            let refusals = ask_each(&ids, |id| refusal_of_key(client, &key, id));
+            checkup.faults.extend(refusals.into_iter().flatten());
+        }
         Err(failure) => checkup.faults.push(Finding::new(
             "key_unusable",
             format!("the operator's key cannot be read: {failure}"),

@@ -121,7 +121,8 @@ fn with_files<T>(
     member: &NewMember,
     ask: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let files = console.member_setup().map(|setup| setup.files(console, client.file(), member));
+    let files =
+        console.member_setup.as_ref().map(|setup| setup.files(console, client.file(), member));
     let files = files.transpose()?.unwrap_or_default();
     let (kept, new): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.path().exists());
     NewFile::create_all(&new)?;
@@ -187,7 +188,8 @@ fn retiring(
 
 fn next_steps(console: &Console, client: &Client, member: &NewMember) -> String {
     let MemberInfo { id, zone, .. } = &member.info;
-    let start = console.member_setup().map(|setup| setup.start_command(client.file(), member));
+    let start =
+        console.member_setup.as_ref().map(|setup| setup.start_command(client.file(), member));
     let commands = start.into_iter().chain([client.command(format!("member promote {id}"))]);
     format!(
         "Member {id} is a learner in zone {zone}. Start it, and promote it once it has caught up.\nNext:\n  {}",

@@ -40,7 +40,7 @@ fn list(console: &Console, client: &Client, remote: &Remote) -> Result<()> {
         return console.show(&quarantines, format!("Member {id} has no quarantine."));
     }
     let export = client.command(format!("--node {id} quarantine export > lost-{id}.jsonl"));
-    let replay = console.replayer().map(|_| client.command("quarantine replay --dry-run"));
+    let replay = console.replayer.as_ref().map(|_| client.command("quarantine replay --dry-run"));
     let next = joined([export].into_iter().chain(replay), "\n  ");
     console.show(&quarantines, format!("{}\nNext:\n  {next}", describe(&quarantines)))
 }

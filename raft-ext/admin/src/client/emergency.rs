@@ -5,6 +5,7 @@ use std::time::Duration;
 use raft_ext_core::{Epoch, MemberId, Plan, PlanRequest, Scope, SignedPlan};
 
 use super::carrier::PROBE_TIMEOUT;
+use super::fence::Courier;
 use super::{Client, Delivery, GRACE, Inquiry};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::forms::plain::Plain;
@@ -75,7 +76,7 @@ impl Client {
         let checks_marks = claimed && coordinator.claim_witness().is_some();
         let request =
             Request::PlanEmergency { scope, reason, claimed, checks_marks, operator, above };
-        let (plan, still_serving) = self.draft_during(inquiry, key, coordinator.id, &request)?;
+        let (plan, still_serving) = self.draft(inquiry, key, coordinator.id, &request)?;
         if claimed {
             let admitted = self.claim()?.read().and_then(|claim| Ok(claim.admit(&plan)?));
             admitted.map_err(with_way_round_claim)?;
@@ -103,17 +104,8 @@ impl Client {
     }
 
     /// The plan that `coordinator` makes for `request`, and the members given up that still serve.
-    pub(crate) fn draft(
-        &self,
-        key: Option<&OperatorKey>,
-        coordinator: MemberId,
-        request: &Request,
-    ) -> Result<(Plan, Vec<MemberId>)> {
-        self.draft_during(self.ask_all(), key, coordinator, request)
-    }
-
     /// The others answer `inquiry` while the coordinator probes, so a dead one costs no time.
-    fn draft_during(
+    pub(crate) fn draft(
         &self,
         mut inquiry: Inquiry,
         key: Option<&OperatorKey>,
@@ -167,7 +159,7 @@ impl Client {
         wait: Duration,
     ) -> Result<Installed> {
         let plan = signed.plan();
-        let inquiry = self.look_before_applying(plan, wait)?;
+        let mut inquiry = self.look_before_applying(plan, wait)?;
         if !is_spent(plan, &inquiry.survey) {
             if plan.is_claimed() {
                 self.claim().and_then(|claim| claim.take(plan)).map_err(with_way_round_claim)?;
@@ -175,7 +167,12 @@ impl Client {
                 self.overrule_claim(plan);
             }
         }
-        self.install(key, signed, inquiry)
+        let answers::Installed { serving, .. } = self.submit_plan(key, signed)?;
+        // Members that were too slow for the check may have answered since.
+        inquiry.wait_at_most(Duration::ZERO);
+        let carried =
+            Courier { client: self, key, statuses: inquiry.survey.statuses() }.carry(plan);
+        Ok(Installed { epoch: plan.epoch(), serving, carried })
     }
 
     /// For an autopilot, which has taken the claim before it signed. Its key may carry no record.
@@ -193,20 +190,6 @@ impl Client {
         let request = Request::ApplyEmergency { signed_plan: signed.clone() };
         let answer = self.remote(signed.plan().coordinator())?.ask_with(key, &request);
         answer.map_err(|failure| self.with_next_step(failure))
-    }
-
-    fn install(
-        &self,
-        key: Option<&OperatorKey>,
-        signed: &SignedPlan,
-        mut inquiry: Inquiry,
-    ) -> Result<Installed> {
-        let plan = signed.plan();
-        let answers::Installed { serving, .. } = self.submit_plan(key, signed)?;
-        // Members that were too slow for the check may have answered since.
-        inquiry.wait_at_most(Duration::ZERO);
-        let carried = self.courier(key, &inquiry.survey).carry(plan);
-        Ok(Installed { epoch: plan.epoch(), serving, carried })
     }
 
     fn look_before_applying(&self, plan: &Plan, wait: Duration) -> Result<Inquiry> {

@@ -5,22 +5,20 @@
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::panic::resume_unwind;
 use std::time::Duration;
 
 use raft_ext_core::{EmergencyRecord, MemberId, Plan};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Client;
 use super::carrier::PROBE_TIMEOUT;
 use super::cross_check::is_survivor;
+use super::{Client, ask_each};
 use crate::failure::{Failure, Result};
 use crate::forms::answers::{LatestRecord, RecordAccepted};
 use crate::forms::plain::{self, Plain};
 use crate::forms::{Request, StatusView};
 use crate::keys::OperatorKey;
-use crate::survey::Survey;
 
 /// A member syncs before it answers. One whose disk hangs must not hold up the command.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -80,27 +78,19 @@ impl Client {
         let mut inquiry = self.ask_all();
         inquiry.wait_at_most(PROBE_TIMEOUT);
         let survey = inquiry.finish()?;
-        let courier = self.courier(Some(key), &survey);
+        let courier = Courier { client: self, key: Some(key), statuses: survey.statuses() };
         let plans = courier.latest_plans()?;
         Ok(Fenced {
             carried: plans.iter().flat_map(|plan| courier.carry(plan)).collect(),
             silent: self.ids().filter(|id| survey.status_of(*id).is_none()).collect(),
         })
     }
-
-    pub(super) fn courier<'a>(
-        &'a self,
-        key: Option<&'a OperatorKey>,
-        survey: &'a Survey,
-    ) -> Courier<'a> {
-        Courier { client: self, key, statuses: survey.statuses() }
-    }
 }
 
 pub(super) struct Courier<'a> {
-    client: &'a Client,
-    key: Option<&'a OperatorKey>,
-    statuses: &'a [StatusView],
+    pub client: &'a Client,
+    pub key: Option<&'a OperatorKey>,
+    pub statuses: &'a [StatusView],
 }
 
 fn knows_of(plan: &Plan, status: &StatusView) -> bool {
@@ -143,15 +133,9 @@ impl Courier<'_> {
         }
         unaware.sort_unstable();
         let request = self.fetch(plan).map(|record| Request::AcceptRecord { record });
-        let deliver = &|id| {
+        ask_each(&unaware, |id| {
             let request = request.as_ref().map_err(Failure::clone);
             Delivery::new(id, plan, request.and_then(|request| self.ask(id, request)))
-        };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                unaware.iter().map(|&id| scope.spawn(move || deliver(id))).collect();
-            let ended = threads.into_iter().map(|thread| thread.join());
-            ended.map(|ended| ended.unwrap_or_else(|panic| resume_unwind(panic))).collect()
         })
     }
 

@@ -220,13 +220,14 @@ impl Founding {
         members: impl IntoIterator<Item = (MemberId, Endpoint)>,
     ) -> Self {
         let members = members.into_iter().collect();
+        let (base_port, identity) = (None, None);
         Self {
             program,
             cluster,
             members,
-            base_port: None,
+            base_port,
+            identity,
             has_tls: false,
-            identity: None,
             has_autopilot: false,
         }
     }

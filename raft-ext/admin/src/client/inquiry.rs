@@ -71,3 +71,13 @@ impl Inquiry {
         Err(Failure::refused("unreachable", message))
     }
 }
+
+/// What `ask` gives for each of `ids`, which are asked at once.
+pub(crate) fn ask_each<T: Send>(ids: &[MemberId], ask: impl Fn(MemberId) -> T + Sync) -> Vec<T> {
+    let ask = &ask;
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = ids.iter().map(|&id| scope.spawn(move || ask(id))).collect();
+        let ended = threads.into_iter().map(|thread| thread.join());
+        ended.map(|ended| ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+    })
+}

@@ -34,6 +34,7 @@ pub use fence::Delivery;
 pub(crate) use file::MAX_ID;
 pub use file::{ClientFile, Founding};
 use inquiry::Inquiry;
+pub(crate) use inquiry::ask_each;
 pub use remote::Remote;
 
 use crate::claim::{ClaimStore, Place, StoredClaim};
@@ -269,7 +270,7 @@ impl Client {
     }
 
     /// Asks every member, even if one was named, and waits for none.
-    fn ask_all(&self) -> Inquiry {
+    pub(crate) fn ask_all(&self) -> Inquiry {
         Inquiry::begin(self.remotes.iter())
     }
 
@@ -322,7 +323,7 @@ impl Client {
                 "this client has seen epoch {seen}, and no member that answers is known to follow it; member {} is in epoch {epoch}. To use that one all the same, name it with --node",
                 remote.id()
             );
-            return Err(Failure::refused(objection.code(), message));
+            return Err(Failure::refused(objection, message));
         }
         *seen = Some(epoch.clone());
         Ok(())

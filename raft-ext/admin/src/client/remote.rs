@@ -43,15 +43,8 @@ impl Remote {
         url: String,
         carrier: Arc<dyn Carrier>,
     ) -> Self {
-        Self {
-            cluster,
-            id,
-            url,
-            carrier,
-            timeout: None,
-            epoch: None,
-            marks_unapplied: Arc::default(),
-        }
+        let marks_unapplied = Arc::default();
+        Self { cluster, id, url, carrier, timeout: None, epoch: None, marks_unapplied }
     }
 
     pub(crate) fn with_timeout(&self, timeout: Duration) -> Self {
@@ -101,8 +94,7 @@ impl Remote {
     /// A proxy can give the same statuses after it has passed the request on. So after any other
     /// answer, or none, the outcome is unknown.
     pub fn send(&self, request: request::Builder, body: &[u8]) -> Result<Response<Vec<u8>>> {
-        let (head, body) = self.open(request, body)?.into_parts();
-        Ok(Response::from_parts(head, self.read(body)?))
+        self.send_expecting(request, body, StatusCode::OK)
     }
 
     /// As [`send`](Self::send), but an answer with the `expected` status is no failure.
@@ -140,7 +132,7 @@ impl Remote {
         key: &OperatorKey,
         request: &Request,
     ) -> Result<T> {
-        self.json(self.ask_for_stream(key, request)?)
+        self.ask_with(Some(key), request)
     }
 
     /// As [`ask`](Self::ask), for the requests that can do without a credential.
@@ -153,7 +145,7 @@ impl Remote {
             let keyless = self.request(Method::POST, "/admin/keyless");
             return self.json(self.open(keyless, &request.encode()?)?.into_body());
         };
-        self.ask(key, request)
+        self.json(self.ask_for_stream(key, request)?)
     }
 
     /// As [`ask`](Self::ask), for an answer of any size.

@@ -19,16 +19,16 @@ pub struct CertificateView {
 
 impl CertificateView {
     /// How long before its end a certificate is due for renewal.
-    pub const NOTICE: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+    const NOTICE: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
     /// The form of a certificate that ends at `expiry`, as of `now`.
-    pub fn new(expiry: SystemTime, now: SystemTime) -> Self {
+    pub(crate) fn new(expiry: SystemTime, now: SystemTime) -> Self {
         let (expiry, now) = (unix_seconds(expiry), unix_seconds(now));
         Self { expires_at: timestamp(expiry), seconds_left: expiry.wrapping_sub(now) as i64 }
     }
 
     /// Whether it has less than [`NOTICE`](Self::NOTICE) left, or has expired.
-    pub fn is_due(&self) -> bool {
+    pub(crate) fn is_due(&self) -> bool {
         self.seconds_left < Self::NOTICE.as_secs() as i64
     }
 }

@@ -27,23 +27,23 @@ impl EpochView {
         [(Self::EPOCH_HEADER, self.epoch.to_string())].into_iter().chain(plan)
     }
 
-    /// Why a client that has seen this epoch must stay out of `other`, unless it need not.
+    /// The code for why a client that has seen this epoch must stay out of `other`, if it must.
     ///
     /// A higher number is not enough, since a rival can have one too. The plan that began `other`
     /// must supersede this epoch, and `plan_of_other` is asked for it only where that matters.
-    pub fn objection_to(
+    pub(crate) fn objection_to(
         &self,
         other: &Self,
         plan_of_other: impl FnOnce() -> Option<Plan>,
-    ) -> Option<EpochObjection> {
+    ) -> Option<&'static str> {
         let is_succeeded =
             || self.plan_id.is_none() || plan_of_other().is_some_and(|plan| self.yields_to(&plan));
         if self.epoch > other.epoch {
-            Some(EpochObjection::Stale)
+            Some("stale_epoch")
         } else if !self.differs_from(other) || self.epoch < other.epoch && is_succeeded() {
             None
         } else {
-            Some(EpochObjection::Rival)
+            Some("rival_epoch")
         }
     }
 
@@ -57,26 +57,6 @@ impl EpochView {
     pub(crate) fn yields_to(&self, plan: &Plan) -> bool {
         let mut epochs = plan.superseded().iter().copied().chain([Epoch::FIRST, plan.epoch()]);
         epochs.any(|epoch| !self.differs_from(&epoch.into()))
-    }
-}
-
-/// Why a member is of no use to a client that has seen another epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum EpochObjection {
-    /// The member's epoch has a lower number.
-    Stale,
-    /// It is not known to follow the client's.
-    Rival,
-}
-
-impl EpochObjection {
-    /// A stable name for it.
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::Stale => "stale_epoch",
-            Self::Rival => "rival_epoch",
-        }
     }
 }
 

@@ -18,7 +18,7 @@ mod warnings;
 
 pub use access::ClientAccess;
 pub use certificate::CertificateView;
-pub use epoch::{EpochObjection, EpochView};
+pub use epoch::EpochView;
 pub use history::{ChangeView, EmergencyView, EventView, GivenUpView, QuarantineView, TermView};
 pub use request::Request;
 pub use signers::{AutopilotView, KeyView};

@@ -55,7 +55,7 @@ pub enum Request {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         claimed: bool,
         /// Whether its signer tells the claim from a copy by its marks. Say so only to a member that
-        /// gives a [witness](super::StatusView::claim_witness), since an older one refuses the field.
+        /// gives a witness of the claim in its status, since an older one refuses the field.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         checks_marks: bool,
         /// Who is to sign the plan, if not the operator who signed the request.

@@ -81,12 +81,12 @@ impl From<&Status> for SightingForm {
 
 impl StatusView {
     /// [`Status::claim_witness`]. A member that knows of no marks gives none.
-    pub fn claim_witness(&self) -> Option<&ClaimWitness> {
+    pub(crate) fn claim_witness(&self) -> Option<&ClaimWitness> {
         self.sighting.claim_witness.as_ref()
     }
 
     /// What an [`Autopilot`](raft_ext_core::autopilot::Autopilot) needs of it.
-    pub fn to_sighting(&self) -> Sighting {
+    pub(crate) fn to_sighting(&self) -> Sighting {
         let mut sighting = Sighting::new(self.id);
         sighting.epoch_number = self.epoch;
         sighting.last_index = self.last_index;

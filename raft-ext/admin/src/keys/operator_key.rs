@@ -33,12 +33,8 @@ impl OperatorKey {
     /// Makes a key. `name` is 1 to 63 ASCII letters, digits or any of `-_.@`, and is lower-cased.
     pub fn generate(program: Program, name: &str) -> Result<Self> {
         let name = name.parse().map_err(Failure::usage)?;
-        Ok(Self {
-            program,
-            name,
-            is_nameless: false,
-            key: SigningKey::from_bytes(&random_bytes()?),
-        })
+        let key = SigningKey::from_bytes(&random_bytes()?);
+        Ok(Self { program, name, is_nameless: false, key })
     }
 
     /// Reads a key file, which must be [private](files::read_secret).
@@ -69,12 +65,8 @@ impl OperatorKey {
             let [found, name, secret] = words[..] else { return None };
             let key =
                 SigningKey::from_bytes(&BASE64_STANDARD.decode(secret).ok()?.try_into().ok()?);
-            (found == tag).then_some(Self {
-                program,
-                name: name.parse().ok()?,
-                is_nameless: false,
-                key,
-            })
+            let name = name.parse().ok()?;
+            (found == tag).then_some(Self { program, name, is_nameless: false, key })
         };
         parse().ok_or_else(|| {
             let problem = format!(

@@ -24,9 +24,9 @@ pub struct Report {
     apply_lag: Option<u64>,
     disk_wait: Option<Duration>,
     transfers: Vec<TransferView>,
-    quarantined_writes: Option<u64>,
+    pub(crate) quarantined_writes: Option<u64>,
     pub(crate) unacknowledged_writes: u64,
-    certificate_expiry: Option<SystemTime>,
+    pub(crate) certificate_expiry: Option<SystemTime>,
     pub(crate) autopilots: Vec<AutopilotView>,
     refusals: BTreeMap<&'static str, u64>,
     figures: Vec<Figure>,
@@ -102,13 +102,6 @@ impl Report {
     /// is not yet on disk. What runs a node knows both more closely than the node does.
     pub fn set_backlog(&mut self, apply_lag: u64, disk_wait: Duration) {
         (self.apply_lag, self.disk_wait) = (Some(apply_lag), Some(disk_wait));
-    }
-
-    /// Says how many writes the member's quarantines hold: the sum of
-    /// [`potentially_lost`](raft_ext_core::Quarantine::potentially_lost) over those that
-    /// [may have been acknowledged](raft_ext_core::Registry::may_have_acknowledged).
-    pub fn set_quarantined_writes(&mut self, writes: u64) {
-        self.quarantined_writes = Some(writes);
     }
 
     /// Says when the member's certificate expires.

@@ -12,12 +12,11 @@ use axum::response::Response;
 use raft_ext_core::{PlanRequest, Refusal, SignedPlan};
 use slog::info;
 
+use super::requests::{Answer, plan_request};
 use super::{LocalMember, Rejection, Service};
 use crate::failure::Failure;
 use crate::forms::Request;
 use crate::text::{joined, plain_line};
-
-type Answer = Result<Response, Rejection>;
 
 pub(super) async fn handle<M: LocalMember>(
     State(service): State<Arc<Service<M>>>,
@@ -32,17 +31,8 @@ impl<M: LocalMember> Service<M> {
         let (head, body) = request.into_parts();
         let body = self.bodies.read(&head.headers, body, Request::MAX_BYTES).await?;
         match Request::decode(&body).map_err(Rejection::bad_request)? {
-            Request::PlanEmergency { scope, reason, claimed, checks_marks, operator, above } => {
-                let signer = operator.map_or_else(|| self.only_person(), Ok)?;
-                self.plan_keyless(super::requests::plan_request(
-                    scope,
-                    &signer,
-                    &reason,
-                    claimed,
-                    checks_marks,
-                    above,
-                )?)
-                .await
+            request @ Request::PlanEmergency { .. } => {
+                self.plan_keyless(plan_request(request, || self.only_person())?).await
             }
             Request::ApplyEmergency { signed_plan } => self.apply_keyless(signed_plan).await,
             _ => {

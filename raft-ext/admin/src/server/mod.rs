@@ -88,7 +88,9 @@ pub struct Service<M> {
     rebuilder: Option<Arc<backup::Rebuilder<M>>>,
     /// Requests turned away before they reached the member, which counts its own.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
-    upkeep: upkeep::Upkeep,
+    upkeep: Mutex<upkeep::Upkeep>,
+    /// One count of the quarantines at a time, so that a disk that hangs holds one thread and no status.
+    counting_turn: Arc<Semaphore>,
     logger: Logger,
 }
 
@@ -98,25 +100,21 @@ impl<M: LocalMember> Service<M> {
     /// It admits the requests of `config.operators`. With emergencies off there are none, so give
     /// the [`authenticator`](Self::authenticator) its operators yourself.
     pub fn new(program: Program, config: &Config, tick: Duration, member: M) -> Result<Self> {
-        let operators = config.operators.clone();
+        let (cluster, id, operators) = (config.cluster, config.member.id, config.operators.clone());
         Ok(Self {
             program,
             config: config.clone(),
             tick,
             member,
-            authenticator: Authenticator::new(
-                program,
-                config.cluster,
-                config.member.id,
-                operators,
-            )?,
+            authenticator: Authenticator::new(program, cluster, id, operators)?,
             bodies: BodyReader::new(UPLOAD_BYTES, BODY_TIMEOUT),
             keyless_turn: Arc::new(Semaphore::new(1)),
             check_ins: automatic::CheckIns::default(),
             exporter: Box::new(M::write_quarantine),
             rebuilder: None,
             refusals: Mutex::default(),
-            upkeep: upkeep::Upkeep::new(),
+            upkeep: Mutex::default(),
+            counting_turn: Arc::new(Semaphore::new(1)),
             logger: Logger::root(slog::Discard, slog::o!()),
         })
     }

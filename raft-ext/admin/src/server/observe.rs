@@ -22,7 +22,7 @@ pub(super) async fn status<M: LocalMember>(
     State(service): Shared<M>,
 ) -> Result<Json<StatusView>, Rejection> {
     let mut view = service.report().await?.to_view(&service.config, service.tick);
-    (view.client_access, view.marks_unapplied) = (service.client_access(), true);
+    (view.client_access, view.marks_unapplied) = (service.upkeep().client_access.clone(), true);
     Ok(Json(view))
 }
 

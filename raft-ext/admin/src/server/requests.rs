@@ -8,7 +8,7 @@ use axum::Json;
 use axum::extract::{self, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use raft_ext_core::{EmergencyRecord, Operator, Plan, PlanRequest, Quarantine, Scope, SignedPlan};
+use raft_ext_core::{Change, Operator, Plan, PlanRequest, Quarantine, SignedPlan};
 use slog::{info, warn};
 
 use super::{LocalMember, Rejection, Service, guards, stream};
@@ -22,7 +22,7 @@ use crate::text::plain_line;
 /// How long `apply` waits for the new epoch's first election.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(5);
 
-type Answer<T = Response> = Result<T, Rejection>;
+pub(super) type Answer<T = Response> = Result<T, Rejection>;
 
 pub(super) async fn challenge<M: LocalMember>(
     State(service): State<Arc<Service<M>>>,
@@ -48,16 +48,17 @@ fn unauthorized(message: impl Display) -> Rejection {
     Rejection::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
 }
 
+/// What `request` asks the node to plan. `signer` names the operator, unless the request does.
 pub(super) fn plan_request(
-    scope: Scope,
-    signer: &str,
-    reason: &str,
-    claimed: bool,
-    checks_marks: bool,
-    above: Option<u64>,
+    request: Request,
+    signer: impl FnOnce() -> Answer<String>,
 ) -> Answer<PlanRequest> {
-    let request = PlanRequest::new(scope, signer, reason).map_err(Rejection::bad_request)?;
-    let request = request.above(above.unwrap_or(0));
+    let Request::PlanEmergency { scope, reason, claimed, checks_marks, operator, above } = request
+    else {
+        unreachable!("the caller has matched the request")
+    };
+    let request = PlanRequest::new(scope, &operator.map_or_else(signer, Ok)?, &reason);
+    let request = request.map_err(Rejection::bad_request)?.above(above.unwrap_or(0));
     Ok(match (claimed, checks_marks) {
         (true, true) => request.claimed(),
         (true, false) => request.claimed_ignoring_marks(),
@@ -74,8 +75,7 @@ impl<M: LocalMember> Service<M> {
         let (name, request) = (&operator.name, Request::decode(&body));
         let is_routine = matches!(
             request,
-            Ok(Request::CheckIn { .. }
-                | Request::Change { change: raft_ext_core::Change::MarkClaim(_) })
+            Ok(Request::CheckIn { .. } | Request::Change { change: Change::MarkClaim(_) })
         );
         if !(is_routine && operator.automatic) {
             let text = plain_line(&String::from_utf8_lossy(&body));
@@ -120,16 +120,8 @@ impl<M: LocalMember> Service<M> {
                 self.member.transfer_leader(id).await?;
                 done(None)
             }
-            Request::PlanEmergency {
-                scope,
-                reason,
-                claimed,
-                checks_marks,
-                operator: signer,
-                above,
-            } => {
-                let signer = signer.as_ref().unwrap_or(&operator.name);
-                self.plan(plan_request(scope, signer, &reason, claimed, checks_marks, above)?).await
+            Request::PlanEmergency { .. } => {
+                self.plan(plan_request(request, || Ok(operator.name.clone()))?).await
             }
             Request::CheckIn { concern } if operator.automatic => {
                 self.check_ins.note(&operator.name, concern);
@@ -140,8 +132,16 @@ impl<M: LocalMember> Service<M> {
                 self.config.member.id, operator.name
             ))),
             Request::ApplyEmergency { signed_plan } => self.apply(signed_plan).await,
-            Request::LatestRecord => self.latest_record().await,
-            Request::AcceptRecord { record } => self.accept_record(record).await,
+            Request::LatestRecord => {
+                let record =
+                    self.member.latest_record().await?.map(|record| base64(record.encode()));
+                Ok(Json(LatestRecord { record }).into_response())
+            }
+            Request::AcceptRecord { record } => {
+                self.member.accept_record(record).await?;
+                let mode = self.member.status().await?.mode.to_string();
+                Ok(Json(RecordAccepted { mode }).into_response())
+            }
             Request::ExportQuarantine { epoch } => Ok(self.export(self.select(epoch).await?)),
             Request::DeleteQuarantine { epoch } => {
                 let quarantines = self.select(epoch).await?;
@@ -195,17 +195,6 @@ impl<M: LocalMember> Service<M> {
             }
         };
         tokio::time::timeout(ELECTION_PATIENCE, serving).await.is_ok()
-    }
-
-    async fn latest_record(&self) -> Answer {
-        let record = self.member.latest_record().await?.map(|record| base64(record.encode()));
-        Ok(Json(LatestRecord { record }).into_response())
-    }
-
-    async fn accept_record(&self, record: EmergencyRecord) -> Answer {
-        self.member.accept_record(record).await?;
-        let mode = self.member.status().await?.mode.to_string();
-        Ok(Json(RecordAccepted { mode }).into_response())
     }
 
     /// The quarantines of `epoch`, or all of them.

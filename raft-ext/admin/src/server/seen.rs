@@ -53,6 +53,6 @@ impl SeenEpoch {
             "the client has seen epoch {}, but this member is in epoch {own}, which does not follow it; ask another member",
             self.0
         );
-        Err(Rejection::unavailable(objection.code(), message))
+        Err(Rejection::unavailable(objection, message))
     }
 }

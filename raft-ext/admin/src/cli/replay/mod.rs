@@ -62,7 +62,7 @@ pub enum Replayed {
 
 pub(super) fn run(console: &Console, client: &Client, args: &ReplayArgs) -> Result<()> {
     let dry_run = args.dry_run;
-    let replayer = console.replayer().ok_or_else(|| {
+    let replayer = console.replayer.as_deref().ok_or_else(|| {
         let message = format!("{} cannot replay; use `quarantine export`", console.program());
         Failure::refused("unsupported", message)
     })?;
