@@ -69,3 +69,79 @@ fn mark(client: &Client, key: &OperatorKey) -> Result<()> {
         marked => marked,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Read};
+
+    use raft_ext_core::conformance::MemoryStorage;
+    use raft_ext_core::{ClusterId, Config, MemberId, MemberInfo, Node, Role};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::Program;
+    use crate::client::http::{Request, Response};
+    use crate::client::{Carrier, CarryError, ClientFile, Founding};
+    use crate::files::NewFile;
+    use crate::forms::StatusView;
+
+    const PROGRAM: Program = Program::new("mystore");
+
+    /// A member that serves, and refuses every mark with one code.
+    struct Refusing(Value, &'static str);
+
+    impl Carrier for Refusing {
+        fn carry(
+            &self,
+            request: Request<&[u8]>,
+            _: Option<Duration>,
+        ) -> Result<Response<Box<dyn Read + Send>>, CarryError> {
+            let (status, body) = match request.uri().path() {
+                "/status" => (200, self.0.clone()),
+                "/admin/challenge" => (200, json!({ "challenge": "r.0.0" })),
+                _ => (409, json!({ "code": self.1, "error": "no" })),
+            };
+            let body = Box::new(Cursor::new(body.to_string())) as _;
+            Ok(Response::builder().status(status).body(body).unwrap())
+        }
+    }
+
+    /// The code of the steward's fault after one round with such a member.
+    fn fault_with(gives_witness: bool, refusal: &'static str) -> Option<String> {
+        let (cluster, id, address) = (ClusterId(7), MemberId(1), "127.0.0.1:1");
+        let member = MemberInfo::new(id, "a".parse().unwrap(), address.parse().unwrap());
+        let mut config = Config::new(cluster, member.clone(), "1.0.0".parse().unwrap(), 1);
+        config.founders = vec![(member, Role::Voter)];
+        let logger = slog::Logger::root(slog::Discard, slog::o!());
+        let node = Node::new(&config, MemoryStorage::default(), &logger).unwrap();
+        let mut status = json!(StatusView::new(&config, Duration::ZERO, &node.status()));
+        status["unavailable"].take();
+        if !gives_witness {
+            status["sighting"]["claim_witness"].take();
+        }
+
+        let directory = tempfile::tempdir().unwrap();
+        let founding = Founding::new(PROGRAM, cluster, [(id, address.parse().unwrap())]);
+        let files = founding.with_autopilot(true).files(directory.path()).unwrap();
+        NewFile::create_all(&files).unwrap();
+        let file = ClientFile::load(PROGRAM, &directory.path().join("client.toml")).unwrap();
+        let client = Arc::new(Client::with_carrier(file, Arc::new(Refusing(status, refusal))));
+        let (mut steward, key) = (Steward::default(), client.key().unwrap());
+        while steward.due.is_none() {
+            steward.tend(&client, &key);
+            std::thread::yield_now();
+        }
+        steward.fault().map(|fault| fault.code.clone())
+    }
+
+    #[test]
+    fn a_claim_is_reported_as_unmarked_only_while_some_member_knows_of_no_marks() {
+        // That is the member which is asked, the leader behind it, or any other.
+        for (gives_witness, refusal) in
+            [(false, "no_answer"), (true, "invalid_change"), (true, "marks_unknown")]
+        {
+            assert_eq!(fault_with(gives_witness, refusal).unwrap(), "claim_unmarked", "{refusal}");
+        }
+        assert_eq!(fault_with(true, "no_answer"), None);
+    }
+}
