@@ -1,4 +1,4 @@
-//! Measures raft-ext beside its peers, and prints the table of `docs/benchmarks.md`.
+//! Measures raft-ext beside its peers, and prints the figures of `docs/evidence/benchmarks.md`.
 //!
 //! ```text
 //! cargo run --release -p raft-ext-benches --features peers -- [--chart FILE] [GROUP]...

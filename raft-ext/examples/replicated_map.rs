@@ -1,5 +1,6 @@
 //! A replicated map on the driver, with the operator's routes and commands. Each member is a
-//! process, on real sockets and disks. `docs/operator-tools.md` takes it through an emergency.
+//! process, on real sockets and disks. `docs/building/operator-tools.md` takes it through an
+//! emergency.
 
 use std::io::{BufRead, BufReader, Read};
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc};

@@ -63,6 +63,6 @@ mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
 
-    #[doc = include_str!("../../docs/tutorial.md")]
+    #[doc = concat!("```\n", include_str!("../tests/doc/tutorial.rs"), "```")]
     struct Tutorial;
 }

@@ -17,7 +17,7 @@ use crate::Result;
 /// What `init` calls the data that the founders begin with.
 pub(crate) const FOUNDING_BACKUP: &str = "founding.backup";
 
-/// A member's configuration. `docs/deployment.md` describes each key.
+/// A member's configuration. `docs/reference/configuration.md` describes each key.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct NodeConfig {

@@ -27,7 +27,8 @@ fn labels<'a>(lists: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
 /// The labels of `metric`. One that has samples only in times of trouble has them from the manual.
 fn labels_of<'a>(page: &'a str, metric: &str) -> BTreeSet<&'a str> {
     let has_samples = page.lines().any(|line| line.split(['{', ' ']).next() == Some(metric));
-    let source = if has_samples { page } else { include_str!("../../../docs/metrics.md") };
+    let source =
+        if has_samples { page } else { include_str!("../../../docs/reference/metrics.md") };
     let lists = source.split(metric).skip(1).filter_map(|rest| rest.strip_prefix('{'));
     labels(lists.map(|rest| rest.split('}').next().unwrap()))
 }

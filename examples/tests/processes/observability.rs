@@ -96,7 +96,10 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 fn the_manual_and_the_alerts_name_the_metrics_that_exist() {
     let cluster = Cluster::init("--member 1:a", "").running();
     let page = cluster.http.ask(1, "GET /metrics", &[]).text();
-    assert_eq!(metric_names(include_str!("../../../docs/metrics.md")), metric_names(&page));
+    assert_eq!(
+        metric_names(include_str!("../../../docs/reference/metrics.md")),
+        metric_names(&page)
+    );
     assert!(metric_names(include_str!("../../alerts/rules.yml")).is_subset(&metric_names(&page)));
 }
 

@@ -1,4 +1,5 @@
-//! An exhaustive check of an abstract model of the emergency protocol. See `docs/model.md`.
+//! An exhaustive check of an abstract model of the emergency protocol.
+//! See `docs/evidence/testing.md#the-model`.
 
 mod claim;
 mod promises;
