@@ -22,6 +22,9 @@ use crate::common::payload;
 
 #[cfg(feature = "redb")]
 pub use self::redb::RedbStore;
+#[cfg(all(feature = "redb", feature = "simulation"))]
+#[doc(hidden)]
+pub use self::redb::Volume;
 pub use memory::MemoryStore;
 
 /// Logs, records and files that outlive the process. It is called from several threads at once.

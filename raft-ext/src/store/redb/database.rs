@@ -1,20 +1,17 @@
 //! The redb database: its tables, and what its errors mean.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 use std::ops::{Bound, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytes::Bytes;
 use raft::eraftpb::Entry;
-use redb::backends::FileBackend;
-use redb::{
-    ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition,
-};
+use redb::{ReadOnlyTable, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
 use super::deferred::Deferred;
-use super::{to_io, values};
+use super::values;
+use super::volume::Device;
 use crate::store::{Op, Page, StoreError};
 
 /// The format of the whole directory, the journal included.
@@ -44,12 +41,14 @@ pub struct About {
 }
 
 impl Database {
-    pub fn create(file: File) -> Result<(), StoreError> {
+    pub fn create(file: Device, salt: u64) -> Result<(), StoreError> {
+        let backend = Deferred::new(file)?;
+        backend.write_through()?;
         guarded(|| {
-            let database = redb::Database::builder().create_with_backend(FileBackend::new(file))?;
+            let database = redb::Database::builder().create_with_backend(backend)?;
             let mut transaction = database.begin_write()?;
             transaction.set_two_phase_commit(true);
-            let (mut about, salt) = (transaction.open_table(ABOUT)?, crate::common::random_seed());
+            let mut about = transaction.open_table(ABOUT)?;
             for (name, value) in [("format", FORMAT.into()), ("salt", salt), ("batches", 0)] {
                 about.insert(name, value)?;
             }
@@ -63,7 +62,7 @@ impl Database {
 
     /// redb writes its header again before anything else, once the store is written to. Only that
     /// can have been lost to a failed sync: a commit's pages are synced before the header names them.
-    pub fn open(device: impl StorageBackend) -> Result<(Self, About), StoreError> {
+    pub fn open(device: Device) -> Result<(Self, About), StoreError> {
         check_file_format(&device)?;
         let backend = Deferred::new(device)?;
         guarded(|| {
@@ -116,11 +115,11 @@ impl Database {
 
 /// redb calls a file of a later format corrupt. Each of the header's two commit slots begins with the
 /// format, so where they agree it is no damage.
-fn check_file_format(device: &impl StorageBackend) -> Result<(), StoreError> {
+fn check_file_format(device: &Device) -> Result<(), StoreError> {
     const SLOTS: [usize; 2] = [64, 192];
     let mut header = [0; SLOTS[1] + 1];
-    if device.len().map_err(to_io)? >= header.len() as u64 {
-        device.read(0, &mut header).map_err(to_io)?;
+    if device.len().map_err(io::Error::from)? >= header.len() as u64 {
+        device.read(0, &mut header).map_err(io::Error::from)?;
     }
     let [first, second] = SLOTS.map(|slot| header[slot]);
     if header.starts_with(b"redb") && first == second {

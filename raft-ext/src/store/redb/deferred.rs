@@ -9,14 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use redb::{BackendError, StorageBackend};
 
-use super::to_io;
+use super::volume::Device;
 
 #[derive(Clone, Debug)]
 pub struct Deferred(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    device: Box<dyn StorageBackend>,
+    device: Device,
     /// `None` once changes go straight to the device.
     held: Mutex<Option<Held>>,
 }
@@ -36,10 +36,10 @@ enum Change {
 }
 
 impl Deferred {
-    pub fn new(device: impl StorageBackend) -> io::Result<Self> {
-        let len = device.len().map_err(to_io)?;
+    pub fn new(device: Device) -> io::Result<Self> {
+        let len = device.len()?;
         let held = Held { device_len: len, len, changes: Vec::new() };
-        Ok(Self(Arc::new(Inner { device: Box::new(device), held: Mutex::new(Some(held)) })))
+        Ok(Self(Arc::new(Inner { device, held: Mutex::new(Some(held)) })))
     }
 
     /// Makes the changes held so far, and holds no more.
@@ -51,8 +51,7 @@ impl Deferred {
                 Change::Write(offset, data) => device.write(*offset, data),
                 Change::Resize(len) => device.set_len(*len),
                 Change::Sync => device.sync_data(),
-            }
-            .map_err(to_io)?;
+            }?;
         }
         *held = None;
         Ok(())
@@ -85,7 +84,7 @@ impl Held {
         }
         let within = |offset: u64| (offset.clamp(start, end) - start) as usize;
         let (stored, added) = out.split_at_mut(within(self.device_len));
-        device.read(start, stored).map_err(to_io)?;
+        device.read(start, stored)?;
         added.fill(0);
         for change in &self.changes {
             match change {

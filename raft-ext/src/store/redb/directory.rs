@@ -1,182 +1,156 @@
-//! The data directory: its lock, its permissions and its plain files.
+//! The data directory: which files it holds, and the order in which they come to be.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use redb::backends::FileBackend;
-
-use super::place::{Place, is_same_device};
+use super::volume::{Device, Volume};
 use super::witness::Witness;
 use crate::store::{NewFile, StoreError};
 
-const DATABASE: &str = "raft.redb";
-const JOURNAL: &str = "journal";
+pub const DATABASE: &str = "raft.redb";
+pub const JOURNAL: &str = "journal";
 pub const WITNESS: &str = "batches";
-const LOCK: &str = "LOCK";
-const SNAPSHOTS: &str = "snapshots";
+/// The files that a batch is durable in.
+pub const DATA: [&str; 3] = [DATABASE, JOURNAL, WITNESS];
+pub const LOCK: &str = "LOCK";
+pub const SNAPSHOTS: &str = "snapshots";
 /// A large file is synced as it grows. One sync at its end would hold up those of the log.
-const SYNC_EVERY_BYTES: usize = 2 << 20;
+const SYNC_EVERY_BYTES: u64 = 2 << 20;
 
 #[derive(Debug)]
 pub struct Directory {
+    volume: Arc<dyn Volume>,
     /// As it was named, links and all, since that is how a restart will look for it.
     root: PathBuf,
-    snapshots: PathBuf,
-    /// The files that a batch is durable in.
-    data: Vec<Place>,
-    others: [Place; 2],
-    _lock: File,
+    /// Each path with the identity that it had on opening. Those of [`DATA`] come first.
+    places: Vec<(PathBuf, (u64, u64))>,
 }
 
 impl Directory {
-    pub fn lock(root: &Path) -> Result<Self, StoreError> {
-        let root = std::path::absolute(root).map_err(at(root))?;
-        let snapshots = root.join(SNAPSHOTS);
-        let mut builder = DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(&snapshots).map_err(|error| match error.kind() {
-            // A link on the way leads nowhere.
-            ErrorKind::AlreadyExists => StoreError::Displaced(root.clone()),
-            _ => at(&snapshots)(error),
-        })?;
-        let lock = open_private(&root.join(LOCK), false)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::Locked(root.clone()),
-            TryLockError::Error(error) => at(&root)(error),
-        })?;
-        #[cfg(unix)]
-        make_private(&root);
-        let others = [
-            Place::of(root.join(LOCK), lock.metadata())?,
-            Place::of(snapshots.clone(), snapshots.metadata())?,
-        ];
-        Ok(Self { root, snapshots, data: Vec::new(), others, _lock: lock })
+    /// Finds the files, having made them with `initialise` as the database if there are none.
+    pub fn open(
+        volume: Arc<dyn Volume>,
+        root: PathBuf,
+        initialise: impl FnOnce(Device) -> Result<(), StoreError>,
+    ) -> Result<Self, StoreError> {
+        let (database, mut own) = (root.join(DATABASE), Self { volume, root, places: Vec::new() });
+        if own.volume.identity(&database).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            let create = |path: PathBuf| own.volume.open(&path, true).map_err(at(&path));
+            create(own.root.join(JOURNAL))?;
+            let witness = Witness::open(create(own.root.join(WITNESS))?)?;
+            if !own.files()?.is_empty() || witness.count() > 0 {
+                return Err(missing(&database));
+            }
+            // Made last and under another name, so a directory that has one was once complete.
+            let new = database.with_extension("new");
+            initialise(own.create_empty(&new).map_err(at(&new))?)?;
+            own.volume.sync_names(&own.root).map_err(at(&own.root))?;
+            own.volume.rename(&new, &database).map_err(at(&database))?;
+        }
+        // Noted before the files are opened, so that one replaced in between fails the next check.
+        for path in DATA.into_iter().chain([LOCK, SNAPSHOTS]).map(|name| own.root.join(name)) {
+            let identity = found(&path, own.volume.identity(&path))?;
+            own.places.push((path, identity));
+        }
+        // An earlier run may have made a name, and then been killed or failed to sync it.
+        for directory in [&own.root.join(SNAPSHOTS), &own.root] {
+            own.volume.sync_names(directory).map_err(at(directory))?;
+        }
+        Ok(own)
     }
 
-    /// Makes every name durable that leads to a file. An earlier run may have made one, and then
-    /// been killed or failed to sync it.
-    pub fn sync_names(&self) -> Result<(), StoreError> {
-        let root = self.root.canonicalize().map_err(at(&self.root))?;
-        sync_directory(&self.snapshots)?;
-        sync_directory(&root)?;
-        let mut parents = root.ancestors().skip(1).take_while(|up| is_same_device(up, &root));
-        parents.try_for_each(sync_parent)
+    fn create_empty(&self, path: &Path) -> io::Result<Device> {
+        let file = self.volume.open(path, true)?;
+        file.set_len(0)?;
+        Ok(file)
     }
 
-    /// Fails unless the files that hold the batches are the ones that a restart would open.
+    /// Opens one of [`DATA`].
+    pub fn data(&self, name: &str) -> Result<Device, StoreError> {
+        let path = self.root.join(name);
+        let file = found(&path, self.volume.open(&path, false))?;
+        // A killed process may have left its last write in the page cache alone.
+        file.sync_data().map_err(at(&path))?;
+        if name == DATABASE && file.len().map_err(at(&path))? == 0 {
+            return Err(StoreError::Corrupt(format!("{} is empty", path.display())));
+        }
+        Ok(file)
+    }
+
+    /// Fails unless the files that hold the batches are the ones that a restart would open. An open
+    /// file goes on taking writes and syncs after it is deleted, replaced or unmounted.
     pub fn check_data(&self) -> Result<(), StoreError> {
-        self.data.iter().try_for_each(Place::check)
+        self.places[..DATA.len()].iter().try_for_each(|place| self.check_place(place))
     }
 
     /// The same, for all that the directory holds.
     pub fn check(&self) -> Result<(), StoreError> {
-        self.data.iter().chain(&self.others).try_for_each(Place::check)
+        self.places.iter().try_for_each(|place| self.check_place(place))
+    }
+
+    fn check_place(&self, (path, identity): &(PathBuf, (u64, u64))) -> Result<(), StoreError> {
+        match self.volume.identity(path) {
+            Ok(found) if found == *identity => Ok(()),
+            Err(e) if !matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Err(at(path)(e))
+            }
+            _ => Err(StoreError::Displaced(path.clone())),
+        }
     }
 
     pub fn displaced(&self, name: &str) -> StoreError {
         StoreError::Displaced(self.root.join(name))
     }
 
-    /// Opens the database's file, having made it if the directory is new.
-    pub fn database(
-        &mut self,
-        initialise: impl FnOnce(File) -> Result<(), StoreError>,
-    ) -> Result<File, StoreError> {
-        let path = self.root.join(DATABASE);
-        if !path.try_exists().map_err(at(&path))? {
-            open_private(&self.root.join(JOURNAL), false)?;
-            let witness = open_private(&self.root.join(WITNESS), false)?;
-            let witness = Witness::open(FileBackend::new(witness))?;
-            if !self.files()?.is_empty() || witness.count() > 0 {
-                return Err(missing(&path));
-            }
-            // Made last and under another name, so a directory that has one was once complete.
-            let new = path.with_extension("new");
-            initialise(open_private(&new, true)?)?;
-            sync_directory(&self.root)?;
-            fs::rename(&new, &path).map_err(at(&path))?;
-        }
-        let file = self.existing(DATABASE)?;
-        if file.metadata().map_err(at(&path))?.len() == 0 {
-            return Err(StoreError::Corrupt(format!("{} is empty", path.display())));
-        }
-        Ok(file)
-    }
-
-    pub fn journal(&mut self) -> Result<File, StoreError> {
-        self.existing(JOURNAL)
-    }
-
-    pub fn witness(&mut self) -> Result<File, StoreError> {
-        self.existing(WITNESS)
-    }
-
-    fn existing(&mut self, name: &str) -> Result<File, StoreError> {
-        let path = self.root.join(name);
-        let file = found(&path, File::options().read(true).write(true).open(&path))?;
-        // A killed process may have left its last write in the page cache alone.
-        file.sync_data().map_err(at(&path))?;
-        self.data.push(Place::of(path, file.metadata())?);
-        Ok(file)
-    }
-
-    fn path(&self, id: u64) -> PathBuf {
-        self.snapshots.join(format!("{id}.snap"))
+    /// In a directory that has taken this one's place, the name would be that of another file.
+    fn path(&self, id: u64) -> Result<PathBuf, StoreError> {
+        self.check().map(|()| self.root.join(SNAPSHOTS).join(format!("{id}.snap")))
     }
 
     pub fn create_file(&self, id: u64) -> Result<Box<dyn NewFile>, StoreError> {
-        self.check()?;
-        Ok(Box::new(GrowingFile {
-            file: open_private(&self.path(id), true)?,
-            directory: self.snapshots.clone(),
-            unsynced: 0,
-        }))
+        let (path, directory) = (self.path(id)?, self.root.join(SNAPSHOTS));
+        let (file, volume) = (self.create_empty(&path).map_err(at(&path))?, self.volume.clone());
+        Ok(Box::new(GrowingFile { file, volume, directory, len: 0, synced: 0 }))
     }
 
     pub fn open_file(&self, id: u64) -> Result<Box<dyn Read + Send>, StoreError> {
-        self.check()?;
-        let path = self.path(id);
-        Ok(Box::new(found(&path, File::open(&path))?))
+        let path = self.path(id)?;
+        found(&path, self.volume.read(&path))
     }
 
     pub fn remove_file(&self, id: u64) -> Result<(), StoreError> {
-        // In a directory that has taken this one's place, the name is that of another file.
-        self.check()?;
-        let path = self.path(id);
-        match fs::remove_file(&path) {
+        let path = self.path(id)?;
+        match self.volume.remove(&path) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(at(&path)(error)),
             _ => Ok(()),
         }
     }
 
     pub fn files(&self) -> Result<Vec<u64>, StoreError> {
-        let mut ids = Vec::new();
-        for file in fs::read_dir(&self.snapshots).map_err(at(&self.snapshots))? {
-            let name = file.map_err(at(&self.snapshots))?.file_name();
-            let id = name.to_str().and_then(|name| name.strip_suffix(".snap"));
-            ids.extend(id.and_then(|id| id.parse::<u64>().ok()));
-        }
-        Ok(ids)
+        let directory = self.root.join(SNAPSHOTS);
+        let id = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".snap")?.parse().ok();
+        Ok(self.volume.list(&directory).map_err(at(&directory))?.iter().filter_map(id).collect())
     }
 }
 
 struct GrowingFile {
-    file: File,
+    file: Device,
+    volume: Arc<dyn Volume>,
     directory: PathBuf,
-    unsynced: usize,
+    len: u64,
+    synced: u64,
 }
 
 impl io::Write for GrowingFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.unsynced >= SYNC_EVERY_BYTES {
+        if self.len - self.synced >= SYNC_EVERY_BYTES {
             self.file.sync_data()?;
-            self.unsynced = 0;
+            self.synced = self.len;
         }
-        let written = self.file.write(bytes)?;
-        self.unsynced += written;
-        Ok(written)
+        self.file.write(self.len, bytes)?;
+        self.len += bytes.len() as u64;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -186,57 +160,12 @@ impl io::Write for GrowingFile {
 
 impl NewFile for GrowingFile {
     fn finish(self: Box<Self>) -> Result<(), StoreError> {
-        self.file.sync_all().map_err(at(&self.directory))?;
-        sync_directory(&self.directory)
+        self.file.sync_data().map_err(at(&self.directory))?;
+        self.volume.sync_names(&self.directory).map_err(at(&self.directory))
     }
 }
 
-fn open_private(path: &Path, truncate: bool) -> Result<File, StoreError> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.read(true).write(true).create(true).truncate(truncate);
-    options.open(path).map_err(at(path))
-}
-
-/// Makes the names in a directory durable. Only Unix offers, or needs, this.
-fn sync_directory(path: &Path) -> Result<(), StoreError> {
-    if cfg!(unix) {
-        let synced = File::open(path).and_then(|directory| directory.sync_all());
-        synced.map_err(at(path))?;
-    }
-    Ok(())
-}
-
-/// A parent that may be entered but not read cannot be synced. Such a parent is someone else's, who
-/// made the directory in it beforehand.
-fn sync_parent(path: &Path) -> Result<(), StoreError> {
-    match sync_directory(path) {
-        Err(StoreError::Io(error)) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
-        synced => synced,
-    }
-}
-
-/// Closes a directory that was made beforehand to other users, unless it holds something of theirs.
-/// It may well fail on a mounted volume, which is no reason to stop: every file is private anyway.
-#[cfg(unix)]
-fn make_private(root: &Path) {
-    use std::os::unix::fs::PermissionsExt;
-
-    let own = [DATABASE, JOURNAL, WITNESS, LOCK, SNAPSHOTS, "lost+found"];
-    let is_own = |file: io::Result<fs::DirEntry>| {
-        file.is_ok_and(|file| own.iter().any(|name| file.file_name() == *name))
-    };
-    if let Ok(mode) = root.metadata().map(|metadata| metadata.permissions().mode())
-        && mode & 0o077 != 0
-        && mode & 0o1000 == 0
-        && fs::read_dir(root).is_ok_and(|mut files| files.all(is_own))
-    {
-        let _ = fs::set_permissions(root, fs::Permissions::from_mode(mode & !0o077));
-    }
-}
-
-fn found(path: &Path, opened: io::Result<File>) -> Result<File, StoreError> {
+fn found<T>(path: &Path, opened: io::Result<T>) -> Result<T, StoreError> {
     opened.map_err(|error| match error.kind() {
         ErrorKind::NotFound => missing(path),
         _ => at(path)(error),
@@ -248,9 +177,9 @@ fn missing(path: &Path) -> StoreError {
 }
 
 /// Adds the path to an error.
-pub fn at(path: &Path) -> impl FnOnce(io::Error) -> StoreError {
+pub fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> StoreError {
     move |error| {
-        let message = format!("{}: {error}", path.display());
-        StoreError::Io(io::Error::new(error.kind(), message))
+        let error = error.into();
+        StoreError::Io(io::Error::new(error.kind(), format!("{}: {error}", path.display())))
     }
 }

@@ -16,10 +16,10 @@ use std::io;
 
 use bytes::{Buf, Bytes};
 use protobuf::{CodedInputStream, CodedOutputStream, ProtobufResult};
-use redb::StorageBackend;
 
+use super::BLOCK;
 use super::values::{read_entry, write_entry};
-use super::{BLOCK, to_io};
+use super::volume::Device;
 use crate::store::{Op, StoreError, payload};
 
 const CAPACITY: usize = if cfg!(test) { 32 << 10 } else { 4 << 20 };
@@ -35,7 +35,7 @@ const SET: u32 = 2;
 const DELETE: u32 = 3;
 
 pub struct Journal {
-    device: Box<dyn StorageBackend>,
+    device: Device,
     salt: u64,
     len: usize,
     /// Where the next frame goes.
@@ -52,14 +52,9 @@ struct Frame {
 impl Journal {
     /// It starts full, so the first write commits what was replayed. That may have come from a
     /// page cache that a failed sync never wrote out.
-    pub fn new(device: impl StorageBackend, salt: u64) -> io::Result<Self> {
-        Ok(Self {
-            len: device.len().map_err(to_io)?.min(CAPACITY as u64) as usize,
-            device: Box::new(device),
-            salt,
-            end: CAPACITY,
-            frame: Vec::new(),
-        })
+    pub fn new(device: Device, salt: u64) -> io::Result<Self> {
+        let len = device.len()?.min(CAPACITY as u64) as usize;
+        Ok(Self { device, salt, len, end: CAPACITY, frame: Vec::new() })
     }
 
     /// Hands over the batches after number `last`, and gives the number of the last of them.
@@ -68,7 +63,7 @@ impl Journal {
     /// unfinished write if it is the last, but is damage if another follows it, sound or not.
     pub fn replay(&mut self, mut last: u64, mut apply: impl FnMut(Op)) -> Result<u64, StoreError> {
         let mut file = vec![0; self.len];
-        self.device.read(0, &mut file).map_err(to_io)?;
+        self.device.read(0, &mut file).map_err(io::Error::from)?;
         let (file, committed) = (Bytes::from(file), last);
         let missing = |n| StoreError::Corrupt(format!("batch {n} is missing from the journal"));
         let sectors = (0..file.len()).step_by(SECTOR);
@@ -111,8 +106,8 @@ impl Journal {
             self.len = end.next_multiple_of(GROWTH);
             self.frame.resize(self.len - self.end, 0);
         }
-        let written = self.device.write(self.end as u64, &self.frame);
-        (written.and_then(|()| self.device.sync_data())).map_err(to_io)?;
+        self.device.write(self.end as u64, &self.frame)?;
+        self.device.sync_data()?;
         self.end = end;
         Ok(true)
     }

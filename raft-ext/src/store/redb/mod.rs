@@ -9,28 +9,26 @@ mod database;
 mod deferred;
 mod directory;
 pub(crate) mod journal;
-mod place;
 #[cfg(test)]
 mod tests;
 mod values;
+mod volume;
 mod witness;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use bytes::Bytes;
 use raft::eraftpb::Entry;
-use redb::StorageBackend;
-use redb::backends::FileBackend;
 
 use super::{Batch, NewFile, Op, Page, Store, StoreError};
 use database::{Database, Tables};
-use directory::{Directory, WITNESS};
+use directory::{DATABASE, Directory, JOURNAL, WITNESS, at};
 use journal::Journal;
+pub use volume::Volume;
 use witness::Witness;
 
 /// What a file system writes as one. A power cut may leave anything in a block that was being
@@ -70,26 +68,20 @@ struct Writer {
 impl RedbStore {
     /// Opens the store in `dir`, creating both if need be.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
-        Self::open_on(dir.as_ref(), FileBackend::new)
+        let root = std::path::absolute(&dir).map_err(at(dir.as_ref()))?;
+        Self::open_on(Arc::new(volume::Local::lock(&root)?), root, crate::common::random_seed())
     }
 
-    fn open_on<B: StorageBackend>(
-        dir: &Path,
-        device: impl Fn(File) -> B,
-    ) -> Result<Self, StoreError> {
-        let mut directory = Directory::lock(dir)?;
-        let (database, about) = Database::open(device(directory.database(Database::create)?))?;
+    /// The same on another file system. A new store gets `salt` for its journal.
+    #[doc(hidden)]
+    pub fn open_on(volume: Arc<dyn Volume>, root: PathBuf, salt: u64) -> Result<Self, StoreError> {
+        let directory = Directory::open(volume, root, |file| Database::create(file, salt))?;
+        let (database, about) = Database::open(directory.data(DATABASE)?)?;
         let mut view = View::of(database.tables()?);
-        let mut journal = Journal::new(device(directory.journal()?), about.salt)?;
+        let mut journal = Journal::new(directory.data(JOURNAL)?, about.salt)?;
         let batches = journal.replay(about.batches, |op| view.add(op))?;
-        let writer = Writer {
-            witness: Witness::open(device(directory.witness()?))?.check(batches)?,
-            database,
-            journal,
-            batches,
-            failed: false,
-        };
-        directory.sync_names()?;
+        let witness = Witness::open(directory.data(WITNESS)?)?.check(batches)?;
+        let writer = Writer { database, journal, witness, batches, failed: false };
         Ok(Self { view: RwLock::new(view), writer: Mutex::new(writer), directory })
     }
 
@@ -214,12 +206,5 @@ impl Store for RedbStore {
 impl std::fmt::Debug for RedbStore {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("RedbStore").field(&self.directory).finish()
-    }
-}
-
-fn to_io(error: redb::BackendError) -> io::Error {
-    match error {
-        redb::BackendError::Io(error) => error,
-        error => io::Error::other(error.to_string()),
     }
 }

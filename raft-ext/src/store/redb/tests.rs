@@ -1,11 +1,11 @@
 //! The store on a device that fills up, fails to sync and loses power.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
 
-use redb::BackendError;
+use redb::backends::FileBackend;
+use redb::{BackendError, StorageBackend};
 
 use super::*;
 use crate::store::MemoryStore;
@@ -150,11 +150,62 @@ fn contents_after(batches: u64) -> Contents {
     contents(&store).unwrap()
 }
 
+/// A real directory, in which `device` stands in for each file that is opened to hold batches.
+struct Standing<F>(volume::Local, F);
+
+impl<F> std::fmt::Debug for Standing<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<B: StorageBackend, F: Fn(File) -> B + Send + Sync> Volume for Standing<F> {
+    fn open(&self, path: &Path, create: bool) -> io::Result<volume::Device> {
+        if create {
+            return self.0.open(path, create);
+        }
+        Ok(Box::new(self.1(File::options().read(true).write(true).open(path)?)))
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Box<dyn Read + Send>> {
+        self.0.read(path)
+    }
+
+    fn identity(&self, path: &Path) -> io::Result<(u64, u64)> {
+        self.0.identity(path)
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<PathBuf>> {
+        self.0.list(directory)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.0.rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.0.remove(path)
+    }
+
+    fn sync_names(&self, directory: &Path) -> io::Result<()> {
+        self.0.sync_names(directory)
+    }
+}
+
+fn open_on<B: StorageBackend>(
+    dir: &Path,
+    device: impl Fn(File) -> B + Send + Sync + 'static,
+) -> RedbStore {
+    let volume = Standing(volume::Local::lock(dir).unwrap(), device);
+    RedbStore::open_on(Arc::new(volume), dir.to_owned(), 1).unwrap()
+}
+
 fn open_with(dir: &Path, calls_left: u64) -> (RedbStore, Arc<Mutex<Power>>) {
-    let seed = calls_left;
-    let power = Arc::new(Mutex::new(Power { calls_left, seed, syncs: 0 }));
-    let store = RedbStore::open_on(dir, |file| Device::new(file, &power));
-    (store.unwrap(), power)
+    let power = Arc::new(Mutex::new(Power { calls_left: u64::MAX, seed: calls_left, syncs: 0 }));
+    let own = power.clone();
+    let store = open_on(dir, move |file| Device::new(file, &own));
+    power.lock().unwrap().calls_left = calls_left;
+    (store, power)
 }
 
 #[test]
@@ -167,7 +218,7 @@ fn a_power_cut_that_tears_blocks_keeps_every_acknowledged_batch_and_no_part_of_a
         drop(store);
 
         let witness = FileBackend::new(File::open(dir.path().join("batches")).unwrap());
-        let count = Witness::open(witness).unwrap().count();
+        let count = Witness::open(Box::new(witness)).unwrap().count();
         assert!(count >= acknowledged / 3 * 3, "call {calls}: the synced count fell to {count}");
         let store = RedbStore::open(dir.path()).unwrap_or_else(|e| panic!("call {calls}: {e}"));
         let found = contents(&store).unwrap();
@@ -240,21 +291,20 @@ fn the_first_write_makes_durable_what_a_failed_sync_left_in_the_cache() {
     let mut unacknowledged_and_kept = 0;
     for calls_left in 0.. {
         let dir = tempfile::tempdir().unwrap();
-        let power = Arc::new(Mutex::new(Power { calls_left, seed: calls_left, syncs: 0 }));
-        let cache = Mutex::new(Vec::new());
-        let store = RedbStore::open_on(dir.path(), |file| {
-            let file = Cached(Arc::new(Device::new(file, &power)));
-            cache.lock().unwrap().push(file.clone());
+        let power = Power { calls_left: u64::MAX, seed: calls_left, syncs: 0 };
+        let (power, cache) = (Arc::new(Mutex::new(power)), Arc::new(Mutex::new(Vec::new())));
+        let (own_power, own_cache) = (power.clone(), cache.clone());
+        let store = open_on(dir.path(), move |file| {
+            let file = Cached(Arc::new(Device::new(file, &own_power)));
+            own_cache.lock().unwrap().push(file.clone());
             file
         });
-        let store = store.unwrap();
+        power.lock().unwrap().calls_left = calls_left;
         let acknowledged = (1..=BATCHES).take_while(|n| store.write(batch(*n)).is_ok()).count();
         drop(store);
 
         power.lock().unwrap().calls_left = u64::MAX;
-        let files = Mutex::new(cache.into_inner().unwrap().into_iter());
-        let store = RedbStore::open_on(dir.path(), |_| files.lock().unwrap().next().unwrap());
-        let store = store.unwrap();
+        let store = open_on(dir.path(), move |_| cache.lock().unwrap().remove(0));
         let read_back = contents(&store).unwrap();
         unacknowledged_and_kept += u64::from(read_back != contents_after(acknowledged as u64));
         store.write(Batch::default()).unwrap();

@@ -10,28 +10,27 @@
 
 use std::io;
 
-use redb::StorageBackend;
-
-use super::{BLOCK, to_io};
+use super::BLOCK;
+use super::volume::Device;
 use crate::store::StoreError;
 
 pub struct Witness {
-    device: Box<dyn StorageBackend>,
+    device: Device,
     /// The count in each slot, or 0 where there is none.
     slots: [u64; 3],
 }
 
 impl Witness {
-    pub fn open(device: impl StorageBackend) -> io::Result<Self> {
-        let (len, mut slots) = (device.len().map_err(to_io)?, [0; 3]);
+    pub fn open(device: Device) -> io::Result<Self> {
+        let (len, mut slots) = (device.len()?, [0; 3]);
         for (slot, count) in slots.iter_mut().enumerate() {
             let (mut bytes, at) = (encode(0), (slot * BLOCK) as u64);
             if at + bytes.len() as u64 <= len {
-                device.read(at, &mut bytes).map_err(to_io)?;
+                device.read(at, &mut bytes)?;
             }
             *count = decode(bytes).unwrap_or(0);
         }
-        Ok(Self { device: Box::new(device), slots })
+        Ok(Self { device, slots })
     }
 
     /// How many batches are known to have been durable.
@@ -55,7 +54,7 @@ impl Witness {
             return Ok(true);
         }
         let mut bytes = encode(0);
-        match self.device.read(0, &mut bytes).map_err(to_io) {
+        match self.device.read(0, &mut bytes).map_err(io::Error::from) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
             read => read.map(|()| bytes == encode(self.slots[0])),
         }
@@ -67,14 +66,14 @@ impl Witness {
         if sync {
             let older = if self.slots[1] <= self.slots[2] { 1 } else { 2 };
             self.fill(older, batches)?;
-            self.device.sync_data().map_err(to_io)?;
+            self.device.sync_data()?;
         }
         Ok(())
     }
 
     fn fill(&mut self, slot: usize, batches: u64) -> io::Result<()> {
         self.slots[slot] = batches;
-        self.device.write((slot * BLOCK) as u64, &encode(batches)).map_err(to_io)
+        Ok(self.device.write((slot * BLOCK) as u64, &encode(batches))?)
     }
 }
 
