@@ -20,6 +20,7 @@
 //!
 //! Left out: the driver, the durable store and the TCP transport, which need threads and files.
 
+mod any_node;
 mod check;
 mod cluster;
 mod disk;
@@ -42,4 +43,5 @@ pub use fixtures::{
 pub use machine::{Command, Machine};
 pub use timeline::Detail;
 
+use any_node::Core;
 use quorums::Quorums;

@@ -77,8 +77,7 @@ impl Commits {
         let (epoch, index) = (stance.epoch, stance.commit);
         self.by_term.insert((epoch, leaders_term), index);
         if self.last(epoch).is_none_or(|last| last.index < index) {
-            let term = node.raw().and_then(|raw| raw.raft.raft_log.term(index).ok());
-            let term = term.expect("a member holds the entry at its commit index");
+            let term = node.term_at(index).expect("a member holds the entry at its commit index");
             self.last.insert(epoch, Commit { index, term, registry: node.committed_registry() });
         }
     }

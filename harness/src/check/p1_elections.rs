@@ -42,9 +42,9 @@ impl Checker for Elections {
     }
 }
 
-fn is_one_change_behind(Running { id, node, stance, .. }: Running) -> Finding {
+fn is_one_change_behind(Running { id, written, stance, .. }: Running) -> Finding {
     // A leader's log is read back only as far as it has been written.
-    let log = node.store().readable().entries.iter().rev();
+    let log = written.entries.iter().rev();
     let unapplied = log.take_while(|entry| entry.index > stance.applied);
     require!(
         !(stance.leads || stance.stands)

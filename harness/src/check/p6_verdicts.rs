@@ -6,7 +6,7 @@
 //! 4. and the members that are left out can commit no more: none of them leads, or could be elected,
 //!    under a layout that lets them.
 
-use raft_ext::simulation::{Decision, for_each_decision};
+use raft_ext::simulation::Decision;
 use raft_ext::{MemberId, Verdict};
 
 use super::state::{Running, Stance, State};
@@ -19,7 +19,7 @@ pub(super) struct Verdicts;
 
 impl Checker for Verdicts {
     fn inspect(&mut self, facts: &Facts, _: u64, state: &State) -> Finding {
-        let Some(Running { id, stance, quorums, .. }) = state.stepped else { return Ok(()) };
+        let Some(Running { id, node, stance, quorums, .. }) = state.stepped else { return Ok(()) };
         if let Some((before, _)) = state.before.filter(|_| stance.sealed_for.is_some()) {
             let has_moved = (before.log, before.commit) != (stance.log, stance.commit);
             require!(
@@ -48,9 +48,8 @@ impl Checker for Verdicts {
             return Ok(());
         }
         let contenders = state.contenders(facts, stance.epoch);
-        for_each_decision(members.iter().map(|member| member.node), |decision| {
-            judge(facts, &members, &contenders, decision)
-        })
+        let nodes: Vec<_> = members.iter().map(|member| member.node).collect();
+        node.judge_decisions(&nodes, &mut |decision| judge(facts, &members, &contenders, decision))
     }
 }
 
@@ -64,7 +63,7 @@ fn judge(
     let source = members.iter().find(|member| member.id == source.0).expect("one of the members");
     let (kept, epoch) = (source.id, source.stance.epoch);
     for Running { id, node, stance, .. } in members.iter().filter(|member| survives(member.id)) {
-        let term = node.raw().and_then(|raw| raw.raft.raft_log.term(stance.commit).ok());
+        let term = node.term_at(stance.commit);
         require!(
             term.is_none_or(|term| source.holds(stance.commit, term)),
             "{survivors:?} would keep the log of m{kept}, which lacks what m{id} has committed"

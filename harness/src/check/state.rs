@@ -3,10 +3,10 @@
 //! A disaster needs a dangerous state and then bad luck. Checkers that read this find the state.
 
 use raft_ext::raft::StateRole;
-use raft_ext::{Epoch, Node};
+use raft_ext::{Epoch, Node, Storage};
 
 use super::Facts;
-use crate::{Disk, Image, Quorums};
+use crate::{Core, Image, Quorums};
 
 /// What the checkers read of a running node. They look again only when this or a disk has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub(crate) struct Stance {
 
 impl Stance {
     /// `None` while the node's storage is being rewritten for a new epoch.
-    pub fn of(node: &Node<Disk>) -> Option<Self> {
+    pub fn of(node: &Node<impl Storage>) -> Option<Self> {
         let raft = &node.raw()?.raft;
         let leads = raft.state == StateRole::Leader;
         Some(Self {
@@ -50,7 +50,9 @@ impl Stance {
 #[derive(Clone, Copy)]
 pub(crate) struct Running<'a> {
     pub id: u64,
-    pub node: &'a Node<Disk>,
+    pub node: &'a dyn Core,
+    /// What its node has written, durable or not.
+    pub written: &'a Image,
     pub stance: Stance,
     /// Those of the layout that it has applied.
     pub quorums: &'a Quorums,
@@ -59,9 +61,8 @@ pub(crate) struct Running<'a> {
 impl Running<'_> {
     /// Whether its log holds this entry, or has compacted it.
     pub fn holds(&self, index: u64, term: u64) -> bool {
-        let log = &self.node.raw().expect("it has a stance").raft.raft_log;
-        let store = self.node.store().readable();
-        index < log.first_index().max(store.compacted.0 + 1) || log.match_term(index, term)
+        let first = self.node.first_index().expect("it has a stance");
+        index < first.max(self.written.compacted.0 + 1) || self.node.term_at(index) == Some(term)
     }
 }
 

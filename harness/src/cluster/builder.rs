@@ -189,7 +189,7 @@ impl Builder {
         cluster.elect(voter);
         cluster.run_until("every founder publishes its version", |cluster| {
             cluster.processes().all(|(_, process)| {
-                let registry = process.node.registry();
+                let registry = process.body.core().registry();
                 let published = registry.members().iter().all(|m| m.binary.is_some());
                 published && registry.cluster_version().is_some() && registry.is_settled()
             })

@@ -189,7 +189,7 @@ impl Cluster {
     }
 
     pub(crate) fn witness(&mut self, via: u64) -> ClaimWitness {
-        self.note_commit(via);
+        self.note_commit(self.core(via).last_committed());
         if let Some(mark) = self.registry(via).claim_mark() {
             self.tell_of_claim(ClaimNews::Marked(mark));
         }
@@ -197,10 +197,8 @@ impl Cluster {
     }
 
     /// Call it before anything that a member knows to be committed leaves it.
-    pub(super) fn note_commit(&mut self, id: u64) {
-        let Some(log) = self.node(id).raw().map(|raw| &raw.raft.raft_log) else { return };
-        let committed = (log.term(log.committed).unwrap_or(0), log.committed);
-        self.claims.committed = self.claims.committed.max(committed);
+    pub(super) fn note_commit(&mut self, committed: Option<(u64, u64)>) {
+        self.claims.committed = self.claims.committed.max(committed.unwrap_or_default());
     }
 
     pub(super) fn store_claim(&mut self, place: ClaimPlace, claim: Claim) {

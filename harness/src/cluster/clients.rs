@@ -3,8 +3,8 @@
 use raft_ext::raft::ReadState;
 use raft_ext::{Epoch, Event, Refusal, ReleaseLine};
 
-use super::Cluster;
 use super::clock::PATIENCE;
+use super::{Body, Cluster};
 use crate::check::{Call, Seen};
 use crate::{Command, Detail, Machine, line};
 
@@ -131,7 +131,7 @@ impl Cluster {
             let command = Command { op: op.0, key: key.into(), value: value.clone(), gate: None };
             (op.0.to_be_bytes().to_vec().into(), command.encode().into())
         });
-        let process = self.process_mut(id);
+        let process = self.embedded_mut(id);
         match process.node.propose_batch(entries) {
             Ok(()) => process.waiting.writes.extend(&ops),
             Err(why) => ops.iter().for_each(|&op| self.answer(id, op, Reply::Refused(why.clone()))),
@@ -200,14 +200,14 @@ impl Cluster {
     }
 
     fn epoch_of(&self, id: u64) -> Epoch {
-        if self.runs_old_binary(id) { Epoch::FIRST } else { self.node(id).epoch() }
+        if self.runs_old_binary(id) { Epoch::FIRST } else { self.core(id).epoch() }
     }
 
     /// A running member's state machine and clients, on either binary.
     pub(super) fn store_of(&mut self, id: u64) -> (&mut Machine, &mut Waiting) {
         let member = self.member_mut(id);
-        match (&mut member.process, &mut member.old_process) {
-            (Some(new), _) => (&mut new.machine, &mut new.waiting),
+        match (member.process.as_mut().map(|process| &mut process.body), &mut member.old_process) {
+            (Some(Body::Embedded(new)), _) => (&mut new.machine, &mut new.waiting),
             (_, Some(old)) => (&mut old.machine, &mut old.waiting),
             _ => panic!("m{id} is down"),
         }
@@ -255,7 +255,7 @@ impl Cluster {
     }
 
     pub(super) fn tell_clients(&mut self, id: u64, event: &Event) {
-        let waiting = &mut self.process_mut(id).waiting;
+        let waiting = &mut self.embedded_mut(id).waiting;
         match event {
             Event::ReadFailed { context, refusal, .. } => {
                 if let Some(op) = waiting.take_unconfirmed(context) {
@@ -274,7 +274,7 @@ impl Cluster {
     }
 
     fn end_write(&mut self, id: u64, context: &[u8], reply: Reply) {
-        let writes = &mut self.process_mut(id).waiting.writes;
+        let writes = &mut self.embedded_mut(id).waiting.writes;
         if let Some(position) = writes.iter().position(|op| op.0.to_be_bytes() == context) {
             let op = writes.remove(position);
             self.answer(id, op, reply);

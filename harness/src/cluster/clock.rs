@@ -60,7 +60,7 @@ impl Cluster {
         self.deliver_squeezed();
         for id in self.ids() {
             let (now, member) = (self.now, self.member_mut(id));
-            if let Some(process) = member.process.as_mut().filter(|_| runs(id)) {
+            if let Some(process) = member.embedded_mut().filter(|_| runs(id)) {
                 process.node.set_wall_clock(now);
                 process.node.tick();
                 self.check_invariants(id);
@@ -122,22 +122,22 @@ impl Cluster {
         });
         let deadline = self.now + PATIENCE;
         self.settle();
-        while !self.node(id).is_leader() {
+        while !self.core(id).is_leader() {
             let attempt = match self.reachable_leader(id) {
-                Some(leader) => self.node_mut(leader).transfer_leader(MemberId(id)),
+                Some(leader) => self.core_mut(leader).transfer_leader(MemberId(id)),
                 None => self.campaign(id),
             };
             if self.now >= deadline {
                 self.fail(format_args!("m{id} is not elected; its last attempt gave {attempt:?}"));
             }
-            self.try_run_until(1, |cluster| cluster.node(id).is_leader());
+            self.try_run_until(1, |cluster| cluster.core(id).is_leader());
         }
         self.remove_filter(rivals);
     }
 
     fn reachable_leader(&self, id: u64) -> Option<u64> {
-        let leader = self.node(id).leader()?.0;
-        let leads = self.is_up(leader) && self.node(leader).is_leader();
+        let leader = self.core(id).leader()?.0;
+        let leads = self.is_up(leader) && self.core(leader).is_leader();
         (leads && self.connects(id, leader) && self.connects(leader, id)).then_some(leader)
     }
 
@@ -160,10 +160,10 @@ impl Cluster {
 
     /// Whether the member leads, is available and has committed in its own term.
     pub(crate) fn serves(&self, id: u64) -> bool {
-        if !self.is_up(id) || !self.node(id).is_leader() || self.node(id).availability().is_err() {
+        if !self.is_up(id) || !self.core(id).is_leader() || self.core(id).availability().is_err() {
             return false;
         }
         let status = self.status(id);
-        self.node(id).store().readable().term(status.commit_index) == Some(status.term)
+        self.readable(id).term(status.commit_index) == Some(status.term)
     }
 }

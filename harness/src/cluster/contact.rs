@@ -25,9 +25,9 @@ impl Cluster {
     }
 
     fn meetings(&self) -> Vec<(u64, u64)> {
-        let leaders = self.running().into_iter().filter(|&id| self.node(id).is_leader());
+        let leaders = self.running().into_iter().filter(|&id| self.core(id).is_leader());
         let pairs = leaders.flat_map(|leader| {
-            let members = self.node(leader).registry().members().iter();
+            let members = self.core(leader).registry().members().iter();
             members.map(move |member| (leader, member.info.id.0))
         });
         let meet =
@@ -39,7 +39,7 @@ impl Cluster {
         let status = self.status(id);
         View {
             epoch: status.epoch,
-            digest: self.process(id).machine.digest,
+            digest: self.machine(id).digest,
             serves: status.unavailable.is_none(),
             alarmed: !status.alarms.is_empty() || status.mode == Mode::Conflict,
         }

@@ -23,13 +23,12 @@ pub(super) struct Inspected {
 impl Cluster {
     /// Called after each thing that a node is given to do.
     pub(super) fn check_invariants(&mut self, id: u64) {
-        let process = self.process_mut(id);
-        let (node, known) = (&process.node, &mut process.inspected);
-        assert_eq!(node.check_invariants(), Ok(()), "m{id}");
-        let (stance, durable) = (Stance::of(node), node.store().durable());
+        let durable = self.image(id);
         let disk = (durable.hard_state.term, durable.position());
-        let has_unwritten =
-            node.raw().is_some_and(|raw| !raw.raft.raft_log.unstable_entries().is_empty());
+        let process = self.process_mut(id);
+        let (node, known) = (process.body.core(), &mut process.inspected);
+        assert_eq!(node.check_invariants(), Ok(()), "m{id}");
+        let (stance, has_unwritten) = (node.stance(), node.has_unwritten());
         if (known.stance, known.disk, known.has_unwritten) == (stance, disk, has_unwritten) {
             return;
         }
@@ -52,8 +51,9 @@ impl Cluster {
             let process = member.process.as_deref()?;
             let Inspected { stance, quorums, .. } = &process.inspected;
             // A caller can give a node work directly. It is seen again after its next step.
-            let is_current = |known: &Stance| Stance::of(&process.node) == Some(*known);
-            Some(Running { id, node: &process.node, stance: stance.filter(is_current)?, quorums })
+            let (node, written) = (process.body.core(), process.body.written());
+            let stance = stance.filter(|known| node.stance() == Some(*known))?;
+            Some(Running { id, node, written, stance, quorums })
         });
         let running: Vec<_> = running.collect();
         let stepped = running.iter().find(|member| member.id == id).copied();

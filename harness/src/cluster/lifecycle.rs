@@ -2,7 +2,7 @@
 
 use raft_ext::{Binary, Epoch, MemberInfo, Node, StartError};
 
-use super::{Cluster, Member, OldProcess, Process};
+use super::{Body, Cluster, Embedded, Member, OldProcess, Process};
 use crate::check::Seen;
 use crate::machine::is_own_form;
 use crate::{Disk, Image, Machine, binary, member_info};
@@ -74,7 +74,8 @@ impl Cluster {
         }
         let member = self.member_mut(id);
         (member.binary, member.exclusion) = (binary, None);
-        member.process = Some(Box::new(Process::new(node, machine)));
+        let body = Body::Embedded(Box::new(Embedded::new(node, machine)));
+        member.process = Some(Box::new(Process::new(body)));
         self.check_invariants(id);
         Ok(())
     }
@@ -130,7 +131,7 @@ impl Cluster {
             member.shelved.state = durable_state.then_some(old.machine);
             return self.observe(id, Seen::Stopped { unfinished: 0 });
         }
-        let process = member.process.take().expect("a running member");
+        let Body::Embedded(process) = member.process.take().expect("a running member").body;
         assert_eq!(process.node.check_stored_invariants(), Ok(()), "m{id}");
         member.shelved = process.node.store().durable().clone();
         member.shelved.state = durable_state.then_some(process.machine);
@@ -168,7 +169,7 @@ impl Cluster {
 
     /// A copy of what is durable on the member's disk.
     pub fn backup(&self, id: u64) -> Image {
-        let running = self.member(id).process.as_ref().filter(|_| self.settings.durable_state);
+        let running = self.member(id).embedded().filter(|_| self.settings.durable_state);
         let state = running.map(|process| process.machine.clone());
         Image { state: state.or(self.image(id).state.clone()), ..self.image(id).clone() }
     }

@@ -33,10 +33,10 @@ pub use self::process::Stage;
 
 use self::network::Network;
 use self::old_binary::OldProcess;
-use self::process::Process;
+use self::process::{Body, Embedded, Process};
 use crate::check::{Auditor, Facts, Seen};
 use crate::timeline::Timeline;
-use crate::{Detail, Disk, Image, Machine, Quarantined, Violation};
+use crate::{Core, Detail, Disk, Image, Machine, Quarantined, Violation};
 
 /// Members with their disks, clients and network, all driven by the caller.
 ///
@@ -71,9 +71,21 @@ struct Member {
 }
 
 impl Member {
+    fn embedded(&self) -> Option<&Embedded> {
+        match &self.process.as_ref()?.body {
+            Body::Embedded(embedded) => Some(embedded),
+        }
+    }
+
+    fn embedded_mut(&mut self) -> Option<&mut Embedded> {
+        match &mut self.process.as_mut()?.body {
+            Body::Embedded(embedded) => Some(embedded),
+        }
+    }
+
     fn image(&self) -> &Image {
         let old = self.old_process.as_ref().map(|old| old.raw.store());
-        let disk = self.process.as_ref().map(|new| new.node.store()).or(old);
+        let disk = self.embedded().map(|new| new.node.store()).or(old);
         disk.map_or(&self.shelved, Disk::durable)
     }
 }
@@ -112,29 +124,44 @@ impl Cluster {
 
     /// A running member's node.
     pub fn node(&self, id: u64) -> &Node<Disk> {
-        &self.process(id).node
+        &self.embedded(id).node
     }
 
     /// A running member's node. Submit emergencies with [`Self::start_emergency`] instead, or the
     /// checkers will take them for unauthorised.
     pub fn node_mut(&mut self, id: u64) -> &mut Node<Disk> {
-        &mut self.process_mut(id).node
+        &mut self.embedded_mut(id).node
+    }
+
+    /// A running member's node, whatever runs it.
+    pub(crate) fn core(&self, id: u64) -> &dyn Core {
+        self.process(id).body.core()
+    }
+
+    pub(crate) fn core_mut(&mut self, id: u64) -> &mut dyn Core {
+        self.process_mut(id).body.core_mut()
+    }
+
+    /// What a running member's node has written, durable or not.
+    pub(crate) fn readable(&self, id: u64) -> &Image {
+        self.process(id).body.written()
     }
 
     /// A running member's status.
     pub fn status(&self, id: u64) -> Status {
-        self.node(id).status()
+        self.core(id).status()
     }
 
     /// A running member's registry.
     pub fn registry(&self, id: u64) -> Arc<Registry> {
-        self.node(id).registry().clone()
+        self.core(id).registry().clone()
     }
 
     /// The running leader with the highest epoch and term.
     pub fn leader(&self) -> Option<u64> {
-        let leaders = self.processes().filter(|(_, p)| p.node.is_leader());
-        let newest = leaders.max_by_key(|(_, p)| (p.node.epoch(), p.node.term()));
+        let nodes = self.processes().map(|(id, process)| (id, process.body.core()));
+        let leaders = nodes.filter(|(_, node)| node.is_leader());
+        let newest = leaders.max_by_key(|(_, node)| (node.epoch(), node.term()));
         newest.map(|(id, _)| id)
     }
 
@@ -251,7 +278,17 @@ impl Cluster {
 
     fn machine(&self, id: u64) -> &Machine {
         let old = self.member(id).old_process.as_ref();
-        old.map_or_else(|| &self.process(id).machine, |old| &old.machine)
+        old.map_or_else(|| &self.embedded(id).machine, |old| &old.machine)
+    }
+
+    fn embedded(&self, id: u64) -> &Embedded {
+        let embedded = self.member(id).embedded();
+        embedded.unwrap_or_else(|| self.fail(format_args!("m{id} runs no loop of the harness's")))
+    }
+
+    fn embedded_mut(&mut self, id: u64) -> &mut Embedded {
+        self.embedded(id);
+        self.member_mut(id).embedded_mut().expect("just checked")
     }
 
     fn process(&self, id: u64) -> &Process {

@@ -8,7 +8,7 @@ use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
 use raft_ext::{Envelope, Refusal, StepError};
 
 use super::Cluster;
-use crate::check::{Seen, Stance};
+use crate::check::Seen;
 use crate::{Command, Detail};
 
 /// What a filter does with an envelope.
@@ -198,7 +198,7 @@ impl Cluster {
         let append = append.map(|append| (append.commit, self.log_end(to)));
         let result = self.node_mut(to).step(envelope);
         // A leader's log can grow by its own hand, as when the envelope ends its bare phase.
-        if let Some((told, before)) = append.filter(|_| !self.node(to).is_leader())
+        if let Some((told, before)) = append.filter(|_| !self.core(to).is_leader())
             && let Some((log, commit)) = self.log_end(to)
             && before.is_some_and(|(before, _)| before != log)
         {
@@ -218,7 +218,7 @@ impl Cluster {
         }
         // A node that is writing its way into an epoch reads nothing until that is durable.
         let unread = matches!(result, Err(StepError::Refused(Refusal::Busy)));
-        if let Some(record) = record.filter(|_| from_epoch != self.node(to).epoch() && !unread) {
+        if let Some(record) = record.filter(|_| from_epoch != self.core(to).epoch() && !unread) {
             let status = self.status(to);
             self.observe(to, Seen::ToldOf { epoch: from_epoch, record, status: &status });
         }
@@ -227,7 +227,7 @@ impl Cluster {
 
     /// The last term and index of a running member's log, and its commit index.
     fn log_end(&self, id: u64) -> Option<((u64, u64), u64)> {
-        Stance::of(self.node(id)).map(|stance| (stance.log, stance.commit))
+        self.core(id).stance().map(|stance| (stance.log, stance.commit))
     }
 
     fn deliver_bare(&mut self, message: Message) -> Result<(), StepError> {

@@ -7,8 +7,8 @@ use raft_ext::raft::{self, RawNode, StateRole};
 use raft_ext::simulation::bare_envelope;
 use raft_ext::{Config, Epoch, Refusal, Write};
 
-use super::Cluster;
 use super::clients::Waiting;
+use super::{Body, Cluster};
 use crate::check::Seen;
 use crate::{Disk, ELECTION_TICKS, Machine};
 
@@ -154,8 +154,9 @@ impl Cluster {
     /// Stores a snapshot in the store's own form, as the old binary and a bare member do.
     pub(super) fn save_own_snapshot(&mut self, id: u64, compact: u64) -> bool {
         let member = self.member_mut(id);
-        let (disk, machine) = match (&mut member.process, &mut member.old_process) {
-            (Some(new), _) => (new.node.mut_store(), &new.machine),
+        let body = member.process.as_mut().map(|process| &mut process.body);
+        let (disk, machine) = match (body, &mut member.old_process) {
+            (Some(Body::Embedded(new)), _) => (new.node.mut_store(), &new.machine),
             (_, Some(old)) => (old.raw.mut_store(), &old.machine),
             _ => return false,
         };

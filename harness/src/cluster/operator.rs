@@ -27,7 +27,7 @@ impl Cluster {
     /// Proposes a change through member `id`.
     pub fn start_change(&mut self, id: u64, change: Change) -> Result<Request, Refusal> {
         self.note(format_args!("operator asks m{id} for {:.200}", Shortened(&change)));
-        let started = self.node_mut(id).propose_change(change.clone());
+        let started = self.core_mut(id).propose_change(change.clone());
         if started.is_ok() {
             self.observe(id, Seen::Requested(&change));
         }
@@ -59,7 +59,7 @@ impl Cluster {
         }
         let seal = self.status(id).seals.last().map(Plan::epoch);
         let is_heard =
-            self.node(leader).is_leader() && self.node(leader).epoch() == self.node(id).epoch();
+            self.core(leader).is_leader() && self.core(leader).epoch() == self.core(id).epoch();
         let level = self.registry(leader).level();
         let outcome = self.change(leader, Change::Remove(MemberId(id)));
         if let Some(plan) = seal.filter(|_| is_heard && level >= ProtocolLevel::TWO)
@@ -102,7 +102,7 @@ impl Cluster {
     /// Asks member `id` for a plan, exactly as `request` says.
     pub fn request_plan(&mut self, id: u64, request: PlanRequest) -> Result<Request, Refusal> {
         self.note(format_args!("m{id} is asked for {request:?}"));
-        let started = self.node_mut(id).plan_emergency(request);
+        let started = self.core_mut(id).plan_emergency(request);
         self.track(id, started)
     }
 
@@ -146,7 +146,7 @@ impl Cluster {
         self.note(format_args!(
             "operator applies {epoch} at m{id}: {verdict}, keeping {survivors:?}"
         ));
-        let started = self.node_mut(id).apply_emergency(signed.clone());
+        let started = self.core_mut(id).apply_emergency(signed.clone());
         self.track(id, started)
     }
 
@@ -175,7 +175,7 @@ impl Cluster {
         self.apply_emergency(&self.sign(&plan))?;
         self.run_until("a survivor leads the new epoch", |cluster| {
             let mut survivors = plan.survivors().iter().map(|s| s.member.id.0);
-            survivors.any(|id| cluster.serves(id) && cluster.node(id).epoch() == plan.epoch())
+            survivors.any(|id| cluster.serves(id) && cluster.core(id).epoch() == plan.epoch())
         });
         Ok(plan)
     }

@@ -9,7 +9,7 @@ use raft_ext::{Envelope, Epoch, Node, Registry, RequestId};
 use super::clients::Waiting;
 use super::inspection::Inspected;
 use super::{Cluster, Request};
-use crate::{Disk, Machine};
+use crate::{Core, Disk, Image, Machine};
 
 /// A part of a member's work that can be paused. A crash resumes them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,19 @@ impl Stage {
 }
 
 pub(super) struct Process {
+    pub body: Body,
+    pub requests: Vec<(RequestId, Request)>,
+    pub inspected: Inspected,
+    paused: [bool; 4],
+}
+
+/// What runs a process's node.
+pub(super) enum Body {
+    Embedded(Box<Embedded>),
+}
+
+/// A node in the harness's own `Ready` loop.
+pub(super) struct Embedded {
     pub node: Node<Disk>,
     pub machine: Machine,
     /// One for each write in the disk's queue.
@@ -39,9 +52,6 @@ pub(super) struct Process {
     pub last_sync: (u64, u64),
     pub unapplied: VecDeque<Unapplied>,
     pub waiting: Waiting,
-    pub requests: Vec<(RequestId, Request)>,
-    pub inspected: Inspected,
-    paused: [bool; 4],
 }
 
 /// What waits for one `Ready` to reach the disk.
@@ -70,6 +80,33 @@ pub(super) enum Unapplied {
 }
 
 impl Process {
+    pub fn new(body: Body) -> Self {
+        Self { body, requests: Vec::new(), inspected: Inspected::default(), paused: [false; 4] }
+    }
+}
+
+impl Body {
+    pub fn core(&self) -> &dyn Core {
+        match self {
+            Self::Embedded(embedded) => &embedded.node,
+        }
+    }
+
+    pub fn core_mut(&mut self) -> &mut dyn Core {
+        match self {
+            Self::Embedded(embedded) => &mut embedded.node,
+        }
+    }
+
+    /// What the node has written, durable or not.
+    pub fn written(&self) -> &Image {
+        match self {
+            Self::Embedded(embedded) => embedded.node.store().readable(),
+        }
+    }
+}
+
+impl Embedded {
     pub fn new(node: Node<Disk>, machine: Machine) -> Self {
         Self {
             node,
@@ -79,9 +116,6 @@ impl Process {
             last_sync: (0, 0),
             unapplied: VecDeque::new(),
             waiting: Waiting::default(),
-            requests: Vec::new(),
-            inspected: Inspected::default(),
-            paused: [false; 4],
         }
     }
 
@@ -125,12 +159,12 @@ impl Cluster {
 
     /// How many of the member's writes have not completed.
     pub fn queued_writes(&self, id: u64) -> usize {
-        self.process(id).unpersisted.len()
+        self.embedded(id).unpersisted.len()
     }
 
     /// Whether the member is up and has something to do, in a paused stage or not.
     pub(crate) fn has_work(&self, id: u64) -> bool {
-        self.member(id).process.as_ref().is_some_and(|process| {
+        self.member(id).embedded().is_some_and(|process| {
             let queued = !process.unpersisted.is_empty() || !process.unapplied.is_empty();
             queued || process.node.has_ready() || process.node.snapshot_wanted().is_some()
         })

@@ -60,7 +60,7 @@ impl Cluster {
     }
 
     fn newest_term(&self, members: &[u64]) -> Option<u64> {
-        members.iter().filter(|&&id| self.is_up(id)).map(|&id| self.node(id).term()).max()
+        members.iter().filter(|&&id| self.is_up(id)).map(|&id| self.core(id).term()).max()
     }
 
     /// P11's condition: these members are up and not gated, and can commit in every layout that
@@ -72,7 +72,7 @@ impl Cluster {
         let oldest = members.iter().map(|&id| self.status(id).commit_index).min();
         let mut current = self.running();
         current.retain(|&id| Some(self.status(id).commit_index) >= oldest);
-        let answers = current.into_iter().flat_map(|id| self.node(id).would_commit(members));
+        let answers = current.into_iter().flat_map(|id| self.core(id).would_commit(members));
         answers.reduce(|all, one| all && one) == Some(true)
     }
 
@@ -81,7 +81,7 @@ impl Cluster {
     pub fn expect_outage(&mut self) -> bool {
         let running = self.running();
         // A disk that hangs just after a slow sync cannot at once be told from one that is always slow.
-        let slowest = running.iter().map(|&id| self.process(id).last_sync.1).max().unwrap_or(0);
+        let slowest = running.iter().map(|&id| self.embedded(id).last_sync.1).max().unwrap_or(0);
         let bound = self.bound_for(&running).max(2 * ELECTION_TICKS + 3 * slowest);
         if self.writes_within(&running, bound) {
             return false;

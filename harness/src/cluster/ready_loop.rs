@@ -4,7 +4,7 @@ use raft_ext::raft::StateRole;
 use raft_ext::{Envelope, Event, Ready, Write};
 
 use super::process::{Unapplied, Unpersisted};
-use super::{Cluster, Stage};
+use super::{Cluster, Member, Stage};
 use crate::check::Seen;
 use crate::{Detail, Machine};
 
@@ -25,7 +25,7 @@ impl Cluster {
 
     /// Takes one `Ready`. With `blocking`, and an idle disk, persists it before advancing.
     pub(crate) fn take_ready(&mut self, id: u64, blocking: bool) -> bool {
-        let process = self.process_mut(id);
+        let process = self.embedded_mut(id);
         if !process.node.has_ready() {
             return false;
         }
@@ -33,11 +33,11 @@ impl Cluster {
         let mut ready = process.node.ready();
         let entries = ready.take_committed_entries();
         let events = ready.take_events();
-        self.note_commit(id);
+        self.note_commit(self.core(id).last_committed());
         self.start_ready(id, &mut ready);
 
         let written = blocking.then(|| self.finish_write(id));
-        let process = self.process_mut(id);
+        let process = self.embedded_mut(id);
         if let Some(written) = written {
             let mut light = process.node.advance_append(ready);
             process.hand_over(entries);
@@ -59,7 +59,7 @@ impl Cluster {
         let (number, epoch) = (ready.number(), self.node(id).epoch());
         let write = ready.take_write();
         self.note_write(id, &write);
-        let before = self.members[&id].process.as_ref().expect("running");
+        let before = self.members[&id].embedded().expect("running");
         let (disk, applied) = (before.node.store().readable(), before.machine.digest);
         self.auditor.observe(id, Seen::Writing { epoch, write: &write, disk, applied });
 
@@ -69,7 +69,7 @@ impl Cluster {
             self.confirm_read(id, &state);
         }
         let queued_at = self.now;
-        let process = self.process_mut(id);
+        let process = self.embedded_mut(id);
         if let Some(snapshot) = write.snapshot.clone() {
             process.unapplied.push_back(Unapplied::Snapshot { epoch, snapshot, number });
         }
@@ -114,14 +114,14 @@ impl Cluster {
     fn finish_write(&mut self, id: u64) -> Unpersisted {
         let written = self.complete_write(id);
         if written.starts_over {
-            self.process_mut(id).machine = Machine::default();
+            self.embedded_mut(id).machine = Machine::default();
         }
         written
     }
 
     /// Completes the oldest write without telling the node.
     pub(super) fn complete_write(&mut self, id: u64) -> Unpersisted {
-        let process = self.members.get_mut(&id).and_then(|m| m.process.as_mut()).expect("running");
+        let process = self.members.get_mut(&id).and_then(Member::embedded_mut).expect("running");
         let written = process.unpersisted.pop_front().expect("a queued write");
         if process.node.mut_store().complete() {
             let (ended, took) = process.last_sync;
@@ -137,7 +137,7 @@ impl Cluster {
     /// Applies one entry or snapshot.
     pub(crate) fn apply_one(&mut self, id: u64) -> bool {
         let may_repeat = !self.settings.tells_applied;
-        let process = self.process_mut(id);
+        let process = self.embedded_mut(id);
         let Some(work) = process.next_unapplied() else {
             return false;
         };
@@ -195,7 +195,7 @@ impl Cluster {
         if self.runs_old_binary(id) || self.node(id).is_bare() {
             return self.save_own_snapshot(id, compact);
         }
-        let process = self.process_mut(id);
+        let process = self.embedded_mut(id);
         let (index, disk) = (process.machine.applied, process.node.store());
         let image = disk.readable();
         let gains = index > image.snapshot_index() || compact > image.compacted.0;

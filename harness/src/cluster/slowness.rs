@@ -44,7 +44,7 @@ impl Cluster {
     /// Completes the member's oldest write, unless that has to wait for a slow sync.
     pub(super) fn persist_if_due(&mut self, id: u64) -> bool {
         let (ticks, now) = (self.sync_ticks(id), self.now);
-        let process = self.process_mut(id);
+        let process = self.embedded_mut(id);
         if ticks > 0 && process.sync.is_none() && process.node.store().next_needs_sync() {
             process.sync = Some((now + ticks, process.unpersisted.len()));
         }

@@ -91,7 +91,7 @@ impl World {
     }
 
     fn try_founding(&mut self) -> Option<()> {
-        let id = self.any_contact().filter(|&id| self.cluster.node(id).is_bare())?;
+        let id = self.any_contact().filter(|&id| self.cluster.core(id).is_bare())?;
         self.cluster.found(id).ok()?;
         self.marks.hit(Mark::FoundedInStorm);
         match self.dice.within(0..=4) {

@@ -82,7 +82,7 @@ pub(super) struct Glance {
 
 impl Glance {
     pub fn at(cluster: &Cluster, id: u64) -> Self {
-        let image = cluster.node(id).store().readable();
+        let image = cluster.readable(id);
         Self {
             term: image.hard_state.term,
             last_term: image.term(image.last_index()).unwrap_or(0),
@@ -137,7 +137,7 @@ impl World {
             self.give_cue(Cue::StartingOver, id);
         } else if after.snapshot > before.snapshot {
             self.give_cue(Cue::Restored, id);
-        } else if after.last_term > before.last_term && self.cluster.node(id).is_leader() {
+        } else if after.last_term > before.last_term && self.cluster.core(id).is_leader() {
             self.give_cue(Cue::Elected, id);
         } else if after.commit > before.commit && after.last_term < after.term {
             self.give_cue(Cue::CatchingUp, id);

@@ -153,7 +153,7 @@ impl World {
         self.cluster.crash_zone(lost);
         let serves_anew = |cluster: &Cluster| {
             let leader = cluster.leader().filter(|&id| cluster.serves(id));
-            leader.filter(|&id| cluster.node(id).epoch() > registry.epoch())
+            leader.filter(|&id| cluster.core(id).epoch() > registry.epoch())
         };
         if !self.fly_until(&mut pilots, "recover", |cluster| serves_anew(cluster).is_some())? {
             return Ok(());

@@ -43,7 +43,7 @@ impl World {
         if !self.cluster.runs(witness, Stage::Ready) || self.cluster.has_work(witness) {
             return false;
         }
-        let member = self.cluster.node(witness).registry().member(MemberId(id));
+        let member = self.cluster.core(witness).registry().member(MemberId(id));
         member.is_some_and(|member| member.role == Role::Voter && member.binary.is_some())
     }
 
@@ -81,7 +81,7 @@ impl World {
     fn hand_lead_among_restored(&mut self, heir: u64) {
         if self.cluster.is_up(heir) {
             self.cluster.compact(heir);
-            self.cluster.node_mut(heir).transfer_leader(MemberId(heir)).ok();
+            self.cluster.core_mut(heir).transfer_leader(MemberId(heir)).ok();
         }
     }
 

@@ -169,7 +169,7 @@ impl World {
         self.then(1..=6, move |world| {
             if let Some(leader) = world.cluster.leader() {
                 world.cluster.note(format_args!("operator asks m{leader} to hand over to m{id}"));
-                world.cluster.node_mut(leader).transfer_leader(MemberId(id)).ok();
+                world.cluster.core_mut(leader).transfer_leader(MemberId(id)).ok();
             }
         });
         Some(())

@@ -224,7 +224,7 @@ impl Marks {
     }
 
     fn note_circumstances(&mut self, cluster: &Cluster, id: u64, event: &Event) {
-        let registry = cluster.node(id).registry();
+        let registry = cluster.core(id).registry();
         match event {
             Event::MemberChanged { .. } => self.hit_if(registry.is_joint(), Mark::Joint),
             Event::DegradedEntered => {

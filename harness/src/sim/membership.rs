@@ -16,7 +16,7 @@ impl World {
 
     /// The members that `via` sees in `role`, in random order.
     pub fn with_role(&mut self, via: u64, role: Role) -> Vec<MemberId> {
-        let members = self.cluster.node(via).registry().members().iter();
+        let members = self.cluster.core(via).registry().members().iter();
         let ids = members.filter(|m| m.role == role).map(|m| m.info.id.0).collect();
         self.dice.shuffled(ids).into_iter().map(MemberId).collect()
     }
@@ -109,7 +109,7 @@ impl World {
 
     pub fn switch_rule(&mut self) -> Option<()> {
         let via = self.any_contact()?;
-        let rule = match self.cluster.node(via).registry().commit_rule() {
+        let rule = match self.cluster.core(via).registry().commit_rule() {
             CommitRule::Majority => CommitRule::CrossZone,
             _ => CommitRule::Majority,
         };
@@ -123,6 +123,6 @@ impl World {
             return self.cluster.campaign(to).ok();
         }
         self.cluster.note(format_args!("operator asks m{via} to hand over to m{to}"));
-        self.cluster.node_mut(via).transfer_leader(MemberId(to)).ok()
+        self.cluster.core_mut(via).transfer_leader(MemberId(to)).ok()
     }
 }

@@ -70,7 +70,7 @@ impl World {
             }
         }
         self.heed_alarms()?;
-        if let Some(leader) = self.cluster.leader().filter(|&id| self.cluster.node(id).is_bare()) {
+        if let Some(leader) = self.cluster.leader().filter(|&id| self.cluster.core(id).is_bare()) {
             return Err(format!("m{leader} is bare: {:?}", self.cluster.found(leader)));
         }
         // The leader may depend on the vote of a member that has yet to be taken back.
@@ -132,7 +132,7 @@ impl World {
             let is_member = self.cluster.registry(leader).member(status.id).is_some();
             if !status.rivals.is_empty()
                 || !status.seals.is_empty() && is_member
-                || status.epoch > self.cluster.node(leader).epoch()
+                || status.epoch > self.cluster.core(leader).epoch()
             {
                 return Err(format!("m{id} is {:?} in {}", status.mode, status.epoch));
             }
@@ -231,13 +231,13 @@ impl World {
     /// Nobody tells a removed member of the emergency. If it was only cut off, it goes on in the old
     /// history, and turns away those that it had removed there.
     fn fence_strays_that_refuse(&mut self, member: MemberId, leader: u64, registry: &Registry) {
-        let Some(record) = self.cluster.node(leader).latest_record() else { return };
+        let Some(record) = self.cluster.core(leader).latest_record() else { return };
         for id in self.cluster.running() {
             let is_stray = registry.member(MemberId(id)).is_none()
-                && self.cluster.node(id).epoch() < self.cluster.node(leader).epoch();
+                && self.cluster.core(id).epoch() < self.cluster.core(leader).epoch();
             if is_stray
                 && self.cluster.registry(id).retired().contains(&member)
-                && self.cluster.node_mut(id).accept_record(record.clone()).is_err()
+                && self.cluster.core_mut(id).accept_record(record.clone()).is_err()
             {
                 self.complete_keys(id);
             }
@@ -305,7 +305,7 @@ impl World {
     }
 
     fn ask(&mut self, leader: u64, change: Change) {
-        if self.cluster.is_up(leader) && self.cluster.node(leader).check_change(&change).is_ok() {
+        if self.cluster.is_up(leader) && self.cluster.core(leader).check_change(&change).is_ok() {
             self.cluster.change(leader, change);
         }
     }

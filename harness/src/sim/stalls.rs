@@ -48,7 +48,7 @@ fn could_serve(cluster: &Cluster, wiped: &[u64]) -> bool {
         quorums.has_voter(id)
             && passes_gate(id)
             && quorums.elect(votes)
-            && cluster.node(id).would_commit(&members.collect::<Vec<_>>()).iter().all(|can| *can)
+            && cluster.core(id).would_commit(&members.collect::<Vec<_>>()).iter().all(|can| *can)
     })
 }
 

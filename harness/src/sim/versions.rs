@@ -19,7 +19,7 @@ pub(super) fn release(line: ReleaseLine) -> Option<&'static str> {
 
 impl World {
     fn cluster_version(&self, via: u64) -> Option<ReleaseLine> {
-        self.cluster.node(via).registry().cluster_version()
+        self.cluster.core(via).registry().cluster_version()
     }
 
     fn successor(&mut self, line: ReleaseLine) -> Option<&'static str> {
