@@ -3,6 +3,7 @@
 //! Each table lists a folder's modules from the bottom up. A module may use only those in earlier
 //! rows. Comments and tests are not looked at.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -177,6 +178,79 @@ fn only_one_module_holds_a_raw_node_and_none_does_io() {
         for outside in ["std::fs", "std::io", "Tcp", "Udp", "std::thread", "std::time", "std::env"]
         {
             assert!(!code.contains(outside), "{name} uses {outside}");
+        }
+    }
+}
+
+/// The driver's files by module, each with its code, less what only re-exports or sets a visibility.
+fn driver_files() -> BTreeMap<Vec<String>, String> {
+    let own = |code: String| {
+        let statements = code.split_inclusive(';').filter_map(|s| s.split("pub use ").next());
+        statements.collect::<String>().replace("pub(in crate::driver)", "")
+    };
+    let files = sources(&src(".."), &src("..").join("driver"));
+    files.into_iter().map(|(module, code)| (module, own(code))).collect()
+}
+
+/// Every file that `from` uses, directly or not. A name that is re-exported leads to its definition.
+fn reach(files: &BTreeMap<Vec<String>, String>, from: &[String]) -> BTreeSet<Vec<String>> {
+    let defines = |code: &str, name: &str| {
+        let heads = code.lines().filter(|line| !line.starts_with(' '));
+        heads.map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_')).any(|words| {
+            let kinds = ["struct", "enum", "trait", "type", "fn", "const"];
+            words.skip_while(|word| !kinds.contains(word)).nth(1) == Some(name)
+        })
+    };
+    let resolve = |path: &[String]| {
+        let known = (1..=path.len()).rfind(|len| files.contains_key(&path[..*len]))?;
+        let Some(name) = path.get(known).filter(|name| *name != "self") else {
+            return Some(path[..known].to_vec());
+        };
+        let mut below = files.iter().filter(|(module, _)| module.starts_with(&path[..known]));
+        below.find(|(_, code)| defines(code, name)).map(|(module, _)| module.clone())
+    };
+    let (mut reached, mut open) = (BTreeSet::new(), vec![from.to_vec()]);
+    while let Some(user) = open.pop() {
+        // A parent names its children with no prefix.
+        let mut code = files[&user].clone();
+        for child in files.keys().filter_map(|module| module.strip_prefix(&user[..])?.first()) {
+            code = code.replace(
+                &format!(" {child}::"),
+                &format!(" crate::{}::{child}::", user.join("::")),
+            );
+        }
+        let used = paths(&user, &code).into_iter().filter_map(|path| resolve(&path));
+        open.extend(used.filter(|used| *used != user && reached.insert(used.clone())));
+    }
+    reached
+}
+
+#[test]
+fn no_file_of_the_driver_is_in_a_circle_of_imports() {
+    let circling = |files: &BTreeMap<Vec<String>, String>| -> Vec<String> {
+        let modules = files.keys().filter(|module| reach(files, module).contains(*module));
+        modules.map(|module| module.join("::")).collect()
+    };
+    let mut files = driver_files();
+    assert_eq!(circling(&files), [""; 0]);
+
+    let error = ["driver", "error"].map(String::from);
+    files.get_mut(&error[..]).unwrap().push_str("use super::{Options, Handle};");
+    assert!(circling(&files).contains(&"driver::job".into()), "a circle goes unnoticed");
+}
+
+#[test]
+fn nothing_that_a_step_uses_has_a_thread_a_clock_or_randomness() {
+    const OUTSIDE: &str = "thread sleep Condvar mpsc ::now elapsed random reseeded HashMap HashSet \
+        std::fs std::net std::env std::process";
+    let (files, member) = (driver_files(), ["driver", "step", "member"].map(String::from));
+    let used = reach(&files, &member);
+    assert!(used.iter().any(|module| module.ends_with(&["throttle".into()])));
+    for module in used.iter().chain([&member.to_vec()]) {
+        // Messages speak of threads, and every other piece is inside a string.
+        let code: String = files[module].split('"').step_by(2).collect();
+        for outside in OUTSIDE.split_whitespace() {
+            assert!(!code.contains(outside), "{} uses {outside}", module.join("::"));
         }
     }
 }

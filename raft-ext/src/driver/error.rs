@@ -1,10 +1,13 @@
 use std::any::Any;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::BoxError;
 use crate::store::StoreError;
 use crate::{Exclusion, Refusal, StartError};
+
+/// Any error of the application's.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a request has no result. Unless it is [`Unknown`](Self::Unknown), it had no effect.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -156,9 +159,15 @@ pub enum StartFailure {
 
 /// A failure of the store or of the state machine, at start-up or later.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub enum Fault {
     Store(StoreError),
     Machine(u64, BoxError),
+}
+
+impl Fault {
+    pub fn machine(index: u64) -> impl Fn(BoxError) -> Self {
+        move |error| Self::Machine(index, error)
+    }
 }
 
 impl From<StoreError> for Fault {
@@ -180,10 +189,7 @@ impl From<Fault> for StopReason {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Store(error) => error.into(),
-            Fault::Machine(index, error) => {
-                let error = error.into();
-                Self::StateMachine { index, error }
-            }
+            Fault::Machine(index, error) => Self::StateMachine { index, error: error.into() },
         }
     }
 }
@@ -194,14 +200,12 @@ impl From<StoreError> for StopReason {
     }
 }
 
-impl StopReason {
-    /// The reason behind an unwind, which is how a failed read of the log leaves raft-rs.
-    pub(super) fn from_unwind(payload: Box<dyn Any + Send>) -> Self {
-        match payload.downcast::<StoreError>() {
-            Ok(error) => (*error).into(),
-            Err(payload) => Self::Panicked(panic_text(&*payload)),
-        }
-    }
+/// Turns an unwind into a reason to stop. That is also how a failed read of the log leaves raft-rs.
+pub(super) fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, StopReason> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|payload| match payload.downcast::<StoreError>() {
+        Ok(error) => (*error).into(),
+        Err(payload) => StopReason::Panicked(panic_text(&*payload)),
+    })
 }
 
 pub(super) fn panic_text(payload: &(dyn Any + Send)) -> String {

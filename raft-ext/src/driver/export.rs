@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use raft::eraftpb::Entry;
@@ -12,8 +13,9 @@ use super::log::read_exactly;
 use super::log::records::{self, StoredQuarantine};
 use super::state_file::StateReader;
 use super::{Backup, BackupOrigin, BoxError, StateMachine};
+use crate::common::into_bytes;
 use crate::store::{Batch, Op, Store, StoreError};
-use crate::{Checkpoint, Config, Epoch, Quarantine, application_entry};
+use crate::{Checkpoint, Config, Quarantine, application_entry};
 
 /// A command from the history that an emergency left behind.
 #[derive(Clone, Debug)]
@@ -106,7 +108,8 @@ impl Export {
             commit_rule,
         };
         // The commands may be of a later line than the snapshot, and no later than the binary's.
-        let backup = Backup::take(&mut spare, config.binary.line(), Some(origin))?;
+        let backup =
+            Backup::take(&mut spare, config.binary.line(), Some(origin), SystemTime::now())?;
         Ok(Some(backup.keeping(spare)))
     }
 
@@ -125,11 +128,6 @@ impl Export {
         let quarantines = records::quarantines(&store.records()?)?.into_iter();
         let export = |stored| Self { store: store.clone(), stored };
         Ok(quarantines.map(export).collect())
-    }
-
-    pub(super) fn find(store: &Arc<dyn Store>, epoch: Epoch) -> Result<Option<Self>, StoreError> {
-        let mut all = Self::all(store)?.into_iter();
-        Ok(all.find(|export| export.quarantine().epoch == epoch))
     }
 
     pub(super) fn delete(self) -> Result<(), StoreError> {
@@ -161,7 +159,7 @@ impl Iterator for Commands {
                     index: entry.index,
                     term: entry.term,
                     committed: entry.index <= self.committed,
-                    command: entry.data,
+                    command: into_bytes(entry.data),
                 }));
             }
             if self.unread.is_empty() {

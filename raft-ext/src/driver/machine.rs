@@ -2,11 +2,8 @@ use std::io::{Read, Write};
 
 use bytes::Bytes;
 
-use super::OnDisk;
+use super::{BoxError, OnDisk};
 use crate::{Registry, ReleaseLine};
-
-/// Any error of the application's.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Streams one point-in-time view of a state machine. It runs on a thread of its own, and its
 /// writer is buffered.

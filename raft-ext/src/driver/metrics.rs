@@ -69,6 +69,37 @@ pub struct Metrics {
     pub dropped_messages: u64,
 }
 
+impl Metrics {
+    /// With nothing counted.
+    pub(super) fn new(status: Status) -> Self {
+        Self {
+            status,
+            refusals: BTreeMap::new(),
+            unknown_outcomes: 0,
+            proposals_applied: 0,
+            reads_served: 0,
+            pending: 0,
+            leader_changes: 0,
+            degraded_entered: 0,
+            degraded_left: 0,
+            degraded_time: Duration::ZERO,
+            apply_lag: 0,
+            replication_lag: Vec::new(),
+            commit_latency: Histogram::default(),
+            sync_latency: Histogram::default(),
+            sync_stalled_for: Duration::ZERO,
+            log_entries: 0,
+            log_bytes: 0,
+            snapshots_taken: 0,
+            checkpoints_taken: 0,
+            snapshots_sent: 0,
+            snapshots_installed: 0,
+            transfers: Vec::new(),
+            dropped_messages: 0,
+        }
+    }
+}
+
 /// The progress of a snapshot on its way to a member.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

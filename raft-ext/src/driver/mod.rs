@@ -16,39 +16,44 @@ mod backup;
 mod chunks;
 mod error;
 mod export;
-mod handle;
+#[doc(hidden)]
+mod job;
+#[doc(hidden)]
 pub(crate) mod log;
 mod machine;
-mod mailbox;
-mod member;
 mod metrics;
 mod on_disk;
 mod options;
-mod queue;
 mod reply;
 mod shared;
+mod shell;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
 pub(crate) mod state_file;
+#[doc(hidden)]
+mod step;
 mod subscription;
 mod throttle;
-mod watchdog;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use crate::common::random_seed;
 pub use backup::{
     Backup, BackupError, BackupInfo, BackupOrigin, BackupReader, ImportError, import,
 };
-pub use error::{Error, StartFailure, StopReason, Uncertainty};
+pub use error::{BoxError, Error, StartFailure, StopReason, Uncertainty};
 pub use export::{Export, OldState, QuarantinedEntry};
-pub use handle::Handle;
-pub use machine::{BoxError, SnapshotWriter, StateMachine};
+pub use machine::{SnapshotWriter, StateMachine};
 pub use metrics::{Histogram, Metrics, TimedEvent, Transfer, TransferPhase};
 pub use on_disk::{OnDisk, Syncer};
 pub use options::Options;
-pub use reply::{Applied, Reply, Stopped};
-pub use subscription::{Leadership, Subscription, SubscriptionError};
+pub use reply::{Applied, Reply};
+pub use shell::handle::Handle;
+pub use subscription::{Leadership, Stopped, Subscription, SubscriptionError};
 
 use crate::Config;
+use crate::common::reseeded;
 use crate::store::Store;
 use crate::transport::Transport;
 
@@ -96,23 +101,5 @@ pub fn start<M: StateMachine>(
     transport: impl Transport,
     machine: M,
 ) -> Result<Handle<M>, StartFailure> {
-    options.validate()?;
-    if config.bare {
-        let fault = "the driver's transports carry only envelopes; leave `bare` off, or keep your own Ready loop";
-        return Err(crate::StartError::Config(fault.into()).into());
-    }
-    let (store, transport) = (Arc::new(store), Box::new(transport));
-    member::start(&reseeded(config), options, store, transport, machine)
-}
-
-/// With a seed that repeats, a wiped disk would get its old identity back and pass for whole.
-fn reseeded(config: &Config) -> Config {
-    let mut config = config.clone();
-    config.seed ^= random_seed();
-    config
-}
-
-/// No lock here is held across a step that could panic half done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    shell::threads::start(&reseeded(config), options, Arc::new(store), Box::new(transport), machine)
 }

@@ -40,3 +40,7 @@ pub trait OnDisk {
     /// such data readable and never writes it, so write it again when you open your files.
     fn sync(&mut self) -> Result<Syncer, BoxError>;
 }
+
+pub(super) fn end_batch(disk: &mut dyn OnDisk, position: Option<Position>) -> Result<(), BoxError> {
+    disk.end_batch(position.ok_or("the node does not know which history that entry is in")?)
+}

@@ -4,12 +4,11 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll, Waker};
 
-use super::{Error, StopReason, Uncertainty, lock};
+use super::{Error, Uncertainty};
 use crate::Epoch;
+use crate::common::lock;
 
 /// A result, and the point in history that it comes from.
 #[derive(Clone, Debug)]
@@ -29,8 +28,8 @@ pub struct Applied<T> {
 #[must_use = "the request may have failed"]
 pub struct Reply<T>(Arc<Mutex<Slot<T>>>);
 
-/// This is no crate's one-shot channel, because a released `Reply` is `Sync` and unwind-safe, can be
-/// both awaited and waited for with a time-out, and must stay so.
+/// This is no crate's one-shot channel: those wake the receiver as each value is sent, which
+/// [`send_all`] must put off.
 struct Slot<T> {
     result: Option<Result<T, Error>>,
     waker: Option<Waker>,
@@ -41,9 +40,9 @@ struct Slot<T> {
 type Sleepers = Mutex<VecDeque<Waker>>;
 
 /// The other end of a [`Reply`]. Dropped unanswered, it answers that the outcome is unknown.
-pub(super) struct Responder<T>(Option<Arc<Mutex<Slot<T>>>>);
+pub struct Responder<T>(Option<Arc<Mutex<Slot<T>>>>);
 
-pub(super) fn channel<T>() -> (Responder<T>, Reply<T>) {
+pub fn channel<T>() -> (Responder<T>, Reply<T>) {
     let slot = Arc::new(Mutex::new(Slot { result: None, waker: None, others: None }));
     (Responder(Some(slot.clone())), Reply(slot))
 }
@@ -64,7 +63,7 @@ impl<T> Responder<T> {
 ///
 /// Whoever is woken first often takes this thread's core, finds nothing else to do and goes back to
 /// sleep, and so on for each answer. So the first wakes the others, unless this thread has by then.
-pub(super) fn send_all<T>(answers: Vec<(Responder<T>, T)>) {
+pub fn send_all<T>(answers: Vec<(Responder<T>, T)>) {
     let (mut first, mut others) = (None, VecDeque::with_capacity(answers.len().saturating_sub(1)));
     for (mut responder, value) in answers {
         let Some(slot) = responder.0.take() else { continue };
@@ -98,18 +97,6 @@ impl<T> Drop for Responder<T> {
     }
 }
 
-impl<T> Reply<T> {
-    /// Blocks until the answer comes. The driver times requests out itself.
-    pub fn wait(mut self) -> Result<T, Error> {
-        block_on(&mut self)
-    }
-
-    /// Blocks for at most `timeout`, after which the outcome is unknown.
-    pub fn wait_timeout(mut self, timeout: Duration) -> Result<T, Error> {
-        block_for(&mut self, timeout).unwrap_or(Err(Error::Unknown(Uncertainty::TimedOut)))
-    }
-}
-
 impl<T> Future for Reply<T> {
     type Output = Result<T, Error>;
 
@@ -134,86 +121,10 @@ impl<T> fmt::Debug for Reply<T> {
     }
 }
 
-/// Resolves once the member has stopped: [`wait`](Self::wait) for it or `.await` it.
-#[derive(Clone, Debug)]
-pub struct Stopped(Arc<Mutex<Ending>>);
-
-#[derive(Debug, Default)]
-struct Ending {
-    reason: Option<StopReason>,
-    wakers: Vec<Waker>,
-}
-
-impl Stopped {
-    /// Blocks until the member has stopped.
-    pub fn wait(mut self) -> StopReason {
-        block_on(&mut self)
-    }
-
-    pub(super) fn new() -> Self {
-        Self(Arc::default())
-    }
-
-    /// The first reason stands.
-    pub(super) fn resolve(&self, reason: StopReason) {
-        let mut ending = lock(&self.0);
-        ending.reason.get_or_insert(reason);
-        let wakers = std::mem::take(&mut ending.wakers);
-        drop(ending);
-        wakers.into_iter().for_each(Waker::wake);
-    }
-}
-
-impl Future for Stopped {
-    type Output = StopReason;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<StopReason> {
-        let mut ending = lock(&self.0);
-        if let Some(reason) = &ending.reason {
-            return Poll::Ready(reason.clone());
-        }
-        if !ending.wakers.iter().any(|w| w.will_wake(context.waker())) {
-            ending.wakers.push(context.waker().clone());
-        }
-        Poll::Pending
-    }
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
-/// Polls a future, which unparks this thread when it is worth polling again.
-fn poll_here<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
-    thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-    WAKER.with(|waker| Pin::new(future).poll(&mut Context::from_waker(waker)))
-}
-
-pub(super) fn block_for<F: Future + Unpin>(future: &mut F, timeout: Duration) -> Option<F::Output> {
-    let start = Instant::now();
-    loop {
-        if let Poll::Ready(output) = poll_here(future) {
-            return Some(output);
-        }
-        thread::park_timeout(timeout.checked_sub(start.elapsed())?);
-    }
-}
-
-pub(super) fn block_on<F: Future + Unpin>(future: &mut F) -> F::Output {
-    loop {
-        match poll_here(future) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::task::Wake;
+
     use super::*;
 
     type Turns = Arc<Mutex<Vec<String>>>;

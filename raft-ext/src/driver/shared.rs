@@ -1,17 +1,19 @@
-//! What a member's threads and its handles have in common.
+//! What a member's steps, its jobs and its handles have in common.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::SystemTime;
+use std::time::Duration;
 
+use super::reply::Responder;
 use super::state_file::OnChunk;
 use super::subscription::Feeds;
-use super::{Error, Options, Stopped, TimedEvent, Transfer, TransferPhase, lock};
+use super::{Error, Metrics, Options, Transfer, TransferPhase, Uncertainty};
+use crate::common::lock;
 use crate::store::Store;
-use crate::{Event, MemberId};
+use crate::{ClusterId, Config, MemberId, ReleaseLine};
 
 const MESSAGE_BATCHES: usize = 4096;
 const ADMIN_REQUESTS: usize = 256;
@@ -47,14 +49,18 @@ impl Budget {
 }
 
 pub struct Shared {
+    pub cluster: ClusterId,
+    /// The release line of this binary.
+    pub line: ReleaseLine,
+    pub options: Options,
+    pub election_timeout: Duration,
     pub store: Arc<dyn Store>,
     /// Three budgets, so that no flood of one kind keeps out the others.
     pub requests: Budget,
     pub messages: Budget,
     pub admin: Budget,
-    pub dropped_messages: AtomicU64,
-    pub stopped: Stopped,
-    pub(super) feeds: Feeds,
+    pub feeds: Feeds,
+    dropped_messages: AtomicU64,
     closed: AtomicBool,
     next_file: AtomicU64,
     errors: Mutex<BTreeMap<&'static str, u64>>,
@@ -62,19 +68,22 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(store: Arc<dyn Store>, options: &Options, next_file: u64) -> Self {
+    pub fn new(config: &Config, options: Options, store: Arc<dyn Store>, next_file: u64) -> Self {
         Self {
+            cluster: config.cluster,
+            line: config.binary.line(),
+            election_timeout: options.tick * config.raft.election_tick as u32,
             store,
             requests: Budget::new(options.max_pending, options.max_pending_bytes),
             messages: Budget::new(MESSAGE_BATCHES, options.max_pending_bytes),
             admin: Budget::new(ADMIN_REQUESTS, 0),
             dropped_messages: AtomicU64::new(0),
-            stopped: Stopped::new(),
             feeds: Feeds::new(),
             closed: AtomicBool::new(false),
             next_file: AtomicU64::new(next_file),
             errors: Mutex::default(),
             transfers: Mutex::default(),
+            options,
         }
     }
 
@@ -97,13 +106,16 @@ impl Shared {
         error
     }
 
-    pub fn errors(&self) -> BTreeMap<&'static str, u64> {
-        lock(&self.errors).clone()
+    pub fn answer<T>(&self, responder: Responder<T>, result: Result<T, impl Into<Error>>) {
+        responder.send(result.map_err(|error| self.counted(error)));
     }
 
-    pub fn record(&self, event: Event) {
-        let at = SystemTime::now();
-        self.feeds.events.publish(|sequence| TimedEvent { sequence, at, event });
+    pub fn fail<T>(&self, responder: Responder<T>, error: impl Into<Error>) {
+        self.answer(responder, Err(error));
+    }
+
+    pub fn count_dropped(&self, messages: usize) {
+        self.dropped_messages.fetch_add(messages as u64, Relaxed);
     }
 
     /// Lists a transfer for as long as the callback lives. The callback fails once the member stops.
@@ -129,9 +141,13 @@ impl Shared {
         })
     }
 
-    pub fn transfers(&self) -> Vec<Transfer> {
+    pub fn report(&self, metrics: &mut Metrics) {
+        metrics.refusals = lock(&self.errors).clone();
+        let unknown = metrics.refusals.remove(Error::Unknown(Uncertainty::TimedOut).code());
+        metrics.unknown_outcomes = unknown.unwrap_or(0);
+        metrics.dropped_messages = self.dropped_messages.load(Relaxed);
         let transfers = lock(&self.transfers);
         let live = transfers.iter().filter_map(Weak::upgrade);
-        live.map(|transfer| lock(&transfer).clone()).collect()
+        metrics.transfers = live.map(|transfer| lock(&transfer).clone()).collect();
     }
 }

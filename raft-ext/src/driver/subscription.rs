@@ -1,17 +1,18 @@
 //! Following a member's events and leadership, from a thread or from a task under any runtime.
 //!
 //! All subscribers read one ring, each with a cursor of its own. So the member never waits for
-//! one, and one that falls behind costs no memory: it is told what it has missed.
+//! one, and one that falls behind costs no memory: it is told what it has missed. A broadcast channel
+//! would do that too, but cannot go back to what came before a subscriber did.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
-use super::reply::{block_for, block_on};
-use super::{TimedEvent, lock};
+use super::{StopReason, TimedEvent};
+use crate::common::lock;
 use crate::{Epoch, MemberId};
 
 const KEPT_ITEMS: usize = 1024;
@@ -82,17 +83,6 @@ impl<T: Clone> Subscription<T> {
         self
     }
 
-    /// Blocks until there is an item.
-    pub fn recv(&mut self) -> Result<T, SubscriptionError> {
-        block_on(&mut poll_fn(|context| self.poll_recv(context)))
-    }
-
-    /// Blocks for at most `timeout`, which may be zero.
-    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<T, SubscriptionError> {
-        let received = block_for(&mut poll_fn(|context| self.poll_recv(context)), timeout);
-        received.unwrap_or(Err(SubscriptionError::TimedOut))
-    }
-
     /// Waits for an item. If the future is dropped first, no item is lost.
     pub async fn recv_async(&mut self) -> Result<T, SubscriptionError> {
         poll_fn(|context| self.poll_recv(context)).await
@@ -131,6 +121,26 @@ impl<T> fmt::Debug for Subscription<T> {
     }
 }
 
+/// Resolves once the member has stopped: [`wait`](Self::wait) for it or `.await` it.
+#[derive(Debug)]
+pub struct Stopped(Subscription<StopReason>);
+
+impl Clone for Stopped {
+    fn clone(&self) -> Self {
+        Self(self.0.feed.subscribe(0))
+    }
+}
+
+impl Future for Stopped {
+    type Output = StopReason;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<StopReason> {
+        // The first reason stands, however often it is asked for.
+        self.0.cursor = 0;
+        self.0.poll_recv(context).map(|first| first.expect("this feed neither fills nor closes"))
+    }
+}
+
 struct Ring<T> {
     items: VecDeque<T>,
     /// The sequence number of the first of them.
@@ -149,7 +159,7 @@ impl<T> Ring<T> {
 
 /// The publisher's end.
 #[derive(Clone)]
-pub(super) struct Feed<T>(Arc<Mutex<Ring<T>>>);
+pub struct Feed<T>(Arc<Mutex<Ring<T>>>);
 
 impl<T: Clone> Feed<T> {
     fn new() -> Self {
@@ -198,14 +208,19 @@ impl<T: Clone> Feed<T> {
 }
 
 #[derive(Clone)]
-pub(super) struct Feeds {
+pub struct Feeds {
     pub events: Feed<TimedEvent>,
     pub leadership: Feed<Leadership>,
+    pub stop: Feed<StopReason>,
 }
 
 impl Feeds {
     pub fn new() -> Self {
-        Self { events: Feed::new(), leadership: Feed::new() }
+        Self { events: Feed::new(), leadership: Feed::new(), stop: Feed::new() }
+    }
+
+    pub fn stopped(&self) -> Stopped {
+        Stopped(self.stop.subscribe(0))
     }
 
     pub fn close(&self) {
@@ -216,6 +231,8 @@ impl Feeds {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -56,21 +56,17 @@ impl WriteLoad {
 pub struct Throttle {
     bytes_per_second: Arc<AtomicU64>,
     /// How many bytes the stream was ahead of its limit, and when.
-    ahead: Cell<(f64, Instant)>,
+    ahead: Cell<(f64, Option<Instant>)>,
 }
 
 impl Throttle {
     pub fn new() -> Self {
-        Self::under(Arc::new(UNLIMITED.into()))
+        Self { bytes_per_second: Arc::new(UNLIMITED.into()), ahead: Cell::default() }
     }
 
-    /// One for another stream, whose limit follows this one's.
-    pub fn sibling(&self) -> Self {
-        Self::under(self.bytes_per_second.clone())
-    }
-
-    fn under(bytes_per_second: Arc<AtomicU64>) -> Self {
-        Self { bytes_per_second, ahead: Cell::new((0.0, Instant::now())) }
+    /// One for a stream that begins `now`, whose limit follows this one's.
+    pub fn sibling(&self, now: Instant) -> Self {
+        Self { bytes_per_second: self.bytes_per_second.clone(), ahead: (0.0, Some(now)).into() }
     }
 
     pub fn set_limit(&self, bytes_per_second: u64) {
@@ -84,10 +80,10 @@ impl Throttle {
             UNLIMITED => 0.0,
             rate => {
                 let bytes_in = |time: Duration| rate as f64 * time.as_secs_f64();
-                (ahead - bytes_in(now - then)).max(-bytes_in(CREDIT))
+                (ahead - bytes_in(then.map_or(CREDIT, |then| now - then))).max(-bytes_in(CREDIT))
             }
         };
-        self.ahead.set((ahead, now));
+        self.ahead.set((ahead, Some(now)));
         ahead <= 0.0
     }
 
@@ -111,8 +107,8 @@ mod tests {
 
     #[test]
     fn a_stream_keeps_to_its_limit_saves_up_little_and_owes_nothing_once_that_is_lifted() {
-        let log = Throttle::new();
-        let (snapshot, now) = (log.sibling(), Instant::now());
+        let (log, now) = (Throttle::new(), Instant::now());
+        let snapshot = log.sibling(now);
         log.set_limit(10_000);
         assert!((10_000..=11_100).contains(&carried(&snapshot, now + Duration::from_secs(60))));
         snapshot.spend(1 << 30);

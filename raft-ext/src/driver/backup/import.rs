@@ -2,13 +2,16 @@
 
 use std::io::{Read, Write};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
-use super::{BackupError, BackupReader};
+use super::{Backup, BackupError, BackupReader};
+use crate::common::reseeded;
 use crate::driver::log::Log;
 use crate::driver::log::records::{self, StateFile, StoredSnapshot};
 use crate::driver::state_file::StateWriter;
+use crate::driver::{BoxError, StateMachine};
 use crate::store::{MemoryStore, Store, StoreError};
 use crate::{Checkpoint, ClusterId, Config, ReleaseLine, StartError};
 
@@ -39,6 +42,14 @@ pub enum ImportError {
     NewerLine(ReleaseLine),
 }
 
+impl Backup {
+    /// A backup of a machine that no member is running, in the format of `line`. That is how data
+    /// which was never replicated becomes the start of a cluster.
+    pub fn of(machine: &mut impl StateMachine, line: ReleaseLine) -> Result<Self, BoxError> {
+        Self::take(machine, line, None, SystemTime::now())
+    }
+}
+
 /// Prepares the empty store of a founder, so that its cluster begins with the state in a backup.
 /// Gives the size of that state; `progress` is told how much of it has been stored.
 ///
@@ -48,7 +59,7 @@ pub enum ImportError {
 ///
 /// The cluster keeps the backup's cross-zone rule, unless `config` names a rule.
 ///
-/// An import that fails or is interrupted can be run again. [`Backup`](super::Backup) has an example.
+/// An import that fails or is interrupted can be run again. [`Backup`] has an example.
 pub fn import(
     config: &Config,
     store: &impl Store,
@@ -62,7 +73,7 @@ pub fn import(
     if line > config.binary.line() {
         return Err(ImportError::NewerLine(line));
     }
-    let mut config = crate::driver::reseeded(config);
+    let mut config = reseeded(config);
     config.commit_rule = backup.info().restored_rule(config.commit_rule);
     // A bad configuration is refused before the long copy.
     config.import(line, &[])?;

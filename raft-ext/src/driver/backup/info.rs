@@ -87,8 +87,8 @@ impl BackupInfo {
         }
     }
 
-    pub(super) fn now(line: ReleaseLine, origin: Option<BackupOrigin>) -> Self {
-        Self { line, taken_at: time(seconds(SystemTime::now())), origin }
+    pub(super) fn new(line: ReleaseLine, origin: Option<BackupOrigin>, at: SystemTime) -> Self {
+        Self { line, taken_at: time(seconds(at)), origin }
     }
 
     /// It begins with its length, so it is never empty, as only a file's last chunk may be.

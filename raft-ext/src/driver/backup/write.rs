@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::time::SystemTime;
 
 use super::{BackupError, BackupInfo, BackupOrigin, FORMAT, MAGIC};
 use crate::ReleaseLine;
@@ -39,18 +40,13 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// A backup of a machine that no member is running, in the format of `line`. That is how data
-    /// which was never replicated becomes the start of a cluster.
-    pub fn of(machine: &mut impl StateMachine, line: ReleaseLine) -> Result<Self, BoxError> {
-        Self::take(machine, line, None)
-    }
-
     pub(in crate::driver) fn take(
         machine: &mut impl StateMachine,
         line: ReleaseLine,
         origin: Option<BackupOrigin>,
+        at: SystemTime,
     ) -> Result<Self, BoxError> {
-        Ok(Self { info: BackupInfo::now(line, origin), view: machine.snapshot(line)? })
+        Ok(Self { info: BackupInfo::new(line, origin, at), view: machine.snapshot(line)? })
     }
 
     /// Keeps `machine` until its view has been written, since the view may need its files.

@@ -45,13 +45,10 @@ impl Log {
         let records = store.records()?;
         let head: Head = records::get(&records, HEAD)?.unwrap_or_default();
         StoreError::check_format(head.format, FORMAT_WITHOUT_FILE)?;
+        let mut hard_state = HardState::default();
+        (hard_state.term, hard_state.vote, hard_state.commit) = (head.term, head.vote, head.commit);
         let log = Self {
-            hard_state: HardState {
-                term: head.term,
-                vote: head.vote,
-                commit: head.commit,
-                ..HardState::default()
-            },
+            hard_state,
             local_record: records.get(LOCAL).cloned(),
             saved: SavedState::load(&records)?,
             is_copy_wanted: false.into(),
@@ -61,6 +58,7 @@ impl Log {
             durable: head.last_index,
             taken: head.last_index,
             read_allowance: u64::MAX.into(),
+            now: None,
             throttle: Throttle::new(),
             batch: Batch::default(),
             obsolete: Vec::new(),

@@ -9,6 +9,7 @@ mod write;
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use raft::eraftpb::{Entry, HardState};
@@ -37,8 +38,9 @@ pub struct Log {
     durable: u64,
     /// The store will have it up to here once it has every batch taken.
     taken: u64,
-    /// What may still be read from the store for followers in this turn.
+    /// What may still be read from the store for followers in this step, and when that began.
     read_allowance: Cell<u64>,
+    now: Option<Instant>,
     /// Paces the same reads over time.
     throttle: Throttle,
 
@@ -73,6 +75,11 @@ impl Log {
     /// The index of the saved state, whether or not the store has a copy of it.
     pub fn snapshot_index(&self) -> u64 {
         self.saved.as_ref().map_or(0, |saved| saved.checkpoint().index())
+    }
+
+    /// The index of the saved state if the store has a copy of it, or 0.
+    pub fn copied_index(&self) -> u64 {
+        self.stored_snapshot().map_or(0, |snapshot| snapshot.checkpoint.index())
     }
 
     pub fn throttle(&self) -> &Throttle {

@@ -15,7 +15,7 @@ use crate::Checkpoint;
 use crate::store::StoreError;
 
 /// Catching a follower up reads no more than this from the disk before other work has a turn.
-const READ_BYTES_PER_TURN: u64 = 1 << 20;
+const READ_BYTES_PER_STEP: u64 = 1 << 20;
 /// The data of a snapshot message is this byte and the size of the state, which follows apart.
 const ANNOUNCEMENT_FORMAT: u8 = 1;
 
@@ -26,8 +26,9 @@ pub fn announced_size(data: &[u8]) -> Option<u64> {
 }
 
 impl Log {
-    pub fn begin_turn(&self) {
-        self.read_allowance.set(READ_BYTES_PER_TURN);
+    pub fn begin_step(&mut self, now: Instant) {
+        self.now = Some(now);
+        self.read_allowance.set(READ_BYTES_PER_STEP);
     }
 
     /// The index of the first entry that is in memory.
@@ -52,13 +53,13 @@ impl Log {
         Ok(entries)
     }
 
-    /// Whether a read that can wait for another turn may go to the disk now.
+    /// Whether a read that can wait for another step may go to the disk now.
     fn may_read_ahead(&self, range: &Range<u64>) -> bool {
         if self.tail.is_none() || range.start >= self.tail_start() {
             return true;
         }
         let allowance = self.read_allowance.get();
-        if allowance == 0 || !self.throttle.is_open(Instant::now()) {
+        if allowance == 0 || self.now.is_some_and(|now| !self.throttle.is_open(now)) {
             return false;
         }
         let after = |index: u64| self.outline.bytes_after(index - 1);

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use prost::Message;
+use raft::eraftpb::Snapshot;
 
 use crate::store::{Op, StoreError};
 use crate::{Checkpoint, DecodeError, Quarantine};
@@ -94,6 +95,12 @@ pub struct StoredSnapshot {
 impl StoredSnapshot {
     pub fn new(checkpoint: Checkpoint, file: StateFile) -> Self {
         Self { last_change: checkpoint.index(), checkpoint, file }
+    }
+
+    /// Whether it is the state of the snapshot in a message or a write.
+    pub fn is_of(&self, snapshot: &Snapshot) -> bool {
+        let metadata = snapshot.get_metadata();
+        (self.checkpoint.index(), self.checkpoint.term()) == (metadata.index, metadata.term)
     }
 
     pub fn to_record(&self) -> SnapshotRecord {

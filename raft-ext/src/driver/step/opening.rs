@@ -1,20 +1,25 @@
-//! Opens the node on a store, and works out how far the state machine can be trusted.
+//! Opens the node on a store, and brings the state machine to where the node goes on from.
+//!
+//! There are no steps yet to hold up, so this writes and restores by itself.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
+use super::apply::Applier;
+use crate::driver::job::Restore;
 use crate::driver::log::Log;
-use crate::driver::log::records::{self, IMPORTED, Records};
+use crate::driver::log::records::{self, IMPORTED, Records, StoredSnapshot};
+use crate::driver::shared::Shared;
 use crate::driver::{BoxError, Options, StartFailure, StateMachine};
 use crate::store::{Batch, Store, StoreError};
 use crate::{Config, Node, Position, StartError};
 
 /// A long log is applied in pieces of this size, with ticks and heartbeats in between.
-const APPLY_BYTES_PER_TURN: u64 = 1 << 20;
+const APPLY_BYTES_PER_STEP: u64 = 1 << 20;
 
 /// What a state machine has kept from an earlier run.
 #[derive(Clone, Copy)]
-pub enum Kept {
+enum Kept {
     Nothing,
     /// It does not say of which history.
     Index(u64),
@@ -34,16 +39,57 @@ impl Kept {
         Ok(if index == 0 || is_doubtful { Self::Nothing } else { Self::Index(index) })
     }
 
-    pub fn index(self) -> u64 {
+    fn index(self) -> u64 {
         match self {
             Self::Nothing => 0,
             Self::Index(index) => index,
             Self::Position(position) => position.index(),
         }
     }
+
+    /// Whether the machine must be restored, to stand where the snapshot does.
+    fn is_behind(self, snapshot: &StoredSnapshot) -> bool {
+        match self {
+            Self::Nothing => true,
+            // It cannot save the index of an entry that it is not given.
+            Self::Index(index) => index < snapshot.last_change,
+            Self::Position(position) => position.index() < snapshot.checkpoint.index(),
+        }
+    }
 }
 
-pub fn open(
+type Opened<M> = (Node<Log>, Applier<M>, Arc<Shared>);
+
+pub fn open<M: StateMachine>(
+    config: &Config,
+    options: Options,
+    store: Arc<dyn Store>,
+    mut machine: M,
+) -> Result<Opened<M>, StartFailure> {
+    options.validate()?;
+    if config.bare {
+        let fault = "the driver's transports carry only envelopes; leave `bare` off, or keep your own Ready loop";
+        return Err(StartError::Config(fault.into()).into());
+    }
+    let (node, kept) = open_store(config, &options, &store, &mut machine)?;
+    let (files, in_use) = (store.files()?, node.store().files_in_use()?);
+    let next_file = files.iter().chain(&in_use).max().map_or(1, |id| id + 1);
+    let shared = Arc::new(Shared::new(config, options, store, next_file));
+    let applied = node.status().applied_index;
+    let last_change = match node.store().stored_snapshot() {
+        Some(snapshot) if kept.is_behind(snapshot) => {
+            Restore::open(snapshot, &node, &shared)?.run(&mut machine)?
+        }
+        _ if applied == 0 => machine.reset().map(|()| 0).map_err(StartFailure::StateMachine)?,
+        _ => kept.index(),
+    };
+    // Left by a crash: unfinished, or replaced but not yet removed.
+    let mut orphans = files.into_iter().filter(|id| !in_use.contains(id));
+    orphans.try_for_each(|id| shared.store.remove_file(id))?;
+    Ok((node, Applier::new(machine, applied, last_change), shared))
+}
+
+fn open_store(
     config: &Config,
     options: &Options,
     store: &Arc<dyn Store>,
@@ -105,7 +151,7 @@ fn open_node(
     config.raft.applied = kept.index().max(log.snapshot_index());
     config.applied_is_exact = true;
     let per_ready = &mut config.raft.max_committed_size_per_ready;
-    *per_ready = APPLY_BYTES_PER_TURN.min(*per_ready);
+    *per_ready = APPLY_BYTES_PER_STEP.min(*per_ready);
     let opened = catch_unwind(AssertUnwindSafe(|| Node::new(&config, log, &options.logger)));
     let mut node = match opened.map_err(|payload| payload.downcast::<StoreError>()) {
         Ok(node) => node?,

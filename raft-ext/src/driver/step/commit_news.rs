@@ -14,7 +14,7 @@ use raft::eraftpb::MessageType::{MsgAppend, MsgAppendResponse, MsgHeartbeatRespo
 use crate::limits::MAX_MEMBERS;
 use crate::{Envelope, MemberId};
 
-const DELAY: Duration = Duration::from_millis(1);
+pub const DELAY: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct CommitNews {
@@ -27,7 +27,7 @@ pub struct CommitNews {
 impl CommitNews {
     /// A member that does more than answer may be forwarding a write or a read.
     pub fn note_arrival(&mut self, envelope: &Envelope, now: Instant) {
-        let kind = envelope.raft_message().map(|message| message.msg_type);
+        let kind = envelope.raft_message().map(|message| message.get_msg_type());
         if matches!(kind, Some(MsgAppend | MsgAppendResponse | MsgHeartbeatResponse)) {
             return;
         }
@@ -46,7 +46,7 @@ impl CommitNews {
 
     /// Gives the envelope back if it should leave now. An append replaces the one that is held.
     pub fn screen(&mut self, envelope: Envelope, now: Instant) -> Option<Envelope> {
-        let Some(append) = envelope.raft_message().filter(|m| m.msg_type == MsgAppend) else {
+        let Some(append) = envelope.raft_message().filter(|m| m.get_msg_type() == MsgAppend) else {
             return Some(envelope);
         };
         let earlier = self.held.iter().position(|(held, _)| held.to() == envelope.to());
@@ -66,10 +66,6 @@ impl CommitNews {
     pub fn pop_due(&mut self, now: Instant) -> Option<Envelope> {
         let at = self.held.iter().position(|(_, due)| *due <= now)?;
         Some(self.held.swap_remove(at).0)
-    }
-
-    pub fn pop_any(&mut self) -> Option<Envelope> {
-        self.held.pop().map(|(envelope, _)| envelope)
     }
 }
 

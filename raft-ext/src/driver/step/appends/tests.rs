@@ -25,11 +25,13 @@ fn envelope(message: &Message) -> Envelope {
     };
     let head = pb::Head { header: Some(header), to: message.to, is_signal: false };
     let entry = |entry: &Entry| {
-        let (term, index, data) = (entry.term, entry.index, entry.data.clone());
+        let (term, index, data) =
+            (entry.term, entry.index, crate::common::into_bytes(entry.data.clone()));
         pb::RaftEntry { term, index, data, ..Default::default() }
     };
     let &Message { from, term, log_term, index, commit, reject, reject_hint, .. } = message;
-    let (kind, entries) = (message.msg_type as i32, message.entries.iter().map(entry).collect());
+    let (kind, entries) =
+        (message.get_msg_type() as i32, message.entries.iter().map(entry).collect());
     let message = pb::RaftMessage {
         kind,
         from,
@@ -120,7 +122,7 @@ impl Link {
 
     fn carry(&mut self, message: Message) {
         assert!(self.made.iter().rev().any(|made| *made == message), "raft-rs made no {message:?}");
-        if message.msg_type != MsgAppend {
+        if message.get_msg_type() != MsgAppend {
             return self.follower.step(message).unwrap();
         }
         let bytes = size(&message.entries);

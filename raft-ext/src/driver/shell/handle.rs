@@ -1,15 +1,19 @@
 use std::fmt;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Once};
 use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
 
-use super::mailbox::{Call, Input, Mailbox, Notice, Proposal};
-use super::member::{RaftThread, Wait};
-use super::reply::{self, Responder};
+use super::mailbox::Mailbox;
 use super::watchdog::Watchdog;
-use super::{
-    Applied, Backup, Export, Leadership, Metrics, Options, Reply, StateMachine, StopReason,
+use crate::driver::error::panic_text;
+use crate::driver::job::Notice;
+use crate::driver::reply::{self, Responder};
+use crate::driver::step::ending::Deadline;
+use crate::driver::step::input::{Input, Proposal, Read, Verb, Wait};
+use crate::driver::{
+    Applied, Backup, Error, Export, Leadership, Metrics, Options, Reply, StateMachine, StopReason,
     Stopped, Subscription, TimedEvent,
 };
 use crate::store::StoreError;
@@ -26,7 +30,7 @@ use crate::{
 ///
 /// # Example
 ///
-/// `member` comes from [`start`](super::start), with the `Counter` of [`StateMachine`]'s example.
+/// `member` comes from [`start`](crate::driver::start), with the `Counter` of [`StateMachine`]'s example.
 /// Every request gives a [`Reply`], which async code can `.await` in place of `wait`.
 ///
 /// ```
@@ -49,18 +53,15 @@ pub struct Handle<M: StateMachine>(Arc<Running<M>>);
 
 struct Running<M: StateMachine> {
     mailbox: Arc<Mailbox<M>>,
-    thread: Option<JoinHandle<()>>,
-    watchdog: Arc<Watchdog>,
+    thread: Option<Watched>,
+    shutdown: Once,
 }
 
+type Watched = (JoinHandle<()>, Arc<Watchdog>);
+
 impl<M: StateMachine> Handle<M> {
-    pub(super) fn new(
-        mailbox: Arc<Mailbox<M>>,
-        thread: JoinHandle<()>,
-        watchdog: Arc<Watchdog>,
-    ) -> Self {
-        let thread = Some(thread);
-        Self(Arc::new(Running { mailbox, thread, watchdog }))
+    pub(super) fn new(mailbox: Arc<Mailbox<M>>, thread: Option<Watched>) -> Self {
+        Self(Arc::new(Running { mailbox, thread, shutdown: Once::new() }))
     }
 
     /// Replicates a command, and answers once this member has applied it.
@@ -85,9 +86,7 @@ impl<M: StateMachine> Handle<M> {
         &self,
         query: impl FnOnce(&M) -> R + Send + 'static,
     ) -> Reply<Applied<R>> {
-        let (call, reply) = call(|member, responder| responder.send(member.query(query)));
-        self.0.mailbox.submit(Input::Read(call));
-        reply
+        self.query(Wait::Writes, query)
     }
 
     /// Reads this member's state as it is. That needs no quorum, and may be stale or, after an
@@ -96,85 +95,81 @@ impl<M: StateMachine> Handle<M> {
         &self,
         query: impl FnOnce(&M) -> R + Send + 'static,
     ) -> Reply<Applied<R>> {
-        self.wait(Wait::Machine, |member, responder| responder.send(member.query(query)))
+        self.query(Wait::Machine, query)
     }
 
     /// Captures a state that includes every write acknowledged before this call, on any member.
     /// The member goes on serving while you [write it out](Backup::write_to).
     pub fn backup(&self) -> Reply<Backup> {
-        let (call, reply) = call(|member, responder| responder.send(member.backup(true)));
-        self.0.mailbox.submit(Input::Read(call));
-        reply
+        self.ask(|to| Input::Read(Wait::Writes, Read::Backup(to)))
     }
 
     /// Captures this member's state as it is. That needs no quorum, and may be stale or, after an
     /// emergency, no part of the cluster's history.
     pub fn backup_local(&self) -> Reply<Backup> {
-        self.wait(Wait::Machine, |member, responder| responder.send(member.backup(false)))
+        self.ask(|to| Input::Read(Wait::Machine, Read::Backup(to)))
     }
 
     /// Changes the membership, the commit rule or the cluster version, and gives the index of
     /// the change once it has settled.
     pub fn change(&self, change: Change) -> Reply<u64> {
-        self.wait(Wait::Registry, |member, responder| member.change(change, responder))
+        self.ask(|to| Input::Read(Wait::Registry, Read::Verb(Verb::Change(change, to).into())))
     }
 
     /// Says whether a change would be refused, and changes nothing.
     pub fn check_change(&self, change: Change) -> Reply<()> {
-        self.wait(Wait::Registry, move |member, responder| {
-            responder.send(member.check_change(&change))
-        })
+        self.ask(|to| Input::Read(Wait::Registry, Read::Verb(Verb::CheckChange(change, to).into())))
     }
 
     /// Asks that a voter lead, and answers once it does.
     pub fn transfer_leader(&self, to: MemberId) -> Reply<()> {
-        self.admin(move |member, responder| member.transfer_leader(to, responder))
+        self.verb(|responder| Verb::TransferLeader(to, responder))
     }
 
     /// Starts an election now, without waiting for a time-out.
     pub fn campaign(&self) -> Reply<()> {
-        self.admin(|member, responder| responder.send(member.campaign()))
+        self.verb(Verb::Campaign)
     }
 
     /// Probes the members for an election time-out and drafts an emergency. It changes nothing.
     pub fn plan_emergency(&self, request: PlanRequest) -> Reply<Plan> {
-        self.admin(|member, responder| member.plan_emergency(request, responder))
+        self.verb(|to| Verb::Plan(request, to))
     }
 
     /// Carries out a plan that this member drafted, and gives the new epoch.
     pub fn apply_emergency(&self, plan: SignedPlan) -> Reply<Epoch> {
-        self.admin(move |member, responder| member.apply_emergency(plan, responder))
+        self.verb(|to| Verb::Emergency(plan.into(), to))
     }
 
     /// The record of the newest emergency that this member took part in or was fenced by.
     pub fn latest_record(&self) -> Reply<Option<EmergencyRecord>> {
-        self.admin(RaftThread::latest_record)
+        self.verb(Verb::LatestRecord)
     }
 
     /// Acts on a record that was carried here by hand, as on one from a peer, and answers once
     /// what that changed is durable.
     pub fn accept_record(&self, record: EmergencyRecord) -> Reply<()> {
-        self.admin(move |member, responder| member.accept_record(record, responder))
+        self.verb(|to| Verb::AcceptRecord(record.into(), to))
     }
 
     /// Replaces the operators' keys, or says why [the node](crate::Node::set_operators) will not.
     pub fn set_operators(&self, operators: Vec<Operator>) -> Reply<Result<(), StartError>> {
-        self.admin(|member, responder| responder.send(Ok(member.set_operators(operators))))
+        self.verb(|to| Verb::SetOperators(operators, to))
     }
 
     /// Takes a snapshot and compacts the log, and gives the snapshot's index once it is durable.
     pub fn snapshot(&self) -> Reply<u64> {
-        self.admin(RaftThread::request_snapshot)
+        self.verb(Verb::Snapshot)
     }
 
     /// This member's view of the cluster. It needs no quorum.
     pub fn status(&self) -> Reply<Status> {
-        self.admin(|member, responder| responder.send(Ok(member.status())))
+        self.ask(Input::Status)
     }
 
     /// This member's figures.
     pub fn metrics(&self) -> Reply<Metrics> {
-        self.admin(|member, responder| responder.send(Ok(member.metrics())))
+        self.ask(Input::Metrics)
     }
 
     /// The last 1,024 events, oldest first. They outlast a stop, but not the process.
@@ -200,7 +195,8 @@ impl<M: StateMachine> Handle<M> {
 
     /// Opens the quarantine made on entering `epoch`. Blocks on the store.
     pub fn export_quarantine(&self, epoch: Epoch) -> Result<Option<Export>, StoreError> {
-        Export::find(&self.0.mailbox.shared.store, epoch)
+        let mut all = Export::all(&self.0.mailbox.shared.store)?.into_iter();
+        Ok(all.find(|export| export.quarantine().epoch == epoch))
     }
 
     /// Deletes a quarantine for good, and says whether it existed. Blocks on the store.
@@ -214,71 +210,69 @@ impl<M: StateMachine> Handle<M> {
     /// That may take [`Options::request_timeout`], or two election time-outs if those are longer.
     /// If the disk hangs, it ends as [`StopReason::Stalled`] after [`Options::stop_timeout`] more.
     pub fn shutdown(&self) -> Stopped {
-        self.0.mailbox.notify(Notice::Shutdown);
-        self.0.watchdog.watch_shutdown();
+        let Running { mailbox, thread, shutdown } = &*self.0;
+        shutdown.call_once(|| {
+            mailbox.notify(Notice::Shutdown);
+            thread.iter().for_each(|(_, dog)| dog.watch(Deadline::of_shutdown(&mailbox.shared)));
+        });
         self.stopped()
     }
 
     /// Resolves when the member has stopped, for whatever reason.
     pub fn stopped(&self) -> Stopped {
-        self.0.mailbox.shared.stopped.clone()
+        self.0.mailbox.shared.feeds.stopped()
     }
 
     fn submit(&self, gate: Option<ReleaseLine>, command: Bytes) -> Reply<Applied<M::Output>> {
-        let (responder, reply) = reply::channel();
         let (size, limit) = (command.len() as u64, Options::MAX_COMMAND_BYTES as u64);
-        let input = Input::Propose(Proposal { command, gate, responder });
         if size > limit {
-            let refusal = Refusal::TooLarge { size, limit };
-            self.0.mailbox.turn_away(input, refusal.into());
-        } else {
-            self.0.mailbox.submit(input);
+            let (responder, reply) = reply::channel();
+            self.0.mailbox.shared.fail(responder, Refusal::TooLarge { size, limit });
+            return reply;
         }
-        reply
+        self.ask(|responder| Input::Propose(Proposal { command, gate, responder }))
     }
 
-    fn admin<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut RaftThread<M>, Responder<T>) + Send + 'static,
-    ) -> Reply<T> {
-        let (call, reply) = call(work);
-        self.0.mailbox.submit(Input::Admin(call));
-        reply
-    }
-
-    fn wait<T: Send + 'static>(
+    fn query<R: Send + 'static>(
         &self,
         wait: Wait,
-        work: impl FnOnce(&mut RaftThread<M>, Responder<T>) + Send + 'static,
-    ) -> Reply<T> {
-        let (call, reply) = call(work);
-        let queue: Call<M> = Box::new(move |member| match member {
-            Ok(member) => member.wait(wait, call),
-            Err(error) => call(Err(error)),
-        });
-        self.0.mailbox.submit(Input::Admin(queue));
+        query: impl FnOnce(&M) -> R + Send + 'static,
+    ) -> Reply<Applied<R>> {
+        // A query only borrows the machine, so it cannot leave the state half changed.
+        let run = |Applied { value: machine, epoch, index }: Applied<&M>| {
+            let value = catch_unwind(AssertUnwindSafe(|| query(machine)));
+            let value = value.map_err(|payload| Error::QueryPanicked(panic_text(&*payload)))?;
+            Ok(Applied { value, epoch, index })
+        };
+        self.ask(|responder| {
+            let read = Read::Query(Box::new(move |state, shared| {
+                let result = state.and_then(run);
+                let is_served = result.is_ok();
+                shared.answer(responder, result);
+                is_served
+            }));
+            Input::Read(wait, read)
+        })
+    }
+
+    fn verb<T>(&self, verb: impl FnOnce(Responder<T>) -> Verb) -> Reply<T> {
+        self.ask(|responder| Input::Verb(Box::new(verb(responder))))
+    }
+
+    fn ask<T>(&self, input: impl FnOnce(Responder<T>) -> Input<M>) -> Reply<T> {
+        let (responder, reply) = reply::channel();
+        self.0.mailbox.submit(input(responder));
         reply
     }
-}
-
-fn call<M: StateMachine, T: Send + 'static>(
-    work: impl FnOnce(&mut RaftThread<M>, Responder<T>) + Send + 'static,
-) -> (Call<M>, Reply<T>) {
-    let (responder, reply) = reply::channel();
-    let call: Call<M> = Box::new(|member| match member {
-        Ok(member) => work(member, responder),
-        Err(error) => responder.send(Err(error)),
-    });
-    (call, reply)
 }
 
 impl<M: StateMachine> Drop for Running<M> {
     fn drop(&mut self) {
         self.mailbox.notify(Notice::Stop(StopReason::Shutdown));
         // A query may have held the last handle, and a thread cannot wait for itself.
-        let other = |thread: &mut JoinHandle<()>| thread.thread().id() != thread::current().id();
-        if let Some(thread) = self.thread.take_if(other)
-            && self.watchdog.await_end()
+        if let Some((thread, watchdog)) = self.thread.take()
+            && thread.thread().id() != thread::current().id()
+            && watchdog.await_end(Deadline::of_stop(&StopReason::Shutdown, &self.mailbox.shared))
         {
             // A panic has been reported through `stopped`.
             let _ = thread.join();

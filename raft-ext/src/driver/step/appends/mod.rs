@@ -18,8 +18,6 @@ use std::time::{Duration, Instant};
 use raft::eraftpb::Message;
 use raft::eraftpb::MessageType::{MsgAppend, MsgAppendResponse};
 
-use super::RaftThread;
-use crate::driver::StateMachine;
 use crate::{Envelope, MemberId};
 
 /// An append is overdue when it would have crossed at this many bytes a second. Each repeat doubles
@@ -35,11 +33,11 @@ pub struct Appends {
 }
 
 /// What becomes of an envelope.
-struct Passage {
+pub struct Passage {
     /// The envelope, or an earlier one that is due again.
-    leaves: Option<Envelope>,
+    pub leaves: Option<Envelope>,
     /// It had entries that have never left. raft-rs takes them for sent, and must be told.
-    is_lost: bool,
+    pub is_lost: bool,
 }
 
 /// An unbroken run of entries that one leader has sent to one follower.
@@ -124,13 +122,13 @@ impl Appends {
     }
 
     /// `bytes_after` measures the log past an index.
-    fn screen(
+    pub fn screen(
         &mut self,
         envelope: Envelope,
         now: Instant,
         bytes_after: impl Fn(u64) -> u64,
     ) -> Passage {
-        let Some(append) = envelope.raft_message().filter(|m| m.msg_type == MsgAppend) else {
+        let Some(append) = envelope.raft_message().filter(|m| m.get_msg_type() == MsgAppend) else {
             return Passage { leaves: Some(envelope), is_lost: false };
         };
         let flight = self.flights.entry(envelope.to()).or_insert_with(|| Flight::following(append));
@@ -147,7 +145,8 @@ impl Appends {
     }
 
     pub fn note_answer(&mut self, envelope: &Envelope, now: Instant) {
-        if let Some(answer) = envelope.raft_message().filter(|m| m.msg_type == MsgAppendResponse)
+        if let Some(answer) =
+            envelope.raft_message().filter(|m| m.get_msg_type() == MsgAppendResponse)
             && let Some(flight) = self.flights.get_mut(&envelope.from())
             && !flight.survives(answer, now)
         {
@@ -163,19 +162,6 @@ impl Appends {
     /// No longer, since the node may have refused the answer, and then has to ask again.
     pub fn tick(&mut self, term: u64, is_member: impl Fn(MemberId) -> bool) {
         self.flights.retain(|to, run| run.last.is_some() && run.term == term && is_member(*to));
-    }
-}
-
-impl<M: StateMachine> RaftThread<M> {
-    /// Gives what should leave now: the envelope, an earlier one, or nothing.
-    pub(super) fn pace(&mut self, envelope: Envelope) -> Option<Envelope> {
-        let (to, outline) = (envelope.to(), self.node.store().outline());
-        let passage = self.appends.screen(envelope, self.now, |index| outline.bytes_after(index));
-        if passage.is_lost {
-            // raft-rs then goes back to the last entry acknowledged, and stops reading ahead.
-            self.node.report_unreachable(to);
-        }
-        passage.leaves
     }
 }
 

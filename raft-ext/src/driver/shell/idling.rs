@@ -8,7 +8,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::driver::queue::Queue;
+use super::queue::Queue;
 
 const YIELDS: u32 = 30;
 /// After a longer wait than this, the next is likely to be long too.
@@ -25,10 +25,7 @@ pub struct Idling {
 
 impl Idling {
     /// Returns when `queue` has an item or at `deadline`, or earlier.
-    pub fn wait<T>(&mut self, queue: &Queue<T>, deadline: Instant) {
-        if queue.has_items() {
-            return;
-        }
+    pub fn wait<T, N>(&mut self, queue: &Queue<T, N>, deadline: Instant) {
         let start = Instant::now();
         if self.was_short && self.yields_were_slow_at.is_none_or(|at| start - at > ABSTINENCE) {
             for _ in 0..YIELDS {

@@ -1,0 +1,187 @@
+//! Runs a member on threads: one for its steps, one for its writes, and one for each other job.
+
+use std::io::{self, Read};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::handle::Handle;
+use super::idling::Idling;
+use super::mailbox::Mailbox;
+use super::runner::Runner;
+use super::watchdog::Watchdog;
+use crate::common::lock;
+use crate::driver::error::guarded;
+use crate::driver::job::{Job, Notice, Outgoing};
+use crate::driver::step::ending::Deadline;
+use crate::driver::step::host::Host;
+use crate::driver::step::input::Now;
+use crate::driver::{Options, StartFailure, StateMachine, StopReason};
+use crate::store::Store;
+use crate::transport::{Inbox, OutgoingSnapshot, Transport};
+use crate::{Config, Envelope, MemberId, MemberInfo};
+
+/// A transfer that is ahead of its limit looks again this often.
+const PAUSE: Duration = Duration::from_millis(5);
+
+fn now() -> Now {
+    Now { instant: Instant::now(), wall: SystemTime::now() }
+}
+
+pub fn start<M: StateMachine>(
+    config: &Config,
+    options: Options,
+    store: Arc<dyn Store>,
+    mut transport: Box<dyn Transport>,
+    machine: M,
+) -> Result<Handle<M>, StartFailure> {
+    let runner = Runner::open(config, options, store, machine, now())?;
+    let (id, mailbox) = (config.member.id, runner.mailbox().clone());
+    let entrance = Arc::new(Entrance(RwLock::new(Some(mailbox.clone()))));
+    let watchdog = Watchdog::new(mailbox.shared.feeds.clone());
+    let started = transport.start(entrance.clone()).and_then(|()| {
+        transport.set_peers(&runner.node().peers());
+        let founders: Vec<_> = config.founders.iter().map(|(info, _)| info.clone()).collect();
+        transport.suggest_peers(&founders);
+        let (mailbox, entrance, watchdog) = (mailbox.clone(), entrance.clone(), watchdog.clone());
+        let threads = Threads { id, transport, mailbox, writer: None, workers: Vec::new() };
+        let thread = thread::Builder::new().name(format!("raft-{id}"));
+        thread.spawn(move || threads.run(runner, &entrance, &watchdog))
+    });
+    let thread = started.inspect_err(|_| entrance.shut())?;
+    Ok(Handle::new(mailbox, Some((thread, watchdog))))
+}
+
+struct Threads<M: StateMachine> {
+    id: MemberId,
+    transport: Box<dyn Transport>,
+    mailbox: Arc<Mailbox<M>>,
+    /// The way to the writer thread, once there has been something to write.
+    writer: Option<SyncSender<Job<M>>>,
+    /// Those that may still be running.
+    workers: Vec<JoinHandle<()>>,
+}
+
+impl<M: StateMachine> Threads<M> {
+    fn run(mut self, mut runner: Runner<M>, entrance: &Entrance<M>, watchdog: &Arc<Watchdog>) {
+        let (shared, mut idling) = (self.mailbox.shared.clone(), Idling::default());
+        let reason = loop {
+            if let Some(deadline) = runner.idle_until() {
+                idling.wait(&self.mailbox.queue, deadline);
+            }
+            if let Err(reason) = runner.turn(now(), &mut self) {
+                break reason;
+            }
+        };
+        if !reason.is_clean() {
+            slog::crit!(shared.options.logger, "stopping"; "why" => %reason);
+        }
+        watchdog.watch(Deadline::of_stop(&reason, &shared));
+        runner.stop(&reason, &mut self);
+        let workers = std::mem::take(&mut self.workers);
+        // This closes the transport, and lets the writer end.
+        let _ = guarded(|| drop(self));
+        workers.into_iter().for_each(|worker| drop(worker.join()));
+        entrance.shut();
+        shared.feeds.stop.publish(|_| reason);
+    }
+
+    fn spawn(&mut self, duty: &str, jobs: impl IntoIterator<Item = Job<M>> + Send + 'static) {
+        let mailbox = self.mailbox.clone();
+        let work = move || {
+            for job in jobs {
+                let start = Instant::now();
+                let notice = mailbox.run(job, || start.elapsed());
+                let has_failed = matches!(notice, Notice::Stop(_));
+                mailbox.notify(notice);
+                // After a failed sync, nobody knows what the disk holds.
+                if has_failed {
+                    return;
+                }
+            }
+        };
+        self.workers.extract_if(.., |worker| worker.is_finished()).for_each(|w| drop(w.join()));
+        match thread::Builder::new().name(format!("raft-{}-{duty}", self.id)).spawn(work) {
+            Ok(worker) => self.workers.push(worker),
+            Err(error) => {
+                self.mailbox.notify(Notice::Stop(StopReason::Panicked(error.to_string())))
+            }
+        }
+    }
+}
+
+impl<M: StateMachine> Host<M> for Threads<M> {
+    fn send(&mut self, envelope: Envelope) {
+        self.transport.send(envelope);
+    }
+
+    fn send_snapshot(&mut self, envelope: Envelope, state: Outgoing) {
+        let (state, mailbox) = (Arc::new(Mutex::new(state)), self.mailbox.clone());
+        let body = Paced(state.clone());
+        let done = move |status| mailbox.notify(lock(&state).end(status));
+        self.transport.send_snapshot(OutgoingSnapshot::new(envelope, body, done));
+    }
+
+    fn start(&mut self, job: Job<M>) {
+        if !matches!(job, Job::Write(_) | Job::Check) {
+            return self.spawn(job.name(), [job]);
+        }
+        let writer = self.writer.take().unwrap_or_else(|| {
+            // There is at most one write and one check, so sending never blocks.
+            let (writer, jobs) = sync_channel(2);
+            self.spawn("sync", jobs);
+            writer
+        });
+        // If the writer has gone, it has left a notice that says why.
+        let _ = self.writer.insert(writer).send(job);
+    }
+
+    fn flush(&mut self) {
+        self.transport.flush();
+    }
+
+    fn set_peers(&mut self, peers: &[MemberInfo]) {
+        self.transport.set_peers(peers);
+    }
+}
+
+struct Paced(Arc<Mutex<Outgoing>>);
+
+impl Read for Paced {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while lock(&self.0).is_paused(Instant::now()) {
+            thread::sleep(PAUSE);
+        }
+        lock(&self.0).read(out)
+    }
+}
+
+/// The transport's way to the mailbox.
+struct Entrance<M: StateMachine>(RwLock<Option<Arc<Mailbox<M>>>>);
+
+impl<M: StateMachine> Entrance<M> {
+    /// Waits for the calls under way. After that, no transport keeps the member's store open.
+    fn shut(&self) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    fn enter<T>(&self, call: impl FnOnce(&Mailbox<M>) -> T) -> Option<T> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).as_deref().map(call)
+    }
+}
+
+impl<M: StateMachine> Inbox for Entrance<M> {
+    fn deliver(&self, envelopes: Vec<Envelope>) {
+        self.enter(|mailbox| mailbox.deliver(envelopes));
+    }
+
+    fn unreachable(&self, peer: MemberId) {
+        self.enter(|mailbox| mailbox.unreachable(peer));
+    }
+
+    fn receive_snapshot(&self, envelope: Envelope, body: &mut dyn Read) -> io::Result<()> {
+        let received = self.enter(|mailbox| mailbox.receive_snapshot(envelope, body));
+        received.unwrap_or_else(|| Err(io::Error::other(crate::driver::Error::Stopped)))
+    }
+}
