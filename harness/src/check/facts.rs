@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raft_ext::{Binary, Epoch, Event, MemberId, Plan, ProtocolLevel, Refusal, Role, Verdict, Zone};
+use raft_ext::{Binary, Epoch, Event, MemberId, Plan, Refusal, Role, Verdict, Zone};
 
 use super::commits::Commits;
 use super::history::{Histories, Link};
@@ -36,7 +36,6 @@ pub(crate) struct Member {
     pub trusts_an_autopilot: bool,
     /// Whether it has ever started with emergencies off.
     pub ran_without_keys: bool,
-    pub max_level: ProtocolLevel,
     /// The founders that it was configured with, and whether each votes.
     pub founders: Vec<(MemberId, bool)>,
     pub tells_applied: bool,
@@ -130,7 +129,6 @@ impl Facts {
                     trusts_an_autopilot: config.operators.iter().any(|key| key.automatic),
                     ran_without_keys: config.operators.is_empty()
                         || self.members.get(&id).is_some_and(|m| m.ran_without_keys),
-                    max_level: config.max_level,
                     founders: config
                         .founders
                         .iter()

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raft_ext::{Alarm, Epoch, Event, ProtocolLevel};
+use raft_ext::{Alarm, Epoch, Event};
 
 use super::{Checker, Facts, Finding, Seen, View, require};
 
@@ -23,13 +23,9 @@ impl Checker for OneHistory {
         match seen {
             Seen::Met { other, leaders, others } => {
                 let both = |test: fn(View) -> bool| test(leaders) && test(others);
-                // The promise leaves out level 1 builds, which cannot be told of another's alarm.
-                let is_deaf = |id: u64| facts.members[&id].max_level == ProtocolLevel::ONE;
-                let is_noticed = leaders.alarmed && (others.alarmed || is_deaf(other))
-                    || others.alarmed && is_deaf(id);
                 if let Some(difference) = difference(facts, (id, leaders), (other, others)) {
                     require!(
-                        !both(|view| view.serves) || is_noticed,
+                        !both(|view| view.serves) || both(|view| view.alarmed),
                         "m{id} and m{other} serve side by side with different {difference}"
                     );
                 }

@@ -48,7 +48,7 @@ impl Checker for Proposals {
                     );
                 }
             }
-            // A proposal from a level 1 build names no term.
+            // A proposal from a bare member names no term.
             Seen::Forwarded { op, term, appended } if term != 0 => {
                 self.tickets.insert(op, term);
                 if self.arrived.insert(op) && self.led.contains(&(id, term)) && !appended {

@@ -64,8 +64,7 @@ impl Cluster {
             self.note(format_args!("m{id} does not start on {binary}: {error}"));
         })?;
         node.set_wall_clock(self.now);
-        let level = config.max_level;
-        self.note(format_args!("m{id} starts on {binary}, level {level}"));
+        self.note(format_args!("m{id} starts on {binary}"));
         self.observe(id, Seen::Started { config: &config, epoch: node.epoch() });
 
         let machine = self.reopen_machine(id, node.epoch());

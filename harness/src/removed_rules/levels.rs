@@ -1,57 +1,38 @@
 //! Scripts for the rules on protocol levels.
 
-use raft_ext::{Change, JoinPolicy, ProtocolLevel};
+use raft_ext::{Change, Envelope, JoinPolicy, ProtocolLevel};
 
 use crate::{Cluster, ELECTION_TICKS, Fate, line};
 
-fn on_level_one() -> Cluster {
-    Cluster::builder("a a b").configure(|config| config.max_level = ProtocolLevel::ONE).start()
-}
-
-fn restart_on_level(c: &mut Cluster, ids: &[u64], level: ProtocolLevel) {
-    for &id in ids {
-        c.stop(id);
-        c.reconfigure(id, move |config| config.max_level = level);
-        c.restart(id).expect("it starts");
-    }
-}
-
-/// m3 is sent the entry that raises the level just after it has gone back.
-pub(super) fn members_go_back_as_the_level_rises() -> Cluster {
-    let mut c = on_level_one();
-    restart_on_level(&mut c, &[1, 2, 3], ProtocolLevel::TWO);
-    let raises = |context: &[u8]| context.starts_with(b"\xffraft-ext\xfeC\x02");
-    c.intercept(move |e| match e.raft_message() {
-        Some(append) if append.to == 3 && append.entries.iter().any(|e| raises(&e.context)) => {
-            Fate::Hold
-        }
+pub(super) fn entry_of_a_later_release() -> Cluster {
+    let mut c = Cluster::builder("a a b").start();
+    c.intercept(|e| match e.raft_message() {
+        Some(append) if append.to == 3 && !append.entries.is_empty() => Fate::Hold,
         _ => Fate::Deliver,
     });
-    c.elect(1);
-    c.run_until("the level rises", |c| !c.held().is_empty());
-    restart_on_level(&mut c, &[3], ProtocolLevel::ONE);
-    c.release_held();
-    c
-}
-
-pub(super) fn one_member_on_the_old_library() -> Cluster {
-    let mut c = on_level_one();
-    restart_on_level(&mut c, &[1, 2], ProtocolLevel::TWO);
-    c.elect(1);
-    c.tick(ELECTION_TICKS);
-    c
-}
-
-pub(super) fn upgrade_under_a_hold() -> Cluster {
-    let mut c = on_level_one();
     c.change(1, Change::HoldVersion);
-    restart_on_level(&mut c, &[1, 2, 3], ProtocolLevel::TWO);
-    c.tick(5 * ELECTION_TICKS);
+    let mut frame = Vec::new();
+    c.take_held()[0].encode(&mut frame);
+    let tag = frame.windows(2).position(|bytes| bytes == b"\xfeC").expect("a control entry");
+    frame[tag + 2] = 9;
+    c.deliver(Envelope::decode(frame.into()).expect("only the entry is changed")).ok();
     c
 }
 
 pub(super) fn downgrade_to_a_line_of_level_one() -> Cluster {
-    let mut c = Cluster::builder("a a b").binary("1.3.0").start();
+    let builder = Cluster::builder("a a b").binary("1.3.0");
+    let mut c = builder.configure(|config| config.founding_level = ProtocolLevel::ONE).start();
     c.change(1, Change::EnableDowngrade { target: line("1.2"), join: JoinPolicy::default() });
+    c
+}
+
+pub(super) fn hold_on_level_one() -> Cluster {
+    let mut c = downgrade_to_a_line_of_level_one();
+    c.change(1, Change::HoldVersion);
+    c.tick(ELECTION_TICKS);
+    for id in 1..=3 {
+        c.restart_on(id, "1.2.0").expect("it is ready");
+    }
+    c.tick(8 * ELECTION_TICKS);
     c
 }

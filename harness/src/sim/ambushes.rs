@@ -149,9 +149,7 @@ impl World {
         for (id, event) in self.cluster.take_events() {
             self.marks.note_event(&self.cluster, id, &event);
             match event {
-                Event::Excluded(Exclusion::Version(_) | Exclusion::Unreadable(_)) => {
-                    self.within(20, Later::Start(id))
-                }
+                Event::Excluded(Exclusion::Version(_)) => self.within(20, Later::Start(id)),
                 Event::Sealed { .. } => self.give_cue(Cue::Sealed, id),
                 Event::Fenced { .. } => self.give_cue(Cue::Fenced, id),
                 Event::Rejoined { .. } => self.give_cue(Cue::Rejoined, id),

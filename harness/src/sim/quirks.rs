@@ -1,4 +1,4 @@
-//! Members that are not set up alike: other keys, libraries, priorities and founders.
+//! Members that are not set up alike: other keys, priorities and founders.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,16 +6,14 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use prost::Message;
-use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
-use raft_ext::{
-    Config, Envelope, Operator, Plan, ProtocolLevel, ReleaseLine, SecretKey, SignedPlan,
-};
+use raft_ext::raft::eraftpb::MessageType::MsgAppend;
+use raft_ext::{Config, Envelope, Operator, Plan, ProtocolLevel, SecretKey, SignedPlan};
 use raft_ext_proto as pb;
 
 use super::dice::Dice;
 use super::marks::Mark;
 use super::world::World;
-use crate::{OPERATOR, line, next_key, operator_key};
+use crate::{OPERATOR, next_key, operator_key};
 
 /// The operator's old key and new key. Deriving one takes longer than many ticks.
 static KEYS: LazyLock<[SecretKey; 2]> = LazyLock::new(|| [operator_key(), next_key()]);
@@ -50,13 +48,10 @@ impl Keyring {
 pub(super) struct Quirks {
     pub usual_keys: Keyring,
     pub keys: BTreeMap<u64, Keyring>,
-    /// Whether keys may differ in this run, and libraries.
+    /// Whether keys may differ in this run.
     pub mixes_keys: bool,
-    pub mixes_levels: bool,
-    /// The first release line that is built with a library of level 2.
-    pub level_two_from: ReleaseLine,
-    /// Members whose build has another library than is usual for its line.
-    pub levels: BTreeMap<u64, ProtocolLevel>,
+    /// The log begins as earlier releases wrote it.
+    pub founds_on_level_one: bool,
     pub priorities: BTreeMap<u64, i64>,
     /// State machines outlive a crash, and nodes are not told how far they have applied.
     pub hides_applied: bool,
@@ -71,28 +66,20 @@ pub(super) type SharedQuirks = Rc<RefCell<Quirks>>;
 impl Quirks {
     pub fn draw(dice: &mut Dice, emergencies: bool, founders: u64, is_plain: bool) -> Self {
         let mut sometimes = |percent| !is_plain && dice.chance(percent);
-        let [mixes_keys, mixes_levels, ranks, splits] = [20, 20, 15, 3].map(&mut sometimes);
+        let [mixes_keys, founds_on_level_one, ranks, splits] = [20, 20, 15, 3].map(&mut sometimes);
         let mut quirks = Self {
             usual_keys: if emergencies { Keyring::Old } else { Keyring::Off },
             keys: BTreeMap::new(),
             mixes_keys: mixes_keys && emergencies,
-            mixes_levels: mixes_levels && !splits,
-            level_two_from: line("1.0"),
-            levels: BTreeMap::new(),
+            founds_on_level_one,
             priorities: BTreeMap::new(),
             hides_applied: false,
             lowers_commits: dice.chance(15),
             splinter: BTreeSet::new(),
         };
-        if quirks.mixes_levels {
-            quirks.level_two_from = line(dice.of(["1.0", "1.2", "1.3", "1.3"]));
-        }
         for id in 1..=founders {
             if quirks.mixes_keys && dice.chance(30) {
                 quirks.keys.insert(id, dice.of(Keyring::ALL));
-            }
-            if quirks.mixes_levels && dice.chance(25) {
-                quirks.levels.insert(id, ProtocolLevel::ONE);
             }
             if ranks {
                 quirks.priorities.insert(id, dice.of([-1, 0, 1, 2]));
@@ -112,9 +99,9 @@ impl Quirks {
         let id = config.member.id.0;
         config.operators = self.keys_of(id).operators();
         config.raft.priority = self.priorities.get(&id).copied().unwrap_or(0);
-        let is_old = config.binary.line() < self.level_two_from;
-        let usual = if is_old { ProtocolLevel::ONE } else { ProtocolLevel::TWO };
-        config.max_level = self.levels.get(&id).copied().unwrap_or(usual);
+        if self.founds_on_level_one {
+            config.founding_level = ProtocolLevel::ONE;
+        }
         if self.splinter.contains(&id) {
             config.founders.retain(|(founder, _)| self.splinter.contains(&founder.id.0));
         }
@@ -161,44 +148,11 @@ impl World {
         Some(())
     }
 
-    /// A patch release brings the newer library to every member, or one member goes back.
-    pub fn swap_library(&mut self) -> Option<()> {
-        let id = self.any_running().filter(|_| self.quirks.borrow().mixes_levels)?;
-        if self.dice.chance(40) {
-            self.set_level(id, ProtocolLevel::ONE);
-            return Some(());
-        }
-        for id in self.cluster.ids() {
-            self.then(0..=25, move |world| world.set_level(id, ProtocolLevel::TWO));
-        }
-        Some(())
-    }
-
-    pub fn set_level(&mut self, id: u64, level: ProtocolLevel) {
-        self.quirks.borrow_mut().levels.insert(id, level);
-        self.bounce(id);
-    }
-
     fn bounce(&mut self, id: u64) {
         if self.cluster.is_up(id) {
             self.cluster.stop(id);
             self.start(id);
         }
-    }
-
-    /// What a release of level 1 would have sent in place of this envelope, if its sender stands in
-    /// for one: it names no history, and a proposal has no ticket.
-    pub fn as_level_one(&mut self, envelope: &Envelope) -> Option<Envelope> {
-        if self.cluster.facts().members[&envelope.from().0].max_level > ProtocolLevel::ONE {
-            return None;
-        }
-        self.marks.hit(Mark::LevelOneEnvelope);
-        Some(edited(envelope, |head, message| {
-            head.header.as_mut().expect("a header").lineage = None;
-            if let Some(proposal) = message.filter(|message| message.kind == MsgPropose as i32) {
-                (proposal.log_term, proposal.commit, proposal.index) = (0, 0, 0);
-            }
-        }))
     }
 
     /// The append that the last release's driver could have sent in place of this one.
@@ -207,23 +161,14 @@ impl World {
         let is_lowered = self.quirks.borrow().lowers_commits && append.commit > append.index;
         (is_lowered && !append.entries.is_empty()).then(|| {
             self.marks.hit(Mark::CommitLowered);
-            edited(envelope, |_, append| append.into_iter().for_each(|m| m.commit = m.index))
+            let mut frame = Vec::new();
+            envelope.encode(&mut frame);
+            let mut body = &frame[1..];
+            pb::Head::decode_length_delimited(&mut body).expect("a head");
+            let sent = pb::RaftMessage::decode(body).expect("a message");
+            frame.truncate(frame.len() - body.len());
+            frame.extend(pb::RaftMessage { commit: sent.index, ..sent }.encode_to_vec());
+            Envelope::decode(frame.into()).expect("an edited envelope decodes")
         })
     }
-}
-
-/// A copy of `envelope`, as `edit` leaves its head and its raft-rs message, if it has one.
-fn edited(
-    envelope: &Envelope,
-    edit: impl FnOnce(&mut pb::Head, Option<&mut pb::RaftMessage>),
-) -> Envelope {
-    let mut frame = Vec::new();
-    envelope.encode(&mut frame);
-    let mut body = &frame[1..];
-    let mut head = pb::Head::decode_length_delimited(&mut body).expect("a head");
-    let mut message = (!head.is_signal).then(|| pb::RaftMessage::decode(body).expect("a message"));
-    edit(&mut head, message.as_mut());
-    let body = message.map_or_else(|| body.to_vec(), |message| message.encode_to_vec());
-    let frame = [&frame[..1], &head.encode_length_delimited_to_vec(), &body].concat();
-    Envelope::decode(frame.into()).expect("an edited envelope decodes")
 }

@@ -5,8 +5,7 @@
 //! that no admitted binary can open.
 
 use raft_ext::{
-    Alarm, Change, Exclusion, Member, MemberId, Plan, ProtocolLevel, Refusal, Registry,
-    ReleaseLine, Role, Scope,
+    Alarm, Change, Exclusion, Member, MemberId, Plan, Refusal, Registry, ReleaseLine, Role, Scope,
 };
 
 use super::marks::Mark;
@@ -248,12 +247,8 @@ impl World {
     fn must_be_replaced(&self, member: &Member) -> bool {
         let id = member.info.id.0;
         if self.cluster.is_up(id) {
-            // Level 1 has no word for a wrong zone, so there the operator compares the two zones.
-            let is_misplaced = self.cluster.zone_of(id) != member.info.zone.as_str()
-                && self.cluster.facts().members[&id].max_level == ProtocolLevel::ONE;
             let refusal = self.cluster.status(id).rejoin_refusal;
-            return is_misplaced
-                || matches!(refusal, Some(Refusal::DiskLost { .. })) && self.wiped.contains(&id)
+            return matches!(refusal, Some(Refusal::DiskLost { .. })) && self.wiped.contains(&id)
                 || matches!(refusal, Some(Refusal::IdTaken { .. } | Refusal::WrongZone { .. }));
         }
         matches!(
@@ -264,11 +259,6 @@ impl World {
     }
 
     fn heed_rejoin_refusal(&mut self, id: u64) {
-        if self.cluster.is_up(id)
-            && let Some(Refusal::LevelTooLow { level, .. }) = self.cluster.status(id).rejoin_refusal
-        {
-            self.set_level(id, level);
-        }
         if self.cluster.is_up(id)
             && let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal
         {
@@ -293,10 +283,6 @@ impl World {
         let mut ready = ready.map(|member| member.info.id.0);
         if let Some(id) = ready.find(|&id| self.cluster.binary_of(id).line() != downgrade.target) {
             self.cluster.stop(id);
-            // A line can have builds of both levels, and the cluster ran this one on its present level.
-            if registry.level() > ProtocolLevel::ONE {
-                self.quirks.borrow_mut().levels.insert(id, registry.level());
-            }
             let started =
                 self.cluster.restart_on(id, release(downgrade.target).expect("a release"));
             started.map_err(|error| format!("m{id} is ready for the downgrade, yet: {error}"))?;

@@ -68,7 +68,6 @@ const VERSIONS: &[(u32, Move)] = &[
     (3, World::swap_binary),
     (2, World::steer_version),
     (2, World::race_versions),
-    (4, World::swap_library),
 ];
 
 const EMERGENCIES: &[(u32, Move)] = &[

@@ -1,8 +1,6 @@
 //! Upgrades, downgrades, and members that come up on the wrong binary.
 
-use raft_ext::{
-    Change, DecodeError, Exclusion, JoinPolicy, ProtocolLevel, Refusal, ReleaseLine, StartError,
-};
+use raft_ext::{Change, Exclusion, JoinPolicy, Refusal, ReleaseLine, StartError};
 
 use super::marks::Mark;
 use super::world::{Later, World};
@@ -43,10 +41,7 @@ impl World {
         let told = match self.cluster.exclusion(id) {
             _ if self.cluster.is_alive(id) => return None,
             Some(Exclusion::Version(Refusal::Skew { allowed, .. })) => allowed,
-            Some(Exclusion::Version(_) | Exclusion::Unreadable(_)) => {
-                self.quirks.borrow_mut().levels.insert(id, ProtocolLevel::TWO);
-                vec![self.cluster.binary_of(id).line()]
-            }
+            Some(Exclusion::Version(_)) => vec![self.cluster.binary_of(id).line()],
             Some(_) => return None,
             None => vec![self.cluster.binary_of(id).line()],
         };
@@ -61,13 +56,7 @@ impl World {
     pub fn start_on_one_of(&mut self, id: u64, lines: &[ReleaseLine]) -> Option<Vec<ReleaseLine>> {
         let releases: Vec<_> = lines.iter().copied().filter_map(release).collect();
         let version = self.dice.pick(&releases)?;
-        let mut started = self.cluster.restart_on(id, version);
-        if let Err(StartError::Decode(DecodeError::NewerFormat { .. })) = started {
-            self.marks.hit(Mark::LevelRefusedAtStart);
-            self.quirks.borrow_mut().levels.insert(id, ProtocolLevel::TWO);
-            started = self.cluster.restart_on(id, version);
-        }
-        match started {
+        match self.cluster.restart_on(id, version) {
             Ok(()) | Err(StartError::DiskLost | StartError::WrongZone { .. }) => None,
             Err(StartError::Version { allowed, .. }) => {
                 self.marks.hit(Mark::BinaryRefusedAtStart);

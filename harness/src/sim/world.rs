@@ -143,8 +143,7 @@ impl World {
 
     /// P10's conditions, where disks are restored.
     fn can_tell_histories_apart(&self) -> bool {
-        let quirks = self.quirks.borrow();
-        !quirks.mixes_levels && !quirks.hides_applied
+        !self.quirks.borrow().hides_applied
     }
 
     pub fn tick(&mut self, troubled: bool) {
@@ -232,10 +231,9 @@ impl World {
         if envelope.is_bare() {
             self.note_bare(&envelope);
         } else {
-            envelope = self.as_level_one(&envelope).unwrap_or(envelope);
             envelope = self.with_lowered_commit(&envelope).unwrap_or(envelope);
         }
-        // Level 1 cannot tell a proposal from its copy, and P12 does not cover it.
+        // A bare member's proposal has no ticket to tell it from a copy, and P12 does not cover it.
         let may_copy = envelope.raft_message().is_none_or(|m| m.term != 0 || m.log_term != 0);
         if self.dice.chance(self.rates.encoding) && !envelope.is_bare() {
             let mut frame = Vec::new();

@@ -1,6 +1,6 @@
 //! Autopilots among members that differ in their keys, levels and roles.
 
-use raft_ext::{CommitRule, Config, Epoch, Mode, Operator, ProtocolLevel, Refusal, Role};
+use raft_ext::{CommitRule, Config, Epoch, Mode, Operator, Role};
 use raft_ext_harness::{
     AUTOPILOT, Cluster, OPERATOR, Pilot, autopilot_key, next_key, operator_key,
 };
@@ -51,10 +51,10 @@ fn an_autopilot_waits_while_the_other_zone_holds_its_key_as_a_persons() {
 
 #[test]
 fn an_autopilot_waits_on_level_one_where_members_publish_no_keys() {
-    assert_zone_b_waits(start_with(|config| {
-        config.max_level = ProtocolLevel::ONE;
+    let builder = Cluster::builder("a a b").commit_rule(CommitRule::CrossZone);
+    assert_zone_b_waits(crate::levels::fallen_to_level_one(builder.configure(|config| {
         config.operators.extend((config.member.id.0 == 3).then(|| key(true)))
-    }));
+    })));
 }
 
 #[test]
@@ -89,22 +89,6 @@ fn an_automatic_key_cannot_also_be_a_persons() {
     let mut cluster = start_with(|_| {});
     let twice = vec![key(true), Operator::new(OPERATOR, autopilot_key().public_key())];
     assert_mentions(cluster.node_mut(1).set_operators(twice).unwrap_err(), &["automatic key"]);
-}
-
-#[test]
-fn a_seal_is_refused_in_words_that_an_earlier_build_can_read() {
-    let builder = Cluster::builder("a a b b").commit_rule(CommitRule::CrossZone);
-    let mut cluster = builder
-        .configure(|config| match config.member.id.0 {
-            3 => config.max_level = ProtocolLevel::ONE,
-            4 => config.operators[0].automatic = true,
-            _ => {}
-        })
-        .start();
-    let plan = cluster.plan_loss("a", 3);
-    let result = cluster.apply_emergency(&cluster.sign(&plan));
-    let Err(Refusal::SealRefused { cause, .. }) = result else { panic!("{result:?}") };
-    assert_ne!(*cause, Refusal::NeedsPerson);
 }
 
 #[test]

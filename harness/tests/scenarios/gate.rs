@@ -1,21 +1,9 @@
 //! Members that come back after an emergency which left out more than one zone, or part of one.
 
-use prost::Message;
-use raft_ext::{Envelope, MemberId, Mode, ProtocolLevel, Role, Verdict};
+use raft_ext::{MemberId, Mode, ProtocolLevel, Role, Verdict};
 use raft_ext_harness::Cluster;
 
 use crate::support::*;
-
-/// The first release names no history in its envelopes.
-fn as_first_release(envelope: &Envelope) -> Envelope {
-    let mut frame = Vec::new();
-    envelope.encode(&mut frame);
-    let mut body = &frame[1..];
-    let mut head = raft_ext_proto::Head::decode_length_delimited(&mut body).unwrap();
-    head.header.as_mut().unwrap().lineage = None;
-    Envelope::decode([&frame[..1], &head.encode_length_delimited_to_vec(), body].concat().into())
-        .unwrap()
-}
 
 #[test]
 fn a_member_that_was_down_for_maintenance_does_not_let_the_lost_zone_through() {
@@ -65,7 +53,7 @@ fn one_member_that_stays_up_lets_the_others_restart_in_turn_while_a_third_is_dea
 #[test]
 fn members_that_are_still_returning_do_not_vouch_for_the_survivor_that_took_them_back() {
     let builder = Cluster::builder("a b a a");
-    let mut c = builder.configure(|config| config.max_level = ProtocolLevel::ONE).start();
+    let mut c = builder.configure(|config| config.founding_level = ProtocolLevel::ONE).start();
     c.isolate(4);
     c.recover(4, survivors(&[4])).unwrap();
     c.drop_where(|e| e.raft_message().is_some() && [1, 3].contains(&e.to().0));
@@ -74,12 +62,8 @@ fn members_that_are_still_returning_do_not_vouch_for_the_survivor_that_took_them
     c.await_role(2, &[2], Role::Learner);
     c.lose_zone("a", 2);
     c.cut_zones("a", "b");
-    c.hold_where(|e| e.kind() == "Greeting");
     c.restart_zone("a");
-    for _ in 0..5 * ELECTION {
-        c.tick(1);
-        c.take_held().iter().for_each(|greeting| _ = c.deliver(as_first_release(greeting)));
-    }
+    c.tick(5 * ELECTION);
     c.assert_cannot_write(4);
     c.verify();
 }

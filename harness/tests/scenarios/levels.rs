@@ -1,9 +1,8 @@
-//! Protocol levels: members whose libraries differ.
+//! Protocol levels: new clusters, the logs of earlier releases, and builds that are too old or too new.
 
-use raft_ext::{
-    Change, DecodeError, Envelope, Exclusion, MemberId, ProtocolLevel, Role, StartError,
-};
-use raft_ext_harness::{Cluster, line};
+use prost::Message;
+use raft_ext::{Alarm, Change, Envelope, MemberId, ProtocolLevel, Refusal, Role};
+use raft_ext_harness::Cluster;
 
 use crate::downgrade::downgrade;
 use crate::support::*;
@@ -11,91 +10,64 @@ use crate::support::*;
 const ONE: ProtocolLevel = ProtocolLevel::ONE;
 const TWO: ProtocolLevel = ProtocolLevel::TWO;
 
-/// Line 1.2 is built with a library of level 1, and later lines with this one.
-fn start_on_level_one(zones: &str) -> Cluster {
-    let by_line = |config: &mut raft_ext::Config| {
-        config.max_level = if config.binary.line() <= line("1.2") { ONE } else { TWO }
-    };
-    Cluster::builder(zones).configure(by_line).start()
-}
-
-fn set_library(c: &mut Cluster, id: u64, level: ProtocolLevel) -> Result<(), StartError> {
-    c.stop(id);
-    c.reconfigure(id, move |config| config.max_level = level);
-    c.restart(id)
-}
-
 fn level_after_a_while(c: &mut Cluster) -> ProtocolLevel {
     c.tick(5 * ELECTION);
     c.finish();
     c.registry(c.leader().unwrap()).level()
 }
 
-#[test]
-fn the_level_rises_with_the_last_member_and_then_shuts_out_the_old_library() {
-    let mut c = start_on_level_one("a a b:learner");
-    for id in [1, 2] {
-        set_library(&mut c, id, TWO).unwrap();
-        assert_eq!(level_after_a_while(&mut c), ONE);
-    }
-    let leader = c.leader().unwrap();
-    let peers = c.status(leader).peers;
-    assert_eq!(peers.iter().map(|peer| peer.max_level).collect::<Vec<_>>(), [Some(TWO), Some(ONE)]);
-    set_library(&mut c, 3, TWO).unwrap();
+/// An earlier release founded it on 1.3, and it has begun a downgrade to 1.2.
+pub fn fallen_to_level_one(builder: raft_ext_harness::Builder) -> Cluster {
+    let mut c = builder.binary("1.3.0").configure(|config| config.founding_level = ONE).start();
     assert_eq!(level_after_a_while(&mut c), TWO);
-
-    for compacted in [false, true] {
-        let error = set_library(&mut c, 3, ONE).unwrap_err();
-        let newer = DecodeError::NewerFormat { found: 2, supported: 1 };
-        assert!(matches!(error, StartError::Decode(found) if found == newer), "{compacted}");
-        set_library(&mut c, 3, TWO).unwrap();
-        c.finish();
-        c.compact(3);
-    }
-    c.add_learner(leader, 4, "b", "1.2.0");
-    c.run_until("4 is turned away", |c| !c.is_up(4));
-    assert_mentions(c.exclusion(4).unwrap(), &["newer"]);
-    c.verify();
+    c.must(1, downgrade("1.2"));
+    assert_eq!(level_after_a_while(&mut c), ONE);
+    c
 }
 
 #[test]
-fn under_a_hold_a_member_can_go_back() {
-    let mut c = start_on_level_one("a a b");
+fn no_downgrade_takes_a_new_cluster_below_the_newest_level() {
+    let mut c = Cluster::builder("a a b").binary("1.3.0").start();
+    c.must(1, downgrade("1.2"));
+    assert_eq!(level_after_a_while(&mut c), ProtocolLevel::LATEST);
+    assert!(c.registry(1).members().iter().all(|member| member.keys.is_some()));
+    (1..=3).for_each(|id| c.swap_binary(id, "1.2.0"));
+    c.join(3, 4, "b", "1.2.0");
+    assert_eq!(level_after_a_while(&mut c), ProtocolLevel::LATEST);
+}
+
+#[test]
+fn the_level_of_an_older_cluster_rises_again_once_no_hold_is_in_force() {
+    let mut c = fallen_to_level_one(Cluster::builder("a a b"));
     c.must(1, Change::HoldVersion);
-    (1..=3).for_each(|id| set_library(&mut c, id, TWO).unwrap());
+    (1..=3).for_each(|id| c.swap_binary(id, "1.2.0"));
     assert_eq!(level_after_a_while(&mut c), ONE);
-    set_library(&mut c, 2, ONE).unwrap();
-    c.finish();
-    set_library(&mut c, 2, TWO).unwrap();
-    c.finish();
     c.must(1, Change::ReleaseVersion);
     assert_eq!(level_after_a_while(&mut c), TWO);
 }
 
 #[test]
-fn a_downgrade_takes_the_level_back_to_what_its_target_ran_with() {
-    let mut c = start_on_level_one("a a b");
-    for version in ["1.3.0", "1.4.0"] {
-        (1..=3).for_each(|id| c.swap_binary(id, version));
-        assert_eq!(level_after_a_while(&mut c), TWO);
-    }
+fn a_downgrade_takes_an_older_cluster_back_to_the_level_that_its_target_ran_with() {
+    let builder = Cluster::builder("a a b").binary("1.3.0");
+    let mut c = builder.configure(|config| config.founding_level = ONE).start();
+    assert_eq!(level_after_a_while(&mut c), TWO);
+    (1..=3).for_each(|id| c.swap_binary(id, "1.4.0"));
+    c.finish();
     c.lose_zone("a", 3);
     c.fail_back("a", 3);
     for (target, level) in [("1.3", TWO), ("1.2", ONE)] {
         c.must(3, downgrade(target));
         assert_eq!(level_after_a_while(&mut c), level);
-        (1..=3).for_each(|id| c.swap_binary(id, target));
-        assert_eq!(level_after_a_while(&mut c), level);
         assert_eq!(c.registry(1).emergencies()[0].applied_at.is_some(), level == TWO);
+        (1..=3).for_each(|id| c.swap_binary(id, target));
+        assert_eq!(level_after_a_while(&mut c), TWO);
     }
-    c.join(3, 4, "b", "1.2.0");
-    c.finish();
 }
 
 #[test]
 fn the_level_waits_for_fenced_members_so_that_they_can_return_as_they_were() {
-    let mut c = start_on_level_one("a a b");
-    set_library(&mut c, 3, TWO).unwrap();
+    let mut c = fallen_to_level_one(Cluster::builder("a a b"));
+    c.swap_binary(3, "1.2.0");
     c.finish();
     c.lose_zone("a", 3);
     assert_eq!(level_after_a_while(&mut c), ONE);
@@ -104,20 +76,31 @@ fn the_level_waits_for_fenced_members_so_that_they_can_return_as_they_were() {
     c.check_losses().unwrap();
 }
 
+/// The first release names no level in its envelopes.
+fn as_first_release(envelope: &Envelope) -> Envelope {
+    let mut frame = Vec::new();
+    envelope.encode(&mut frame);
+    let mut body = &frame[1..];
+    let mut head = raft_ext_proto::Head::decode_length_delimited(&mut body).unwrap();
+    head.header.as_mut().unwrap().max_level = 0;
+    Envelope::decode([&frame[..1], &head.encode_length_delimited_to_vec(), body].concat().into())
+        .unwrap()
+}
+
 #[test]
-fn a_member_that_was_down_for_the_rise_and_went_back_is_told_why_it_stops() {
-    let mut c = start_on_level_one("a a b");
-    c.must(1, Change::HoldVersion);
-    (1..=3).for_each(|id| set_library(&mut c, id, TWO).unwrap());
-    c.elect(1);
-    c.finish();
-    c.drop_where(|e| e.kind() == "MsgAppend" && e.to().0 == 3);
-    c.must(1, Change::ReleaseVersion);
-    c.run_until("the level rises", |c| c.registry(1).level() == TWO);
-    set_library(&mut c, 3, ONE).unwrap();
-    c.run_until("3 stops", |c| !c.is_up(3));
-    let Some(Exclusion::Version(refusal)) = c.exclusion(3) else { panic!("{:?}", c.exclusion(3)) };
-    assert_eq!(refusal, raft_ext::Refusal::LevelTooLow { member: MemberId(3), level: TWO });
+fn a_member_of_the_first_release_is_refused_with_an_alarm_that_names_the_way_out() {
+    let mut c = start("a a b");
+    c.hold_where(|e| e.to().0 == 3);
+    c.write(1, "k");
+    let before = c.backup(3);
+    for envelope in c.take_held() {
+        let refusal = Refusal::LevelTooLow { member: MemberId(1), level: TWO };
+        assert_eq!(c.deliver(as_first_release(&envelope)), Err(refusal.into()));
+    }
+    c.settle();
+    assert_eq!(c.image(3).entries, before.entries);
+    assert_eq!(c.status(3).alarms, [Alarm::TooOld { member: MemberId(1) }]);
+    assert_mentions(c.status(3).explanation(), &["first release", "stop all members"]);
 }
 
 /// The envelope with `to` in place of the first `from` in its bytes.

@@ -62,13 +62,13 @@ fn a_plan_made_just_after_the_zone_went_can_be_applied_at_once() {
 }
 
 #[test]
-fn a_leader_whose_disk_hangs_hands_over_to_members_that_never_ask() {
+fn a_leader_whose_disk_hangs_is_replaced_although_no_request_to_hand_over_arrives() {
     let mut c = start("a a a");
     c.drop_where(|e| e.kind() == "MsgTransferLeader");
     c.pause(1, Stage::Disk);
     c.start_put(1, "stuck", "stuck");
-    // A follower would take the lead unasked only two time-outs later.
-    assert!(c.try_run_until(4 * ELECTION, |c| c.leader().is_some_and(|leader| leader != 1)));
+    // Three time-outs for the stall to show, and two and a half at most for the request.
+    assert!(c.try_run_until(6 * ELECTION, |c| c.leader().is_some_and(|leader| leader != 1)));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::wire;
 pub(crate) struct DecisionRecord {
     pub signed: SignedPlan,
     pub source: MemberId,
-    /// Where the source stood when it was sealed. A coordinator on level 1 does not say.
+    /// Where the source stood when it was sealed. A record of the first release does not say.
     pub source_epoch: Option<Epoch>,
     pub source_commit: u64,
     pub verdict: Verdict,

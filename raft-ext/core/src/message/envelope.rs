@@ -36,7 +36,7 @@ impl Envelope {
             follows: None,
             version_at: 0,
             activity: Activity::Active,
-            max_level: ProtocolLevel::ONE,
+            max_level: ProtocolLevel::LATEST,
             lineage: Default::default(),
             vitals: Default::default(),
             phase: Phase::Bare,

@@ -16,5 +16,5 @@ pub use envelope::Envelope;
 pub(crate) use header::{Activity, Header, Phase, SharedHeader};
 pub(crate) use signal::{Reach, Signal};
 pub(crate) use ticket::Ticket;
-pub(crate) use validate::{Abilities, Fault};
+pub(crate) use validate::Fault;
 pub(crate) use vitals::{Hindrance, Pace, Vitals};

@@ -12,7 +12,7 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    /// It travels in fields that raft-rs leaves empty in a proposal, and that level 1 ignores.
+    /// It travels in fields that raft-rs leaves empty in a proposal.
     pub fn put_on(self, proposal: &mut Message) {
         proposal.log_term = self.term;
         proposal.commit = self.run;

@@ -6,18 +6,11 @@ use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 use crate::message::Header;
 use crate::registry::{Checkpoint, Kind, control};
 use crate::types::limits::{MAX_ENTRY_BYTES, MAX_INDEX};
-use crate::types::{DecodeError, ProtocolLevel, Refusal, ReleaseLine, Rule, StepError, codec};
+use crate::types::{DecodeError, Refusal, ReleaseLine, Rule, StepError, codec};
 
 #[inline]
 fn require(holds: bool, fault: &'static str) -> Result<(), StepError> {
     if holds { Ok(()) } else { Err(StepError::Invalid(fault)) }
-}
-
-/// What this member can hold. It must never store an entry that it could not apply.
-#[derive(Clone, Copy)]
-pub(crate) struct Abilities {
-    pub line: ReleaseLine,
-    pub level: ProtocolLevel,
 }
 
 /// Why a message does not reach raft-rs.
@@ -33,8 +26,9 @@ impl<T: Into<StepError>> From<T> for Fault {
     }
 }
 
+/// `own` is this member's line. It must never store an entry that it could not apply.
 #[inline]
-pub(crate) fn message(message: &Message, header: &Header, own: Abilities) -> Result<(), Fault> {
+pub(crate) fn message(message: &Message, header: &Header, own: ReleaseLine) -> Result<(), Fault> {
     use MessageType::*;
     if message.get_msg_type() == MsgPropose {
         return Ok(proposal(message)?);
@@ -81,7 +75,7 @@ pub(crate) fn proposal(message: &Message) -> Result<(), StepError> {
 }
 
 #[inline]
-fn append(message: &Message, own: Abilities) -> Result<(), Fault> {
+fn append(message: &Message, own: ReleaseLine) -> Result<(), Fault> {
     // raft-rs takes term 0 to match any index that it does not have.
     require((message.index == 0) == (message.log_term == 0), "an append follows no entry")?;
     let (mut index, mut term) = (message.index, message.log_term.max(1));
@@ -97,23 +91,18 @@ fn append(message: &Message, own: Abilities) -> Result<(), Fault> {
 }
 
 #[cold]
-fn reserved(entry: &Entry, own: Abilities) -> Result<(), Fault> {
-    let unreadable = |error| Fault::Unreadable(entry.index, error);
-    let needs = control::needs(entry).map_err(unreadable)?;
-    own.level.check_reads(needs.level).map_err(unreadable)?;
-    match needs.line {
-        Some(line) if line > own.line => Err(Refusal::LineInactive { line }.into()),
+fn reserved(entry: &Entry, own: ReleaseLine) -> Result<(), Fault> {
+    match control::line_needed(entry).map_err(|error| Fault::Unreadable(entry.index, error))? {
+        Some(line) if line > own => Err(Refusal::LineInactive { line }.into()),
         _ => Ok(()),
     }
 }
 
 /// The checkpoint of the snapshot in `message`.
-pub(crate) fn snapshot(message: &Message, own: Abilities) -> Result<Checkpoint, Fault> {
+pub(crate) fn snapshot(message: &Message, own: ReleaseLine) -> Result<Checkpoint, Fault> {
     let snapshot = message.get_snapshot();
     let (checkpoint, _) =
         Checkpoint::from_snapshot(snapshot).map_err(|error| Fault::Unreadable(u64::MAX, error))?;
-    let is_readable = own.level.check_reads(checkpoint.registry().level());
-    is_readable.map_err(|error| Fault::Unreadable(checkpoint.index(), error))?;
     let implied = checkpoint.snapshot_with(codec::bytes(&snapshot.data));
     require(implied.metadata == snapshot.metadata, "its snapshot and checkpoint disagree")?;
     require(
@@ -121,7 +110,7 @@ pub(crate) fn snapshot(message: &Message, own: Abilities) -> Result<Checkpoint, 
         "its snapshot is empty, or of a later term",
     )?;
     match checkpoint.line() {
-        line if line > own.line => Err(Refusal::LineInactive { line }.into()),
+        line if line > own => Err(Refusal::LineInactive { line }.into()),
         _ => Ok(checkpoint),
     }
 }

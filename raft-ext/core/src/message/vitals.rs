@@ -2,7 +2,7 @@
 //!
 //! A zone seldom dies cleanly. A member can answer every heartbeat while its disk hangs, and a
 //! leader can hold its majority while it cannot commit. So members say how their disks are doing,
-//! and whether they reach enough others to commit. Level 1 says nothing, which reads as healthy.
+//! and whether they reach enough others to commit.
 
 use crate::types::MemberId;
 

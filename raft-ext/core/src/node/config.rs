@@ -57,9 +57,10 @@ pub struct Config {
     /// Tells peers this member's address, so that their [`peers`](crate::Node::peers) lists it
     /// even before their logs do. Turn it on if your transport can only dial.
     pub announces_address: bool,
-    /// The highest protocol level that this member offers and reads. One member with a lower one
-    /// keeps the whole cluster from rising past it.
-    pub max_level: ProtocolLevel,
+    /// Lets the simulator begin with a log as earlier releases wrote it.
+    #[cfg(feature = "simulation")]
+    #[doc(hidden)]
+    pub founding_level: ProtocolLevel,
 }
 
 impl Config {
@@ -89,7 +90,8 @@ impl Config {
             applied_is_exact: false,
             position: None,
             announces_address: false,
-            max_level: ProtocolLevel::LATEST,
+            #[cfg(feature = "simulation")]
+            founding_level: ProtocolLevel::LATEST,
         }
     }
 
@@ -102,6 +104,13 @@ impl Config {
             CommitRule::Unnamed => CommitRule::CrossZone,
             named => named,
         }
+    }
+
+    pub(crate) fn founding_level(&self) -> ProtocolLevel {
+        #[cfg(feature = "simulation")]
+        return self.founding_level;
+        #[cfg(not(feature = "simulation"))]
+        ProtocolLevel::LATEST
     }
 
     /// The registry that a founder uses until `Genesis` is applied.

@@ -6,11 +6,10 @@ use raft::eraftpb::{Message, MessageType};
 use super::recovery::fencing;
 use super::{admission, election};
 use crate::message::envelope::is_bulk;
-use crate::message::{Abilities, Envelope, Fault, Header, Phase, Reach, Signal, validate};
+use crate::message::{Envelope, Fault, Header, Phase, Reach, Signal, validate};
 use crate::node::Node;
 use crate::node::event::{Event, Exclusion};
 use crate::node::reads::BatchName;
-use crate::node::replica::Replica;
 use crate::node::replica::gate::Witness;
 use crate::node::replica::leadership::LeadersWord;
 use crate::node::requests::Requests;
@@ -76,6 +75,7 @@ impl<S: Storage> Node<S> {
         {
             return Err(self.misdelivered(header, to));
         }
+        self.alarms.check_level(&mut self.replica, header)?;
         if self.replica.is_bare() && header.phase != Phase::Bare {
             self.hear_of_founding(header)?;
         }
@@ -222,7 +222,7 @@ impl<S: Storage> Node<S> {
         if kind != MsgPropose {
             replica.check_active()?;
         }
-        if let Err(fault) = validate::message(message, header, abilities(replica)) {
+        if let Err(fault) = validate::message(message, header, replica.local.line) {
             return Err(self.on_fault(fault, header, message.term));
         }
         self.route_raft(header, message)
@@ -328,7 +328,7 @@ impl<S: Storage> Node<S> {
     #[cold]
     fn step_snapshot(&mut self, header: &Header, message: Message) -> Result<(), StepError> {
         self.alarms.check_sole_leader(&mut self.replica, header, message.term)?;
-        let checkpoint = validate::snapshot(&message, abilities(&self.replica))
+        let checkpoint = validate::snapshot(&message, self.replica.local.line)
             .map_err(|fault| self.on_fault(fault, header, message.term))?;
         let replica = &mut self.replica;
         let (index, committed) = (checkpoint.index(), replica.raft.committed());
@@ -375,9 +375,4 @@ impl<S: Storage> Node<S> {
             }
         }
     }
-}
-
-#[inline]
-fn abilities(replica: &Replica<impl Storage>) -> Abilities {
-    Abilities { line: replica.local.line, level: replica.settings.max_level }
 }

@@ -76,7 +76,7 @@ impl<S: Storage> Node<S> {
         if replica.is_rewriting {
             return Ok(());
         }
-        let Replica { raft, delivery, timeline, settings, gate, .. } = replica;
+        let Replica { raft, delivery, timeline, gate, .. } = replica;
         let (registry, epoch) = (self.registry(), self.epoch());
         let follows = raft.role() == StateRole::Follower;
         let invariants = [
@@ -84,7 +84,6 @@ impl<S: Storage> Node<S> {
             (delivery.handed <= raft.committed(), "it handed out what is not committed"),
             (timeline.index() <= raft.committed(), "its registry is ahead of the commit index"),
             (registry.term() <= raft.term(), "its registry is of a later term"),
-            (registry.level() <= settings.max_level, "it is on a level that it cannot read"),
             (registry.epoch().number() <= epoch.number(), "its log is of a later epoch"),
             (
                 epoch.has_term(raft.term())

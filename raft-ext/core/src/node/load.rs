@@ -10,7 +10,7 @@ use crate::node::config::Config;
 use crate::node::storage::Storage;
 use crate::registry::{Checkpoint, Position, RegistryTimeline, control};
 use crate::types::limits::MAX_INDEX;
-use crate::types::{Epoch, ProtocolLevel, ReleaseLine, Rule, StartError, codec};
+use crate::types::{Epoch, ReleaseLine, Rule, StartError, codec};
 
 /// How much of the log is in memory at once.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -23,8 +23,6 @@ pub(crate) struct Loaded {
     first: u64,
     /// The newest line that the snapshot or an entry after it is written in.
     line: Option<ReleaseLine>,
-    /// The same for protocol levels.
-    level: ProtocolLevel,
 }
 
 fn require(holds: bool, damage: &str) -> Result<(), StartError> {
@@ -77,14 +75,12 @@ impl Loaded {
 
         let is_seeded = checkpoint.is_none();
         let line = checkpoint.map(|checkpoint| checkpoint.line());
-        let mut stored =
-            Self { level: timeline.registry().level(), timeline, applied, first, line };
+        let mut stored = Self { timeline, applied, first, line };
         let last_term = stored.replay(store, commit, last, adopting)?;
         if let Some(local) = local.filter(|_| is_seeded) {
             stored.check_seed(local)?;
         }
         position.map_or(Ok(()), |position| stored.check_position(&position))?;
-        config.max_level.check_reads(stored.level)?;
         let epoch = local.map_or(Epoch::FIRST, |local| local.promises().epoch());
         require(last_term <= hard_state.term, "the log is of a later term than the hard state")?;
         require(
@@ -160,9 +156,7 @@ impl Loaded {
                 "the log holds a conf change that is not applied; let the old binary apply it before adopting",
             ));
         }
-        let needs = control::needs(entry)?;
-        self.line = self.line.max(needs.line);
-        self.level = self.level.max(needs.level);
+        self.line = self.line.max(control::line_needed(entry)?);
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use crate::node::replica::standing::Standing;
 use crate::node::status::{Mode, PeerStatus, Status};
 use crate::node::storage::{SnapshotWanted, Storage};
 use crate::registry::{Checkpoint, Member, Position, Registry, VersionWait};
-use crate::types::{MemberId, MemberInfo};
+use crate::types::{MemberId, MemberInfo, ProtocolLevel};
 
 impl<S: Storage> Node<S> {
     /// The members that this one may send to, with their addresses.
@@ -137,7 +137,7 @@ impl<S: Storage> Node<S> {
             rivals: promises.rivals.iter().map(|rival| rival.epoch()).collect(),
             alarms: self.alarms.raised().collect(),
             unready: registry.unready(),
-            max_level: replica.settings.max_level,
+            max_level: ProtocolLevel::LATEST,
             fenced_by: promises.fenced_by(),
             rejoin_refusal: self.recovery.rejoin_refusal().cloned(),
             exclusion: replica.exclusion.as_deref().cloned(),

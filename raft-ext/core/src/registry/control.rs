@@ -49,6 +49,7 @@ pub(crate) enum Op {
         founders: Vec<Founder>,
         rule: CommitRule,
         adopted: bool,
+        level: ProtocolLevel,
     },
     Publish {
         member: MemberId,
@@ -84,7 +85,7 @@ pub(crate) enum Op {
 }
 
 impl Op {
-    /// The level that a member must support to read this.
+    /// The level on which this first existed.
     pub fn level(&self) -> ProtocolLevel {
         match self {
             Self::RaiseLevel(level) => *level,
@@ -209,20 +210,9 @@ pub(crate) fn classify(entry: &Entry) -> Result<Kind, DecodeError> {
     }
 }
 
-/// What a binary must have reached to hold an entry.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Needs {
-    pub line: Option<ReleaseLine>,
-    pub level: ProtocolLevel,
-}
-
-pub(crate) fn needs(entry: &Entry) -> Result<Needs, DecodeError> {
-    let nothing = Needs { line: None, level: ProtocolLevel::ONE };
-    Ok(match classify(entry)? {
-        Kind::Gated { line, .. } => Needs { line: Some(line), ..nothing },
-        Kind::Control(control) => Needs { level: control.op.level(), ..nothing },
-        Kind::Write | Kind::Blank | Kind::Void { .. } => nothing,
-    })
+/// The release line that a binary must have reached to hold an entry, if it is gated.
+pub(crate) fn line_needed(entry: &Entry) -> Result<Option<ReleaseLine>, DecodeError> {
+    Ok(if let Kind::Gated { line, .. } = classify(entry)? { Some(line) } else { None })
 }
 
 fn tagged(tag: u8, line: ReleaseLine, context: &[u8]) -> Bytes {

@@ -6,7 +6,7 @@
 //! Level 1 knows them by id, and takes anyone who is a member again to have reported. That goes
 //! wrong when an id was used in both histories, or a member reports and is then removed. Level 2
 //! knows them by id and disk, and remembers each report. Every member must compute the same
-//! registry, so a cluster counts the first way for as long as it is on level 1.
+//! registry, so a cluster counts the first way for as long as it is on level 1. That way is frozen.
 
 use crate::emergency::report::distinct;
 use crate::emergency::{Account, DecisionRecord, Holder, LostRun, Verdict, loss};

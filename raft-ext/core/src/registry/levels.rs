@@ -1,4 +1,7 @@
 //! The rise and fall of the cluster's protocol level, and what exists only from level 2.
+//!
+//! Frozen: the logs of earlier releases rise from level 1 and fall back to it, and every member must
+//! compute from them the registry that those releases did.
 
 use crate::emergency::report::distinct;
 use crate::emergency::{PublishedKey, Unready};
@@ -11,6 +14,12 @@ impl Registry {
     #[inline]
     pub fn level(&self) -> ProtocolLevel {
         ProtocolLevel(1 + self.versions.level_lines.len() as u8)
+    }
+
+    /// Enters the level as if it had been in use since before any release line, so that no downgrade
+    /// leaves it.
+    pub(super) fn begin_on_level(&mut self, level: ProtocolLevel) {
+        self.versions.level_lines = vec![ReleaseLine::new(0, 0); usize::from(level.number() - 1)];
     }
 
     /// Whether the level may rise, as far as the registry can tell.

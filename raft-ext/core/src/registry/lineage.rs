@@ -18,8 +18,8 @@ use crate::registry::{Founder, Registry, Role};
 use crate::types::limits::MAX_OLDER_SPANS;
 use crate::types::{Evidence, Rule, Stamp, codec};
 
-/// Begins the context of a stamped entry. It is not the prefix of control entries, so a member on
-/// level 1 takes the entry for a conf change from before adoption, which it treats as empty.
+/// Begins the context of a stamped entry. It is not the prefix of control entries, since the entry
+/// is no step of the registry.
 const PREFIX: &[u8] = b"\xffraft-term\xfe";
 
 impl Stamp {

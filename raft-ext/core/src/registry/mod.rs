@@ -294,7 +294,7 @@ impl Registry {
             let (plan, overhead) =
                 before.map_or((PlanId::default(), 0), |span| (span.plan, span.overhead));
             let follows = before.map(|span| span.stamp).unwrap_or_default();
-            // An emergency's term has no stamp of its own, nor has a level 1 leader's. It takes over
+            // An emergency's term has no stamp of its own, nor has one of the first release. It takes over
             // the one before, or a difference that had been carried this far would end there.
             let stamp = opening.map_or(follows, |own| Evidence(Some(own.stamp_after(follows))));
             self.spans.push(Span { plan, term, first: index, overhead, stamp });
@@ -329,7 +329,11 @@ impl Registry {
 
     fn perform(&mut self, index: u64, at: u64, op: &Op) -> Result<(), Refusal> {
         match op {
-            Op::Genesis { founders, rule, adopted } => self.found(index, founders, *rule, *adopted),
+            Op::Genesis { .. } if self.founded => {}
+            Op::Genesis { founders, rule, adopted, level } => {
+                self.found(index, founders, *rule, *adopted);
+                self.begin_on_level(*level);
+            }
             _ if !self.founded => return Err(Refusal::Busy),
             Op::RaiseLevel(level) => self.raise_level(*level)?,
             _ if op.level() > self.level() => return Err(Refusal::Busy),
@@ -380,9 +384,6 @@ impl Registry {
     }
 
     fn found(&mut self, index: u64, founders: &[Founder], rule: CommitRule, adopted: bool) {
-        if self.founded {
-            return;
-        }
         let spans = std::mem::take(&mut self.spans);
         let founding = spans.last().map(|span| span.stamp).unwrap_or_default();
         let imported = self.import_stamp();

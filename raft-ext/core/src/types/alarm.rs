@@ -1,4 +1,4 @@
-//! Signs that this cluster has two histories.
+//! Signs that this cluster has two histories, or members that cannot work together.
 
 use std::fmt;
 
@@ -38,6 +38,11 @@ pub enum Alarm {
         /// The peer.
         member: MemberId,
     },
+    /// The peer's build supports only [protocol level 1](crate::ProtocolLevel::ONE).
+    TooOld {
+        /// The peer.
+        member: MemberId,
+    },
 }
 
 impl Alarm {
@@ -49,6 +54,7 @@ impl Alarm {
             Self::CannotVerify { .. } => "cannot_verify",
             Self::StillCommits { .. } => "still_commits",
             Self::Disowned { .. } => "disowned",
+            Self::TooOld { .. } => "too_old",
         }
     }
 
@@ -59,7 +65,8 @@ impl Alarm {
             | Self::OtherHistory { member }
             | Self::CannotVerify { member, .. }
             | Self::StillCommits { member }
-            | Self::Disowned { member } => member,
+            | Self::Disowned { member }
+            | Self::TooOld { member } => member,
         }
     }
 }
@@ -92,6 +99,11 @@ impl fmt::Display for Alarm {
                 f,
                 "member {member} and its side went on without this epoch, so two histories are taking \
                  writes; pick the side to keep, and resolve the conflict with a plan there"
+            ),
+            Self::TooOld { member } => write!(
+                f,
+                "member {member} runs the first release of raft-ext, which this one does not work with; \
+                 stop all members and start them on this release, or first upgrade each to the second"
             ),
         }
     }

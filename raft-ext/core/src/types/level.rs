@@ -6,17 +6,16 @@
 
 use std::fmt;
 
-use crate::types::DecodeError;
-
 /// A version of the layer's own protocol.
 ///
-/// A cluster is founded on [`ONE`](Self::ONE). Its [level](crate::Registry::level) rises by itself
-/// once every member supports a higher one, unless the cluster version is held.
+/// A cluster is founded on [`LATEST`](Self::LATEST), and no downgrade takes it below that. One that an
+/// earlier release founded began on [`ONE`](Self::ONE). Its [level](crate::Registry::level) rises by
+/// itself once every member answers, unless the cluster version is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProtocolLevel(pub(crate) u8);
 
 impl ProtocolLevel {
-    /// The first level, which every release of this library speaks.
+    /// The first level. Its data still opens, but a build that supports no other is not listened to.
     pub const ONE: Self = Self(1);
     /// Members publish their operators' keys, lost writes are counted by disk, the audit history
     /// says when a plan was applied, and removing a sealed member disowns its plan.
@@ -27,14 +26,6 @@ impl ProtocolLevel {
     /// The level as a number, from 1.
     pub fn number(self) -> u8 {
         self.0
-    }
-
-    /// Refuses data of level `found` in the words of a release that ends at this level.
-    pub(crate) fn check_reads(self, found: Self) -> Result<(), DecodeError> {
-        if found > self {
-            return Err(DecodeError::NewerFormat { found: found.0, supported: self.0 });
-        }
-        Ok(())
     }
 
     pub(crate) fn next(self) -> Self {

@@ -98,8 +98,6 @@ rules! {
     MaybeApplied,
     /// An order to start over is repeated after a crash.
     RepeatStartOver,
-    /// The level rises only when every member supports it.
-    LevelWaits,
     /// The level does not rise while the cluster version is held.
     LevelHold,
     /// A downgrade takes the level back.

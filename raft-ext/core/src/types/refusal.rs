@@ -522,22 +522,4 @@ impl Refusal {
                 | Self::AskLeader { .. }
         )
     }
-
-    /// The nearest refusal that a peer on `level` can decode. It would lose any other unread.
-    pub(crate) fn readable_on(self, level: ProtocolLevel, version: &Binary) -> Self {
-        match self {
-            refusal if level > ProtocolLevel::ONE => refusal,
-            Self::PlanExpired => Self::CanCommit,
-            Self::CannotVerify { epoch } => Self::Fenced { epoch },
-            Self::LevelTooLow { member, .. } => {
-                Self::Skew { member, version: version.clone(), allowed: Vec::new() }
-            }
-            Self::IdTaken { member } => Self::MemberExists { member },
-            Self::DiskStalled { member }
-            | Self::NotCommitting { member }
-            | Self::Unheard { member } => Self::NoAnswer { member },
-            Self::WrongZone { .. } | Self::Unreadable | Self::BatchTooLarge => Self::Busy,
-            refusal => refusal,
-        }
-    }
 }

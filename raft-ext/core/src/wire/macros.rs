@@ -19,15 +19,15 @@ macro_rules! convert {
 /// Lets a type that converts to its message be a required field, or be encoded by itself. One that
 /// has several formats says which of them a value needs.
 macro_rules! required {
-    ($ty:ident $(on level $level:expr)?) => {
+    ($ty:ident $(formats to $newest:literal, $format:expr)?) => {
         impl $crate::wire::Encoded for $ty {
             type Message = pb::$ty;
             $(
-                const NEWEST: u8 = $crate::ProtocolLevel::LATEST.0;
+                const NEWEST: u8 = $newest;
 
                 fn format(&self) -> u8 {
-                    let level: fn(&$ty) -> $crate::ProtocolLevel = $level;
-                    level(self).number()
+                    let format: fn(&$ty) -> u8 = $format;
+                    format(self)
                 }
             )?
         }
@@ -47,7 +47,7 @@ macro_rules! required {
 /// A struct and the message of the same name, with an optional check of the decoded value.
 /// `and holders` adds that field, which is sent as two lists so that level 1 can read the ids.
 macro_rules! message {
-    ($ty:ident { $($field:ident),* $(,)? } $(and $holders:ident)? $(if $valid:expr)? $(, on level $level:expr)?) => {
+    ($ty:ident { $($field:ident),* $(,)? } $(and $holders:ident)? $(if $valid:expr)? $(, formats to $newest:literal, $format:expr)?) => {
         convert!($ty, pb::$ty, |this| pb::$ty {
             $($field: Wire::put(&this.$field),)*
             $(
@@ -67,7 +67,7 @@ macro_rules! message {
             )?
             Ok(taken)
         });
-        required!($ty $(on level $level)?);
+        required!($ty $(formats to $newest, $format)?);
     };
 }
 

@@ -106,6 +106,7 @@ oneof!(Alarm in alarm {
     CannotVerify { member, epoch } => CannotVerify,
     StillCommits { member } => OfMember,
     Disowned { member } => OfMember,
+    TooOld { member } => OfMember,
 });
 
 message!(Known { info, disk, keys });

@@ -35,7 +35,7 @@ message!(ClaimSite { id, born });
 message!(ClaimWitness { epoch, superseded, mark, committed_term, committed_index });
 message!(Stake { survivors, latest, bound_term, bound_index });
 message!(Claim { cluster, decided, open, earlier, marks, is_copy, candidate, site } if Claim::is_well_formed,
-    on level |claim| if claim.needs_second_format() { ProtocolLevel::TWO } else { ProtocolLevel::ONE });
+    formats to 2, |claim| if claim.needs_second_format() { 2 } else { 1 });
 message!(PlanBody {
     cluster, number, nonce, coordinator, survivors, fenced, superseded, source, grounds, operator,
     reason, planned_at, ticks_since_leader, highest_commit_heard, given_up, unready, holders, claimed,
@@ -91,7 +91,7 @@ message!(Origin { member, request });
 message!(Founder { info, role });
 oneof!(Op in op {
     Requested { origin, change } => Requested,
-    Genesis { founders, rule, adopted } => Genesis,
+    Genesis { founders, rule, adopted, level } => Genesis,
     Publish { member, binary, disk } => Publish,
     Raise(line) => OfLine,
     DowngradeReady { member, lowered_at } => DowngradeReady,
@@ -104,9 +104,14 @@ oneof!(Op in op {
     Disown(epoch) => OfEpoch,
 });
 message!(Control { at, op } if |control| match &control.op {
-    Op::Genesis { founders, rule, .. } => !founders.is_empty() && Registry::seed(founders, *rule).is_consistent(),
+    Op::Genesis { founders, rule, level, .. } =>
+        !founders.is_empty() && *level <= ProtocolLevel::LATEST && Registry::seed(founders, *rule).is_consistent(),
     _ => true,
-}, on level |control| control.op.level());
+}, formats to 3, |control| match control.op {
+    // An earlier release would skip the level, and compute another registry.
+    Op::Genesis { level, .. } if level > ProtocolLevel::ONE => 3,
+    ref op => op.level().number(),
+});
 
 message!(Member { info, role, binary, downgrade_ready, owed, keys, disk, rejoined, leaving });
 message!(Downgrade { target, from, join });
@@ -136,7 +141,7 @@ message!(Registry {
     older_spans, founders, founding, claim_mark,
 } if Registry::is_consistent);
 message!(Checkpoint { index, line, registry, notes } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
-    on level |checkpoint| checkpoint.registry.level());
+    formats to 2, |checkpoint| checkpoint.registry.level().number());
 message!(Position { cluster, index, term, plan, stamp } if |position| position.index > 0);
 message!(SnapshotData { checkpoint, state });
 

@@ -8,7 +8,7 @@ use crate::node::event::Event;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::Checkpoint;
-use crate::types::{Alarm, MemberId, ProtocolLevel, Rule, StepError, Tick};
+use crate::types::{Alarm, MemberId, ProtocolLevel, Refusal, Rule, StepError, Tick};
 
 /// Election time-outs for which an alarm outlasts its last sign.
 const MEMORY: u64 = 10;
@@ -27,6 +27,25 @@ pub(crate) struct Alarms {
 
 /// Checks on what a peer sends.
 impl Alarms {
+    /// Refuses a build of the first release, between which and this one no promise holds.
+    #[inline]
+    pub fn check_level(
+        &mut self,
+        replica: &mut Replica<impl Storage>,
+        header: &Header,
+    ) -> Result<(), StepError> {
+        let (member, level) = (header.from, ProtocolLevel::TWO);
+        if header.max_level >= level {
+            return Ok(());
+        }
+        // It is alive all the same, so no emergency may give it up.
+        if header.epoch == replica.epoch() {
+            replica.contacts.hear(header, replica.now);
+        }
+        self.raise(replica, Alarm::TooOld { member });
+        Err(Refusal::LevelTooLow { member, level }.into())
+    }
+
     /// Refuses a sender whose history is not this member's. Between epochs only the founders are
     /// compared: there the histories are meant to differ, and the records settle which is kept.
     #[inline]
@@ -129,7 +148,7 @@ impl Alarms {
     }
 
     /// A leader of an epoch that is over is sent the record for each of its messages. If it goes
-    /// on, it does not get them, or is on level 1 without the key and cannot say so.
+    /// on, it does not get them.
     pub fn on_other_epoch(&mut self, replica: &mut Replica<impl Storage>, header: &Header) {
         self.fenced_messages += 1;
         let is_over =
@@ -161,9 +180,9 @@ impl Alarms {
         StepError::OtherHistory(about(header.from))
     }
 
-    /// Has the sender of `to` raise an alarm, if it is on a level that knows of alarms.
+    /// Has the sender of `to` raise an alarm.
     pub fn tell(replica: &mut Replica<impl Storage>, to: &Header, alarm: Alarm) {
-        if to.max_level > ProtocolLevel::ONE && replica.contacts.may_alarm(to, replica.now) {
+        if replica.contacts.may_alarm(to, replica.now) {
             replica.send(to.from, Signal::Alarm { alarm });
         }
     }

@@ -1,8 +1,8 @@
 //! Whom a member listens to.
 //!
 //! raft-rs believes any message that it is given, and a high term alone deposes a leader. So each
-//! envelope's header is checked first: here for the sender's epoch, disk, membership, version and
-//! level, and in `histories` for signs that its log is not this cluster's. A sender that is out of
+//! envelope's header is checked first: here for the sender's epoch, disk, membership and version,
+//! and in `histories` for signs that its log is not this cluster's. A sender that is out of
 //! step is told so, at most once a tick.
 
 pub(crate) mod histories;
@@ -12,30 +12,27 @@ use crate::message::{Activity, Header, Signal};
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::Op;
-use crate::types::{Binary, ProtocolLevel, Refusal, StepError};
+use crate::types::{Binary, Refusal, StepError};
 
-/// Checks the sender's disk, membership, version and level.
+/// Checks the sender's disk, membership and version.
 #[inline]
 pub(crate) fn admit(replica: &mut Replica<impl Storage>, header: &Header) -> Result<(), StepError> {
     let registry = replica.registry();
     let same_disk =
         registry.member(header.from).is_some_and(|member| member.disk == Some(header.disk));
-    if same_disk
-        && registry.cluster_version() == Some(header.line)
-        && header.max_level >= replica.settings.max_level
-    {
+    if same_disk && registry.cluster_version() == Some(header.line) {
         return Ok(());
     }
     let Err(refusal) = judge(replica, header) else { return Ok(()) };
     let is_sure = match refusal {
         // Only a leader can tell a stale binary from one that has just joined in a downgrade.
-        Refusal::Skew { .. } | Refusal::LevelTooLow { .. } => {
+        Refusal::Skew { .. } => {
             replica.is_leader() || same_disk || registry.layout.has_voter(header.from)
         }
         _ => !awaits_report(replica, header),
     };
     if is_sure && header.epoch == replica.epoch() && replica.may_tell(header) {
-        let refusal = replica.readable_on(header.max_level, refusal.clone());
+        let refusal = refusal.clone();
         replica.send(
             header.from,
             Signal::TurnedAway { disk: header.disk, line: header.line, refusal },
@@ -55,7 +52,7 @@ pub(crate) fn admit_signal(
         (Ok(()), _) => replica.contacts.hear(header, replica.now),
         // The gate asks only whether this zone was given up, which any binary can tell.
         (
-            Err(StepError::Refused(Refusal::Skew { .. } | Refusal::LevelTooLow { .. })),
+            Err(StepError::Refused(Refusal::Skew { .. })),
             Signal::Hello { .. } | Signal::Greeting { .. },
         ) => {}
         // Two lines can follow one, and then each side turns the other away. A leader that commits
@@ -121,7 +118,6 @@ fn judge(replica: &Replica<impl Storage>, header: &Header) -> Result<(), Refusal
         };
     }
     // A member that is replaying the log has a cluster version of the past, and cannot judge.
-    // The level falls only with the cluster version, so the same test serves for it.
     if !registry.versions.confirmed || header.version_at > registry.versions.changed_at {
         return Ok(());
     }
@@ -129,10 +125,7 @@ fn judge(replica: &Replica<impl Storage>, header: &Header) -> Result<(), Refusal
     {
         return Err(registry.skew(member, &Binary::of_lines(header.line, header.follows)));
     }
-    match level_needed(replica) {
-        level if level > header.max_level => Err(Refusal::LevelTooLow { member, level }),
-        _ => Ok(()),
-    }
+    Ok(())
 }
 
 /// Which of two next lines is in use can change while the cluster version stays. A member that has
@@ -143,11 +136,4 @@ fn may_know_next_line(replica: &Replica<impl Storage>, header: &Header) -> bool 
     let is_ahead = header.activity == Activity::Committing || header.lineage.term > registry.term();
     let is_adjacent = header.line == line || header.follows == Some(line);
     is_ahead && is_adjacent && !replica.is_leader() && header.follows == registry.cluster_version()
-}
-
-/// A member that goes back to level 1 just as the level rises can take no more entries from
-/// this leader, and would stall it in silence. So a leader counts the rise before it commits.
-fn level_needed(replica: &Replica<impl Storage>) -> ProtocolLevel {
-    let pending = replica.timeline.pending_ops().filter(|_| replica.is_leader()).map(Op::level);
-    pending.fold(replica.registry().level(), Ord::max)
 }

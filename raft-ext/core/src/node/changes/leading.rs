@@ -11,7 +11,7 @@ use crate::node::changes::leader_queue::Queued;
 use crate::node::election::succession;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
-use crate::registry::{Change, Control, Member, Op, Origin, Registry};
+use crate::registry::{Change, Control, Op, Origin, Registry};
 use crate::types::{CommitRule, Epoch, ProtocolLevel, Refusal, Rule, Tick};
 
 /// Election time-outs that a change waits for members to answer or catch up.
@@ -44,6 +44,7 @@ impl Changes {
             founders: registry.as_founders(),
             rule: registry.commit_rule(),
             adopted: replica.settings.adopt,
+            level: replica.settings.founding_level,
         };
         append(replica, genesis);
     }
@@ -89,7 +90,6 @@ impl Changes {
                     let Some(member) = op.subject().filter(|member| *member != replica.id()) else {
                         return Err(refusal);
                     };
-                    let refusal = replica.readable_by(member, refusal);
                     replica.send(
                         member,
                         Signal::TurnedAway { disk: *disk, line: binary.line(), refusal },
@@ -153,19 +153,14 @@ fn version_to_raise(replica: &Replica<impl Storage>) -> Option<Op> {
         .then_some(Op::Raise(line))
 }
 
-/// The next level, once every member has just answered on a build that supports it.
+/// The next level, once every member has just answered. A build that lacks it is not listened to,
+/// so as long as one runs, the others can still go back to that build.
 fn level_to_raise(replica: &Replica<impl Storage>) -> Option<Op> {
     let (registry, level) = (replica.registry(), replica.registry().level().next());
-    if level > replica.settings.max_level || !registry.may_raise_level() {
-        return None;
-    }
-    let supports = |member: &Member| {
-        let contact = replica.contacts.get(member.info.id);
-        member.info.id == replica.id() || contact.is_some_and(|contact| contact.max_level >= level)
-    };
-    let all_support = replica.silent_on(registry.cluster_version()?).is_empty()
-        && registry.members().iter().all(supports);
-    (all_support || !Rule::LevelWaits.holds()).then_some(Op::RaiseLevel(level))
+    let is_due = level <= ProtocolLevel::LATEST
+        && registry.may_raise_level()
+        && replica.silent_on(registry.cluster_version()?).is_empty();
+    is_due.then_some(Op::RaiseLevel(level))
 }
 
 /// The plan that a member which `change` removes is sealed for. Its coordinator may have decided

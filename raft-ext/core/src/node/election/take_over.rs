@@ -5,7 +5,7 @@
 
 use super::check_may_campaign;
 use crate::message::{Activity, Hindrance};
-use crate::node::election::{Elections, succession};
+use crate::node::election::Elections;
 use crate::node::replica::Replica;
 use crate::node::replica::contacts::Contact;
 use crate::node::storage::Storage;
@@ -41,7 +41,6 @@ impl Elections {
             if layout.satisfies(CommitRule::Majority, |voter| replica.answers(voter.id)) {
                 self.bid.failed = replica.now;
             }
-            yield_stalled_lead(replica);
         }
         let doubts = replica.doubts_leader();
         replica.health.could_lead = doubts
@@ -133,17 +132,4 @@ fn would_do_better(replica: &Replica<impl Storage>, leader: MemberId) -> bool {
     replica.leadership.activity == Activity::Stalled
         || replica.is_far_slower(leader)
             && could_commit_within(replica, replica.sync_ticks_of(leader) / 3)
-}
-
-/// A leader whose own disk has stalled knows that others would do better, if they can commit
-/// without it. It does not wait to be asked, as members on level 1 never ask.
-fn yield_stalled_lead(replica: &mut Replica<impl Storage>) {
-    let can_write = |id| replica.answers(id) && !replica.has_stalled(id);
-    if replica.has_stalled(replica.id())
-        && replica.raft.successor().is_none()
-        && replica.registry().layout.can_commit(|voter| can_write(voter.id))
-        && Rule::TakeOver.holds()
-    {
-        succession::hand_over(replica);
-    }
 }

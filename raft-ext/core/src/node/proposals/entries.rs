@@ -50,7 +50,7 @@ pub(super) fn void_inactive(replica: &Replica<impl Storage>, proposal: &mut Mess
     }
 }
 
-/// Drops appends that would carry entries of the newer line or level to a downgraded member. It
+/// Drops appends that would carry entries of the newer line to a downgraded member. It
 /// gets a snapshot instead, once this member has compacted its log.
 #[inline]
 pub(crate) fn withhold_newer(replica: &mut Replica<impl Storage>) {
@@ -62,10 +62,7 @@ pub(crate) fn withhold_newer(replica: &mut Replica<impl Storage>) {
     replica.raft.outgoing().retain(|message| {
         let line =
             || registry.member(MemberId(message.to))?.binary.as_ref().map(|binary| binary.line());
-        let is_newer = |entry| {
-            control::needs(entry)
-                .is_ok_and(|needs| needs.line > line() || needs.level > registry.level())
-        };
+        let is_newer = |entry| control::line_needed(entry).is_ok_and(|needed| needed > line());
         message.get_msg_type() != raft::eraftpb::MessageType::MsgAppend
             || message.index >= lowered_at
             || !message.entries.iter().any(is_newer)

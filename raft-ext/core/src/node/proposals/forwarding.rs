@@ -19,12 +19,11 @@ impl Proposals {
         proposal: Message,
     ) {
         let Some(ticket) = Ticket::read(&proposal) else {
-            // It comes from a member that is bare or on level 1, and raft-rs passes it on if this
-            // one does not lead.
+            // It began on a bare member, and raft-rs passes it on if this one does not lead.
             replica.check_active().and_then(|()| append(replica, proposal)).ok();
             return;
         };
-        if !self.is_first_arrival(replica, header, &proposal, ticket) {
+        if !self.is_first_arrival(replica, header, ticket) {
             return;
         }
         let appended = if ticket.term == replica.term() && replica.is_leader() {
@@ -45,7 +44,7 @@ impl Proposals {
         proposal: &Message,
     ) {
         if let Some(ticket) = Ticket::read(proposal)
-            && self.is_first_arrival(replica, header, proposal, ticket)
+            && self.is_first_arrival(replica, header, ticket)
         {
             refuse(replica, header.from, ticket, Refusal::Busy);
         }
@@ -56,15 +55,10 @@ impl Proposals {
         &mut self,
         replica: &mut Replica<impl Storage>,
         header: &Header,
-        proposal: &Message,
         ticket: Ticket,
     ) -> bool {
-        // An earlier run may have led the ticket's term. A member on level 1 that passes a proposal
-        // on did lead it, and may have appended another copy.
-        if ticket.term <= replica.leadership.first_term
-            || ticket.term > replica.term()
-            || proposal.from != header.from.0
-        {
+        // An earlier run may have led the ticket's term, and appended another copy.
+        if ticket.term <= replica.leadership.first_term || ticket.term > replica.term() {
             return false;
         }
         match self.arrived.get_or_insert_default().note(header.from, ticket) {

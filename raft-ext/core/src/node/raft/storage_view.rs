@@ -8,7 +8,7 @@ use raft::{GetEntriesContext, RaftState, StorageError};
 
 use crate::node::storage::Storage;
 use crate::registry::{Checkpoint, Registry, Role};
-use crate::types::{MemberId, ProtocolLevel, ReleaseLine};
+use crate::types::{MemberId, ReleaseLine};
 
 pub(crate) struct StorageView<S> {
     /// Taken only to move it to the `RawNode` of a new epoch.
@@ -16,7 +16,6 @@ pub(crate) struct StorageView<S> {
     /// What is applied is committed, whether or not that was saved.
     committed: u64,
     cluster_version: Option<ReleaseLine>,
-    level: ProtocolLevel,
     /// Snapshots are the store's own, with no checkpoint.
     is_bare: bool,
     /// A snapshot at or after this index has the present members and version.
@@ -45,7 +44,6 @@ impl<S: Storage> StorageView<S> {
             store: Some(store),
             committed,
             cluster_version: None,
-            level: ProtocolLevel::ONE,
             is_bare: false,
             current_from: 0,
             wanted: AtomicU64::new(0),
@@ -71,7 +69,6 @@ impl<S: Storage> StorageView<S> {
     pub fn note_registry(&mut self, index: u64, registry: &Registry) {
         self.current_from = index;
         self.cluster_version = registry.cluster_version();
-        self.level = registry.level();
     }
 
     pub fn set_bare(&mut self, is_bare: bool) {
@@ -110,7 +107,7 @@ impl<S: Storage> StorageView<S> {
     }
 
     /// raft-rs discards a snapshot whose configuration lacks the receiver, and a member that has
-    /// been downgraded cannot read one of the line or level that it left.
+    /// been downgraded cannot read one of the line that it left.
     fn will_do(&self, snapshot: &Snapshot, to: MemberId, compacted: u64) -> bool {
         Checkpoint::from_snapshot(snapshot).is_ok_and(|(checkpoint, _)| {
             checkpoint.index() >= compacted
@@ -119,7 +116,6 @@ impl<S: Storage> StorageView<S> {
                     .member(to)
                     .is_some_and(|member| member.role != Role::Fenced)
                 && self.cluster_version.is_none_or(|line| checkpoint.line() <= line)
-                && checkpoint.registry().level() <= self.level
         })
     }
 }

@@ -5,7 +5,7 @@ use crate::node::event::{Event, Exclusion};
 use crate::node::recovery::Recovering;
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
-use crate::types::{DiskId, ProtocolLevel, Refusal, ReleaseLine};
+use crate::types::{DiskId, Refusal, ReleaseLine};
 
 impl<S: Storage> Recovering<'_, S> {
     /// Takes no further part in the cluster, and ends all that is under way.
@@ -50,19 +50,12 @@ impl<S: Storage> Recovering<'_, S> {
             return;
         }
         let refusal = match refusal {
-            // This is how the refusal of a level reads on level 1.
-            Refusal::Skew { member, allowed, .. } if allowed.is_empty() => {
-                Refusal::LevelTooLow { member, level: ProtocolLevel::TWO }
-            }
             Refusal::Skew { member, allowed, .. } => {
                 Refusal::Skew { member, version: settings.binary.clone(), allowed }
             }
             refusal => refusal,
         };
-        // It may have been meant for the run before an upgrade.
-        if !matches!(refusal, Refusal::LevelTooLow { level, .. } if level <= settings.max_level) {
-            self.accept_refusal(refusal);
-        }
+        self.accept_refusal(refusal);
     }
 
     /// A leader has sent an entry or a snapshot that needs `line`.

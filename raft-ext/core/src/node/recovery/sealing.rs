@@ -175,14 +175,7 @@ impl<S: Storage> Recovering<'_, S> {
         };
         match sealed {
             Ok(()) => self.send_report(),
-            Err(refusal) => {
-                let refusal = match refusal {
-                    // A build that knows of no automatic keys could not decode this, on any level.
-                    Refusal::NeedsPerson => Refusal::BadSignature,
-                    refusal => self.replica.readable_on(header.max_level, refusal),
-                };
-                self.replica.send(from, Signal::SealRefused { epoch, refusal })
-            }
+            Err(refusal) => self.replica.send(from, Signal::SealRefused { epoch, refusal }),
         }
     }
 

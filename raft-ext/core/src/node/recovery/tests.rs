@@ -32,7 +32,12 @@ fn member(config: &Config) -> Node<MemStorage> {
     let mut node = Node::new(config, MemStorage::new(), &logger).unwrap();
     let founders = config.founders.iter().cloned();
     let founders = founders.map(|(info, role)| Founder { info, role }).collect();
-    let op = Op::Genesis { founders, rule: config.commit_rule, adopted: false };
+    let op = Op::Genesis {
+        founders,
+        rule: config.commit_rule,
+        adopted: false,
+        level: config.founding_level(),
+    };
     let genesis = Entry { index: 1, term: 1, ..Control { at: 0, op }.to_entry() };
     let append = Message {
         from: 9,

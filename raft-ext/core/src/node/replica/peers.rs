@@ -5,7 +5,7 @@ use crate::message::{Activity, Header};
 use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::types::tick::is_recent;
-use crate::types::{MemberId, MemberInfo, ProtocolLevel, Refusal, ReleaseLine};
+use crate::types::{MemberId, MemberInfo, ReleaseLine};
 
 impl<S: Storage> Replica<S> {
     /// Everyone that this member may have to send to, in order of id.
@@ -65,16 +65,5 @@ impl<S: Storage> Replica<S> {
             }),
         };
         self.registry().admitted().map(|member| member.info.id).filter(|id| !is_live(*id)).collect()
-    }
-
-    /// `refusal` in words that a member on `level` can decode.
-    pub fn readable_on(&self, level: ProtocolLevel, refusal: Refusal) -> Refusal {
-        refusal.readable_on(level, &self.settings.binary)
-    }
-
-    /// The same for `member`. One that was never heard may be on the cluster's level.
-    pub fn readable_by(&self, member: MemberId, refusal: Refusal) -> Refusal {
-        let level = self.contacts.get(member).map(|contact| contact.max_level);
-        self.readable_on(level.unwrap_or(self.registry().level()), refusal)
     }
 }

@@ -96,7 +96,7 @@ impl Settings {
             binary: config.binary.clone(),
             operators: config.operators.as_slice().into(),
             published_keys: readiness::published(&config.operators).into(),
-            max_level: config.max_level,
+            founding_level: config.founding_level(),
             announces_address: config.announces_address,
             adopt: config.adopt,
             promotion_lag: config.promotion_lag,
@@ -113,7 +113,7 @@ fn recorded(config: &Config, store: &impl Storage) -> Result<Option<LocalRecord>
             Err(StartError::Foreign { cluster, member })
         }
         Some(local) if local.disk_lost => Err(StartError::DiskLost),
-        // A release on level 1 may have run since, and stored entries without clearing the mark.
+        // The first release may have stored entries since, without clearing the mark.
         Some(local) if store.last_index()? > 0 => {
             Ok(Some(LocalRecord { starting_over: false, ..local }))
         }
