@@ -22,12 +22,20 @@ const NODE: Rows = &[
     &["config", "event", "storage"],
     &["status", "load", "import", "outbox", "registry_events"],
     &["ready", "raft"],
-    &["replica"],
+    &["parts"],
+    &["health", "heartbeats"],
+    &["greetings"],
     &["election"],
     &["proposals", "reads", "changes"],
     &["requests", "admission"],
     &["recovery"],
     &["start", "tick", "inbound", "verbs", "cycle", "applying", "view", "bare", "invariants"],
+];
+
+const PARTS: Rows = &[
+    &["clock", "contacts", "delivery", "durability", "gate", "local", "settings"],
+    &["leadership", "liveness", "progress"],
+    &["permits", "start", "fixture"],
 ];
 
 const CONFORMANCE: Rows = &[
@@ -148,6 +156,7 @@ fn upward_uses(src: &Path, parent: &[&str], rows: Rows) -> Vec<String> {
 fn each_layer_uses_only_those_below_it() {
     let mut faults = upward_uses(&src("."), &[], CORE);
     faults.extend(upward_uses(&src("."), &["node"], NODE));
+    faults.extend(upward_uses(&src("."), &["node", "parts"], PARTS));
     faults.extend(upward_uses(&src("."), &["conformance"], CONFORMANCE));
     faults.extend(upward_uses(&src("."), &["conformance", "cluster"], TEST_CLUSTER));
     faults.extend(upward_uses(&src(".."), &[], RUNTIME));

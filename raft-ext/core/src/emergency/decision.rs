@@ -16,14 +16,12 @@ pub(crate) enum Grounds {
     QuorumOutside(Vec<MemberId>),
     FencedSurvivor(MemberId),
     EarlierPlan(Epoch),
+    /// An automatic signer may have begun an epoch that nobody here knows of.
+    Unclaimed,
     Conflict,
 }
 
 impl Grounds {
-    /// An automatic signer may have begun an epoch that nobody here knows of. No plan began the
-    /// first epoch, so that stands for it, and an earlier release can read these grounds too.
-    pub const UNCLAIMED: Self = Self::EarlierPlan(Epoch::FIRST);
-
     pub fn verdict(&self) -> Verdict {
         if *self == Self::NoQuorumOutside { Verdict::Lossless } else { Verdict::MayLose }
     }
@@ -35,7 +33,7 @@ impl fmt::Display for Grounds {
             Self::NoQuorumOutside => f.write_str("Nothing could commit without a survivor, so the source holds every acknowledged write."),
             Self::QuorumOutside(voters) => write!(f, "The lost voters ({}) could commit by themselves, so they may hold acknowledged writes that no survivor has.", list(voters)),
             Self::FencedSurvivor(member) => write!(f, "Survivor {member} was fenced by an earlier emergency, so it lacks whatever was written after that."),
-            Self::EarlierPlan(Epoch::FIRST) => f.write_str("This cluster has an automatic signer and the plan does not take its claim, so the other side may have recovered already and taken writes."),
+            Self::Unclaimed => f.write_str("This cluster has an automatic signer and the plan does not take its claim, so the other side may have recovered already and taken writes."),
             Self::EarlierPlan(epoch) => write!(f, "Emergency epoch {epoch} may have gone ahead on members that are now lost, and the source holds none of it."),
             Self::Conflict => f.write_str("The rival side has taken writes of its own, and they are given up."),
         }
@@ -138,7 +136,7 @@ pub(crate) fn decide(
     let source = choose_source(survivors)?;
     // The plan may rest on what a member that is not a survivor said, which these reports lack.
     let verdict = match plan.grounds() {
-        Grounds::Conflict | Grounds::EarlierPlan(_) => Verdict::MayLose,
+        Grounds::Conflict | Grounds::EarlierPlan(_) | Grounds::Unclaimed => Verdict::MayLose,
         _ => grounds(survivors, source, Some(plan.epoch())).verdict(),
     };
     if verdict == Verdict::MayLose && plan.verdict() == Verdict::Lossless {

@@ -173,7 +173,7 @@ impl Draft<'_> {
         match unseen.filter(|_| Rule::UnseenEpoch.holds()) {
             Some(epoch) => Grounds::EarlierPlan(epoch),
             None => match grounds(survivors, source, None) {
-                Grounds::NoQuorumOutside if self.lacks_claim(source) => Grounds::UNCLAIMED,
+                Grounds::NoQuorumOutside if self.lacks_claim(source) => Grounds::Unclaimed,
                 grounds => grounds,
             },
         }

@@ -10,8 +10,9 @@ use crate::registry::Lineage;
 use crate::types::{ClusterId, DiskId, Epoch, MemberId, ProtocolLevel, ReleaseLine};
 
 /// What the sender is able to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Activity {
+    #[default]
     Active,
     /// It leads, and those who answer it can commit.
     Committing,

@@ -7,6 +7,7 @@
 
 pub(crate) mod envelope;
 mod header;
+mod heartbeat;
 mod signal;
 mod ticket;
 pub(crate) mod validate;
@@ -14,6 +15,7 @@ mod vitals;
 
 pub use envelope::Envelope;
 pub(crate) use header::{Activity, Header, Phase, SharedHeader};
+pub(crate) use heartbeat::{Beat, BeatAnswer};
 pub(crate) use signal::{Reach, Signal};
 pub(crate) use ticket::Ticket;
 pub(crate) use validate::Fault;

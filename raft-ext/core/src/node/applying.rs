@@ -2,7 +2,8 @@
 
 use crate::node::Node;
 use crate::node::event::{Event, Exclusion};
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
+use crate::node::parts::permits::Act;
 use crate::node::storage::Storage;
 use crate::registry::{Checkpoint, Registry, RegistryStep};
 use crate::types::{CommitRule, Rule};
@@ -12,9 +13,17 @@ impl<S: Storage> Node<S> {
     /// applied index: a slow state machine delays no change of configuration.
     #[inline]
     pub(super) fn apply_registry(&mut self) {
-        self.replica.commit_what_is_proven();
+        // A leader appends a control entry only once it has applied the one before. So each proves
+        // that the one before it committed, in its own term at the latest, whatever any message or
+        // disk has said. Only durable entries are taken as proof, so that term is on the disk too.
+        // A member that is sealed or fenced has reported its commit index, which must now stay.
+        if let Some(index) = self.parts.timeline.proven_commit(self.parts.raft.persisted())
+            && self.parts.may(Act::Replicate).is_ok()
+        {
+            self.parts.raft.commit_to(index);
+        }
         loop {
-            let Replica { raft, timeline, .. } = &mut self.replica;
+            let Parts { raft, timeline, .. } = &mut self.parts;
             let target = raft.committed().min(raft.persisted());
             if target <= raft.applied() {
                 return;
@@ -32,32 +41,32 @@ impl<S: Storage> Node<S> {
         &mut self,
         RegistryStep { index, before, is_control, origin, result }: RegistryStep,
     ) {
-        let replica = &mut self.replica;
-        replica.chores_due = true;
+        let parts = &mut self.parts;
+        parts.outbox.ask_for_chores();
         if !is_control {
             return;
         }
-        replica.durability.commit_due = true;
+        parts.durability.ask_for_commit_sync();
         if let Some(origin) = origin {
-            if origin.member == replica.id() {
+            if origin.member == parts.id() {
                 self.requests.changes.resolve(
-                    replica,
+                    parts,
                     origin.request,
                     result.clone().map(|()| index),
                 );
             }
             if let Err(refusal) = result {
-                replica.emit(Event::ChangeRejected { index, refusal });
+                parts.emit(Event::ChangeRejected { index, refusal });
             }
         }
-        let after = replica.timeline.registry();
-        let is_other_rule = replica.raft.view().raft.group_commit()
-            != (after.commit_rule() == CommitRule::CrossZone);
+        let after = parts.timeline.registry();
+        let is_other_rule =
+            parts.raft.view().raft.group_commit() != (after.commit_rule() == CommitRule::CrossZone);
         if is_other_rule
             || after.layout != before.layout
             || after.conf_state() != before.conf_state()
         {
-            replica.raft.configure(after);
+            parts.raft.configure(after);
             self.follow_leadership();
         }
         self.on_new_registry(&before);
@@ -65,42 +74,42 @@ impl<S: Storage> Node<S> {
 
     /// Takes the registry of a snapshot that raft-rs has just accepted.
     pub(super) fn restore(&mut self, checkpoint: &Checkpoint) {
-        let replica = &mut self.replica;
-        let before = replica.timeline.restore(checkpoint.index(), checkpoint.registry().clone());
-        replica.timeline.take_notes(checkpoint);
+        let parts = &mut self.parts;
+        let before = parts.timeline.restore(checkpoint.index(), checkpoint.registry().clone());
+        parts.timeline.take_notes(checkpoint);
         // raft-rs has the snapshot's members now, but has forgotten their zones.
         if Rule::GroupReassignment.holds() {
-            replica.raft.configure(checkpoint.registry());
+            parts.raft.configure(checkpoint.registry());
         }
-        replica.chores_due = true;
+        parts.outbox.ask_for_chores();
         self.requests.changes.lose_track();
         self.on_new_registry(&before);
     }
 
     fn on_new_registry(&mut self, before: &Registry) {
         let (me, after) = (self.id(), self.registry().clone());
-        self.replica.note_registry();
-        self.replica.emit_all(after.events_since(before));
+        self.parts.raft.storage_mut().note_registry(&self.parts.timeline);
+        self.parts.emit_all(after.events_since(before));
         if after.member(me) != before.member(me) {
             self.requests.changes.hasten_notice();
         }
-        if let Some(exclusion) = exclusion_by_registry(&self.replica) {
+        if let Some(exclusion) = exclusion_by_registry(&self.parts) {
             self.recovering().exclude(exclusion);
         }
-        self.replica.review_word();
+        self.parts.gate.review_word(self.parts.timeline.registry().retired());
     }
 }
 
-fn exclusion_by_registry(replica: &Replica<impl Storage>) -> Option<Exclusion> {
+fn exclusion_by_registry(parts: &Parts<impl Storage>) -> Option<Exclusion> {
     // What an earlier epoch says of this member is undone by the entry that begins this one.
-    if !replica.is_established() {
+    if !parts.is_established() {
         return None;
     }
-    if replica.registry().has_let_go(replica.id()) && replica.check_in_service().is_ok() {
+    if parts.registry().has_let_go(parts.id()) && parts.may(Act::Serve).is_ok() {
         return Some(Exclusion::Removed);
     }
     // The commit rule and every verdict would count this member in a zone where it is not.
-    let registered = &replica.registry().member(replica.id())?.info.zone;
-    (*registered != replica.settings.member.zone && Rule::OwnZone.holds())
+    let registered = &parts.registry().member(parts.id())?.info.zone;
+    (*registered != parts.settings.member.zone && Rule::OwnZone.holds())
         .then(|| Exclusion::WrongZone { registered: registered.clone() })
 }

@@ -13,22 +13,26 @@
 use raft::SnapshotStatus;
 use raft::eraftpb::{EntryType, Message, MessageType};
 
-use crate::message::{Envelope, Header, Phase, validate};
+use crate::message::{BeatAnswer, Envelope, Header, Phase, validate};
 use crate::node::Node;
+use crate::node::admission::leaders;
 use crate::node::changes::Changes;
 use crate::node::event::{Event, Exclusion};
+use crate::node::greetings;
+use crate::node::heartbeats;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::permits::Act;
 use crate::node::reads::BatchName;
 use crate::node::storage::Storage;
 use crate::registry::Registry;
 use crate::types::limits::MAX_INDEX;
-use crate::types::tick::is_recent;
 use crate::types::{Epoch, MemberId, Refusal, StepError, codec};
 
 impl<S: Storage> Node<S> {
     /// Whether this member is in the [bare](crate::Config::bare) phase of an adoption.
     #[inline]
     pub fn is_bare(&self) -> bool {
-        self.replica.is_bare()
+        self.parts.local.is_bare()
     }
 
     /// Ends the bare phase for the whole cluster, and founds the registry. There is no way back.
@@ -43,12 +47,11 @@ impl<S: Storage> Node<S> {
         if let Some(member) = self.leader().filter(|leader| *leader != self.id()) {
             return Err(Refusal::AskLeader { member });
         }
-        let replica = &self.replica;
+        let parts = &self.parts;
         let has_answered = |id: &MemberId| {
-            let answered = replica.contacts.get(*id).map_or(0, |contact| contact.answered_bare);
-            *id == replica.id() || is_recent(answered, replica.now, 2 * replica.heartbeat_ticks())
+            *id == parts.id() || parts.clock.is_within(self.bare_answers.get(*id), Wait::JustNow)
         };
-        let ids = replica.registry().members().iter().map(|member| member.info.id);
+        let ids = parts.registry().members().iter().map(|member| member.info.id);
         let members: Vec<_> = ids.filter(|id| !has_answered(id)).collect();
         if !members.is_empty() {
             return Err(Refusal::NotBare { members });
@@ -65,19 +68,19 @@ impl<S: Storage> Node<S> {
         if message.to != self.id().0 {
             return Err(StepError::WrongRecipient(MemberId(message.to)));
         }
-        self.replica.check_active()?;
+        self.parts.may(Act::Replicate)?;
         let Envelope { header, message, .. } =
-            Envelope::of_bare(self.replica.local.cluster, self.replica.local.line, message);
+            Envelope::of_bare(self.parts.local.cluster, self.parts.local.line, message);
         match message.get_msg_type() {
             // It may have been forwarded just before the phase ended, and its client is waiting.
             MessageType::MsgPropose if self.may_be_bare(header.from) => {
                 validate::proposal(&message)?;
-                self.requests.proposals.on_forwarded(&mut self.replica, &header, message);
+                self.requests.proposals.on_forwarded(&mut self.parts, &header, message);
                 Ok(())
             }
             _ if !self.is_bare() => {
-                if header.from != self.id() && self.replica.may_tell(&header) {
-                    self.replica.send(header.from, self.replica.hello());
+                if header.from != self.id() && self.parts.may_tell(&header) {
+                    self.parts.send(header.from, greetings::hello(&self.parts));
                 }
                 Err(StepError::Invalid("it is a bare member's, and the cluster has been founded"))
             }
@@ -89,12 +92,12 @@ impl<S: Storage> Node<S> {
                 Err(Refusal::Bare.into())
             }
             kind => {
-                let is_marked = message.log_term == self.replica.bare_mark();
+                let is_marked =
+                    BeatAnswer::read(&message).bare_mark == heartbeats::bare_mark(&self.parts);
                 self.step(Envelope { header: header.clone(), message, signal: None })?;
-                if kind == MessageType::MsgHeartbeatResponse
-                    && let Some(contact) = self.replica.contacts.get_mut(header.from)
-                {
-                    contact.answered_bare = if is_marked { self.replica.now } else { 0 };
+                if kind == MessageType::MsgHeartbeatResponse {
+                    self.bare_answers
+                        .set(header.from, if is_marked { self.parts.clock.now() } else { 0 });
                 }
                 Ok(())
             }
@@ -103,7 +106,7 @@ impl<S: Storage> Node<S> {
 
     /// A founder publishes its disk as soon as it has left the bare phase.
     fn may_be_bare(&self, id: MemberId) -> bool {
-        self.replica.phase != Phase::Layered
+        self.parts.local.phase() != Phase::Layered
             && self.epoch() == Epoch::FIRST
             && self.registry().member(id).is_some_and(|member| member.disk.is_none())
     }
@@ -111,7 +114,7 @@ impl<S: Storage> Node<S> {
     /// Whether a leader is sending a configuration other than this member's. It would go on counting
     /// votes among the founders, so it must stop before it acknowledges any.
     fn changes_members(&self, message: &Message) -> bool {
-        let committed = self.replica.raft.committed();
+        let committed = self.parts.raft.committed();
         let is_change = match message.get_msg_type() {
             MessageType::MsgAppend => {
                 let mut new = message.entries.iter().filter(|entry| entry.index > committed);
@@ -131,17 +134,17 @@ impl<S: Storage> Node<S> {
         let [entry] = message.get_entries() else {
             return Err(StepError::Invalid("a read has no context, or several"));
         };
-        let (replica, context) = (&mut self.replica, codec::bytes(&entry.data));
+        let (parts, context) = (&mut self.parts, codec::bytes(&entry.data));
         let reads = self.requests.reads.get_or_insert_default();
         if message.get_msg_type() == MessageType::MsgReadIndexResp {
-            reads.on_bare_answer(replica, &context, message.index);
+            reads.on_bare_answer(parts, &context, message.index);
         } else if message.term != 0 {
             return Err(StepError::Invalid("a read has a term"));
-        } else if !replica.is_leader() {
+        } else if !parts.is_leader() {
             // raft-rs passes it on to the leader.
-            replica.raft.step(message).ok();
-        } else if message.from != replica.id().0 {
-            reads.on_read(replica, MemberId(message.from), BatchName::Context(context));
+            parts.raft.step(message).ok();
+        } else if message.from != parts.id().0 {
+            reads.on_read(parts, MemberId(message.from), BatchName::Context(context));
         }
         Ok(())
     }
@@ -150,21 +153,18 @@ impl<S: Storage> Node<S> {
     #[cold]
     pub(super) fn step_bare_snapshot(&mut self, message: Message) -> Result<(), StepError> {
         let metadata = message.get_snapshot().get_metadata();
-        let (index, term, committed) =
-            (metadata.index, metadata.term, self.replica.raft.committed());
+        let (index, term, committed) = (metadata.index, metadata.term, self.parts.raft.committed());
         if !(1..MAX_INDEX).contains(&index) || !(1..=message.term).contains(&term) {
             return Err(StepError::Invalid("its snapshot is empty, or of a later term"));
         }
-        if index == committed && !self.replica.raft.has_entry(index, term) {
-            return Err(StepError::Invalid("its snapshot contradicts a committed entry"));
-        }
-        self.replica.raft.step(message).ok();
+        leaders::check_snapshot_end(&self.parts, index, term)?;
+        self.parts.raft.step(message).ok();
         self.follow_leadership();
-        if index > committed && self.replica.raft.new_snapshot() == Some(index) {
+        if index > committed && self.parts.raft.new_snapshot() == Some(index) {
             let mut registry = Registry::clone(self.registry());
             registry.start_history(index, term);
-            self.replica.timeline.restore(index, registry.into());
-            self.replica.attach_raft();
+            self.parts.timeline.restore(index, registry.into());
+            self.parts.attach_raft();
         }
         Ok(())
     }
@@ -183,32 +183,29 @@ impl<S: Storage> Node<S> {
 
     /// The local record goes into the next write, with or before anything else of the layer's.
     pub(super) fn leave_bare_phase(&mut self) {
-        let replica = &mut self.replica;
-        if !replica.is_bare() {
+        let parts = &mut self.parts;
+        if !parts.local.is_bare() {
             return;
         }
-        replica.phase = Phase::Founding;
-        replica.local.was_bare = true;
-        replica.local.adopted_at = replica.raft.committed();
-        replica.durability.record_due = true;
-        replica.chores_due = true;
-        replica.raft.storage_mut().set_bare(false);
-        replica.raft.set_batch_append(replica.settings.raft.batch_append);
+        parts.local.leave_bare_phase(parts.raft.committed());
+        parts.outbox.ask_for_chores();
+        parts.raft.storage_mut().set_bare(false);
+        parts.raft.set_batch_append(parts.settings.raft.batch_append);
         // The layer has its own way to read, and takes these for a fault.
         let is_read =
             |kind| matches!(kind, MessageType::MsgReadIndex | MessageType::MsgReadIndexResp);
-        replica.raft.outgoing().retain(|message| !is_read(message.get_msg_type()));
+        parts.raft.outgoing().retain(|message| !is_read(message.get_msg_type()));
         // A snapshot in the store's own format has no registry. raft-rs asks for another.
         let is_snapshot =
             |message: &mut Message| message.get_msg_type() == MessageType::MsgSnapshot;
-        for unsent in replica.raft.outgoing().extract_if(.., is_snapshot).collect::<Vec<_>>() {
-            replica.raft.report_snapshot(MemberId(unsent.to), SnapshotStatus::Failure);
+        for unsent in parts.raft.outgoing().extract_if(.., is_snapshot).collect::<Vec<_>>() {
+            parts.raft.report_snapshot(MemberId(unsent.to), SnapshotStatus::Failure);
         }
-        replica.emit(Event::Adopted);
-        replica.say_hello();
-        if replica.is_leader() {
-            replica.read_new_entries();
-            Changes::found_cluster(replica);
+        parts.emit(Event::Adopted);
+        greetings::say_hello(parts);
+        if parts.is_leader() {
+            parts.read_new_entries();
+            Changes::found_cluster(parts);
         }
     }
 }

@@ -3,37 +3,36 @@
 use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType};
 
+use super::admission::leaders::{self, Next};
 use super::recovery::fencing;
 use super::{admission, election};
-use crate::message::envelope::is_bulk;
-use crate::message::{Envelope, Fault, Header, Phase, Reach, Signal, validate};
+use crate::message::{BeatAnswer, Envelope, Fault, Header, Phase, Reach, Signal, validate};
 use crate::node::Node;
 use crate::node::event::{Event, Exclusion};
+use crate::node::greetings;
+use crate::node::parts::permits::Act;
 use crate::node::reads::BatchName;
-use crate::node::replica::gate::Witness;
-use crate::node::replica::leadership::LeadersWord;
 use crate::node::requests::Requests;
 use crate::node::storage::Storage;
 use crate::types::{MemberId, Refusal, Rule, StepError};
-
-/// What is left to do with a raft-rs message that has passed its checks.
-enum Next {
-    /// Step it. If it comes from the leader, note what that says.
-    Step(Option<LeadersWord>),
-    /// It has been dealt with, or is to go unanswered.
-    Nothing,
-}
 
 impl<S: Storage> Node<S> {
     /// Takes in an envelope from a peer. An error only says why it was dropped.
     #[inline]
     pub fn step(&mut self, mut envelope: Envelope) -> Result<(), StepError> {
         // It is checked where it lies, because a message is large and is moved only once.
-        let Next::Step(word) = self.open(&mut envelope)? else { return Ok(()) };
-        self.replica.raft.step(envelope.message).ok();
+        let word = match self.open(&mut envelope)? {
+            Next::Step(word) => word,
+            Next::Nothing => return Ok(()),
+            Next::DiskLost => {
+                self.recovering().exclude(Exclusion::DiskLost);
+                return Err(Refusal::DiskLost { member: self.id() }.into());
+            }
+        };
+        self.parts.raft.step(envelope.message).ok();
         self.follow_leadership();
         if let Some(word) = word.filter(|_| !self.is_leader()) {
-            self.replica.hear_leader(&envelope.header, word);
+            self.parts.leadership.hear(&envelope.header, word, self.parts.clock.now());
         }
         Ok(())
     }
@@ -42,11 +41,11 @@ impl<S: Storage> Node<S> {
     /// forwarded proposal, its proposer is told that the leader is busy.
     pub fn decline(&mut self, envelope: Envelope) {
         let Envelope { header, message, .. } = &envelope;
-        let is_ours = (header.cluster, header.epoch) == (self.replica.local.cluster, self.epoch())
+        let is_ours = (header.cluster, header.epoch) == (self.parts.local.cluster, self.epoch())
             && envelope.to() == self.id()
-            && !self.replica.is_frozen();
+            && self.parts.may(Act::Listen).is_ok();
         if is_ours && message.get_msg_type() == MessageType::MsgPropose {
-            self.requests.proposals.decline(&mut self.replica, header, message);
+            self.requests.proposals.decline(&mut self.parts, header, message);
             self.follow_leadership();
         }
     }
@@ -54,29 +53,29 @@ impl<S: Storage> Node<S> {
     /// Tells raft-rs that a message to `member` could not be delivered.
     pub fn report_unreachable(&mut self, member: MemberId) {
         if self.is_leader() {
-            self.replica.raft.report_unreachable(member);
+            self.parts.raft.report_unreachable(member);
         }
     }
 
     /// Tells raft-rs whether a snapshot reached `member`. Until then it sends that member nothing.
     pub fn report_snapshot(&mut self, member: MemberId, status: SnapshotStatus) {
         if self.is_leader() {
-            self.replica.raft.report_snapshot(member, status);
+            self.parts.raft.report_snapshot(member, status);
         }
     }
 
     fn open(&mut self, envelope: &mut Envelope) -> Result<Next, StepError> {
         let (to, header) = (envelope.to(), &*envelope.header);
-        if header.cluster != self.replica.local.cluster
+        if header.cluster != self.parts.local.cluster
             || to != self.id()
             || header.from == to
             || header.from.0 == 0
-            || self.replica.is_frozen()
+            || self.parts.may(Act::Listen).is_err()
         {
             return Err(self.misdelivered(header, to));
         }
-        self.alarms.check_level(&mut self.replica, header)?;
-        if self.replica.is_bare() && header.phase != Phase::Bare {
+        self.alarms.check_level(&mut self.parts, header)?;
+        if self.parts.local.is_bare() && header.phase != Phase::Bare {
             self.hear_of_founding(header)?;
         }
         match envelope.signal.take() {
@@ -87,13 +86,13 @@ impl<S: Storage> Node<S> {
 
     #[cold]
     fn misdelivered(&mut self, header: &Header, to: MemberId) -> StepError {
-        if header.cluster != self.replica.local.cluster {
-            self.alarms.on_other_cluster(&mut self.replica, header);
+        if header.cluster != self.parts.local.cluster {
+            self.alarms.on_other_cluster(&mut self.parts, header);
             StepError::WrongCluster { from: header.from, cluster: header.cluster }
         } else if to != self.id() {
             StepError::WrongRecipient(to)
         } else {
-            self.replica.check_active().map_or_else(StepError::Refused, |()| {
+            self.parts.may(Act::Replicate).map_or_else(StepError::Refused, |()| {
                 StepError::Invalid("it comes from member 0, or from this member's own id")
             })
         }
@@ -102,11 +101,11 @@ impl<S: Storage> Node<S> {
     /// The fence. Rivals use the same terms, so raft-rs could not tell their entries apart.
     #[inline]
     fn check_epoch(&mut self, header: &Header) -> Result<(), StepError> {
-        if header.epoch == self.epoch() && !self.replica.standing().has_left_epoch() {
+        if header.epoch == self.epoch() && !self.parts.local.standing().has_left_epoch() {
             return Ok(());
         }
-        self.alarms.on_other_epoch(&mut self.replica, header);
-        fencing::tell_epoch(&mut self.replica, header);
+        self.alarms.on_other_epoch(&mut self.parts, header);
+        fencing::tell_epoch(&mut self.parts, header);
         Err(StepError::Fenced(header.epoch))
     }
 }
@@ -116,19 +115,19 @@ impl<S: Storage> Node<S> {
     fn admit_signal(&mut self, header: &Header, signal: &Signal) -> Result<(), StepError> {
         match signal.reach() {
             Reach::ThisEpoch => {
-                self.alarms.check_lineage(&mut self.replica, header)?;
+                self.alarms.check_lineage(&mut self.parts, header)?;
                 self.check_epoch(header)?;
-                admission::admit_signal(&mut self.replica, header, signal)
+                admission::admit_signal(&mut self.parts, header, signal)
             }
             Reach::AnyEpoch => {
-                self.alarms.check_lineage(&mut self.replica, header)?;
-                admission::admit_from_any_epoch(&mut self.replica, header)?;
-                if header.epoch != self.epoch() || self.replica.promises().fence.is_some() {
-                    fencing::tell_epoch(&mut self.replica, header);
+                self.alarms.check_lineage(&mut self.parts, header)?;
+                admission::admit_from_any_epoch(&mut self.parts, header)?;
+                if header.epoch != self.epoch() || self.parts.local.promises().fence.is_some() {
+                    fencing::tell_epoch(&mut self.parts, header);
                 }
                 Ok(())
             }
-            Reach::AnyDisk => self.alarms.check_lineage(&mut self.replica, header),
+            Reach::AnyDisk => self.alarms.check_lineage(&mut self.parts, header),
             Reach::AnyHistory => Ok(()),
         }
     }
@@ -139,41 +138,43 @@ impl<S: Storage> Node<S> {
         if let Signal::Hello { sender: Some(sender), .. } = &signal
             && !self.registry().is_other_disk(header.from, header.disk)
             && !self.registry().has_other_founders(&header.lineage)
-            && self.replica.contacts.note_address(header, sender)
+            && self.parts.contacts.note_address(header, sender)
         {
-            self.replica.emit(Event::PeersChanged);
+            self.parts.emit(Event::PeersChanged);
         }
         self.admit_signal(header, &signal)?;
-        let (from, replica) = (header.from, &mut self.replica);
+        let (from, parts) = (header.from, &mut self.parts);
         let Requests { proposals, reads, changes } = &mut self.requests;
         match signal {
             Signal::Hello { nonce, sealed_for, .. } => {
-                replica.on_hello(from, nonce, sealed_for);
+                greetings::on_hello(parts, from, nonce, sealed_for);
                 // A survivor says hello on installing, and its vote may be the one that the source lacked.
-                if election::awaits_first_leader(replica) {
+                if election::awaits_first_leader(parts) {
                     self.campaign().ok();
                 }
             }
             Signal::Greeting { nonce, gated, voucher, relays, last_term, last_index } => {
                 let word = voucher.into_iter().chain(relays).collect();
-                let is_up_to_date = (last_term, last_index) >= replica.raft.position();
-                let witness = Witness { id: from, word, is_cleared: !gated, is_up_to_date };
-                replica.on_greeting(header, nonce, witness)
+                greetings::on_greeting(
+                    parts,
+                    header,
+                    nonce,
+                    (word, !gated),
+                    (last_term, last_index),
+                )
             }
-            Signal::Dropped { ticket, refusal } => proposals.on_dropped(replica, ticket, refusal),
+            Signal::Dropped { ticket, refusal } => proposals.on_dropped(parts, ticket, refusal),
             Signal::Read { nonce } => {
-                if replica.is_leader() {
-                    reads.get_or_insert_default().on_read(replica, from, BatchName::Nonce(nonce))
+                if parts.is_leader() {
+                    reads.get_or_insert_default().on_read(parts, from, BatchName::Nonce(nonce))
                 }
             }
             Signal::ReadAt { nonce, index } => {
-                reads.iter_mut().for_each(|reads| reads.on_read_at(replica, nonce, index))
+                reads.iter_mut().for_each(|reads| reads.on_read_at(parts, nonce, index))
             }
-            Signal::Propose { term, op } => changes.on_propose(replica, from, term, op)?,
-            Signal::Rejected { request, refusal } => {
-                changes.resolve(replica, request, Err(refusal))
-            }
-            Signal::Alarm { alarm } => self.alarms.on_alarm(replica, from, alarm)?,
+            Signal::Propose { term, op } => changes.on_propose(parts, from, term, op)?,
+            Signal::Rejected { request, refusal } => changes.resolve(parts, request, Err(refusal)),
+            Signal::Alarm { alarm } => self.alarms.on_alarm(parts, from, alarm)?,
             Signal::TurnedAway { disk, line, refusal } => {
                 self.recovering().on_turned_away(disk, line, refusal)
             }
@@ -199,30 +200,23 @@ impl<S: Storage> Node<S> {
     #[inline]
     fn open_raft(&mut self, header: &Header, message: &mut Message) -> Result<Next, StepError> {
         use MessageType::*;
-        self.alarms.check_lineage(&mut self.replica, header)?;
+        self.alarms.check_lineage(&mut self.parts, header)?;
         self.check_epoch(header)
             .or_else(|error| if Rule::EpochFence.holds() { Err(error) } else { Ok(()) })?;
-        let replica = &mut self.replica;
-        admission::admit(replica, header)?;
+        let parts = &mut self.parts;
+        admission::admit(parts, header)?;
         let kind = message.get_msg_type();
-        // A namesake's acknowledgements must not be booked to the id's new owner.
-        if replica.may_be_namesake(header) && replica.is_leader() && kind != MsgPropose {
+        if kind != MsgPropose && admission::may_be_namesake(parts, header) {
             return Ok(Next::Nothing);
         }
-        let is_answer = message.term == replica.term()
+        let is_answer = message.term == parts.raft.term()
             && matches!(kind, MsgAppendResponse | MsgHeartbeatResponse | MsgRequestVoteResponse);
-        let contact = replica.contacts.hear_without_vitals(header, replica.now);
-        if !is_bulk(message) {
-            contact.vitals = header.vitals;
-        }
-        if is_answer {
-            contact.answered = replica.now;
-        }
+        parts.contacts.hear_raft(header, message, is_answer, parts.clock.now());
         // A proposal is answered even so, with a refusal.
         if kind != MsgPropose {
-            replica.check_active()?;
+            parts.may(Act::Replicate)?;
         }
-        if let Err(fault) = validate::message(message, header, replica.local.line) {
+        if let Err(fault) = validate::message(message, header, parts.local.line) {
             return Err(self.on_fault(fault, header, message.term));
         }
         self.route_raft(header, message)
@@ -231,56 +225,48 @@ impl<S: Storage> Node<S> {
     #[inline]
     fn route_raft(&mut self, header: &Header, message: &mut Message) -> Result<Next, StepError> {
         use MessageType::*;
-        let Self { replica, alarms, .. } = self;
-        let is_this_term = message.term == replica.term();
+        let Self { parts, alarms, .. } = self;
+        let is_this_term = message.term == parts.raft.term();
         let is_heeded = match message.get_msg_type() {
-            MsgAppend => return self.open_append(header, message),
-            MsgHeartbeat => return self.open_heartbeat(header, message),
-            MsgSnapshot if replica.is_bare() => {
+            MsgAppend => return leaders::check_append(parts, alarms, header, message),
+            MsgHeartbeat => return leaders::check_heartbeat(parts, alarms, header, message),
+            MsgSnapshot if parts.local.is_bare() => {
                 self.step_bare_snapshot(std::mem::take(message)).map(|()| false)?
             }
             MsgSnapshot => self.step_snapshot(header, std::mem::take(message)).map(|()| false)?,
-            MsgAppendResponse
-                if is_this_term
-                    && message.index > replica.raft.last_index()
-                    && replica.is_leader() =>
-            {
-                // It has committed more than this leader holds, so the leader's disk went back.
-                alarms.shun(replica, header)?;
-                return Err(StepError::Invalid("it acknowledges an entry that was never sent"));
+            MsgAppendResponse => {
+                return leaders::check_acknowledgement(parts, alarms, header, message);
             }
             MsgHeartbeatResponse if is_this_term => {
-                if let Some(contact) = replica.contacts.get_mut(header.from) {
-                    contact.priority = message.priority;
-                }
+                parts.contacts.note_priority(header.from, BeatAnswer::read(message).priority);
                 if let Some(reads) = &mut self.requests.reads {
-                    reads.on_heartbeat_response(replica, message);
+                    reads.on_heartbeat_response(parts, message);
                 }
                 true
             }
-            MsgAppendResponse | MsgHeartbeatResponse => true,
+            MsgHeartbeatResponse => true,
             MsgRequestVoteResponse | MsgRequestPreVoteResponse => {
-                replica.drop_early_hint(message);
+                leaders::drop_early_hint(parts, message);
                 true
             }
             MsgPropose => {
-                self.requests.proposals.on_forwarded(replica, header, std::mem::take(message));
+                self.requests.proposals.on_forwarded(parts, header, std::mem::take(message));
                 self.follow_leadership();
                 false
             }
             MsgRequestPreVote => {
-                replica.drop_early_hint(message);
-                self.elections.on_pre_vote(replica, message)
+                leaders::drop_early_hint(parts, message);
+                self.elections.on_pre_vote(parts, message)
             }
             MsgRequestVote => {
-                replica.drop_early_hint(message);
-                self.elections.on_vote(replica, message)
+                leaders::drop_early_hint(parts, message);
+                self.elections.on_vote(parts, message)
             }
             // Any other member would pass it on with its term set, and raft-rs panics on that.
-            MsgTransferLeader => replica.is_leader() && is_this_term,
+            MsgTransferLeader => parts.is_leader() && is_this_term,
             MsgTimeoutNow => {
                 self.apply_registry();
-                election::check_may_campaign(&self.replica).is_ok()
+                self.parts.may(Act::Campaign).is_ok()
             }
             // `validate` lets no other kind through, so one that raft-rs adds is dropped there.
             _ => false,
@@ -288,64 +274,19 @@ impl<S: Storage> Node<S> {
         Ok(if is_heeded { Next::Step(None) } else { Next::Nothing })
     }
 
-    #[inline]
-    fn open_append(&mut self, header: &Header, append: &Message) -> Result<Next, StepError> {
-        let Self { replica, alarms, .. } = self;
-        // raft-rs answers a deposed leader with the present term, and reads nothing of its message.
-        if append.term < replica.term() {
-            return Ok(Next::Step(None));
-        }
-        alarms.check_sole_leader(replica, header, append.term)?;
-        if append.index <= replica.timeline.index() {
-            alarms.check_against_committed(replica, header, append)?;
-        }
-        if replica.is_early_commit(append.term, append.commit) {
-            return Ok(Next::Nothing);
-        }
-        let is_bulk = is_bulk(append);
-        Ok(Next::Step(Some(LeadersWord { commit: append.commit, is_unheard: None, is_bulk })))
-    }
-
-    #[inline]
-    fn open_heartbeat(&mut self, header: &Header, beat: &Message) -> Result<Next, StepError> {
-        let Self { replica, alarms, .. } = self;
-        if beat.term < replica.term() {
-            return Ok(Next::Step(None));
-        }
-        alarms.check_sole_leader(replica, header, beat.term)?;
-        alarms.check_against_committed(replica, header, beat)?;
-        if replica.has_lost_acknowledged(beat) {
-            self.recovering().exclude(Exclusion::DiskLost);
-            return Err(Refusal::DiskLost { member: self.id() }.into());
-        }
-        Ok(Next::Step(Some(LeadersWord {
-            commit: beat.index,
-            is_unheard: Some(beat.reject),
-            is_bulk: false,
-        })))
-    }
-
     #[cold]
     fn step_snapshot(&mut self, header: &Header, message: Message) -> Result<(), StepError> {
-        self.alarms.check_sole_leader(&mut self.replica, header, message.term)?;
-        let checkpoint = validate::snapshot(&message, self.replica.local.line)
+        self.alarms.check_sole_leader(&mut self.parts, header, message.term)?;
+        let checkpoint = validate::snapshot(&message, self.parts.local.line)
             .map_err(|fault| self.on_fault(fault, header, message.term))?;
-        let replica = &mut self.replica;
-        let (index, committed) = (checkpoint.index(), replica.raft.committed());
-        let matches_log = replica.raft.has_entry(index, checkpoint.term());
-        if index == committed && !matches_log {
-            return Err(StepError::Invalid("its snapshot contradicts a committed entry"));
-        }
-        if message.term >= replica.term() {
-            self.alarms.check_replacement(replica, header, &checkpoint)?;
-        }
-        // All that raft-rs takes from a snapshot that matches the log is a commit index.
-        if matches_log && replica.is_early_commit(message.term, index) {
+        let Self { parts, alarms, .. } = self;
+        let (index, committed) = (checkpoint.index(), parts.raft.committed());
+        if !leaders::check_snapshot(parts, alarms, header, message.term, &checkpoint)? {
             return Ok(());
         }
-        replica.raft.step(message).ok();
+        parts.raft.step(message).ok();
         self.follow_leadership();
-        if index > committed && self.replica.raft.new_snapshot() == Some(index) {
+        if index > committed && self.parts.raft.new_snapshot() == Some(index) {
             self.restore(&checkpoint);
         }
         Ok(())
@@ -366,7 +307,7 @@ impl<S: Storage> Node<S> {
             }
             Fault::Unreadable(index, error) => {
                 if term >= self.term()
-                    && index > self.replica.raft.committed()
+                    && index > self.parts.raft.committed()
                     && Rule::Unreadable.holds()
                 {
                     self.recovering().exclude(Exclusion::Unreadable(error));

@@ -6,9 +6,9 @@ use raft::StateRole;
 
 use crate::emergency::{Plan, Report};
 use crate::node::Node;
-use crate::node::election::check_may_campaign;
+use crate::node::parts::Parts;
+use crate::node::parts::permits::Act;
 use crate::node::recovery::reporting;
-use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::Registry;
 use crate::types::{Epoch, Rule};
@@ -18,50 +18,52 @@ impl<S: Storage> Node<S> {
     /// The registry at an index that the state machine has yet to pass.
     #[doc(hidden)]
     pub fn registry_at(&self, index: u64) -> Option<&Arc<Registry>> {
-        self.replica.timeline.at(index)
+        self.parts.timeline.at(index)
     }
 
     /// The registry at the commit index, which the one in use can lag behind.
     #[doc(hidden)]
     pub fn committed_registry(&self) -> Arc<Registry> {
-        self.replica.timeline.projected(self.replica.raft.committed())
+        self.parts.timeline.projected(self.parts.raft.committed())
     }
 
     /// Whether it would campaign if its time-out ended now.
     #[doc(hidden)]
     pub fn may_campaign(&self) -> bool {
-        check_may_campaign(&self.replica).is_ok()
+        self.parts.may(Act::Campaign).is_ok()
     }
 
     /// Whether the gate lets it vote.
     #[doc(hidden)]
     pub fn is_past_gate(&self) -> bool {
-        !self.replica.gate.is_closed()
+        !self.parts.gate.is_closed()
     }
 
     /// Whether it has a word that would let another through the gate.
     #[doc(hidden)]
     pub fn has_word(&self) -> bool {
-        self.replica.gate.nonce().is_none()
+        self.parts.gate.nonce().is_none()
     }
 
     /// The plan that its log is promised to.
     #[doc(hidden)]
     pub fn sealed_for(&self) -> Option<Epoch> {
-        self.replica.promises().seal().map(Plan::epoch)
+        self.parts.local.promises().seal().map(Plan::epoch)
     }
 
     /// What it would report if it were sealed now, unless it is in the middle of something.
     pub(crate) fn report_now(&self) -> Option<Report> {
-        let replica = &self.replica;
-        (!replica.is_frozen() && !replica.is_bare() && replica.raft.new_entries().is_empty())
-            .then(|| reporting::report(replica, &self.alarms, false))
+        let parts = &self.parts;
+        (parts.may(Act::Listen).is_ok()
+            && !parts.local.is_bare()
+            && parts.raft.new_entries().is_empty())
+        .then(|| reporting::report(parts, &self.alarms, false))
     }
 
     /// Whether the voters in `set` can commit in each layout from this member's own to the last in its log.
     #[doc(hidden)]
     pub fn would_commit(&self, set: &[u64]) -> Vec<bool> {
-        let registries = self.replica.timeline.present_and_future();
+        let registries = self.parts.timeline.present_and_future();
         let registries = registries.filter(|registry| !registry.members().is_empty());
         registries
             .map(|registry| registry.layout.can_commit(|voter| set.contains(&voter.id.0)))
@@ -71,17 +73,17 @@ impl<S: Storage> Node<S> {
     /// Names the first invariant that does not hold.
     #[doc(hidden)]
     pub fn check_invariants(&self) -> Result<(), &'static str> {
-        let replica = &self.replica;
+        let parts = &self.parts;
         // raft-rs is about to be started afresh, and its state means nothing meanwhile.
-        if replica.is_rewriting {
+        if parts.local.is_rewriting() {
             return Ok(());
         }
-        let Replica { raft, delivery, timeline, gate, .. } = replica;
+        let Parts { raft, delivery, timeline, gate, .. } = parts;
         let (registry, epoch) = (self.registry(), self.epoch());
         let follows = raft.role() == StateRole::Follower;
         let invariants = [
-            (delivery.applied <= delivery.handed, "it applied what it had not handed out"),
-            (delivery.handed <= raft.committed(), "it handed out what is not committed"),
+            (delivery.applied() <= delivery.handed(), "it applied what it had not handed out"),
+            (delivery.handed() <= raft.committed(), "it handed out what is not committed"),
             (timeline.index() <= raft.committed(), "its registry is ahead of the commit index"),
             (registry.term() <= raft.term(), "its registry is of a later term"),
             (registry.epoch().number() <= epoch.number(), "its log is of a later epoch"),
@@ -91,10 +93,10 @@ impl<S: Storage> Node<S> {
                 "its term is not one of its epoch's",
             ),
             (
-                replica.promises().highest_number >= epoch.number(),
+                parts.local.promises().highest_number >= epoch.number(),
                 "it has forgotten an epoch number",
             ),
-            (follows || replica.check_active().is_ok(), "it campaigns or leads while halted"),
+            (follows || parts.may(Act::Replicate).is_ok(), "it campaigns or leads while halted"),
             (follows || !gate.is_closed(), "it campaigns or leads behind the gate"),
             (follows || registry.layout.has_voter(self.id()), "it campaigns or leads with no vote"),
             (
@@ -111,7 +113,7 @@ impl<S: Storage> Node<S> {
         if wire::decode(wire::encode(&**self.registry())).as_ref() != Ok(&**self.registry()) {
             return Err("its registry is inconsistent, or does not read back");
         }
-        if wire::decode(wire::encode(&self.replica.local)).as_ref() != Ok(&self.replica.local) {
+        if wire::decode(wire::encode(&*self.parts.local)).as_ref() != Ok(&*self.parts.local) {
             return Err("its local record does not read back");
         }
         Ok(())

@@ -1,16 +1,17 @@
 //! The node: it routes ticks, envelopes and requests to the parts that deal with them.
 //!
-//! [`Node`] decides little itself. Each concern keeps its own state, and borrows the shared
-//! [`Replica`] to act. From the top down, each row using only those below it:
+//! [`Node`] decides little itself. Each concern keeps its own state, and borrows the [`Parts`] that
+//! they share to act. From the top down, each row using only those below it:
 //!
 //! | Modules | Job |
 //! |---|---|
 //! | `start`, `tick`, `inbound`, `verbs`, `cycle`, `applying`, `view`, `bare` | `Node`'s methods, which route |
 //! | `recovery` | an emergency, from the plan to the return of the fenced |
-//! | `requests`, `admission` | what clients have under way; whom the member listens to |
+//! | `requests`, `admission` | what clients have under way; whom and what the member believes |
 //! | `proposals`, `reads`, `changes` | writes, linearizable reads, and changes to the registry |
 //! | `election` | when to campaign, take over and hand over |
-//! | `replica` | what they all share: the log, the registry, the promises, the peers |
+//! | `greetings`, `heartbeats`, `health` | finding out who is there, and whether anything commits |
+//! | `parts` | what they all share, and what the member may do |
 //! | `raft` | the only code that touches raft-rs's internals |
 //! | `config`, `storage`, `load`, `import`, `ready`, `outbox`, `event`, `status` | what the embedder gives and gets |
 
@@ -22,19 +23,22 @@ pub(crate) mod config;
 mod cycle;
 mod election;
 pub(crate) mod event;
+mod greetings;
+mod health;
+mod heartbeats;
 mod import;
 mod inbound;
 #[cfg(feature = "simulation")]
 mod invariants;
 mod load;
 mod outbox;
+mod parts;
 mod proposals;
 mod raft;
 mod reads;
 pub(crate) mod ready;
 mod recovery;
 mod registry_events;
-mod replica;
 mod requests;
 mod start;
 pub(crate) mod status;
@@ -48,12 +52,14 @@ use std::sync::Arc;
 use crate::node::admission::histories::Alarms;
 use crate::node::cycle::Buffers;
 use crate::node::election::Elections;
+use crate::node::parts::Parts;
+use crate::node::parts::contacts::PerPeer;
+use crate::node::parts::permits::Act;
 use crate::node::recovery::{Recovering, Recovery};
-use crate::node::replica::Replica;
 use crate::node::requests::Requests;
 use crate::node::storage::Storage;
 use crate::registry::Registry;
-use crate::types::{Epoch, MemberId, Refusal, ReleaseLine};
+use crate::types::{Epoch, MemberId, Refusal, ReleaseLine, Tick};
 
 /// A [`RawNode`](::raft::RawNode) with a registry, version checks and emergencies.
 ///
@@ -107,82 +113,84 @@ use crate::types::{Epoch, MemberId, Refusal, ReleaseLine};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Node<S: Storage> {
-    replica: Replica<S>,
+    parts: Parts<S>,
     elections: Elections,
     requests: Requests,
     alarms: Alarms,
     recovery: Recovery,
     buffers: Buffers,
+    /// When each peer last answered as a bare member with this one's settings.
+    bare_answers: PerPeer<Tick>,
 }
 
 impl<S: Storage> Node<S> {
     /// This member's id.
     #[inline]
     pub fn id(&self) -> MemberId {
-        self.replica.id()
+        self.parts.id()
     }
 
     /// The epoch that this member is in.
     #[inline]
     pub fn epoch(&self) -> Epoch {
-        self.replica.epoch()
+        self.parts.epoch()
     }
 
     /// The Raft term.
     #[inline]
     pub fn term(&self) -> u64 {
-        self.replica.term()
+        self.parts.raft.term()
     }
 
     /// The leader, if one is known.
     #[inline]
     pub fn leader(&self) -> Option<MemberId> {
-        self.replica.leader()
+        self.parts.raft.leader()
     }
 
     /// Whether this member leads.
     #[inline]
     pub fn is_leader(&self) -> bool {
-        self.replica.is_leader()
+        self.parts.is_leader()
     }
 
     /// The registry, as of the last entry that is committed and durable here.
     #[inline]
     pub fn registry(&self) -> &Arc<Registry> {
-        self.replica.registry()
+        self.parts.registry()
     }
 
     /// Whether what `line` introduced may be used. Propose such entries with
     /// [`propose_gated`](Self::propose_gated), because a downgrade can begin at any time.
     pub fn is_active(&self, line: ReleaseLine) -> bool {
-        self.replica.is_active(line)
+        self.parts.is_active(line)
     }
 
     /// Whether this member takes reads and writes at present, and if not, why.
     #[inline]
     pub fn availability(&self) -> Result<(), Refusal> {
-        self.replica.availability()
+        self.parts.may(Act::TakeRequests)
     }
 
     /// The storage.
     #[inline]
     pub fn store(&self) -> &S {
-        self.replica.raft.storage().store()
+        self.parts.raft.storage().store()
     }
 
     /// The storage, for carrying out writes, storing snapshots and compacting.
     #[inline]
     pub fn mut_store(&mut self) -> &mut S {
-        self.replica.raft.storage_mut().mut_store()
+        self.parts.raft.storage_mut().mut_store()
     }
 
     fn recovering(&mut self) -> Recovering<'_, S> {
-        Recovering::new(&mut self.recovery, &mut self.replica, &mut self.requests, &mut self.alarms)
+        Recovering::new(&mut self.recovery, &mut self.parts, &mut self.requests, &mut self.alarms)
     }
 
     #[inline]
     fn follow_leadership(&mut self) {
-        self.requests.follow_leadership(&mut self.replica);
+        self.requests.follow_leadership(&mut self.parts);
     }
 }
 

@@ -13,7 +13,7 @@ use raft::{ReadState, SoftState};
 
 use crate::message::{Envelope, SharedHeader};
 use crate::node::event::Event;
-use crate::node::outbox::{Addressed, Outbox};
+use crate::node::outbox::{Addressed, Extras};
 use crate::node::storage::Write;
 
 /// One batch of work, as in raft-rs. [`Node`](crate::Node) gives the order to do it in.
@@ -32,7 +32,7 @@ pub(crate) struct Work {
     /// Whether the write is yet to be taken, and holds more than entries and the hard state.
     pub has_rare_write: bool,
     /// Absent from nearly every `Ready`.
-    pub outbox: Option<Box<Outbox>>,
+    pub extras: Option<Box<Extras>>,
 }
 
 impl Work {
@@ -44,15 +44,15 @@ impl Work {
             header,
             holds_messages: true,
             has_rare_write: false,
-            outbox: None,
+            extras: None,
         })
     }
 
     /// What need not wait for a slow disk, although the rest must.
     #[inline]
     fn take_prompt(&mut self) -> (Vec<Message>, Vec<Addressed>) {
-        let Some(outbox) = &mut self.outbox else { return Default::default() };
-        (take(&mut outbox.prompt_messages), take(&mut outbox.prompt_signals))
+        let Some(extras) = &mut self.extras else { return Default::default() };
+        (take(&mut extras.prompt_messages), take(&mut extras.prompt_signals))
     }
 
     #[inline]
@@ -62,7 +62,7 @@ impl Work {
             Some(raw) => raw.take_messages(),
             None => Vec::new(),
         };
-        (messages, self.outbox.as_mut().map(|outbox| take(&mut outbox.signals)).unwrap_or_default())
+        (messages, self.extras.as_mut().map(|extras| take(&mut extras.signals)).unwrap_or_default())
     }
 }
 
@@ -103,7 +103,7 @@ impl Ready {
 
     #[inline]
     fn own_write(&self) -> Option<&Write> {
-        self.0.outbox.as_ref().map(|outbox| &outbox.write)
+        self.0.extras.as_ref().map(|extras| &extras.write)
     }
 
     /// All that must be stored, as one atomic write. Take it once.
@@ -113,7 +113,7 @@ impl Ready {
     #[inline]
     pub fn take_write(&mut self) -> Write {
         self.0.has_rare_write = false;
-        let own = self.0.outbox.as_mut().map(|outbox| take(&mut outbox.write)).unwrap_or_default();
+        let own = self.0.extras.as_mut().map(|extras| take(&mut extras.write)).unwrap_or_default();
         let Some(raw) = &mut self.0.raw else { return own };
         Write {
             rewind: None,
@@ -145,8 +145,8 @@ impl Ready {
     /// come as empty entries; there are no conf changes to handle.
     #[inline]
     pub fn take_committed_entries(&mut self) -> Vec<Entry> {
-        match &mut self.0.outbox {
-            Some(outbox) if !outbox.committed.is_empty() => take(&mut outbox.committed),
+        match &mut self.0.extras {
+            Some(extras) if !extras.committed.is_empty() => take(&mut extras.committed),
             _ => self.0.raw.as_mut().map(raft::Ready::take_committed_entries).unwrap_or_default(),
         }
     }
@@ -154,13 +154,13 @@ impl Ready {
     /// Confirmed reads. Serve each once its index is applied.
     #[inline]
     pub fn take_read_states(&mut self) -> Vec<ReadState> {
-        self.0.outbox.as_mut().map(|outbox| take(&mut outbox.read_states)).unwrap_or_default()
+        self.0.extras.as_mut().map(|extras| take(&mut extras.read_states)).unwrap_or_default()
     }
 
     /// What has happened since the last `Ready`.
     #[inline]
     pub fn take_events(&mut self) -> Vec<Event> {
-        self.0.outbox.as_mut().map(|outbox| take(&mut outbox.events)).unwrap_or_default()
+        self.0.extras.as_mut().map(|extras| take(&mut extras.events)).unwrap_or_default()
     }
 }
 

@@ -1,10 +1,15 @@
 //! All that clients and operators have under way on a member, and what ends it.
 
+use crate::message::Activity;
 use crate::node::changes::Changes;
+use crate::node::greetings;
+use crate::node::parts::Parts;
+use crate::node::parts::permits::Act;
 use crate::node::proposals::Proposals;
 use crate::node::reads::Reads;
-use crate::node::replica::Replica;
 use crate::node::storage::Storage;
+use crate::registry::Opening;
+use crate::types::Stamp;
 
 #[derive(Default)]
 pub(crate) struct Requests {
@@ -21,30 +26,47 @@ impl Requests {
 
     /// Follows up a change of term or leader. Call it after anything that can bring one.
     #[inline]
-    pub fn follow_leadership(&mut self, replica: &mut Replica<impl Storage>) {
-        if replica.has_new_leadership() {
-            self.on_new_leadership(replica);
+    pub fn follow_leadership(&mut self, parts: &mut Parts<impl Storage>) {
+        if !parts.leadership.is(parts.raft.term(), parts.raft.leader()) {
+            self.on_new_leadership(parts);
         }
     }
 
     #[cold]
-    fn on_new_leadership(&mut self, replica: &mut Replica<impl Storage>) {
-        if replica.was_leader() {
-            self.changes.abandon_queue(replica);
+    fn on_new_leadership(&mut self, parts: &mut Parts<impl Storage>) {
+        if parts.leadership.was_led_by(parts.id()) {
+            self.changes.end_lead(parts);
             self.reads.iter_mut().for_each(|reads| reads.abandon_rounds());
+            parts.leadership.note_commit(parts.raft.committed());
         }
-        replica.note_new_leadership();
+        parts.leadership.change(parts.raft.term(), parts.raft.leader(), parts.clock.now());
+        parts.outbox.ask_for_chores();
         self.changes.hasten_notice();
-        if replica.is_leader() && !replica.is_bare() {
-            Changes::found_cluster(replica);
+        if !parts.is_leader() {
+            return greetings::ask_leader_for_word(parts);
+        }
+        parts.leadership.lead(Activity::Active, None, parts.clock.now());
+        self.changes.begin_lead();
+        greetings::pass_gate(parts);
+        if !parts.local.is_bare() {
+            stamp_term(parts);
+            Changes::found_cluster(parts);
         }
     }
 
     /// Stops leading, campaigning and reading, once the member is no longer active.
-    pub fn withdraw(&mut self, replica: &mut Replica<impl Storage>) {
-        debug_assert!(replica.check_active().is_err());
-        replica.raft.step_down();
-        self.follow_leadership(replica);
-        self.reads.iter_mut().for_each(|reads| reads.abandon(replica));
+    pub fn withdraw(&mut self, parts: &mut Parts<impl Storage>) {
+        assert!(parts.may(Act::Replicate).is_err());
+        parts.raft.step_down();
+        self.follow_leadership(parts);
+        self.reads.iter_mut().for_each(|reads| reads.abandon(parts));
     }
+}
+
+/// Stamps the entry that raft-rs has just opened this term with, before anyone can hold it unstamped.
+fn stamp_term(parts: &mut Parts<impl Storage>) {
+    let before = parts.timeline.projected(parts.raft.last_index() - 1);
+    let follows = before.spans.last().map(|span| span.stamp).unwrap_or_default();
+    let opening = Opening { stamp: Stamp::from_nonce(parts.nonces.draw()), follows };
+    parts.raft.edit_opening_entry(|entry| opening.put_on(entry));
 }

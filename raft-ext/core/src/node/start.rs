@@ -6,9 +6,10 @@ use crate::node::config::Config;
 use crate::node::cycle::Buffers;
 use crate::node::election::Elections;
 use crate::node::event::Event;
+use crate::node::greetings;
+use crate::node::parts::Parts;
 use crate::node::recovery::Recovery;
 use crate::node::recovery::entering::Entered;
-use crate::node::replica::Replica;
 use crate::node::requests::Requests;
 use crate::node::storage::Storage;
 use crate::types::{Rule, StartError};
@@ -17,32 +18,33 @@ impl<S: Storage> Node<S> {
     /// Starts a member on `store`, which is empty, or its own from an earlier run, or being
     /// [adopted](Config::adopt).
     pub fn new(config: &Config, store: S, logger: &slog::Logger) -> Result<Self, StartError> {
-        let (replica, restarted) = Replica::open(config, store, logger)?;
+        let (parts, restarted) = Parts::open(config, store, logger)?;
         let mut node = Self {
-            buffers: Buffers::new(replica.header()),
-            replica,
+            buffers: Buffers::new(parts.header()),
+            parts,
             elections: Elections::new(config.seed),
             requests: Requests::default(),
             alarms: Alarms::default(),
             recovery: Recovery::default(),
+            bare_answers: Default::default(),
         };
-        node.replica.attach_raft();
+        node.parts.attach_raft();
         node.apply_registry();
-        node.replica.emit(Event::PeersChanged);
-        if node.replica.local.promises.is_some() || node.replica.local.starting_over {
+        node.parts.emit(Event::PeersChanged);
+        if node.parts.local.promises.is_some() || node.parts.local.starting_over {
             node.recovering().resume();
         }
         // A founder cannot tell its first start from a lost disk. An adopted log was not lost, and
         // a member that joins founds nothing.
-        let may_found = node.replica.raft.last_index() == 0
+        let may_found = node.parts.raft.last_index() == 0
             && !config.founders.is_empty()
-            && !node.replica.is_bare()
+            && !node.parts.local.is_bare()
             && Rule::FoundingGate.holds();
         if restarted || may_found {
-            node.replica.reset_gate();
+            greetings::reset_gate(&mut node.parts);
         }
-        if node.replica.gate.is_closed() {
-            node.replica.say_hello();
+        if node.parts.gate.is_closed() {
+            greetings::say_hello(&mut node.parts);
         }
         Ok(node)
     }
@@ -53,7 +55,7 @@ impl<S: Storage> Node<S> {
         let Some(Entered { is_source }) = self.recovering().restart_raft() else { return };
         self.apply_registry();
         self.recovering().review_gate();
-        self.replica.say_hello();
+        greetings::say_hello(&mut self.parts);
         // Only the source holds the epoch's entry, so nobody else can win.
         if is_source {
             self.campaign().ok();

@@ -1,7 +1,11 @@
 //! The passing of time.
 
-use super::changes::quorum;
 use crate::node::Node;
+use crate::node::greetings;
+use crate::node::health;
+use crate::node::heartbeats;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::permits::Act;
 use crate::node::storage::Storage;
 
 impl<S: Storage> Node<S> {
@@ -9,37 +13,37 @@ impl<S: Storage> Node<S> {
     /// and decides nothing.
     #[inline]
     pub fn set_wall_clock(&mut self, seconds: u64) {
-        self.replica.wall_clock = seconds;
+        self.parts.clock.set_wall(seconds);
     }
 
     /// Advances the logical clock by one tick.
     pub fn tick(&mut self) {
-        self.replica.durability.tick();
-        if self.replica.is_frozen() {
+        self.parts.durability.tick();
+        if self.parts.may(Act::Listen).is_err() {
             return;
         }
-        self.replica.now += 1;
-        self.replica.raft.storage_mut().note_compaction();
+        self.parts.clock.tick();
+        self.parts.raft.storage_mut().note_compaction();
         self.apply_registry();
 
-        let Self { replica, elections, requests, .. } = self;
-        if replica.is_leader() {
-            elections.tick_leader(replica);
-            replica.stamp_heartbeats(requests.open_read_round());
-            quorum::watch_learners(replica);
+        let Self { parts, elections, requests, .. } = self;
+        if parts.is_leader() {
+            elections.tick_leader(parts);
+            heartbeats::stamp(parts, requests.open_read_round());
+            requests.changes.watch_learners(parts);
         } else {
-            elections.tick_follower(replica);
+            elections.tick_follower(parts);
         }
-        requests.follow_leadership(replica);
-        replica.watch_progress();
-        elections.tick_take_over(replica);
-        requests.follow_leadership(replica);
-        replica.seek_contact();
-        if replica.is_every(replica.election_ticks()) {
-            self.buffers.free_if_idle(replica);
-            requests.proposals.expire_tickets(replica);
+        requests.follow_leadership(parts);
+        health::tick(parts);
+        elections.tick_take_over(parts);
+        requests.follow_leadership(parts);
+        greetings::tick(parts);
+        if parts.clock.is_every(Wait::Timeout) {
+            self.buffers.free_if_idle(parts);
+            requests.proposals.expire_tickets(parts);
         }
-        self.alarms.tick(replica);
+        self.alarms.tick(parts);
         if !self.recovery.is_idle() {
             self.recovering().tick();
         }
@@ -49,21 +53,21 @@ impl<S: Storage> Node<S> {
     /// Follows up whatever has happened since the last time. It may append, so it runs only in
     /// `tick` and at the start of `ready`.
     pub(super) fn do_chores(&mut self) {
-        if self.replica.local.promises.is_some() {
+        if self.parts.local.promises.is_some() {
             self.recovering().review_promises();
         }
-        let Self { replica, requests, .. } = self;
-        if !replica.is_bare() {
-            requests.changes.follow(replica);
-            requests.changes.send_notice(replica);
+        let Self { parts, requests, .. } = self;
+        if !parts.local.is_bare() {
+            requests.changes.follow(parts);
+            requests.changes.send_notice(parts);
         }
         if let Some(reads) = &mut requests.reads {
-            reads.serve(replica);
+            reads.serve(parts);
         }
-        replica.chores_due = false;
+        parts.outbox.end_chores();
         // Each refusal takes one notice from the queue, so this ends.
         while self.is_leader()
-            && let Err(refusal) = self.requests.changes.lead(&mut self.replica)
+            && let Err(refusal) = self.requests.changes.lead(&mut self.parts)
         {
             self.recovering().accept_refusal(refusal);
         }

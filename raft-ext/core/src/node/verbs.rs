@@ -2,15 +2,14 @@
 
 use bytes::Bytes;
 
+use super::changes;
 use super::proposals::entries;
 use super::recovery::fencing;
-use super::{changes, election};
-use crate::emergency::{
-    EmergencyRecord, Operator, PlanRequest, SignedBatch, SignedPlan, readiness,
-};
+use crate::emergency::{EmergencyRecord, Operator, PlanRequest, SignedBatch, SignedPlan};
 use crate::node::Node;
 use crate::node::config::operators_fault;
 use crate::node::election::succession;
+use crate::node::parts::permits::Act;
 use crate::node::storage::Storage;
 use crate::registry::Change;
 use crate::types::limits::MAX_FRAME_ENTRIES;
@@ -28,7 +27,7 @@ impl<S: Storage> Node<S> {
         data: impl Into<Bytes>,
     ) -> Result<(), Refusal> {
         let entry = entries::plain(context.into(), data.into())?;
-        self.requests.proposals.submit(&mut self.replica, vec![entry])
+        self.requests.proposals.submit(&mut self.parts, vec![entry])
     }
 
     /// Proposes several entries, each a context and its data, at the cost of one. A refusal is of all.
@@ -47,7 +46,7 @@ impl<S: Storage> Node<S> {
         if batch.is_empty() {
             return self.availability();
         }
-        self.requests.proposals.submit(&mut self.replica, batch)
+        self.requests.proposals.submit(&mut self.parts, batch)
     }
 
     /// Proposes an entry that only a binary of `line` or later understands.
@@ -61,15 +60,15 @@ impl<S: Storage> Node<S> {
         data: impl Into<Bytes>,
     ) -> Result<(), Refusal> {
         self.availability()?;
-        let entry = entries::gated(&self.replica, line, context.into(), data.into())?;
-        self.requests.proposals.submit(&mut self.replica, vec![entry])
+        let entry = entries::gated(&self.parts, line, context.into(), data.into())?;
+        self.requests.proposals.submit(&mut self.parts, vec![entry])
     }
 
     /// Starts a linearizable read. It ends with a read state that carries `context`, or with
     /// [`Event::ReadFailed`](crate::Event::ReadFailed). Contexts may repeat.
     pub fn read_index(&mut self, context: Vec<u8>) -> Result<(), Refusal> {
         self.availability()?;
-        self.requests.reads.get_or_insert_default().start(&mut self.replica, context)
+        self.requests.reads.get_or_insert_default().start(&mut self.parts, context)
     }
 }
 
@@ -79,21 +78,21 @@ impl<S: Storage> Node<S> {
     ///
     /// It is checked here, by the leader, and by every member when it is applied.
     pub fn propose_change(&mut self, change: Change) -> Result<RequestId, Refusal> {
-        self.requests.changes.propose(&mut self.replica, change)
+        self.requests.changes.propose(&mut self.parts, change)
     }
 
     /// Checks a change against this member's registry, and proposes nothing. Who is alive and
     /// caught up is for the leader to check.
     pub fn check_change(&self, change: &Change) -> Result<(), Refusal> {
-        changes::check(&self.replica, change)
+        changes::check(&self.parts, change)
     }
 
     /// Starts an election without waiting for a time-out.
     pub fn campaign(&mut self) -> Result<(), Refusal> {
-        self.replica.check_active()?;
+        self.parts.may(Act::Replicate)?;
         self.apply_registry();
-        election::check_may_campaign(&self.replica)?;
-        self.replica.raft.campaign()?;
+        self.parts.may(Act::Campaign)?;
+        self.parts.raft.campaign()?;
         self.follow_leadership();
         Ok(())
     }
@@ -102,7 +101,7 @@ impl<S: Storage> Node<S> {
     ///
     /// It works while nothing commits, as long as there is a leader to ask.
     pub fn transfer_leader(&mut self, to: MemberId) -> Result<(), Refusal> {
-        succession::transfer(&mut self.replica, to)
+        succession::transfer(&mut self.parts, to)
     }
 
     /// Offers the lead to the best placed voter, as a leader should before it stops, and says to
@@ -110,7 +109,7 @@ impl<S: Storage> Node<S> {
     ///
     /// Of the voters that have caught up, it prefers the highest `raft.priority`, then its own zone.
     pub fn hand_over(&mut self) -> Option<MemberId> {
-        succession::hand_over(&mut self.replica)
+        succession::hand_over(&mut self.parts)
     }
 }
 
@@ -144,20 +143,19 @@ impl<S: Storage> Node<S> {
     /// It refuses a list that [`new`](Self::new) would, and one that would turn emergencies on or
     /// off: whether a member must pass the restart gate is settled when it starts.
     pub fn set_operators(&mut self, operators: Vec<Operator>) -> Result<(), StartError> {
-        let settings = &mut self.replica.settings;
-        let switch = (operators.is_empty() != settings.operators.is_empty())
+        let settings = &mut self.parts.settings;
+        let switch = (operators.is_empty() != settings.operators().is_empty())
             .then_some("turning emergencies on or off takes a restart");
         if let Some(fault) = switch.or_else(|| operators_fault(&operators)) {
             return Err(StartError::Config(fault.into()));
         }
-        settings.published_keys = readiness::published(&operators).into();
-        settings.operators = operators.into();
+        settings.set_operators(operators);
         Ok(())
     }
 
     /// The record of the newest emergency that this member took part in or was fenced by.
     pub fn latest_record(&self) -> Option<EmergencyRecord> {
-        fencing::latest_record(&self.replica)
+        fencing::latest_record(&self.parts)
     }
 
     /// Acts on a record that was carried here by hand. A member that it fences keeps its log and its

@@ -42,7 +42,7 @@ impl Position {
 
     /// Whether both are the same entry of the same history.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        self == other && !self.stamp.contradicts(other.stamp)
+        *self == Self { stamp: self.stamp, ..*other } && !self.stamp.contradicts(other.stamp)
     }
 
     /// Encodes it in a few dozen bytes, with a format version.

@@ -81,6 +81,13 @@ impl RegistryTimeline {
         Self { registry, since: index, index, past, marks, notes: None }
     }
 
+    /// Goes back to an empty log. The new history has the same founders, and no other may take this
+    /// member over.
+    pub fn start_over(&mut self) {
+        let empty = Registry { founders: self.registry.founders, ..Registry::default() };
+        *self = Self::new(0, Arc::new(empty));
+    }
+
     /// Takes the notes of the checkpoint that it has begun at, or jumped to.
     pub fn take_notes(&mut self, checkpoint: &Checkpoint) {
         self.notes = checkpoint.notes.clone();

@@ -24,21 +24,15 @@ impl Stamp {
 
 /// A stamp, if this member has seen it.
 ///
-/// A snapshot that was made on level 1 may lack the stamps, so members with one history can know
-/// different ones. Nothing in the registry is computed from them, and they take no part in its
-/// equality: only [`contradicts`](Self::contradicts) compares them.
-#[derive(Clone, Copy, Debug, Default, Eq)]
+/// A snapshot of the first release lacks the stamps, so members with one history can know different
+/// ones. Nothing in the registry is computed from them, and only [`contradicts`](Self::contradicts)
+/// shows that two histories differ.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Evidence(pub Option<Stamp>);
 
 impl Evidence {
     #[inline]
     pub fn contradicts(self, other: Self) -> bool {
         self.0.zip(other.0).is_some_and(|(ours, theirs)| ours != theirs)
-    }
-}
-
-impl PartialEq for Evidence {
-    fn eq(&self, _: &Self) -> bool {
-        true
     }
 }

@@ -2,9 +2,3 @@
 
 /// A count of this run's ticks. It starts at 1, so that 0 means "never".
 pub(crate) type Tick = u64;
-
-/// Whether `then` happened, and no more than `ticks` ago.
-#[inline]
-pub(crate) fn is_recent(then: Tick, now: Tick, ticks: u64) -> bool {
-    then != 0 && now - then <= ticks
-}

@@ -74,10 +74,11 @@ macro_rules! message {
 /// An enum and the message whose `kind` has the same alternatives, each with its payload.
 /// `and New(field) beside Old` adds one that is sent in a field of its own, with an empty `Old` as
 /// the kind. That is what a build reads which does not know the field.
+/// `New as Old(value)` adds one that is sent as a value which `Old` never has.
 macro_rules! oneof {
     ($ty:ident in $module:ident {
         $($variant:ident $(($($unnamed:ident),*))? $({ $($named:ident),* })? => $payload:ident),* $(,)?
-    } $(and $extra:ident($field:ident) beside $old:ident)?) => {
+    } $(and $extra:ident($field:ident) beside $old:ident)? $(, $alias:ident as $meant:ident($value:expr))?) => {
         const _: () = {
             #[allow(unused_imports)]
             use pb::{$module::*, Nothing, OfEpoch, OfIndex, OfLine, OfMember, OfMembers};
@@ -88,6 +89,7 @@ macro_rules! oneof {
                         $($($unnamed: Wire::put($unnamed)),*)? $($($named: Wire::put($named)),*)?
                     }.into()),)*
                     $($ty::$extra(_) => Kind::$old(Default::default()),)?
+                    $($ty::$alias => return Wire::put(&$ty::$meant($value)),)?
                 };
                 pb::$ty {
                     kind: Some(kind),
@@ -102,7 +104,7 @@ macro_rules! oneof {
                     $({ $($named: Wire::take(_payload.$named)?),* })?
                 ),)*
                 None => Err($crate::DecodeError::malformed(concat!("unknown ", stringify!($ty)))),
-            });
+            }$(.map(|taken| if taken == $ty::$meant($value) { $ty::$alias } else { taken }))?);
         };
         required!($ty);
     };

@@ -21,7 +21,7 @@ oneof!(Grounds in grounds {
     FencedSurvivor(member) => OfMember,
     EarlierPlan(epoch) => OfEpoch,
     Conflict => Nothing,
-});
+}, Unclaimed as EarlierPlan(crate::Epoch::FIRST));
 message!(Survivor { member, disk, epoch, last_term, last_index, commit_index });
 message!(GivenUp { epoch, operator, reason, planned_at, survivors } if GivenUp::is_well_formed);
 oneof!(Unready in unready {

@@ -1,19 +1,13 @@
 //! Noticing a peer with another history, and making sure that both sides say so.
 
-use raft::eraftpb::{Message, MessageType};
-
 use super::sightings::Sightings;
 use crate::message::{Activity, Header, Signal};
 use crate::node::event::Event;
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
+use crate::node::parts::clock::Wait;
 use crate::node::storage::Storage;
 use crate::registry::Checkpoint;
 use crate::types::{Alarm, MemberId, ProtocolLevel, Refusal, Rule, StepError, Tick};
-
-/// Election time-outs for which an alarm outlasts its last sign.
-const MEMORY: u64 = 10;
-/// Election time-outs that a leader which was given up has to act on the record.
-const GRACE: u64 = 2;
 
 /// The alarms that this member has raised, and the envelopes that it has turned away for their
 /// epoch or their cluster.
@@ -22,7 +16,7 @@ pub(crate) struct Alarms {
     sightings: Option<Box<Sightings>>,
     /// When a member of another cluster was last reported.
     warned: Tick,
-    pub fenced_messages: u64,
+    fenced_messages: u64,
 }
 
 /// Checks on what a peer sends.
@@ -31,7 +25,7 @@ impl Alarms {
     #[inline]
     pub fn check_level(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         header: &Header,
     ) -> Result<(), StepError> {
         let (member, level) = (header.from, ProtocolLevel::TWO);
@@ -39,10 +33,10 @@ impl Alarms {
             return Ok(());
         }
         // It is alive all the same, so no emergency may give it up.
-        if header.epoch == replica.epoch() {
-            replica.contacts.hear(header, replica.now);
+        if header.epoch == parts.epoch() {
+            parts.contacts.hear(header, parts.clock.now());
         }
-        self.raise(replica, Alarm::TooOld { member });
+        self.raise(parts, Alarm::TooOld { member });
         Err(Refusal::LevelTooLow { member, level }.into())
     }
 
@@ -51,55 +45,51 @@ impl Alarms {
     #[inline]
     pub fn check_lineage(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         header: &Header,
     ) -> Result<(), StepError> {
-        if header.lineage == replica.registry().lineage() && self.sightings.is_none() {
+        if header.lineage == parts.registry().lineage() && self.sightings.is_none() {
             return Ok(());
         }
-        self.compare_lineage(replica, header)
+        self.compare_lineage(parts, header)
     }
 
     #[cold]
     fn compare_lineage(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         header: &Header,
     ) -> Result<(), StepError> {
-        let (registry, theirs) = (replica.registry(), &header.lineage);
+        let (registry, theirs) = (parts.registry(), &header.lineage);
         if registry.has_other_founders(theirs) {
-            return Err(self.dispute(replica, header, |member| Alarm::OtherFounders { member }));
+            return Err(self.dispute(parts, header, |member| Alarm::OtherFounders { member }));
         }
         let is_shunned = self.sightings.as_ref().is_some_and(|seen| seen.shuns(header.sender()));
-        if header.epoch == replica.epoch()
-            && (is_shunned || registry.has_other_history(replica.timeline.index(), theirs))
+        if header.epoch == parts.epoch()
+            && (is_shunned || registry.has_other_history(parts.timeline.index(), theirs))
         {
-            return Err(self.dispute(replica, header, |member| Alarm::OtherHistory { member }));
+            return Err(self.dispute(parts, header, |member| Alarm::OtherHistory { member }));
         }
-        replica.leadership.is_founded |= theirs.term != 0;
+        if theirs.term != 0 {
+            parts.leadership.note_founding();
+        }
         Ok(())
     }
 
-    /// Refuses a leader that contradicts a committed entry. This finds a leader that has committed
-    /// nothing yet, or whose envelopes name no history. raft-rs would acknowledge it unread.
+    /// Refuses a leader that contradicts a committed entry, with an index and term that it `names`.
+    /// This finds one that has committed nothing yet. raft-rs would acknowledge it unread.
     #[inline]
     pub fn check_against_committed(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         header: &Header,
-        message: &Message,
+        names: impl IntoIterator<Item = (u64, u64)>,
     ) -> Result<(), StepError> {
-        let (registry, applied) = (replica.registry(), replica.timeline.index());
-        let differs = |index, term| {
-            index <= applied && term != 0 && registry.term_at(index).is_some_and(|own| own != term)
-        };
-        let mut committed = message.entries.iter().take_while(|entry| entry.index <= applied);
-        let is_append = message.get_msg_type() == MessageType::MsgAppend;
-        let index = if is_append { message.index } else { message.commit };
-        if differs(index, message.log_term)
-            || committed.any(|entry| differs(entry.index, entry.term))
-        {
-            self.shun(replica, header)?;
+        let (registry, applied) = (parts.registry(), parts.timeline.index());
+        let differs =
+            |(index, term)| term != 0 && registry.term_at(index).is_some_and(|own| own != term);
+        if names.into_iter().take_while(|(index, _)| *index <= applied).any(differs) {
+            self.shun(parts, header)?;
         }
         Ok(())
     }
@@ -107,15 +97,15 @@ impl Alarms {
     /// Refuses a snapshot that would replace committed entries with others.
     pub fn check_replacement(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         header: &Header,
         with: &Checkpoint,
     ) -> Result<(), StepError> {
-        let (own, applied) = (replica.registry(), replica.timeline.index());
+        let (own, applied) = (parts.registry(), parts.timeline.index());
         if with.registry().may_replace(with.index(), own, applied) {
             Ok(())
         } else {
-            self.shun(replica, header)
+            self.shun(parts, header)
         }
     }
 
@@ -123,12 +113,14 @@ impl Alarms {
     #[inline]
     pub fn check_sole_leader(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         header: &Header,
         term: u64,
     ) -> Result<(), StepError> {
-        if term == replica.term() && replica.leader().is_some_and(|leader| leader != header.from) {
-            self.shun(replica, header)?;
+        if term == parts.raft.term()
+            && parts.raft.leader().is_some_and(|leader| leader != header.from)
+        {
+            self.shun(parts, header)?;
         }
         Ok(())
     }
@@ -137,32 +129,32 @@ impl Alarms {
     #[cold]
     pub fn shun(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         header: &Header,
     ) -> Result<(), StepError> {
         if !Rule::SameHistory.holds() {
             return Ok(());
         }
         self.sightings.get_or_insert_default().shun(header.sender());
-        Err(self.dispute(replica, header, |member| Alarm::OtherHistory { member }))
+        Err(self.dispute(parts, header, |member| Alarm::OtherHistory { member }))
     }
 
     /// A leader of an epoch that is over is sent the record for each of its messages. If it goes
     /// on, it does not get them.
-    pub fn on_other_epoch(&mut self, replica: &mut Replica<impl Storage>, header: &Header) {
+    pub fn on_other_epoch(&mut self, parts: &mut Parts<impl Storage>, header: &Header) {
         self.fenced_messages += 1;
         let is_over =
-            replica.promises().head().is_some_and(|head| head.plan().supersedes(header.epoch));
-        if is_over && header.activity == Activity::Committing && header.epoch != replica.epoch() {
-            let grace = GRACE * replica.election_ticks();
-            self.raise_after(replica, Alarm::StillCommits { member: header.from }, grace);
+            parts.local.promises().head().is_some_and(|head| head.plan().supersedes(header.epoch));
+        if is_over && header.activity == Activity::Committing && header.epoch != parts.epoch() {
+            let grace = parts.clock.ticks(Wait::Fence);
+            self.raise_after(parts, Alarm::StillCommits { member: header.from }, grace);
         }
     }
 
-    pub fn on_other_cluster(&mut self, replica: &mut Replica<impl Storage>, header: &Header) {
-        if !replica.is_fresh(self.warned) {
-            self.warned = replica.now;
-            replica.emit(Event::ForeignCluster { from: header.from, cluster: header.cluster });
+    pub fn on_other_cluster(&mut self, parts: &mut Parts<impl Storage>, header: &Header) {
+        if !parts.clock.is_within(self.warned, Wait::Timeout) {
+            self.warned = parts.clock.now();
+            parts.emit(Event::ForeignCluster { from: header.from, cluster: header.cluster });
         }
     }
 }
@@ -171,53 +163,57 @@ impl Alarms {
 impl Alarms {
     fn dispute(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         header: &Header,
         about: fn(MemberId) -> Alarm,
     ) -> StepError {
-        self.raise(replica, about(header.from));
-        Self::tell(replica, header, about(replica.id()));
+        self.raise(parts, about(header.from));
+        Self::tell(parts, header, about(parts.id()));
         StepError::OtherHistory(about(header.from))
     }
 
     /// Has the sender of `to` raise an alarm.
-    pub fn tell(replica: &mut Replica<impl Storage>, to: &Header, alarm: Alarm) {
-        if replica.contacts.may_alarm(to, replica.now) {
-            replica.send(to.from, Signal::Alarm { alarm });
+    pub fn tell(parts: &mut Parts<impl Storage>, to: &Header, alarm: Alarm) {
+        if parts.contacts.may_alarm(to, parts.clock.now()) {
+            parts.send(to.from, Signal::Alarm { alarm });
         }
     }
 
     pub fn on_alarm(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         from: MemberId,
         alarm: Alarm,
     ) -> Result<(), StepError> {
         if alarm.member() != from {
             return Err(StepError::Invalid("its alarm names another member"));
         }
-        self.raise(replica, alarm);
+        self.raise(parts, alarm);
         Ok(())
     }
 
-    pub fn raise(&mut self, replica: &mut Replica<impl Storage>, alarm: Alarm) {
-        self.raise_after(replica, alarm, 0);
+    pub fn raise(&mut self, parts: &mut Parts<impl Storage>, alarm: Alarm) {
+        self.raise_after(parts, alarm, 0);
     }
 
-    fn raise_after(&mut self, replica: &mut Replica<impl Storage>, alarm: Alarm, grace: u64) {
-        if self.sightings.get_or_insert_default().sight(alarm, replica.now, grace) {
-            replica.emit(Event::Alarm(alarm));
+    fn raise_after(&mut self, parts: &mut Parts<impl Storage>, alarm: Alarm, grace: u64) {
+        if self.sightings.get_or_insert_default().sight(alarm, parts.clock.now(), grace) {
+            parts.emit(Event::Alarm(alarm));
         }
     }
 
     #[inline]
-    pub fn tick(&mut self, replica: &mut Replica<impl Storage>) {
-        if let Some(epoch) = replica.unverified {
-            self.raise(replica, Alarm::CannotVerify { member: replica.id(), epoch });
+    pub fn tick(&mut self, parts: &mut Parts<impl Storage>) {
+        if let Some(epoch) = parts.local.unverified() {
+            self.raise(parts, Alarm::CannotVerify { member: parts.id(), epoch });
         }
         if let Some(sightings) = &mut self.sightings {
-            sightings.expire(replica.now.saturating_sub(MEMORY * replica.election_ticks()));
+            sightings.expire(parts.clock.before(Wait::Alarm));
         }
+    }
+
+    pub fn fenced_messages(&self) -> u64 {
+        self.fenced_messages
     }
 
     pub fn raised(&self) -> impl Iterator<Item = Alarm> {

@@ -3,19 +3,17 @@
 //! It appends one at a time, and only once it has applied an entry of its own term. Its registry
 //! is then the one that the new entry will meet, and no two layouts are ever pending.
 
-use super::quorum;
+use super::quorum::{self, Learners};
 use crate::emergency::ClaimMark;
 use crate::message::{Activity, Signal};
 use crate::node::changes::Changes;
 use crate::node::changes::leader_queue::Queued;
 use crate::node::election::succession;
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
+use crate::node::parts::clock::Wait;
 use crate::node::storage::Storage;
 use crate::registry::{Change, Control, Op, Origin, Registry};
 use crate::types::{CommitRule, Epoch, ProtocolLevel, Refusal, Rule, Tick};
-
-/// Election time-outs that a change waits for members to answer or catch up.
-const PATIENCE: u64 = 2;
 
 /// Why a change is not appended now.
 enum Obstacle {
@@ -26,59 +24,58 @@ enum Obstacle {
 
 impl Changes {
     /// Puts the founders in the log before any write, so that a log with a write has members too.
-    pub fn found_cluster(replica: &mut Replica<impl Storage>) {
-        let registry = replica.registry();
+    pub fn found_cluster(parts: &mut Parts<impl Storage>) {
+        let registry = parts.registry();
         if registry.founded {
             return;
         }
-        let end = replica.timeline.projected(u64::MAX);
+        let end = parts.timeline.projected(u64::MAX);
         if end.founded {
             // Others may have applied that founding and count on its rule, whatever this member's
             // own settings name.
             if end.commit_rule() == CommitRule::CrossZone {
-                replica.raft.commit_across_zones();
+                parts.raft.commit_across_zones();
             }
             return;
         }
         let genesis = Op::Genesis {
             founders: registry.as_founders(),
             rule: registry.commit_rule(),
-            adopted: replica.settings.adopt,
-            level: replica.settings.founding_level,
+            adopted: parts.settings.adopt,
+            level: parts.settings.founding_level,
         };
-        append(replica, genesis);
+        append(parts, genesis);
     }
 
     /// Appends the next control entry, if one is due. An error is the registry's refusal of this
     /// leader's own notice, which it must act on as on any other leader's.
-    pub fn lead(&mut self, replica: &mut Replica<impl Storage>) -> Result<(), Refusal> {
-        if replica.registry().term() != replica.term()
-            || replica.raft.has_pending_control()
-            || replica.raft.successor().is_some()
+    pub fn lead(&mut self, parts: &mut Parts<impl Storage>) -> Result<(), Refusal> {
+        if parts.registry().term() != parts.raft.term()
+            || parts.raft.has_pending_control()
+            || parts.raft.successor().is_some()
         {
             return Ok(());
         }
-        let op = if replica.registry().is_settled() {
-            self.next_op(replica)?
-        } else {
-            settling_op(replica)
-        };
+        let op =
+            if parts.registry().is_settled() { self.next_op(parts)? } else { settling_op(parts) };
         if let Some(op) = op {
-            append(replica, op);
+            // Followers take a control entry as proof that the one before it has committed.
+            assert!(parts.timeline.pending_ops().next().is_none());
+            append(parts, op);
         }
         self.queue.take_if(|queue| queue.is_blank());
         Ok(())
     }
 
-    fn next_op(&mut self, replica: &mut Replica<impl Storage>) -> Result<Option<Op>, Refusal> {
-        let own_accord = |replica| version_to_raise(replica).or_else(|| level_to_raise(replica));
-        let op = self.next_notice(replica)?.or_else(|| own_accord(replica));
-        Ok(op.or_else(|| self.next_change(replica)))
+    fn next_op(&mut self, parts: &mut Parts<impl Storage>) -> Result<Option<Op>, Refusal> {
+        let own_accord = |parts| version_to_raise(parts).or_else(|| level_to_raise(parts));
+        let op = self.next_notice(parts)?.or_else(|| own_accord(parts));
+        Ok(op.or_else(|| self.next_change(parts)))
     }
 
-    fn next_notice(&mut self, replica: &mut Replica<impl Storage>) -> Result<Option<Op>, Refusal> {
+    fn next_notice(&mut self, parts: &mut Parts<impl Storage>) -> Result<Option<Op>, Refusal> {
         while let Some(op) = self.queue.as_mut().and_then(|queue| queue.next_notice()) {
-            let registry = replica.registry();
+            let registry = parts.registry();
             let is_repeat = matches!(&op, Op::Rejoin { member, disk, .. }
                 if registry.has_rejoined(member.id) && !registry.is_other_disk(member.id, *disk));
             match (registry.trial(&op).and_then(|next| check_zone(&op, next)), &op) {
@@ -87,10 +84,10 @@ impl Changes {
                     Err(refusal),
                     Op::Publish { binary, disk, .. } | Op::Rejoin { binary, disk, .. },
                 ) => {
-                    let Some(member) = op.subject().filter(|member| *member != replica.id()) else {
+                    let Some(member) = op.subject().filter(|member| *member != parts.id()) else {
                         return Err(refusal);
                     };
-                    replica.send(
+                    parts.send(
                         member,
                         Signal::TurnedAway { disk: *disk, line: binary.line(), refusal },
                     )
@@ -102,24 +99,24 @@ impl Changes {
         Ok(None)
     }
 
-    fn next_change(&mut self, replica: &mut Replica<impl Storage>) -> Option<Op> {
+    fn next_change(&mut self, parts: &mut Parts<impl Storage>) -> Option<Op> {
         while let Some(Queued { origin, change, arrived }) =
             self.queue.as_ref()?.first_change().cloned()
         {
-            let verdict = check_queued(replica, origin, &change, arrived);
+            let verdict = check_queued(parts, &self.learners, origin, &change, arrived);
             if matches!(verdict, Err(Obstacle::ForNow(_)))
-                && replica.now - arrived < PATIENCE * replica.election_ticks()
+                && parts.clock.is_waiting(arrived, Wait::Queue)
             {
                 return None;
             }
-            if let Some(epoch) = seal_to_disown(replica, &change).filter(|_| verdict.is_ok()) {
+            if let Some(epoch) = seal_to_disown(parts, &change).filter(|_| verdict.is_ok()) {
                 return Some(Op::Disown(epoch));
             }
             self.queue.as_mut()?.take_change();
             match verdict {
                 Ok(()) => return Some(Op::Requested { origin, change }),
                 Err(Obstacle::Final(refusal) | Obstacle::ForNow(refusal)) => {
-                    self.reject(replica, origin, refusal)
+                    self.reject(parts, origin, refusal)
                 }
             }
         }
@@ -127,79 +124,80 @@ impl Changes {
     }
 }
 
-fn append(replica: &mut Replica<impl Storage>, op: Op) {
-    replica.raft.append_control(Control { at: replica.wall_clock, op }.to_entry());
-    replica.read_new_entries();
+fn append(parts: &mut Parts<impl Storage>, op: Op) {
+    parts.raft.append_control(Control { at: parts.clock.wall(), op }.to_entry());
+    parts.read_new_entries();
 }
 
 /// Every leader finishes what an earlier one began, so a joint configuration always ends.
-fn settling_op(replica: &mut Replica<impl Storage>) -> Option<Op> {
-    let registry = replica.registry().clone();
+fn settling_op(parts: &mut Parts<impl Storage>) -> Option<Op> {
+    let registry = parts.registry().clone();
     if !registry.unsettled.is_empty() {
         return Some(Op::Settled(registry.layout_at));
     }
-    if registry.layout.incoming.iter().any(|voter| voter.id == replica.id()) {
+    if registry.layout.incoming.iter().any(|voter| voter.id == parts.id()) {
         return Some(Op::LeaveJoint);
     }
     // It would remove itself, so it leaves that to one who stays.
-    succession::hand_over_within(replica, &registry.layout);
+    succession::hand_over_within(parts, &registry.layout);
     None
 }
 
 /// The next cluster version, once every member has just answered on it.
-fn version_to_raise(replica: &Replica<impl Storage>) -> Option<Op> {
-    let line = replica.registry().raisable()?;
-    (replica.registry().fenced().is_empty() && replica.silent_on(line).is_empty())
-        .then_some(Op::Raise(line))
+fn version_to_raise(parts: &Parts<impl Storage>) -> Option<Op> {
+    let line = parts.registry().raisable()?;
+    (parts.registry().fenced().is_empty()
+        && parts.liveness().silent_on(line, parts.local.line).is_empty())
+    .then_some(Op::Raise(line))
 }
 
 /// The next level, once every member has just answered. A build that lacks it is not listened to,
 /// so as long as one runs, the others can still go back to that build.
-fn level_to_raise(replica: &Replica<impl Storage>) -> Option<Op> {
-    let (registry, level) = (replica.registry(), replica.registry().level().next());
+fn level_to_raise(parts: &Parts<impl Storage>) -> Option<Op> {
+    let (registry, level) = (parts.registry(), parts.registry().level().next());
     let is_due = level <= ProtocolLevel::LATEST
         && registry.may_raise_level()
-        && replica.silent_on(registry.cluster_version()?).is_empty();
+        && parts.liveness().silent_on(registry.cluster_version()?, parts.local.line).is_empty();
     is_due.then_some(Op::RaiseLevel(level))
 }
 
 /// The plan that a member which `change` removes is sealed for. Its coordinator may have decided
 /// it, and come back long after with a record that would undo all that is committed from here on.
-fn seal_to_disown(replica: &Replica<impl Storage>, change: &Change) -> Option<Epoch> {
+fn seal_to_disown(parts: &Parts<impl Storage>, change: &Change) -> Option<Epoch> {
     let (Change::Remove(id) | Change::Replace { old: id, .. }) = change else { return None };
-    let contact =
-        replica.contacts.get(*id).filter(|contact| contact.activity == Activity::Sealed)?;
-    let registry = replica.registry();
+    let contact = parts.contacts.get(*id).filter(|contact| contact.activity == Activity::Sealed)?;
+    let registry = parts.registry();
     let may_disown = registry.level() >= ProtocolLevel::TWO && Rule::Disowning.holds();
     contact.sealed_for.filter(|epoch| may_disown && !registry.disowned.contains(epoch))
 }
 
 fn check_queued(
-    replica: &mut Replica<impl Storage>,
+    parts: &mut Parts<impl Storage>,
+    learners: &Learners,
     origin: Origin,
     change: &Change,
     arrived: Tick,
 ) -> Result<(), Obstacle> {
     let op = Op::Requested { origin, change: change.clone() };
     op.check_size().map_err(Obstacle::Final)?;
-    super::check_fenced(replica.registry(), change).map_err(Obstacle::Final)?;
-    let next = match replica.registry().trial(&op) {
+    super::check_fenced(parts.registry(), change).map_err(Obstacle::Final)?;
+    let next = match parts.registry().trial(&op) {
         // The founders have yet to publish their versions.
         Err(Refusal::Busy) => return Err(Obstacle::ForNow(Refusal::Busy)),
         next => next.map_err(Obstacle::Final)?,
     };
     if let Change::MarkClaim(mark) = change {
-        check_mark(replica, mark).map_err(Obstacle::Final)?;
+        check_mark(parts, mark).map_err(Obstacle::Final)?;
     }
-    if next.layout == replica.registry().layout {
+    if next.layout == parts.registry().layout {
         return Ok(());
     }
     for &member in change.promoted() {
-        quorum::check_promotable(replica, member, arrived).map_err(Obstacle::ForNow)?;
+        learners.check_promotable(parts, member, arrived).map_err(Obstacle::ForNow)?;
     }
-    quorum::check_live(replica, &next.layout, arrived).map_err(Obstacle::ForNow)?;
-    if !next.layout.has_voter(replica.id()) {
-        succession::hand_over_within(replica, &next.layout);
+    quorum::check_live(parts, &next.layout, arrived).map_err(Obstacle::ForNow)?;
+    if !next.layout.has_voter(parts.id()) {
+        succession::hand_over_within(parts, &next.layout);
         return Err(Obstacle::ForNow(Refusal::Busy));
     }
     Ok(())
@@ -207,12 +205,12 @@ fn check_queued(
 
 /// A member that ignores marks makes plans that name none, which the claim that a mark replaces
 /// would still take. So the first mark waits to hear from everyone, the fenced included.
-pub(super) fn check_mark(replica: &Replica<impl Storage>, mark: &ClaimMark) -> Result<(), Refusal> {
-    let registry = replica.registry();
+pub(super) fn check_mark(parts: &Parts<impl Storage>, mark: &ClaimMark) -> Result<(), Refusal> {
+    let registry = parts.registry();
     let last = registry.claim_mark();
     let members = registry.members().iter().map(|member| member.info.id);
-    for member in members.filter(|id| *id != replica.id()) {
-        match replica.contacts.get(member) {
+    for member in members.filter(|id| *id != parts.id()) {
+        match parts.contacts.get(member) {
             Some(contact) if !contact.knows_marks => return Err(Refusal::MarksUnknown { member }),
             None if last.is_none() => return Err(Refusal::NoAnswer { member }),
             _ => {}

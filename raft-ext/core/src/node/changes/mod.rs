@@ -10,20 +10,19 @@ mod leading;
 pub(crate) mod notices;
 mod pending;
 
-pub(crate) mod quorum;
+mod quorum;
 #[cfg(test)]
 mod tests;
 
 use self::leader_queue::{LeaderQueue, Queued};
 use self::pending::PendingChanges;
 use crate::message::Signal;
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::permits::Act;
 use crate::node::storage::Storage;
 use crate::registry::{Change, Op, Origin, Registry};
 use crate::types::{CommitRule, MemberId, Refusal, RequestId, StepError, Tick};
-
-/// Election time-outs after which a change's outcome is reported as unknown.
-const PATIENCE: u64 = 8;
 
 /// What this member has asked of the leader, and what it has been asked as leader.
 #[derive(Default)]
@@ -32,19 +31,20 @@ pub(crate) struct Changes {
     /// When it may next ask for something for itself.
     next_notice: Tick,
     queue: Option<Box<LeaderQueue>>,
+    learners: quorum::Learners,
 }
 
 /// Checks a change against this member's registry.
-pub(crate) fn check(replica: &Replica<impl Storage>, change: &Change) -> Result<(), Refusal> {
-    replica.check_layered()?;
+pub(crate) fn check(parts: &Parts<impl Storage>, change: &Change) -> Result<(), Refusal> {
+    parts.local.check_layered()?;
     if *change == Change::SetCommitRule(CommitRule::Unnamed) {
         return Err(Refusal::InvalidChange);
     }
-    let origin = Origin { member: replica.id(), request: RequestId(0) };
+    let origin = Origin { member: parts.id(), request: RequestId(0) };
     let op = Op::Requested { origin, change: change.clone() };
     op.check_size()?;
-    check_fenced(replica.registry(), change)?;
-    replica.registry().trial(&op).map(drop)
+    check_fenced(parts.registry(), change)?;
+    parts.registry().trial(&op).map(drop)
 }
 
 /// A downgrade would go on without the fenced members, and could leave no admitted binary that
@@ -60,41 +60,42 @@ fn check_fenced(registry: &Registry, change: &Change) -> Result<(), Refusal> {
 impl Changes {
     pub fn propose(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         change: Change,
     ) -> Result<RequestId, Refusal> {
-        replica.availability()?;
-        check(replica, &change)?;
-        let request = RequestId(replica.nonces.draw());
-        self.pending.add(request, change, replica.now + PATIENCE * replica.election_ticks())?;
-        replica.chores_due = true;
+        parts.may(Act::TakeRequests)?;
+        check(parts, &change)?;
+        let request = RequestId(parts.nonces.draw());
+        self.pending.add(request, change, parts.clock.after(Wait::Change))?;
+        parts.outbox.ask_for_chores();
         Ok(request)
     }
 
     /// Reports the changes that have ended, and takes the others to the leader.
-    pub fn follow(&mut self, replica: &mut Replica<impl Storage>) {
+    pub fn follow(&mut self, parts: &mut Parts<impl Storage>) {
         if self.pending.is_empty() {
             return;
         }
-        replica.emit_all(self.pending.review(replica.registry(), replica.now));
-        if replica.leader().is_some() {
-            let (term, retry) = (replica.term(), replica.retry_ticks());
-            for (request, change) in self.pending.due(term, replica.now, retry, &mut replica.nonces)
+        parts.emit_all(self.pending.review(parts.registry(), parts.clock.now()));
+        if parts.raft.leader().is_some() {
+            let (term, retry) = (parts.raft.term(), parts.clock.ticks(Wait::Retry));
+            for (request, change) in
+                self.pending.due(term, parts.clock.now(), retry, &mut parts.nonces)
             {
-                let origin = Origin { member: replica.id(), request };
-                self.ask_leader(replica, Op::Requested { origin, change });
+                let origin = Origin { member: parts.id(), request };
+                self.ask_leader(parts, Op::Requested { origin, change });
             }
         }
     }
 
     /// Asks for what the registry lacks about this member, until it shows there.
-    pub fn send_notice(&mut self, replica: &mut Replica<impl Storage>) {
-        if replica.now < self.next_notice || replica.check_active().is_err() {
+    pub fn send_notice(&mut self, parts: &mut Parts<impl Storage>) {
+        if parts.clock.now() < self.next_notice || parts.may(Act::Replicate).is_err() {
             return;
         }
-        if let Some(op) = notices::due(replica) {
-            self.next_notice = replica.now + replica.retry_ticks();
-            self.ask_leader(replica, op);
+        if let Some(op) = notices::due(parts) {
+            self.next_notice = parts.clock.after(Wait::Retry);
+            self.ask_leader(parts, op);
         }
     }
 
@@ -104,24 +105,24 @@ impl Changes {
     }
 
     /// A returning member knows no leader, so it asks everyone.
-    fn ask_leader(&mut self, replica: &mut Replica<impl Storage>, op: Op) {
-        let term = replica.term();
-        match replica.leader() {
-            Some(leader) if leader == replica.id() => self.take_in(replica, term, op),
-            Some(leader) => replica.send(leader, Signal::Propose { term, op }),
-            None => replica.broadcast(&Signal::Propose { term, op }),
+    fn ask_leader(&mut self, parts: &mut Parts<impl Storage>, op: Op) {
+        let term = parts.raft.term();
+        match parts.raft.leader() {
+            Some(leader) if leader == parts.id() => self.take_in(parts, term, op),
+            Some(leader) => parts.send(leader, Signal::Propose { term, op }),
+            None => parts.broadcast(&Signal::Propose { term, op }),
         }
     }
 
     /// Notes how an attempt ended: applied at an index, or refused.
     pub fn resolve(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         attempt: RequestId,
         result: Result<u64, Refusal>,
     ) {
         self.pending.resolve(attempt, result);
-        replica.chores_due = true;
+        parts.outbox.ask_for_chores();
     }
 
     /// A snapshot has replaced the log, and may hold an attempt without showing it.
@@ -130,8 +131,8 @@ impl Changes {
     }
 
     /// Ends every change that was proposed here, with what is known of it.
-    pub fn abandon(&mut self, replica: &mut Replica<impl Storage>) {
-        replica.emit_all(self.pending.abandon());
+    pub fn abandon(&mut self, parts: &mut Parts<impl Storage>) {
+        parts.emit_all(self.pending.abandon());
     }
 }
 
@@ -139,19 +140,19 @@ impl Changes {
 impl Changes {
     pub fn on_propose(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         from: MemberId,
         term: u64,
         op: Op,
     ) -> Result<(), StepError> {
         let is_own = op.subject().or(op.origin().map(|origin| origin.member)) == Some(from);
-        match (&op, replica.leader()) {
+        match (&op, parts.raft.leader()) {
             // A returning member may not know the leader's address. One hop is enough.
-            (Op::Rejoin { .. }, Some(leader)) if leader != replica.id() && is_own => {
-                replica.send(leader, Signal::Propose { term, op })
+            (Op::Rejoin { .. }, Some(leader)) if leader != parts.id() && is_own => {
+                parts.send(leader, Signal::Propose { term, op })
             }
-            (Op::Rejoin { .. }, _) => self.take_in(replica, replica.term(), op),
-            _ if is_own => self.take_in(replica, term, op),
+            (Op::Rejoin { .. }, _) => self.take_in(parts, parts.raft.term(), op),
+            _ if is_own => self.take_in(parts, term, op),
             _ => {
                 return Err(StepError::Invalid(
                     "it asks for a step that is not its own to ask for",
@@ -162,9 +163,11 @@ impl Changes {
     }
 
     /// Queues what was asked of the leader of `term`.
-    fn take_in(&mut self, replica: &mut Replica<impl Storage>, term: u64, op: Op) {
-        let leads = replica.is_leader() && term == replica.term();
-        replica.chores_due |= leads;
+    fn take_in(&mut self, parts: &mut Parts<impl Storage>, term: u64, op: Op) {
+        let leads = parts.is_leader() && term == parts.raft.term();
+        if leads {
+            parts.outbox.ask_for_chores();
+        }
         let Op::Requested { origin, change } = op else {
             if leads && op.check_size().is_ok() {
                 self.queue.get_or_insert_default().add_notice(op);
@@ -175,30 +178,39 @@ impl Changes {
         let refusal = match queue.recall(origin) {
             Some(refusal) => refusal.clone(),
             None if leads => {
-                queue.add_change(Queued { origin, change, arrived: replica.now }).err()
+                queue.add_change(Queued { origin, change, arrived: parts.clock.now() }).err()
             }
             // A refusal lets the proposer try again, so none is given if an earlier run may have
             // appended it.
-            None => (term > replica.leadership.first_term).then_some(Refusal::NoLeader),
+            None => parts.leadership.saw_all_of(term).then_some(Refusal::NoLeader),
         };
         if let Some(refusal) = refusal {
-            self.reject(replica, origin, refusal);
+            self.reject(parts, origin, refusal);
         }
     }
 
-    fn reject(&mut self, replica: &mut Replica<impl Storage>, origin: Origin, refusal: Refusal) {
+    fn reject(&mut self, parts: &mut Parts<impl Storage>, origin: Origin, refusal: Refusal) {
         self.queue.get_or_insert_default().remember(origin, Some(refusal.clone()));
-        if origin.member == replica.id() {
-            self.resolve(replica, origin.request, Err(refusal));
+        if origin.member == parts.id() {
+            self.resolve(parts, origin.request, Err(refusal));
         } else {
-            replica.send(origin.member, Signal::Rejected { request: origin.request, refusal });
+            parts.send(origin.member, Signal::Rejected { request: origin.request, refusal });
         }
+    }
+
+    /// What it saw of the learners in an earlier term says nothing of this one.
+    pub fn begin_lead(&mut self) {
+        self.learners = Default::default();
+    }
+
+    pub fn watch_learners(&mut self, parts: &Parts<impl Storage>) {
+        self.learners.watch(parts);
     }
 
     /// Gives back what this member was asked as leader. The proposers take it to the next one.
-    pub fn abandon_queue(&mut self, replica: &mut Replica<impl Storage>) {
+    pub fn end_lead(&mut self, parts: &mut Parts<impl Storage>) {
         for origin in self.queue.as_mut().map(|queue| queue.abandon()).unwrap_or_default() {
-            self.reject(replica, origin, Refusal::NoLeader);
+            self.reject(parts, origin, Refusal::NoLeader);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! When a member campaigns, and when it leaves that to another.
 //!
 //! Whether a candidate wins is raft-rs's affair, and any election is safe whoever starts it, as
-//! long as [`check_may_campaign`] allows it. All else here is about getting a leader that can
+//! long as [`Act::Campaign`] is permitted. All else here is about getting a leader that can
 //! commit, soon, when disks are slow and links are broken:
 //!
 //! - This file times a member's campaigns, so that they wait for slow disks and do not collide.
@@ -20,10 +20,13 @@ use raft::eraftpb::Message;
 use raft::{INVALID_ID, StateRole};
 
 use self::take_over::Bid;
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::contacts::PerPeer;
+use crate::node::parts::permits::Act;
 use crate::node::storage::Storage;
 use crate::types::ids::mix;
-use crate::types::{MemberId, Refusal, Rule, Tick};
+use crate::types::{MemberId, Rule, Tick};
 
 /// One member's part in elections.
 pub(crate) struct Elections {
@@ -35,6 +38,8 @@ pub(crate) struct Elections {
     yields_until: Tick,
     /// For how many ticks it has been handing over the lead.
     handing_over: u64,
+    /// The last term for which it held back its own campaign in each candidate's favour.
+    favoured: PerPeer<u64>,
     bid: Bid,
 }
 
@@ -45,84 +50,80 @@ impl Elections {
             vote_unsynced: 0,
             yields_until: 0,
             handing_over: 0,
+            favoured: PerPeer::default(),
             bid: Bid::default(),
         }
     }
 
-    pub fn tick_leader(&mut self, replica: &mut Replica<impl Storage>) {
-        let successor = replica.raft.successor();
-        replica.raft.tick_leader();
+    pub fn tick_leader(&mut self, parts: &mut Parts<impl Storage>) {
+        let successor = parts.raft.successor();
+        parts.raft.tick_leader();
         self.handing_over = if successor.is_some() { self.handing_over + 1 } else { 0 };
         // raft-rs gives up a hand-over after one time-out. On slow disks the successor has not yet
         // asked for votes by then, and one more entry would lose it the election.
         if let Some(successor) = successor
-            && replica.is_leader()
-            && self.handing_over < 4 * replica.quorum_sync_ticks()
+            && parts.is_leader()
+            && self.handing_over
+                < parts.clock.ticks(Wait::HandOver(parts.liveness().quorum_sync_ticks()))
         {
-            replica.raft.keep_handing_over(successor);
+            parts.raft.keep_handing_over(successor);
         }
     }
 
-    pub fn tick_follower(&mut self, replica: &mut Replica<impl Storage>) {
-        let timeout = replica.settings.raft.min_election_tick() as u64 + self.spread(replica);
-        let waits = self.awaits_votes(replica, timeout) || replica.now <= self.yields_until;
-        if replica.raft.tick_follower() < timeout {
+    pub fn tick_follower(&mut self, parts: &mut Parts<impl Storage>) {
+        let timeout = parts.settings.raft.min_election_tick() as u64 + self.spread(parts);
+        let waits = self.awaits_votes(parts, timeout) || parts.clock.now() <= self.yields_until;
+        if parts.raft.tick_follower() < timeout {
             return;
         }
-        if waits || check_may_campaign(replica).is_err() || self.stands_aside(replica) {
-            replica.raft.forget_leader();
+        if waits || parts.may(Act::Campaign).is_err() || self.stands_aside(parts) {
+            parts.raft.forget_leader();
         } else {
             self.dice = mix(self.dice);
-            replica.raft.time_out();
+            parts.raft.time_out();
         }
     }
 
     /// How much longer than the shortest this member's time-out is.
-    fn spread(&self, replica: &Replica<impl Storage>) -> u64 {
-        let raft = &replica.settings.raft;
-        mix(self.dice ^ replica.term())
+    fn spread(&self, parts: &Parts<impl Storage>) -> u64 {
+        let raft = &parts.settings.raft;
+        mix(self.dice ^ parts.raft.term())
             % (raft.max_election_tick() - raft.min_election_tick()) as u64
     }
 
     /// Whether an election that this member has voted in may still be waiting for disks: its own,
     /// or those of the other voters. Starting the next would throw their votes away.
-    fn awaits_votes(&mut self, replica: &Replica<impl Storage>, timeout: u64) -> bool {
-        let (term, vote) = (replica.term(), replica.raft.vote());
-        if replica.leader().is_some() || vote == INVALID_ID || !Rule::PatientElections.holds() {
+    fn awaits_votes(&mut self, parts: &Parts<impl Storage>, timeout: u64) -> bool {
+        let (term, vote) = (parts.raft.term(), parts.raft.vote());
+        if parts.raft.leader().is_some() || vote == INVALID_ID || !Rule::PatientElections.holds() {
             return false;
         }
-        if replica.durability.pace().waiting > 0 && !replica.durability.is_vote_durable(term, vote)
-        {
-            self.vote_unsynced = replica.now;
+        if parts.durability.pace().waiting > 0 && !parts.durability.is_vote_durable(term, vote) {
+            self.vote_unsynced = parts.clock.now();
             return true;
         }
-        let syncs = replica.quorum_sync_ticks();
-        let voted = self.vote_unsynced.max(replica.term_began);
-        syncs > 0 && replica.now - voted < timeout + 2 * syncs
+        let syncs = parts.liveness().quorum_sync_ticks();
+        let voted = self.vote_unsynced.max(parts.leadership.term_since());
+        syncs > 0 && parts.clock.since(voted) < timeout + parts.clock.ticks(Wait::Votes(syncs))
     }
 
     /// Looks at a request for a vote before raft-rs does. False if it is to go unanswered.
     #[cold]
-    pub fn on_vote(&self, replica: &mut Replica<impl Storage>, request: &mut Message) -> bool {
-        // Its zone may have been given up, and a vote would help the old epoch to a leader.
-        let is_heeded = !replica.gate.is_closed() && succession::weigh_priority(replica, request);
-        if is_heeded && request.term > replica.term() {
-            self.open_to_candidates(replica);
+    pub fn on_vote(&self, parts: &mut Parts<impl Storage>, request: &mut Message) -> bool {
+        let is_heeded = parts.may(Act::Vote).is_ok() && succession::weigh_priority(parts, request);
+        if is_heeded && request.term > parts.raft.term() {
+            self.open_to_candidates(parts);
         }
         is_heeded
     }
 
     /// The same for a request for a pre-vote.
     #[cold]
-    pub fn on_pre_vote(
-        &mut self,
-        replica: &mut Replica<impl Storage>,
-        request: &mut Message,
-    ) -> bool {
+    pub fn on_pre_vote(&mut self, parts: &mut Parts<impl Storage>, request: &mut Message) -> bool {
         let priority = request.priority;
-        let is_heeded = self.on_vote(replica, request);
+        let is_heeded = self.on_vote(parts, request);
         if is_heeded && Rule::OneCandidate.holds() {
-            self.avoid_split_vote(replica, request, priority);
+            self.avoid_split_vote(parts, request, priority);
         }
         is_heeded
     }
@@ -134,62 +135,35 @@ impl Elections {
     /// during a slow sync another is likely to begin, in every round.
     fn avoid_split_vote(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         request: &Message,
         priority: i64,
     ) {
         let (from, log) = (MemberId(request.from), (request.log_term, request.index));
-        let is_led = replica.leader().is_some() && replica.is_fresh(replica.leadership.heard);
-        if request.term <= replica.term() || log < replica.raft.position() || is_led {
+        let is_led = parts.raft.leader().is_some()
+            && parts.clock.is_within(parts.leadership.heard(), Wait::Timeout);
+        if request.term <= parts.raft.term() || log < parts.raft.position() || is_led {
             return;
         }
-        let syncs = replica.quorum_sync_ticks();
+        let syncs = parts.liveness().quorum_sync_ticks();
         if syncs == 0 {
             return;
         }
         // Of two that began together, both can tell which is to go on.
-        let own_rank = (replica.raft.position(), replica.raft.priority(), Reverse(replica.id()));
-        if replica.raft.role() == StateRole::PreCandidate
-            && (log, priority, Reverse(from)) > own_rank
+        let own_rank = (parts.raft.position(), parts.raft.priority(), Reverse(parts.id()));
+        if parts.raft.role() == StateRole::PreCandidate && (log, priority, Reverse(from)) > own_rank
         {
-            replica.raft.drop_pre_vote();
+            parts.raft.drop_pre_vote();
         }
         // Only once for each candidate and term, since one that cannot win asks for ever.
-        if let Some(contact) = replica.contacts.get_mut(from)
-            && std::mem::replace(&mut contact.favoured_for, request.term) != request.term
-        {
-            self.yields_until = replica.now + syncs + 1;
+        if self.favoured.set(from, request.term) != request.term {
+            self.yields_until = parts.clock.after(Wait::Candidate(syncs));
         }
     }
-}
-
-/// A member campaigns only under the configuration that its log has committed, and only in an
-/// epoch whose entry it has applied: before that it would count the votes of the old one.
-pub(crate) fn check_may_campaign(replica: &Replica<impl Storage>) -> Result<(), Refusal> {
-    let raft = &replica.raft;
-    replica.check_in_service()?;
-    if !raft.is_voter() {
-        return Err(Refusal::NotVoter { member: replica.id() });
-    }
-    if replica.gate.is_closed() {
-        return Err(Refusal::Gated);
-    }
-    // raft-rs panics on winning with an entry that is not yet durable.
-    let is_durable = replica.durability.is_log_durable()
-        && raft.persisted() == raft.last_index()
-        && raft.new_snapshot().is_none();
-    // The quorums of two layouts are sure to meet only if they are one change apart.
-    let is_one_change_behind = replica.timeline.proven_commit(u64::MAX).is_none();
-    let is_current =
-        replica.is_established() && raft.applied() == raft.committed() && is_one_change_behind
-            || !Rule::CampaignBlock.holds();
-    // Founders whose disks were emptied could elect one of their own, and found it again.
-    let is_left_out = replica.leadership.is_founded && raft.last_index() == 0;
-    if is_durable && is_current && !is_left_out { Ok(()) } else { Err(Refusal::Busy) }
 }
 
 /// Whether this member is in an epoch that an emergency began, and that has had no election yet.
-pub(crate) fn awaits_first_leader(replica: &Replica<impl Storage>) -> bool {
-    let epoch = replica.epoch();
-    epoch.number() > 0 && replica.term() == epoch.first_term() && !replica.is_leader()
+pub(crate) fn awaits_first_leader(parts: &Parts<impl Storage>) -> bool {
+    let epoch = parts.epoch();
+    epoch.number() > 0 && parts.raft.term() == epoch.first_term() && !parts.is_leader()
 }

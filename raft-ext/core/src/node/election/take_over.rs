@@ -3,22 +3,19 @@
 //! Only a follower can tell whether it would do better, by asking around as it does when it has no
 //! leader. If none would, nothing happens, so the loss of a whole zone causes no elections.
 
-use super::check_may_campaign;
 use crate::message::{Activity, Hindrance};
 use crate::node::election::Elections;
-use crate::node::replica::Replica;
-use crate::node::replica::contacts::Contact;
+use crate::node::health;
+use crate::node::parts::Parts;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::contacts::Contact;
+use crate::node::parts::permits::Act;
 use crate::node::storage::Storage;
-use crate::types::tick::is_recent;
 use crate::types::{CommitRule, MemberId, Rule, Tick};
 
-/// Election time-outs for which a follower asks for the lead before it takes it.
-const PATIENCE: u64 = 2;
-/// How often that is doubled for a leader whose entries are large. They may be about to arrive, and
+/// How often a bid's wait is doubled for a leader whose entries are large. They may be about to arrive, and
 /// are lost if it is replaced.
 const LARGE_BACKLOG: u32 = 2;
-/// Election time-outs without a leader, for which a member that could not commit stands aside.
-const DEFERENCE: u64 = 4;
 
 /// A follower's attempt to take over.
 #[derive(Default)]
@@ -34,68 +31,63 @@ pub(super) struct Bid {
 }
 
 impl Elections {
-    pub fn tick_take_over(&mut self, replica: &mut Replica<impl Storage>) {
-        if replica.is_leader() && replica.leadership.activity == Activity::Stalled {
+    pub fn tick_take_over(&mut self, parts: &mut Parts<impl Storage>) {
+        if parts.is_leader() && parts.leadership.activity() == Activity::Stalled {
             // A leader that has merely lost its majority is as good a candidate as any.
-            let layout = &replica.registry().layout;
-            if layout.satisfies(CommitRule::Majority, |voter| replica.answers(voter.id)) {
-                self.bid.failed = replica.now;
+            let layout = &parts.registry().layout;
+            if layout.satisfies(CommitRule::Majority, |voter| parts.liveness().answers(voter.id)) {
+                self.bid.failed = parts.clock.now();
             }
         }
-        let doubts = replica.doubts_leader();
-        replica.health.could_lead = doubts
-            && replica.check_in_service().is_ok()
-            && replica.raft.is_voter()
-            && !replica.gate.is_closed()
-            && could_commit_within(replica, u64::MAX);
-        let committed = replica.raft.committed();
+        let doubts = health::doubts_leader(parts);
+        let could_lead =
+            doubts && parts.may(Act::Lead).is_ok() && could_commit_within(parts, u64::MAX);
+        parts.progress.set_could_lead(could_lead);
+        let committed = parts.raft.committed();
         if std::mem::replace(&mut self.bid.commit, committed) != committed && !doubts {
             self.bid.attempts = 0;
         }
-        let leader =
-            replica.leader().filter(|_| replica.health.could_lead && Rule::TakeOver.holds());
-        match leader.filter(|leader| would_do_better(replica, *leader)) {
-            Some(leader) => self.press_bid(replica, leader),
+        let leader = parts.raft.leader().filter(|_| could_lead && Rule::TakeOver.holds());
+        match leader.filter(|leader| would_do_better(parts, *leader)) {
+            Some(leader) => self.press_bid(parts, leader),
             None => self.bid.since = None,
         }
     }
 
     /// Asks `leader` for the lead, and in the end takes it.
-    fn press_bid(&mut self, replica: &mut Replica<impl Storage>, leader: MemberId) {
-        let waited = replica.now - *self.bid.since.get_or_insert(replica.now);
+    fn press_bid(&mut self, parts: &mut Parts<impl Storage>, leader: MemberId) {
+        let waited = parts.clock.now() - *self.bid.since.get_or_insert(parts.clock.now());
         // Members take turns, so that two do not split the vote.
-        let turn = self.spread(replica) % replica.retry_ticks();
+        let turn = self.spread(parts) % parts.clock.ticks(Wait::Retry);
         // Another leader's links may be no wider, so each attempt doubles the wait.
-        let (is_backlog, doublings) = match replica.leadership.hindrance {
+        let (is_backlog, doublings) = match parts.leadership.hindrance() {
             Some(Hindrance::Backlog { is_small: true }) => (true, self.bid.attempts),
             Some(Hindrance::Backlog { is_small: false }) => {
                 (true, self.bid.attempts + LARGE_BACKLOG)
             }
             Some(Hindrance::Disk(_)) | None => (false, 0),
         };
-        let patience = PATIENCE << doublings.min(10);
-        if waited >= patience * replica.election_ticks() + turn {
+        if waited >= (parts.clock.ticks(Wait::Bid) << doublings.min(10)) + turn {
             // Voters heed this although they have a leader. It is an ordinary election all the same.
-            if check_may_campaign(replica).is_ok() {
-                replica.raft.campaign_against(leader);
+            if parts.may(Act::Campaign).is_ok() {
+                parts.raft.campaign_against(leader);
                 self.bid.since = None;
                 self.bid.attempts += u32::from(is_backlog);
             } else {
-                self.bid.overdue = replica.now;
+                self.bid.overdue = parts.clock.now();
             }
-        } else if waited % replica.election_ticks() == turn && !is_backlog {
+        } else if waited % parts.clock.ticks(Wait::Timeout) == turn && !is_backlog {
             // This loses no entry: the leader first sends all that it has.
-            replica.raft.transfer_leader(replica.id());
+            parts.raft.transfer_leader(parts.id());
         }
     }
 
     /// Stops standing by a leader that this member would have replaced if it could. The member that
     /// can may be cut off from that leader, and needs this one's vote.
-    pub(super) fn open_to_candidates(&self, replica: &mut Replica<impl Storage>) {
-        // A candidate syncs between its pre-vote and its vote.
-        let lasts = replica.election_ticks() + 2 * replica.quorum_sync_ticks();
-        if is_recent(self.bid.overdue, replica.now, lasts) && !replica.is_leader() {
-            replica.raft.forget_leader();
+    pub(super) fn open_to_candidates(&self, parts: &mut Parts<impl Storage>) {
+        let lasts = Wait::Campaign(parts.liveness().quorum_sync_ticks());
+        if parts.clock.is_within(self.bid.overdue, lasts) && !parts.is_leader() {
+            parts.raft.forget_leader();
         }
     }
 
@@ -103,33 +95,30 @@ impl Elections {
     /// just failed to. The other may lack entries and be unable to win, so this does not last.
     ///
     /// Under the majority rule, whoever wins an election has shown that it can commit.
-    pub(super) fn stands_aside(&self, replica: &Replica<impl Storage>) -> bool {
+    pub(super) fn stands_aside(&self, parts: &Parts<impl Storage>) -> bool {
         let is_better =
-            |contact: &Contact| replica.is_fresh(contact.heard) && contact.vitals.could_lead;
-        // On slow disks the others need time for a split vote and a second election.
-        let ticks = DEFERENCE * replica.election_ticks() + 6 * replica.quorum_sync_ticks();
-        let needs_zones = replica.registry().layout.rule == CommitRule::CrossZone;
-        (needs_zones && !replica.health.could_lead
-            || is_recent(self.bid.failed, replica.now, ticks))
-            && replica.now - replica.leadership.heard < ticks
-            && replica.contacts.iter().any(is_better)
+            |contact: &Contact| parts.liveness().hears(contact.id) && contact.vitals.could_lead;
+        let wait = Wait::Deference(parts.liveness().quorum_sync_ticks());
+        let needs_zones = parts.registry().layout.rule == CommitRule::CrossZone;
+        (needs_zones && !parts.progress.could_lead()
+            || parts.clock.is_within(self.bid.failed, wait))
+            && parts.clock.is_waiting(parts.leadership.heard(), wait)
+            && parts.contacts.iter().any(is_better)
             && Rule::TakeOver.holds()
     }
 }
 
 /// Whether the members that answer this one's hellos could commit with it, none of them taking
 /// more than `ticks` to sync.
-fn could_commit_within(replica: &Replica<impl Storage>, ticks: u64) -> bool {
-    let greets =
-        |id| replica.contacts.get(id).is_some_and(|contact| replica.is_fresh(contact.greeted));
-    let is_quick = |id| !replica.has_stalled(id) && replica.sync_ticks_of(id) <= ticks;
-    let counts = |id: MemberId| (id == replica.id() || greets(id)) && is_quick(id);
-    is_quick(replica.id()) && replica.registry().layout.can_commit(|voter| counts(voter.id))
+fn could_commit_within(parts: &Parts<impl Storage>, ticks: u64) -> bool {
+    let live = parts.liveness();
+    let counts = |id| live.greets(id) && !live.has_stalled(id) && live.sync_ticks_of(id) <= ticks;
+    counts(parts.id()) && parts.registry().layout.can_commit(|voter| counts(voter.id))
 }
 
 /// Whether a member that could commit has reason to replace `leader`.
-fn would_do_better(replica: &Replica<impl Storage>, leader: MemberId) -> bool {
-    replica.leadership.activity == Activity::Stalled
-        || replica.is_far_slower(leader)
-            && could_commit_within(replica, replica.sync_ticks_of(leader) / 3)
+fn would_do_better(parts: &Parts<impl Storage>, leader: MemberId) -> bool {
+    parts.leadership.activity() == Activity::Stalled
+        || parts.liveness().is_far_slower(leader)
+            && could_commit_within(parts, parts.liveness().sync_ticks_of(leader) / 3)
 }

@@ -3,30 +3,32 @@ use raft::storage::MemStorage;
 
 use super::*;
 use crate::message::{Activity, Pace, Vitals};
-use crate::node::replica::gate::Gate;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::gate::Gate;
+use crate::node::parts::permits::Act;
 use crate::types::codec;
 
-type Fixture = (Elections, Replica<MemStorage>);
+type Fixture = (Elections, Parts<MemStorage>);
 
 fn member(id: u64) -> Fixture {
-    (Elections::new(id), Replica::founder(id, "a a b"))
+    (Elections::new(id), Parts::founder(id, "a a b"))
 }
 
 /// Ticks while its peers say that a sync takes `sync` ticks. Gives the tick at which it campaigns.
-fn campaigns_at((elections, replica): &mut Fixture, sync: u32, limit: u64) -> Option<u64> {
+fn campaigns_at((elections, parts): &mut Fixture, sync: u32, limit: u64) -> Option<u64> {
     (1..=limit).find(|_| {
-        replica.now += 1;
-        hear_peers(replica, sync);
-        elections.tick_follower(replica);
-        replica.raft.outgoing().drain(..).any(|sent| sent.get_msg_type() == MsgRequestPreVote)
+        parts.clock.tick();
+        hear_peers(parts, sync);
+        elections.tick_follower(parts);
+        parts.raft.outgoing().drain(..).any(|sent| sent.get_msg_type() == MsgRequestPreVote)
     })
 }
 
-fn hear_peers(replica: &mut Replica<MemStorage>, sync: u32) {
-    for id in (1..=3).filter(|id| *id != replica.id().0).collect::<Vec<_>>() {
-        let mut header = replica.header_of(id);
+fn hear_peers(parts: &mut Parts<MemStorage>, sync: u32) {
+    for id in (1..=3).filter(|id| *id != parts.id().0).collect::<Vec<_>>() {
+        let mut header = parts.header_of(id);
         header.vitals = Vitals { pace: Pace { waiting: 0, last: sync }, ..Vitals::default() };
-        replica.contacts.hear(&header, replica.now);
+        parts.contacts.hear(&header, parts.clock.now());
     }
 }
 
@@ -48,7 +50,7 @@ fn a_member_behind_the_gate_neither_campaigns_nor_votes() {
     let mut member = member(1);
     member.1.gate = Gate::new(true, 1);
     assert_eq!(campaigns_at(&mut member, 0, 100), None);
-    assert_eq!(check_may_campaign(&member.1), Err(Refusal::Gated));
+    assert_eq!(member.1.may(Act::Campaign), Err(crate::Refusal::Gated));
     assert!(!member.0.on_vote(&mut member.1, &mut codec::message(MsgRequestVote)));
 }
 
@@ -76,17 +78,18 @@ fn on_slow_disks_a_member_waits_one_sync_for_a_candidate_and_only_once() {
 #[test]
 fn a_follower_asks_a_stalled_leader_for_the_lead_only_if_it_could_commit() {
     let asks = |reaches_a_peer: bool| {
-        let (mut elections, mut replica) = member(2);
-        replica.follow(1, 1);
-        replica.leadership.activity = Activity::Stalled;
-        for _ in 0..replica.election_ticks() {
-            replica.now += 1;
-            let header = replica.header_of(3);
-            let greeted = if reaches_a_peer { replica.now } else { 0 };
-            replica.contacts.hear_without_vitals(&header, replica.now).greeted = greeted;
-            elections.tick_take_over(&mut replica);
+        let (mut elections, mut parts) = member(2);
+        parts.follow(1, 1);
+        parts.leadership.lead(Activity::Stalled, None, 0);
+        for _ in 0..parts.clock.ticks(Wait::Timeout) {
+            parts.clock.tick();
+            let header = parts.header_of(3);
+            let greeted = if reaches_a_peer { parts.clock.now() } else { 0 };
+            parts.contacts.hear(&header, parts.clock.now());
+            parts.contacts.note_greeting(MemberId(3), greeted);
+            elections.tick_take_over(&mut parts);
         }
-        !replica.raft.outgoing().is_empty()
+        !parts.raft.outgoing().is_empty()
     };
     assert_eq!([asks(false), asks(true)], [false, true]);
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use raft::eraftpb::{Entry, Message};
 
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
 use crate::node::storage::Storage;
 use crate::registry::{Kind, control};
 use crate::types::limits::MAX_ENTRY_BYTES;
@@ -19,12 +19,12 @@ pub(crate) fn plain(context: Bytes, data: Bytes) -> Result<Entry, Refusal> {
 
 /// An entry that only a binary of `line` or later understands.
 pub(crate) fn gated(
-    replica: &Replica<impl Storage>,
+    parts: &Parts<impl Storage>,
     line: ReleaseLine,
     context: Bytes,
     data: Bytes,
 ) -> Result<Entry, Refusal> {
-    if !may_append(replica, line) {
+    if !may_append(parts, line) {
         return Err(Refusal::LineInactive { line });
     }
     let plain = plain(context, data)?;
@@ -33,17 +33,17 @@ pub(crate) fn gated(
 
 /// No entry of the newer line may follow a downgrade in the log: a member is ready once it has
 /// dropped the log up to there.
-fn may_append(replica: &Replica<impl Storage>, line: ReleaseLine) -> bool {
-    let is_at_stake = Some(line) == replica.registry().cluster_version()
-        && replica.timeline.has_pending_downgrade();
-    replica.is_active(line) && !is_at_stake
+fn may_append(parts: &Parts<impl Storage>, line: ReleaseLine) -> bool {
+    let is_at_stake =
+        Some(line) == parts.registry().cluster_version() && parts.timeline.has_pending_downgrade();
+    parts.is_active(line) && !is_at_stake
 }
 
 /// Empties the forwarded entries that came too late, so that their proposers learn of it.
-pub(super) fn void_inactive(replica: &Replica<impl Storage>, proposal: &mut Message) {
+pub(super) fn void_inactive(parts: &Parts<impl Storage>, proposal: &mut Message) {
     for entry in proposal.entries.iter_mut().filter(|entry| control::is_reserved(&entry.context)) {
         if let Ok(Kind::Gated { line, context }) = control::classify(entry)
-            && !may_append(replica, line)
+            && !may_append(parts, line)
         {
             *entry = control::void(line, &context);
         }
@@ -53,13 +53,13 @@ pub(super) fn void_inactive(replica: &Replica<impl Storage>, proposal: &mut Mess
 /// Drops appends that would carry entries of the newer line to a downgraded member. It
 /// gets a snapshot instead, once this member has compacted its log.
 #[inline]
-pub(crate) fn withhold_newer(replica: &mut Replica<impl Storage>) {
-    let registry = replica.timeline.registry();
+pub(crate) fn withhold_newer(parts: &mut Parts<impl Storage>) {
+    let registry = parts.timeline.registry();
     let lowered_at = registry.versions.lowered_at;
     if lowered_at == 0 {
         return;
     }
-    replica.raft.outgoing().retain(|message| {
+    parts.raft.outgoing().retain(|message| {
         let line =
             || registry.member(MemberId(message.to))?.binary.as_ref().map(|binary| binary.line());
         let is_newer = |entry| control::line_needed(entry).is_ok_and(|needed| needed > line());

@@ -14,14 +14,13 @@ use raft::eraftpb::{Entry, Message, MessageType};
 use self::tickets::{Arrived, Issued};
 use crate::message::Ticket;
 use crate::node::event::Event;
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::permits::Act;
 use crate::node::storage::Storage;
 use crate::registry::{Kind, control};
 use crate::types::{Refusal, Rule, codec};
 use crate::wire;
-
-/// Election time-outs for which a follower can still report a refusal.
-const PATIENCE: u64 = 8;
 
 /// The proposals that this member has forwarded, and those that were forwarded to it.
 #[derive(Default)]
@@ -35,29 +34,29 @@ impl Proposals {
     #[inline]
     pub fn submit(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         entries: Vec<Entry>,
     ) -> Result<(), Refusal> {
-        replica.availability()?;
+        parts.may(Act::TakeRequests)?;
         let mut proposal = Message {
-            from: replica.id().0,
+            from: parts.id().0,
             entries: codec::fit(entries),
             ..codec::message(MessageType::MsgPropose)
         };
         // A bare leader could not say that it has refused a ticket.
-        if !replica.is_leader() && !replica.is_bare() {
-            self.issue_ticket(replica, &mut proposal)?;
+        if !parts.is_leader() && !parts.local.is_bare() {
+            self.issue_ticket(parts, &mut proposal)?;
         }
-        replica.raft.propose(proposal).map_err(|_| match replica.leader() {
+        parts.raft.propose(proposal).map_err(|_| match parts.raft.leader() {
             // A follower that knows its leader drops a proposal only if it is set not to forward.
-            Some(member) if member != replica.id() => Refusal::AskLeader { member },
+            Some(member) if member != parts.id() => Refusal::AskLeader { member },
             _ => Refusal::Busy,
         })
     }
 
     fn issue_ticket(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         proposal: &mut Message,
     ) -> Result<(), Refusal> {
         if wire::frame::fitting(&proposal.entries) < proposal.entries.len()
@@ -67,28 +66,27 @@ impl Proposals {
         }
         let contexts =
             proposal.entries.iter().map(own_context).filter(|context| !context.is_empty());
-        let issued =
-            self.issued.get_or_insert_with(|| Box::new(Issued::new(replica.nonces.draw())));
-        issued.issue(replica.term(), contexts.collect(), replica.now).put_on(proposal);
+        let issued = self.issued.get_or_insert_with(|| Box::new(Issued::new(parts.nonces.draw())));
+        issued.issue(parts.raft.term(), contexts.collect(), parts.clock.now()).put_on(proposal);
         Ok(())
     }
 
     /// Takes the leader's word that a proposal will never be appended.
     pub fn on_dropped(
         &mut self,
-        replica: &mut Replica<impl Storage>,
+        parts: &mut Parts<impl Storage>,
         ticket: Ticket,
         refusal: Refusal,
     ) {
         if let Some(contexts) = self.issued.as_mut().and_then(|issued| issued.take_refused(ticket))
         {
-            replica.emit(Event::ProposalRefused { contexts, refusal });
+            parts.emit(Event::ProposalRefused { contexts, refusal });
         }
     }
 
-    pub fn expire_tickets(&mut self, replica: &Replica<impl Storage>) {
+    pub fn expire_tickets(&mut self, parts: &Parts<impl Storage>) {
         if let Some(issued) = &mut self.issued {
-            issued.expire(replica.now.saturating_sub(PATIENCE * replica.election_ticks()));
+            issued.expire(parts.clock.before(Wait::Ticket));
         }
     }
 }

@@ -9,7 +9,7 @@
 //!   Until then either can be changed, and a message can be withdrawn.
 //! - raft-rs ignores a heartbeat's `index`, `log_term` and `reject`, and returns its `context` in
 //!   the answer. It ignores that answer's `priority` and `log_term`, and a proposal's `index`, `log_term` and
-//!   `commit`. The layer uses all of these.
+//!   `commit`. The layer uses all of these, through `Beat`, `BeatAnswer` and `Ticket`.
 //! - It believes a heartbeat's commit index, and panics if that is past the end of the log. Votes
 //!   and pre-votes can raise the commit index too.
 //! - `MsgReadIndex` has no term, and its answer returns its one entry, whose data is the context.
@@ -100,6 +100,11 @@ impl<S: Storage> Raft<S> {
     #[inline]
     pub fn storage_mut(&mut self) -> &mut StorageView<S> {
         self.raw.mut_store()
+    }
+
+    /// Whether the stored log still has an entry at or before `index`.
+    pub fn holds_log_through(&self, index: u64) -> bool {
+        !self.storage().store().first_index().is_ok_and(|first| first > index)
     }
 
     /// Gives back the memory that is kept for the next entry.
@@ -218,6 +223,7 @@ impl<S: Storage> Raft<S> {
 
     /// Raises the commit index to an entry of this log that is known to have committed.
     pub fn commit_to(&mut self, index: u64) {
+        assert!(index <= self.persisted(), "only what is on the disk is taken as proof");
         self.raw.raft.raft_log.commit_to(index);
     }
 
@@ -228,6 +234,7 @@ impl<S: Storage> Raft<S> {
 
     /// Appends a control entry on a leader, and sends it.
     pub fn append_control(&mut self, entry: Entry) {
+        assert_eq!(self.role(), StateRole::Leader);
         let raft = &mut self.raw.raft;
         if raft.append_entry(&mut [entry]) {
             raft.pending_conf_index = raft.raft_log.last_index();
@@ -247,6 +254,8 @@ impl<S: Storage> Raft<S> {
     /// wait to be sent.
     pub fn edit_opening_entry(&mut self, edit: impl FnMut(&mut Entry)) {
         let opening = (self.term(), self.last_index());
+        let last_new = self.new_entries().last().map(|entry| (entry.term, entry.index));
+        assert_eq!(last_new, Some(opening), "no `Ready` has handed it out unchanged");
         let raft = &mut self.raw.raft;
         let copies = raft.msgs.iter_mut().flat_map(|message| message.entries.iter_mut());
         let entries = raft.r.raft_log.unstable.entries.iter_mut().chain(copies);
@@ -337,6 +346,11 @@ impl<S: Storage> Raft<S> {
     #[inline]
     pub fn outgoing(&mut self) -> &mut Vec<Message> {
         &mut self.raw.raft.msgs
+    }
+
+    /// Those of one kind.
+    pub fn outgoing_of(&mut self, kind: MessageType) -> impl Iterator<Item = &mut Message> {
+        self.outgoing().iter_mut().filter(move |message| message.get_msg_type() == kind)
     }
 
     /// Asks a leader for a read index as a `RawNode` does.

@@ -7,7 +7,7 @@ use raft::eraftpb::{ConfState, Entry, Snapshot, SnapshotMetadata};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use crate::node::storage::Storage;
-use crate::registry::{Checkpoint, Registry, Role};
+use crate::registry::{Checkpoint, RegistryTimeline, Role};
 use crate::types::{MemberId, ReleaseLine};
 
 pub(crate) struct StorageView<S> {
@@ -66,9 +66,10 @@ impl<S: Storage> StorageView<S> {
         self.store.take().expect("a node has its storage")
     }
 
-    pub fn note_registry(&mut self, index: u64, registry: &Registry) {
-        self.current_from = index;
-        self.cluster_version = registry.cluster_version();
+    /// Notes which snapshots are too old for the present registry.
+    pub fn note_registry(&mut self, timeline: &RegistryTimeline) {
+        self.current_from = timeline.since();
+        self.cluster_version = timeline.registry().cluster_version();
     }
 
     pub fn set_bare(&mut self, is_bare: bool) {

@@ -10,15 +10,13 @@ use raft::eraftpb::{Entry, HardState};
 
 use crate::emergency::{DecisionRecord, Returning, Rewind, RewindPlan};
 use crate::node::event::Event;
+use crate::node::greetings;
+use crate::node::parts::Parts;
+use crate::node::parts::permits::Act;
 use crate::node::recovery::{Recovering, Recovery};
-use crate::node::replica::Replica;
-use crate::node::replica::contacts::Contacts;
-use crate::node::replica::delivery::Delivery;
-use crate::node::replica::leadership::Leadership;
 use crate::node::storage::{Storage, Write};
-use crate::registry::{Control, Op, Registry, RegistryTimeline};
+use crate::registry::{Control, Op};
 use crate::types::Rule;
-use crate::wire;
 
 pub(super) enum Entering {
     /// It waits for raft-rs to finish with the log.
@@ -33,15 +31,15 @@ pub(super) enum Entering {
 impl Recovery {
     /// Whether the next `Ready` is to rewrite the storage.
     #[inline]
-    pub fn has_write(&self, replica: &Replica<impl Storage>) -> bool {
+    pub fn has_write(&self, parts: &Parts<impl Storage>) -> bool {
         match self.0.as_ref().and_then(|state| state.entering.as_ref()) {
             Some(Entering::Due { record, rewind_plan }) => {
                 // A state machine that starts over must not be left holding entries of the old history.
                 let is_drained = !rewind_plan.starts_over()
-                    || replica.delivery.applied == replica.delivery.handed;
-                is_bound_for(replica, record)
-                    && replica.durability.is_log_durable()
-                    && !replica.raft.has_ready()
+                    || parts.delivery.applied() == parts.delivery.handed();
+                is_bound_for(parts, record)
+                    && parts.durability.is_log_durable()
+                    && !parts.raft.has_ready()
                     && is_drained
             }
             Some(Entering::Interrupted) => true,
@@ -52,10 +50,10 @@ impl Recovery {
 
 /// Whether the record's epoch is the one to enter next. A fenced member keeps its log while any
 /// open plan counts on it.
-fn is_bound_for(replica: &Replica<impl Storage>, record: &DecisionRecord) -> bool {
-    let promises = replica.promises();
+fn is_bound_for(parts: &Parts<impl Storage>, record: &DecisionRecord) -> bool {
+    let promises = parts.local.promises();
     let next = promises.seal().or(promises.fence.as_ref().map(|fence| fence.plan()));
-    next.is_some_and(|plan| plan.epoch() == record.epoch()) && replica.exclusion.is_none()
+    next.is_some_and(|plan| plan.epoch() == record.epoch()) && parts.local.exclusion().is_none()
 }
 
 /// A member has started raft-rs in a new epoch.
@@ -66,12 +64,12 @@ pub(crate) struct Entered {
 impl<S: Storage> Recovering<'_, S> {
     /// The member is sealed or fenced, so its log and commit index stay as they are now.
     pub(super) fn begin_entering(&mut self, record: Arc<DecisionRecord>) {
-        if is_bound_for(self.replica, &record) {
+        if is_bound_for(self.parts, &record) {
             let rewind_plan = RewindPlan::new(
                 &self.report(),
-                self.replica.term(),
+                self.parts.raft.term(),
                 &record,
-                self.replica.delivery.maybe_applied,
+                self.parts.delivery.maybe_applied(),
             );
             self.state.entering = Some(Entering::Due { record, rewind_plan });
         }
@@ -82,7 +80,7 @@ impl<S: Storage> Recovering<'_, S> {
     pub(super) fn start_over_again(&mut self) {
         if Rule::RepeatStartOver.holds() {
             self.state.entering = Some(Entering::Interrupted);
-            self.replica.is_rewriting = true;
+            self.parts.local.begin_rewrite();
         } else {
             self.end_start_over();
         }
@@ -90,7 +88,7 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// The record says so in the next write, and so before any entry of the new history is stored.
     fn end_start_over(&mut self) {
-        self.replica.durability.record_due |= std::mem::take(&mut self.replica.local.starting_over);
+        self.parts.local.set_starting_over(false);
     }
 
     /// Queues the write that [`Recovery::has_write`] has announced, and returns its `Ready`'s number.
@@ -104,45 +102,45 @@ impl<S: Storage> Recovering<'_, S> {
 
     fn repeat_start_over(&mut self) -> u64 {
         let rewind = Some(Rewind { keep: None, quarantine: None });
-        let hard_state = Some(self.replica.raft.hard_state());
-        let number = self.replica.durability.issue(true, false, hard_state.as_ref());
-        self.replica.outbox().write =
-            Write { rewind, hard_state, must_sync: true, ..Write::default() };
+        let hard_state = Some(self.parts.raft.hard_state());
+        let number = self.parts.durability.issue(true, false, hard_state.as_ref());
+        self.parts.outbox.store(Write { rewind, hard_state, must_sync: true, ..Write::default() });
         self.state.entering =
             Some(Entering::Written { number, last: 0, events: Vec::new(), is_source: false });
         number
     }
 
     fn enter(&mut self, record: Arc<DecisionRecord>, rewind_plan: RewindPlan) -> u64 {
-        let survives = record.plan().survivor(self.replica.id()).is_some();
-        let is_source = record.source == self.replica.id();
+        // The rewind was worked out from the log as it is, and as the disk has it.
+        assert!(self.parts.may(Act::Replicate).is_err() && self.parts.durability.is_log_durable());
+        let survives = record.plan().survivor(self.parts.id()).is_some();
+        let is_source = record.source == self.parts.id();
         let events = self.entry_events(&record, &rewind_plan, survives);
         let newcomer = self.is_newcomer();
         let mut write = self.rewrite(&record, &rewind_plan);
-        self.replica.local.starting_over = rewind_plan.starts_over();
+        self.parts.local.set_starting_over(rewind_plan.starts_over());
         let returning = (!survives).then_some(Returning { newcomer, holders: rewind_plan.holders });
-        self.replica.promise().enter(
+        self.parts.promise().enter(
             record.clone(),
             rewind_plan.lost,
             rewind_plan.lost_changes,
             returning,
         );
-        write.local_record = Some(wire::encode(&self.replica.local));
-        self.replica.durability.record_due = false;
-        self.replica.durability.commit_due = false;
-        let number = self.replica.durability.issue(true, true, write.hard_state.as_ref());
+        write.local_record = self.parts.local.take_change();
+        self.parts.durability.note_commit_sync();
+        let number = self.parts.durability.issue(true, true, write.hard_state.as_ref());
         let kept = write
             .rewind
             .as_ref()
-            .map_or(self.replica.raft.last_index(), |rewind| rewind.keep.unwrap_or(0));
+            .map_or(self.parts.raft.last_index(), |rewind| rewind.keep.unwrap_or(0));
         let last = kept + write.entries.len() as u64;
         self.state.entering = Some(Entering::Written { number, last, events, is_source });
-        self.replica.is_rewriting = true;
-        self.requests.changes.abandon(self.replica);
+        self.parts.local.begin_rewrite();
+        self.requests.changes.abandon(self.parts);
         // What is still queued was said in the old epoch.
-        self.replica.outbox().signals.clear();
-        self.replica.outbox().write = write;
-        self.replica.emit(Event::PeersChanged);
+        self.parts.outbox.withdraw_signals(|_| true);
+        self.parts.outbox.store(write);
+        self.parts.emit(Event::PeersChanged);
         if survives {
             self.broadcast_record(record);
         }
@@ -152,15 +150,15 @@ impl<S: Storage> Recovering<'_, S> {
     /// A survivor that was sealed in this run cannot be in a zone that was given up since. A seal
     /// from before a restart shows nothing, and neither does what was learnt in the old epoch.
     pub fn review_gate(&mut self) {
-        let survives = self.replica.promises().returning.is_none();
-        let number = self.replica.epoch().number();
+        let survives = self.parts.local.promises().returning.is_none();
+        let number = self.parts.epoch().number();
         let is_fresh = self.state.first_seal.is_some_and(|first| first.number() <= number);
         if survives && (is_fresh || !Rule::FreshSeal.holds()) {
-            self.replica.pass_gate();
-        } else if survives || self.replica.gate.is_closed() {
-            self.replica.reset_gate();
+            greetings::pass_gate(self.parts);
+        } else if survives || self.parts.gate.is_closed() {
+            greetings::reset_gate(self.parts);
         } else {
-            self.replica.forget_word(false);
+            greetings::forget_word(self.parts, false);
         }
     }
 
@@ -177,7 +175,7 @@ impl<S: Storage> Recovering<'_, S> {
         events.extend(
             (survives && record.plan().is_automatic()).then_some(Event::Automatic { epoch }),
         );
-        let fence = self.replica.promises().fence.as_ref().map(|fence| fence.epoch());
+        let fence = self.parts.local.promises().fence.as_ref().map(|fence| fence.epoch());
         events.extend(
             fence
                 .filter(|fence| *fence != epoch && !record.plan().supersedes(*fence))
@@ -197,33 +195,30 @@ impl<S: Storage> Recovering<'_, S> {
         } else {
             record.log.last_term() + 1
         };
-        let mut commit = self.replica.raft.committed();
-        match rewind_plan.rewind.as_ref().map(|rewind| rewind.keep) {
-            Some(Some(index)) => {
-                self.replica.timeline.truncate(index);
-                self.replica.delivery.maybe_applied =
-                    self.replica.delivery.maybe_applied.min(index);
-            }
-            Some(None) => {
-                // The new history has the same founders, and no other may take this member over.
-                let empty =
-                    Registry { founders: self.replica.registry().founders, ..Registry::default() };
-                self.replica.timeline = RegistryTimeline::new(0, Arc::new(empty));
-                self.replica.delivery = Delivery::default();
+        let mut commit = self.parts.raft.committed();
+        if let Some(Rewind { keep, .. }) = rewind_plan.rewind {
+            self.parts.delivery.rewind(keep);
+            if let Some(index) = keep {
+                assert!(
+                    index >= commit,
+                    "a rewind that keeps the state keeps all that is committed"
+                );
+                self.parts.timeline.truncate(index);
+            } else {
+                self.parts.timeline.start_over();
                 commit = 0;
             }
-            None => {}
         }
         let mut entries = Vec::new();
-        if record.source == self.replica.id() {
+        if record.source == self.parts.id() {
             // The forced commit. Every survivor is sealed, and none has committed what this log lacks.
-            commit = self.replica.raft.last_index() + 1;
+            commit = self.parts.raft.last_index() + 1;
             let control = Control {
-                at: self.replica.wall_clock,
+                at: self.parts.clock.wall(),
                 op: Op::EmergencyReconfigure(record.clone()),
             };
             entries.push(Entry { index: commit, term, ..control.to_entry() });
-            self.replica.timeline.observe(&entries);
+            self.parts.timeline.observe(&entries);
         }
         let hard_state = Some(HardState { term, commit, ..Default::default() });
         Write {
@@ -237,9 +232,9 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Starts raft-rs in the new epoch, if the write is durable.
     pub fn restart_raft(&mut self) -> Option<Entered> {
-        let replica = &mut *self.replica;
+        let parts = &mut *self.parts;
         let is_durable = |entering: &mut Entering| match entering {
-            Entering::Written { number, .. } => replica.durability.is_persisted(*number),
+            Entering::Written { number, .. } => parts.durability.is_persisted(*number),
             Entering::Due { .. } | Entering::Interrupted => false,
         };
         let Entering::Written { last, events, is_source, .. } =
@@ -247,7 +242,7 @@ impl<S: Storage> Recovering<'_, S> {
         else {
             return None;
         };
-        let store = replica.raft.storage().store();
+        let store = parts.raft.storage().store();
         let keeps_snapshot = || store.checkpoint().is_ok_and(|kept| kept.is_some());
         if store.last_index().is_ok_and(|found| found != last) || last == 0 && keeps_snapshot() {
             self.stop_for_misuse(
@@ -256,20 +251,19 @@ impl<S: Storage> Recovering<'_, S> {
             return None;
         }
         let config =
-            raft::Config { applied: replica.delivery.handed, ..replica.settings.raft.clone() };
-        replica.raft.restart(&config, &replica.settings.logger);
-        replica.durability.restart_raft_numbers();
-        replica.is_rewriting = false;
+            raft::Config { applied: parts.delivery.handed(), ..parts.settings.raft.clone() };
+        parts.raft.restart(&config, &parts.settings.logger);
+        parts.durability.restart_raft_numbers();
+        parts.local.end_rewrite();
         // All that it knew of its peers, and held against them, was about the history that it has left.
-        replica.leadership = Leadership::new(replica.term());
-        replica.contacts = Contacts::default();
-        replica.unverified = None;
+        parts.leadership.begin(parts.raft.term());
+        parts.contacts.forget();
         self.alarms.clear();
         self.state.rejoin_refusal = None;
         self.requests.changes.hasten_notice();
-        replica.chores_due = true;
-        replica.emit_all(events);
-        replica.attach_raft();
+        parts.outbox.ask_for_chores();
+        parts.emit_all(events);
+        parts.attach_raft();
         self.end_start_over();
         Some(Entered { is_source })
     }

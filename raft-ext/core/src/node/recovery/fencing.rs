@@ -7,34 +7,37 @@ use crate::message::{Header, Reach, Signal};
 use crate::node::admission::histories::Alarms;
 use crate::node::changes::notices;
 use crate::node::event::{Event, Exclusion};
+use crate::node::greetings;
+use crate::node::parts::Parts;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::permits::Act;
 use crate::node::recovery::Recovering;
-use crate::node::replica::Replica;
 use crate::node::storage::Storage;
 use crate::registry::Role;
 use crate::types::{Alarm, Epoch, MemberId, Refusal, Rule, StepError};
 
 /// Answers a member of another epoch, so that whichever of the two is behind finds out.
 #[cold]
-pub(crate) fn tell_epoch(replica: &mut Replica<impl Storage>, header: &Header) {
-    if !replica.may_tell(header) {
+pub(crate) fn tell_epoch(parts: &mut Parts<impl Storage>, header: &Header) {
+    if !parts.may_tell(header) {
         return;
     }
-    let signal = match replica.promises().head().filter(|head| head.epoch() != header.epoch) {
-        Some(head) => answer_with(replica, head.clone()),
-        None => replica.hello(),
+    let signal = match parts.local.promises().head().filter(|head| head.epoch() != header.epoch) {
+        Some(head) => answer_with(parts, head.clone()),
+        None => greetings::hello(parts),
     };
-    replica.send(header.from, signal);
+    parts.send(header.from, signal);
 }
 
 /// The record of the newest emergency that this member took part in or was fenced by.
-pub(crate) fn latest_record(replica: &Replica<impl Storage>) -> Option<EmergencyRecord> {
-    Some(EmergencyRecord { record: replica.promises().head()?.clone() })
+pub(crate) fn latest_record(parts: &Parts<impl Storage>) -> Option<EmergencyRecord> {
+    Some(EmergencyRecord { record: parts.local.promises().head()?.clone() })
 }
 
 /// A record in answer to a message. Only such a one tells a fenced member to give up its log. It has
 /// then reached the new epoch and been heard, so there is something to take that log's place.
-fn answer_with(replica: &Replica<impl Storage>, record: Arc<DecisionRecord>) -> Signal {
-    let live = record.epoch() == replica.epoch() && replica.leader().is_some();
+fn answer_with(parts: &Parts<impl Storage>, record: Arc<DecisionRecord>) -> Signal {
+    let live = record.epoch() == parts.epoch() && parts.raft.leader().is_some();
     Signal::Record { record, live }
 }
 
@@ -45,17 +48,22 @@ fn news_of(record: Arc<DecisionRecord>) -> Signal {
 
 impl<S: Storage> Recovering<'_, S> {
     fn answer_with_record(&mut self, to: MemberId, record: Arc<DecisionRecord>) {
-        self.replica.send(to, answer_with(self.replica, record));
+        self.parts.send(to, answer_with(self.parts, record));
     }
 
     pub(super) fn broadcast_record(&mut self, record: Arc<DecisionRecord>) {
-        self.replica.broadcast(&news_of(record));
+        self.parts.broadcast(&news_of(record));
     }
 
     /// Ends the wait of a member that is sealed for `epoch`, with a record that settles it.
     pub(super) fn pass_on_past(&mut self, to: MemberId, epoch: Epoch) {
-        let mut records =
-            self.replica.promises().head().into_iter().chain(&self.replica.promises().rivals);
+        let mut records = self
+            .parts
+            .local
+            .promises()
+            .head()
+            .into_iter()
+            .chain(&self.parts.local.promises().rivals);
         if let Some(record) = records
             .find(|record| record.epoch() == epoch || record.plan().supersedes(epoch))
             .cloned()
@@ -67,9 +75,7 @@ impl<S: Storage> Recovering<'_, S> {
     /// Acts on a record that was carried here by hand. That shows no link to the survivors, so a
     /// member that it fences keeps its log.
     pub fn accept_record(&mut self, carried: EmergencyRecord) -> Result<(), Refusal> {
-        if self.replica.is_frozen() {
-            self.replica.check_active()?;
-        }
+        self.parts.may(Act::Listen)?;
         let EmergencyRecord { record } = carried;
         let bearing = self.bearing(&record)?;
         self.verify(&record, bearing)?;
@@ -78,32 +84,32 @@ impl<S: Storage> Recovering<'_, S> {
     }
 
     fn bearing(&self, record: &DecisionRecord) -> Result<Bearing, Refusal> {
-        if record.plan().cluster() != self.replica.local.cluster {
+        if record.plan().cluster() != self.parts.local.cluster {
             return Err(Refusal::WrongCluster);
         }
-        Ok(match self.replica.promises().bearing(record.plan(), self.replica.id()) {
+        Ok(match self.parts.local.promises().bearing(record.plan(), self.parts.id()) {
             Bearing::Fence if self.has_disowned(record.epoch()) => Bearing::Rival,
             bearing => bearing,
         })
     }
 
     fn has_disowned(&self, epoch: Epoch) -> bool {
-        self.replica.registry().disowned.contains(&epoch)
+        self.parts.registry().disowned.contains(&epoch)
     }
 
     /// A plan that this member is sealed for was checked then, and its key may have gone since.
     fn verify(&self, record: &DecisionRecord, bearing: Bearing) -> Result<(), Refusal> {
         let changes_nothing = matches!(bearing, Bearing::Old | Bearing::Wait);
-        if changes_nothing || self.replica.promises().seals.contains(&record.signed) {
+        if changes_nothing || self.parts.local.promises().seals.contains(&record.signed) {
             return Ok(());
         }
-        record.signed.verify(&self.replica.settings.operators)
+        record.signed.verify(self.parts.settings.operators())
     }
 
     fn act_on_record(&mut self, record: Arc<DecisionRecord>, bearing: Bearing) {
         match bearing {
             // A coordinator decides its own plan.
-            Bearing::Install if record.plan().coordinator() == self.replica.id() => {}
+            Bearing::Install if record.plan().coordinator() == self.parts.id() => {}
             Bearing::Install => self.begin_entering(record),
             Bearing::Wait | Bearing::Old => {}
             Bearing::Forgotten => self.exclude(Exclusion::DiskLost),
@@ -114,21 +120,20 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Until the epoch that fenced it is known to work, the old log may be all that the cluster has.
     fn return_if_live(&mut self, header: &Header, epoch: Epoch, live: bool) {
-        let fence = self.replica.promises().fence.clone().filter(|fence| fence.epoch() == epoch);
+        let fence =
+            self.parts.local.promises().fence.clone().filter(|fence| fence.epoch() == epoch);
         let Some(fence) = fence else { return };
         if live {
             self.begin_entering(fence);
-        } else if header.epoch == epoch
-            && !self.is_peer(header.from)
-            && self.replica.may_tell(header)
+        } else if header.epoch == epoch && !self.is_peer(header.from) && self.parts.may_tell(header)
         {
             // It asks its peers all the time. But they may all be gone, and the sender be new.
-            self.replica.send(header.from, self.replica.hello());
+            self.parts.send(header.from, greetings::hello(self.parts));
         }
     }
 
     fn is_peer(&self, id: MemberId) -> bool {
-        self.replica.peers().iter().any(|peer| peer.id == id)
+        self.parts.peers().iter().any(|peer| peer.id == id)
     }
 
     pub fn on_record(
@@ -140,7 +145,7 @@ impl<S: Storage> Recovering<'_, S> {
         let (epoch, bearing) = (record.epoch(), self.bearing(&record)?);
         if let Err(refusal) = self.verify(&record, bearing) {
             // A member that was removed can raise the alarm, but not stop the cluster.
-            let is_stranger = self.replica.registry().retired().contains(&header.from);
+            let is_stranger = self.parts.registry().retired().contains(&header.from);
             self.on_unverified(header, record, if is_stranger { Bearing::Rival } else { bearing });
             return Err(refusal.into());
         }
@@ -148,24 +153,24 @@ impl<S: Storage> Recovering<'_, S> {
         self.return_if_live(header, epoch, live);
         // This side has no record to show for its history, so it says so instead.
         if self.has_disowned(epoch)
-            && self.replica.promises().is_rival(epoch)
+            && self.parts.local.promises().is_rival(epoch)
             && header.epoch == epoch
         {
-            Alarms::tell(self.replica, header, Alarm::Disowned { member: self.replica.id() });
+            Alarms::tell(self.parts, header, Alarm::Disowned { member: self.parts.id() });
         }
         match bearing {
             // The sender may be a member that this side has never heard of.
             Bearing::Rival => {
-                if let Some(head) = self.replica.promises().head().cloned() {
+                if let Some(head) = self.parts.local.promises().head().cloned() {
                     self.answer_with_record(header.from, head);
                 }
             }
-            Bearing::Old if self.replica.promises().is_rival(epoch) => self.remind_rival(header),
+            Bearing::Old if self.parts.local.promises().is_rival(epoch) => {
+                self.remind_rival(header)
+            }
             // All the members that it knows of may be gone, and the sender be the only way back.
-            Bearing::Old
-                if header.epoch == self.replica.epoch() && epoch == self.replica.epoch() =>
-            {
-                notices::ask_to_rejoin(self.replica, header)
+            Bearing::Old if header.epoch == self.parts.epoch() && epoch == self.parts.epoch() => {
+                notices::ask_to_rejoin(self.parts, header)
             }
             Bearing::Old => self.correct(header, epoch),
             Bearing::Install | Bearing::Wait | Bearing::Forgotten | Bearing::Fence => {}
@@ -183,22 +188,21 @@ impl<S: Storage> Recovering<'_, S> {
             return;
         }
         let epoch = record.epoch();
-        let alarm = Alarm::CannotVerify { member: self.replica.id(), epoch };
-        self.alarms.raise(self.replica, alarm);
-        Alarms::tell(self.replica, header, alarm);
+        let alarm = Alarm::CannotVerify { member: self.parts.id(), epoch };
+        self.alarms.raise(self.parts, alarm);
+        Alarms::tell(self.parts, header, alarm);
         if bearing == Bearing::Rival {
             // The other side may hold this side's key, and can then record the conflict.
-            return tell_epoch(self.replica, header);
+            return tell_epoch(self.parts, header);
         }
-        let is_news = self.replica.unverified.is_none();
+        let is_news = self.parts.local.stop_unverified(epoch);
         if is_news {
-            self.replica.unverified = Some(epoch);
             self.leave_epoch();
             self.abort_sealing(Refusal::CannotVerify { epoch });
         }
         // Only news from the epoch itself is passed on again. Otherwise neighbours would keep
         // stopping each other for ever, through every restart.
-        if is_news || header.epoch == epoch && self.replica.may_tell(header) {
+        if is_news || header.epoch == epoch && self.parts.may_tell(header) {
             self.broadcast_record(record);
         }
     }
@@ -207,14 +211,14 @@ impl<S: Storage> Recovering<'_, S> {
     /// this one never heard of. One of those that lacks the key keeps its alarm only while it is reminded.
     fn remind_rival(&mut self, header: &Header) {
         if !self.is_peer(header.from) {
-            tell_epoch(self.replica, header);
+            tell_epoch(self.parts, header);
         }
     }
 
     /// Answers a record that is out of date with the one that followed it.
     fn correct(&mut self, header: &Header, old: Epoch) {
-        if self.replica.promises().head().is_some_and(|head| head.epoch() != old)
-            && self.replica.may_tell(header)
+        if self.parts.local.promises().head().is_some_and(|head| head.epoch() != old)
+            && self.parts.may_tell(header)
         {
             self.pass_on_past(header.from, old);
         }
@@ -222,112 +226,114 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Whether this member has nothing to lose: it has never held an entry.
     pub(super) fn is_newcomer(&self) -> bool {
-        self.replica.raft.last_index() == 0
-            && !self.replica.promises().is_returning()
-            && self.replica.promises().lost.is_empty()
+        self.parts.raft.last_index() == 0
+            && !self.parts.local.promises().is_returning()
+            && self.parts.local.promises().lost.is_empty()
     }
 
     fn fence(&mut self, record: Arc<DecisionRecord>) {
         let (by, newcomer) = (record.epoch(), self.is_newcomer());
         self.abort_sealing(Refusal::PlanOutdated { epoch: by });
-        self.replica.promise().add_fence(record.clone());
+        self.parts.promise().add_fence(record.clone());
         self.leave_epoch();
-        self.replica.emit(Event::PeersChanged);
+        self.parts.emit(Event::PeersChanged);
         if newcomer {
             self.begin_entering(record);
         } else {
-            self.replica.emit(Event::Fenced { by });
+            self.parts.emit(Event::Fenced { by });
             self.broadcast_record(record);
-            self.replica.say_hello();
+            greetings::say_hello(self.parts);
         }
     }
 
     /// Takes no further part in an epoch that is over, and takes back what it was about to say there.
     fn leave_epoch(&mut self) {
-        self.requests.withdraw(self.replica);
-        self.replica.raft.outgoing().clear();
-        self.replica.outbox().signals.retain(|(_, signal)| signal.reach() != Reach::ThisEpoch);
-        self.requests.changes.abandon(self.replica);
+        self.requests.withdraw(self.parts);
+        self.parts.raft.outgoing().clear();
+        self.parts.outbox.withdraw_signals(|signal| signal.reach() == Reach::ThisEpoch);
+        self.requests.changes.abandon(self.parts);
     }
 
     fn meet_rival(&mut self, rival: Arc<DecisionRecord>) {
         self.abort_sealing(Refusal::Conflict);
-        self.replica.promise().add_rival(rival.clone());
-        self.replica.emit_all([Event::Conflict { rival: rival.epoch() }, Event::PeersChanged]);
+        self.parts.promise().add_rival(rival.clone());
+        self.parts.emit_all([Event::Conflict { rival: rival.epoch() }, Event::PeersChanged]);
         self.spread_conflict();
     }
 
     /// Everyone gets this side's record, and this side gets its rivals', so that all raise the alarm.
     fn spread_conflict(&mut self) {
-        if let Some(head) = self.replica.promises().head().cloned() {
+        if let Some(head) = self.parts.local.promises().head().cloned() {
             self.broadcast_record(head);
         }
-        let own_side = self.replica.contacts.iter().filter(|contact| contact.heard != 0);
+        let own_side = self.parts.contacts.iter().filter(|contact| contact.heard != 0);
         for id in own_side.map(|contact| contact.id).collect::<Vec<_>>() {
             // A member that has yet to apply the disowning would take that record for a fence.
             let rivals = self
-                .replica
+                .parts
+                .local
                 .promises()
                 .rivals
                 .iter()
                 .filter(|rival| !self.has_disowned(rival.epoch()));
             for rival in rivals.cloned().collect::<Vec<_>>() {
-                self.replica.send(id, news_of(rival));
+                self.parts.send(id, news_of(rival));
             }
         }
     }
 
     pub(super) fn tick_records(&mut self) {
-        if !self.replica.is_every(self.replica.election_ticks()) {
+        if !self.parts.clock.is_every(Wait::Timeout) {
             return;
         }
-        if !self.replica.promises().rivals.is_empty() {
+        if !self.parts.local.promises().rivals.is_empty() {
             self.spread_conflict();
-        } else if self.replica.is_established() && self.replica.check_active().is_ok() {
+        } else if self.parts.is_established() && self.parts.may(Act::Replicate).is_ok() {
             self.tell_fenced_members();
         }
     }
 
     /// A fenced member that is up but cut off finds out as soon as a link returns.
     fn tell_fenced_members(&mut self) {
-        let Some(record) = self.replica.promises().record.clone() else { return };
-        let registry = self.replica.registry().clone();
+        let Some(record) = self.parts.local.promises().record.clone() else { return };
+        let registry = self.parts.registry().clone();
         for id in registry
             .members()
             .iter()
             .filter(|member| member.role == Role::Fenced)
             .map(|member| member.info.id)
         {
-            if !self.replica.hears(id) {
-                self.replica.send(id, news_of(record.clone()));
+            if !self.parts.liveness().hears(id) {
+                self.parts.send(id, news_of(record.clone()));
             }
         }
     }
 
     /// Clears what the local record no longer needs, now that the registry has moved on.
     pub fn review_promises(&mut self) {
-        if !self.replica.is_established() {
+        if !self.parts.is_established() {
             return;
         }
         // Any later source holds this epoch's entry, and with it all that earlier plans decided.
-        let epoch = self.replica.epoch();
+        let epoch = self.parts.epoch();
         if self
-            .replica
+            .parts
+            .local
             .promises()
             .took_part
             .iter()
             .any(|part| part.epoch.number() <= epoch.number())
         {
-            self.replica.promise().took_part.retain(|part| part.epoch.number() > epoch.number());
+            self.parts.promise().took_part.retain(|part| part.epoch.number() > epoch.number());
         }
-        if self.replica.promises().returning.is_some()
-            && self.replica.promises().fence.is_none()
-            && self.replica.registry().has_rejoined(self.replica.id())
+        if self.parts.local.promises().returning.is_some()
+            && self.parts.local.promises().fence.is_none()
+            && self.parts.registry().has_rejoined(self.parts.id())
         {
-            if self.replica.promises().is_returning() {
-                self.replica.emit(Event::Rejoined { epoch });
+            if self.parts.local.promises().is_returning() {
+                self.parts.emit(Event::Rejoined { epoch });
             }
-            self.replica.promise().returning = None;
+            self.parts.promise().returning = None;
             self.state.rejoin_refusal = None;
         }
     }

@@ -23,7 +23,7 @@ mod tests;
 use self::coordinator::{Probe, Sealing};
 use self::entering::Entering;
 use crate::node::admission::histories::Alarms;
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
 use crate::node::requests::Requests;
 use crate::node::storage::Storage;
 use crate::types::{Alarm, Epoch, Refusal};
@@ -58,7 +58,7 @@ impl Recovery {
 /// Recovery's state, with the parts of the node that it acts on.
 pub(crate) struct Recovering<'a, S: Storage> {
     state: &'a mut UnderWay,
-    replica: &'a mut Replica<S>,
+    parts: &'a mut Parts<S>,
     /// An emergency interrupts whatever clients have under way.
     requests: &'a mut Requests,
     alarms: &'a mut Alarms,
@@ -67,11 +67,11 @@ pub(crate) struct Recovering<'a, S: Storage> {
 impl<'a, S: Storage> Recovering<'a, S> {
     pub fn new(
         recovery: &'a mut Recovery,
-        replica: &'a mut Replica<S>,
+        parts: &'a mut Parts<S>,
         requests: &'a mut Requests,
         alarms: &'a mut Alarms,
     ) -> Self {
-        Self { state: recovery.0.get_or_insert_default(), replica, requests, alarms }
+        Self { state: recovery.0.get_or_insert_default(), parts, requests, alarms }
     }
 
     pub fn tick(&mut self) {
@@ -83,19 +83,19 @@ impl<'a, S: Storage> Recovering<'a, S> {
     /// Takes up what an earlier run left unfinished.
     pub fn resume(&mut self) {
         // Deciding and installing are one write, so a plan of its own that is still open was not decided.
-        let plans = self.replica.promises().seals.iter().map(|seal| seal.plan());
-        let own = plans.filter(|plan| plan.coordinator() == self.replica.id());
+        let plans = self.parts.local.promises().seals.iter().map(|seal| seal.plan());
+        let own = plans.filter(|plan| plan.coordinator() == self.parts.id());
         for plan in own.cloned().collect::<Vec<_>>() {
             self.abort_plan(&plan);
         }
-        if self.replica.local.starting_over {
+        if self.parts.local.starting_over {
             self.start_over_again();
         }
     }
 }
 
 /// Whether it knows of another history that is taking writes, and that no plan has settled.
-pub(crate) fn is_in_conflict(replica: &Replica<impl Storage>, alarms: &Alarms) -> bool {
-    !replica.promises().rivals.is_empty()
+pub(crate) fn is_in_conflict(parts: &Parts<impl Storage>, alarms: &Alarms) -> bool {
+    !parts.local.promises().rivals.is_empty()
         || alarms.raised().any(|alarm| matches!(alarm, Alarm::Disowned { .. }))
 }

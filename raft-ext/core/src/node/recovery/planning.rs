@@ -4,19 +4,20 @@ use super::coordinator::Probe;
 use crate::emergency::{Draft, Plan, PlanRequest, Report, report};
 use crate::message::Signal;
 use crate::node::event::Event;
+use crate::node::health;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::permits::Act;
 use crate::node::recovery::Recovering;
 use crate::node::storage::Storage;
 use crate::types::{MemberId, Refusal, RequestId};
 
 /// Plans being made at once on one member.
 const MAX_PROBES: usize = 8;
-/// Election time-outs that a plan waits for the survivors to stop hearing of commits.
-const PATIENCE: u64 = 2;
 
 impl<S: Storage> Recovering<'_, S> {
     pub fn plan(&mut self, request: PlanRequest) -> Result<RequestId, Refusal> {
-        self.replica.check_layered()?;
-        let operators = &self.replica.settings.operators;
+        self.parts.local.check_layered()?;
+        let operators = self.parts.settings.operators();
         if operators.is_empty() {
             return Err(Refusal::EmergenciesOff);
         }
@@ -24,49 +25,42 @@ impl<S: Storage> Recovering<'_, S> {
         {
             return Err(Refusal::UnknownOperator);
         }
-        if self.replica.is_frozen() || self.replica.unverified.is_some() {
-            self.replica.check_active()?;
-        }
+        self.parts.may(Act::Plan)?;
         if self.state.probes.len() == MAX_PROBES {
             return Err(Refusal::Busy);
         }
-        let deadline = self.replica.now + self.probe_ticks();
-        let id = RequestId(self.replica.nonces.draw());
-        self.replica.read_new_entries();
+        let deadline = self.parts.clock.after(Wait::Probe);
+        let id = RequestId(self.parts.nonces.draw());
+        self.parts.read_new_entries();
         self.state.probes.push(Probe { id, request, deadline, answers: Vec::new() });
-        self.replica.emit(Event::PeersChanged);
-        self.replica.broadcast(&Signal::Probe { nonce: id.0 });
+        self.parts.emit(Event::PeersChanged);
+        self.parts.broadcast(&Signal::Probe { nonce: id.0 });
         self.end_probes();
         Ok(id)
     }
 
-    /// Longer than a contact stays fresh, so a silent member does not count as alive at the seal.
-    fn probe_ticks(&self) -> u64 {
-        self.replica.election_ticks() + 3 * self.replica.heartbeat_ticks()
-    }
-
     pub(super) fn tick_probes(&mut self) {
         self.end_probes();
-        if self.replica.is_every(self.replica.heartbeat_ticks()) {
+        if self.parts.clock.is_every(Wait::Heartbeat) {
             for nonce in self.state.probes.iter().map(|probe| probe.id.0).collect::<Vec<_>>() {
-                self.replica.broadcast(&Signal::Probe { nonce });
+                self.parts.broadcast(&Signal::Probe { nonce });
             }
         }
     }
 
     pub fn on_probe(&mut self, from: MemberId, nonce: u64) {
         let report = Box::new(self.report());
-        self.replica.send(from, Signal::State { nonce, report });
+        self.parts.send(from, Signal::State { nonce, report });
     }
 
     pub fn on_state(&mut self, nonce: u64, report: Report) {
-        let known = self.replica.peers().len();
+        let known = self.parts.peers().len();
         if let Some(probe) = self.state.probes.iter_mut().find(|probe| probe.id.0 == nonce) {
             report::file(&mut probe.answers, report);
         }
         self.note_probed();
-        if self.replica.peers().len() != known {
-            self.replica.emit(Event::PeersChanged);
+        if self.parts.peers().len() != known {
+            self.parts.emit(Event::PeersChanged);
         }
         self.end_probes();
     }
@@ -75,15 +69,15 @@ impl<S: Storage> Recovering<'_, S> {
         if self.state.probes.is_empty() {
             return;
         }
-        let (peers, epoch, now) = (self.replica.peers(), self.replica.epoch(), self.replica.now);
+        let (peers, epoch, now) = (self.parts.peers(), self.parts.epoch(), self.parts.clock.now());
         // Calls that have gone unanswered for as long as a probe lasts show as much as it would.
         // No verdict rests on either: a member that is given up may be alive all the same.
-        let (replica, probe_ticks) = (&*self.replica, self.probe_ticks());
-        let is_long_silent = |id| replica.ticks_unanswered(id) >= probe_ticks;
+        let (parts, probe_ticks) = (&*self.parts, self.parts.clock.ticks(Wait::Probe));
+        let is_long_silent = |id| health::ticks_unanswered(parts, id) >= probe_ticks;
         let has_ended = |probe: &mut Probe| {
             now >= probe.deadline || probe.is_complete(&peers, epoch, is_long_silent)
         };
-        let patience = PATIENCE * self.replica.election_ticks();
+        let patience = self.parts.clock.ticks(Wait::LastCommits);
         for Probe { id, request, deadline, mut answers } in
             self.state.probes.extract_if(.., has_ended).collect::<Vec<_>>()
         {
@@ -91,10 +85,10 @@ impl<S: Storage> Recovering<'_, S> {
             report::file(&mut answers, own.clone());
             let draft = Draft {
                 request: &request,
-                operators: &self.replica.settings.operators,
-                cluster: self.replica.local.cluster,
+                operators: self.parts.settings.operators(),
+                cluster: self.parts.local.cluster,
                 nonce: id.0,
-                now: self.replica.wall_clock,
+                now: self.parts.clock.wall(),
                 own: &own,
                 answers: &answers,
             };
@@ -110,10 +104,10 @@ impl<S: Storage> Recovering<'_, S> {
                 Ok(plan) if is_early(&plan) && now < deadline + patience => {
                     self.state.probes.push(Probe { id, request, deadline, answers })
                 }
-                Ok(plan) if is_early(&plan) => self
-                    .replica
-                    .emit(Event::Planned { request: id, result: Err(Refusal::CanCommit) }),
-                result => self.replica.emit(Event::Planned { request: id, result }),
+                Ok(plan) if is_early(&plan) => {
+                    self.parts.emit(Event::Planned { request: id, result: Err(Refusal::CanCommit) })
+                }
+                result => self.parts.emit(Event::Planned { request: id, result }),
             }
         }
         self.note_probed();
@@ -122,13 +116,14 @@ impl<S: Storage> Recovering<'_, S> {
     /// Ends the plans that this member can no longer see through.
     pub(super) fn abandon_probes(&mut self, refusal: &Refusal) {
         for probe in std::mem::take(&mut self.state.probes) {
-            self.replica.emit(Event::Planned { request: probe.id, result: Err(refusal.clone()) });
+            self.parts.emit(Event::Planned { request: probe.id, result: Err(refusal.clone()) });
         }
         self.note_probed();
     }
 
-    /// Lets the replica send to the members that only the answers name.
+    /// Lets the parts send to the members that only the answers name.
     fn note_probed(&mut self) {
-        self.replica.probed = self.state.probes.iter().flat_map(Probe::members).cloned().collect();
+        let members = self.state.probes.iter().flat_map(Probe::members);
+        self.parts.contacts.set_probed(members.cloned().collect());
     }
 }

@@ -3,24 +3,22 @@
 use crate::emergency::{Plan, Report, SignedBatch, SignedPlan};
 use crate::message::{Activity, Header, Signal};
 use crate::node::event::Event;
+use crate::node::health;
+use crate::node::parts::clock::Wait;
+use crate::node::parts::permits::Act;
 use crate::node::recovery::Recovering;
 use crate::node::recovery::coordinator::Sealing;
 use crate::node::storage::Storage;
 use crate::types::limits::MAX_PENDING_CHANGES;
 use crate::types::{Epoch, MemberId, Refusal, RequestId, Rule};
 
-/// Election time-outs that a coordinator waits for the survivors' reports.
-const PATIENCE: u64 = 3;
-
 impl<S: Storage> Recovering<'_, S> {
     /// Starts sealing for a signed plan, on the member that made it.
     pub fn apply(&mut self, signed: SignedPlan) -> Result<RequestId, Refusal> {
-        self.replica.check_layered()?;
-        signed.authorize(&self.replica.settings.operators)?;
-        if self.replica.is_frozen() {
-            self.replica.check_active()?;
-        }
-        let (plan, request) = (signed.plan().clone(), RequestId(self.replica.nonces.draw()));
+        self.parts.local.check_layered()?;
+        signed.authorize(self.parts.settings.operators())?;
+        self.parts.may(Act::Listen)?;
+        let (plan, request) = (signed.plan().clone(), RequestId(self.parts.nonces.draw()));
         if let Some(sealing) = self.sealing(plan.epoch()) {
             if sealing.waiting.len() == MAX_PENDING_CHANGES {
                 return Err(Refusal::Busy);
@@ -28,9 +26,9 @@ impl<S: Storage> Recovering<'_, S> {
             sealing.waiting.push(request);
             return Ok(request);
         }
-        if plan.coordinator() != self.replica.id()
-            && plan.cluster() == self.replica.local.cluster
-            && !self.replica.promises().is_past(plan.epoch())
+        if plan.coordinator() != self.parts.id()
+            && plan.cluster() == self.parts.local.cluster
+            && !self.parts.local.promises().is_past(plan.epoch())
         {
             return Err(Refusal::NotCoordinator { member: plan.coordinator() });
         }
@@ -39,7 +37,7 @@ impl<S: Storage> Recovering<'_, S> {
             Refusal::DiskLost { member } => Refusal::OtherDisk { member },
             refusal => refusal,
         })?;
-        let (now, patience) = (self.replica.now, PATIENCE * self.replica.election_ticks());
+        let (now, patience) = (self.parts.clock.now(), self.parts.clock.ticks(Wait::Seal));
         self.state.sealing = Some(Sealing::new(signed, request, now, patience));
         let own = self.report();
         self.on_report(plan.epoch(), own);
@@ -51,17 +49,17 @@ impl<S: Storage> Recovering<'_, S> {
     /// them has been decided.
     pub fn apply_batch(&mut self, batch: &SignedBatch) -> Result<Option<RequestId>, Refusal> {
         let mut spent = None;
-        for signed in batch.attempts(self.replica.local.cluster) {
+        for signed in batch.attempts(self.parts.local.cluster) {
             let epoch = signed.plan().epoch();
             if self.sealing(epoch).is_some()
-                || epoch.number() > self.replica.promises().highest_number
+                || epoch.number() > self.parts.local.promises().highest_number
             {
                 return self.apply(signed).map(Some);
             }
             // An attempt that was aborted is past too, but only once a later plan is decided.
-            if self.replica.promises().is_past(epoch) {
+            if self.parts.local.promises().is_past(epoch) {
                 // The decision counts once it is durable.
-                return if self.replica.is_rewriting { Err(Refusal::Busy) } else { Ok(None) };
+                return if self.parts.local.is_rewriting() { Err(Refusal::Busy) } else { Ok(None) };
             }
             spent = Some(signed);
         }
@@ -75,16 +73,16 @@ impl<S: Storage> Recovering<'_, S> {
     /// Promises this member's log, as it stands, to an authorized plan.
     fn seal(&mut self, signed: SignedPlan) -> Result<(), Refusal> {
         let epoch = signed.plan().epoch();
-        self.replica.local.check_seal(signed.plan())?;
-        if let Some(epoch) = self.replica.unverified {
+        self.parts.local.check_seal(signed.plan())?;
+        if let Some(epoch) = self.parts.local.unverified() {
             return Err(Refusal::CannotVerify { epoch });
         }
         self.check_still_needed(signed.plan())?;
         self.abort_sealing(Refusal::PlanOutdated { epoch });
-        self.replica.promise().add_seal(signed);
+        self.parts.promise().add_seal(signed);
         self.state.first_seal.get_or_insert(epoch);
-        self.requests.withdraw(self.replica);
-        self.replica.emit_all([Event::Sealed { epoch }, Event::PeersChanged]);
+        self.requests.withdraw(self.parts);
+        self.parts.emit_all([Event::Sealed { epoch }, Event::PeersChanged]);
         Ok(())
     }
 
@@ -93,22 +91,25 @@ impl<S: Storage> Recovering<'_, S> {
         if plan.resolves_conflict() {
             return Ok(());
         }
-        if self.replica.hears_commits() {
+        if self.parts.leadership.hears_commits(&self.parts.clock) {
             return Err(Refusal::CanCommit);
         }
         let given_up = self
-            .replica
+            .parts
             .contacts
             .iter()
             .filter(|contact| plan.fenced().iter().any(|member| member.id == contact.id));
         let alive = given_up.filter(|contact| {
-            self.replica.is_fresh(contact.heard)
+            self.parts.liveness().hears(contact.id)
                 && contact.activity != Activity::Fenced
-                && !self.replica.has_stalled(contact.id)
+                && !self.parts.liveness().has_stalled(contact.id)
         });
         match alive.map(|contact| contact.id).min() {
             // A leader that was elected just now has yet to say that it commits.
-            Some(_) if self.replica.availability().is_ok() && !self.replica.is_leadership_old() => {
+            Some(_)
+                if self.parts.may(Act::TakeRequests).is_ok()
+                    && !self.parts.leadership.is_old(&self.parts.clock) =>
+            {
                 Err(Refusal::CanCommit)
             }
             Some(member) => Err(Refusal::StillAnswers { member }),
@@ -120,14 +121,15 @@ impl<S: Storage> Recovering<'_, S> {
     /// The operator read the plan's logs and gave its reason for one outage. A commit since then
     /// shows that the outage ended, however soon the next one began.
     fn has_committed_past(&self, plan: &Plan) -> bool {
-        self.replica.highest_commit_heard() > plan.highest_commit_heard() && Rule::OneOutage.holds()
+        health::highest_commit_heard(self.parts) > plan.highest_commit_heard()
+            && Rule::OneOutage.holds()
     }
 
     fn ask_for_seals(&mut self) {
         let Some(sealing) = &self.state.sealing else { return };
         let (signed, missing) = (sealing.signed.clone(), sealing.missing().collect::<Vec<_>>());
         for survivor in missing {
-            self.replica.send(survivor, Signal::Seal { signed: signed.clone() });
+            self.parts.send(survivor, Signal::Seal { signed: signed.clone() });
         }
     }
 
@@ -139,14 +141,15 @@ impl<S: Storage> Recovering<'_, S> {
             .sealing
             .iter()
             .flat_map(Sealing::missing)
-            .filter(|id| self.replica.hears(*id))
-            .chain([self.replica.id()]);
-        members.any(|id| self.replica.pace_of(id).waiting > 0 && !self.replica.has_stalled(id))
-            && Rule::PatientSeals.holds()
+            .filter(|id| self.parts.liveness().hears(*id))
+            .chain([self.parts.id()]);
+        members.any(|id| {
+            self.parts.liveness().pace_of(id).waiting > 0 && !self.parts.liveness().has_stalled(id)
+        }) && Rule::PatientSeals.holds()
     }
 
     pub(super) fn tick_seals(&mut self) {
-        let now = self.replica.now;
+        let now = self.parts.clock.now();
         if self.awaits_disks() {
             self.state.sealing.iter_mut().for_each(Sealing::extend);
         }
@@ -154,10 +157,10 @@ impl<S: Storage> Recovering<'_, S> {
         if let Some(member) = overdue.and_then(|sealing| sealing.missing().next()) {
             self.abort_sealing(Refusal::NoAnswer { member });
         }
-        if self.replica.is_every(self.replica.heartbeat_ticks()) {
+        if self.parts.clock.is_every(Wait::Heartbeat) {
             self.ask_for_seals();
         }
-        if self.replica.is_every(self.replica.retry_ticks()) {
+        if self.parts.clock.is_every(Wait::Retry) {
             self.send_report();
         }
     }
@@ -167,28 +170,29 @@ impl<S: Storage> Recovering<'_, S> {
         if signed.plan().coordinator() != from {
             return;
         }
-        let is_repeat = self.replica.promises().seal().is_some_and(|seal| seal.epoch() == epoch);
+        let is_repeat =
+            self.parts.local.promises().seal().is_some_and(|seal| seal.epoch() == epoch);
         let sealed = if is_repeat {
             Ok(())
         } else {
-            signed.authorize(&self.replica.settings.operators).and_then(|()| self.seal(signed))
+            signed.authorize(self.parts.settings.operators()).and_then(|()| self.seal(signed))
         };
         match sealed {
             Ok(()) => self.send_report(),
-            Err(refusal) => self.replica.send(from, Signal::SealRefused { epoch, refusal }),
+            Err(refusal) => self.parts.send(from, Signal::SealRefused { epoch, refusal }),
         }
     }
 
     /// A survivor reports until it hears how the plan ended.
     fn send_report(&mut self) {
         let Some(plan) =
-            self.replica.promises().seal().filter(|plan| plan.coordinator() != self.replica.id())
+            self.parts.local.promises().seal().filter(|plan| plan.coordinator() != self.parts.id())
         else {
             return;
         };
         let (coordinator, epoch) = (plan.coordinator(), plan.epoch());
         let report = Box::new(self.report());
-        self.replica.send(coordinator, Signal::Report { epoch, report });
+        self.parts.send(coordinator, Signal::Report { epoch, report });
     }
 
     pub fn on_report(&mut self, epoch: Epoch, report: Report) {
@@ -199,11 +203,11 @@ impl<S: Storage> Recovering<'_, S> {
             Some(None) => {}
             // A decision is recorded before anyone hears of it, so a plan that this member took up,
             // and that is neither open nor past, was aborted.
-            None if epoch.number() <= self.replica.promises().highest_number
-                && !self.replica.promises().is_past(epoch)
-                && self.replica.promises().open_seal(epoch).is_none() =>
+            None if epoch.number() <= self.parts.local.promises().highest_number
+                && !self.parts.local.promises().is_past(epoch)
+                && self.parts.local.promises().open_seal(epoch).is_none() =>
             {
-                self.replica.send(from, Signal::Abort { epoch });
+                self.parts.send(from, Signal::Abort { epoch });
             }
             None => self.pass_on_past(from, epoch),
         }
@@ -218,7 +222,8 @@ impl<S: Storage> Recovering<'_, S> {
     /// Only the coordinator knows that its plan was not decided, and only with the disk it had then.
     pub fn on_abort(&mut self, header: &Header, epoch: Epoch) {
         let coordinator = self
-            .replica
+            .parts
+            .local
             .promises()
             .open_seal(epoch)
             .and_then(|plan| plan.survivor(plan.coordinator()));
@@ -233,20 +238,20 @@ impl<S: Storage> Recovering<'_, S> {
     pub(super) fn abort_sealing(&mut self, refusal: Refusal) {
         if let Some(sealing) = self.state.sealing.take() {
             self.abort_plan(sealing.signed.plan());
-            self.replica.emit_all(sealing.end(Err(refusal)));
+            self.parts.emit_all(sealing.end(Err(refusal)));
         }
     }
 
     pub(super) fn abort_plan(&mut self, plan: &Plan) {
-        let (me, epoch) = (self.replica.id(), plan.epoch());
+        let (me, epoch) = (self.parts.id(), plan.epoch());
         self.unseal(epoch);
         for survivor in plan.survivor_ids().filter(|id| *id != me) {
-            self.replica.send(survivor, Signal::Abort { epoch });
+            self.parts.send(survivor, Signal::Abort { epoch });
         }
     }
 
     fn unseal(&mut self, epoch: Epoch) {
-        self.replica.promise().abort_seal(epoch);
-        self.replica.emit(Event::Unsealed { epoch });
+        self.parts.promise().abort_seal(epoch);
+        self.parts.emit(Event::Unsealed { epoch });
     }
 }

@@ -9,8 +9,9 @@ use crate::emergency::{
 };
 use crate::message::{Header, Signal};
 use crate::node::event::Event;
-use crate::node::replica::fixture;
-use crate::node::replica::standing::Standing;
+use crate::node::parts::fixture;
+use crate::node::parts::local::Standing;
+use crate::node::parts::permits::Act;
 use crate::node::{Node, config::Config};
 use crate::registry::{Control, Founder, Op};
 use crate::types::{MemberId, codec};
@@ -45,8 +46,8 @@ fn member(config: &Config) -> Node<MemStorage> {
         entries: codec::fit(vec![genesis]),
         ..codec::message(MessageType::MsgAppend)
     };
-    node.replica.raft.step(append).unwrap();
-    node.replica.take_signals();
+    node.parts.raft.step(append).unwrap();
+    node.parts.take_signals();
     node
 }
 
@@ -55,12 +56,12 @@ fn planned() -> (Node<MemStorage>, Node<MemStorage>, SignedPlan) {
     let (mut coordinator, mut survivor) = (member(&config(2)), member(&config(3)));
     let request = PlanRequest::new(Scope::LostZone("a".parse().unwrap()), "ops", "a test").unwrap();
     let id = coordinator.plan_emergency(request).unwrap();
-    coordinator.replica.now += 20;
+    coordinator.parts.pass(20);
     coordinator.recovering().on_state(id.0, survivor.recovering().report());
-    let Some(Event::Planned { result, .. }) = coordinator.replica.take_events().pop() else {
+    let Some(Event::Planned { result, .. }) = coordinator.parts.take_events().pop() else {
         panic!("the probe has ended")
     };
-    coordinator.replica.take_signals();
+    coordinator.parts.take_signals();
     (coordinator, survivor, key().sign_plan(&result.unwrap(), true).unwrap())
 }
 
@@ -74,32 +75,35 @@ fn decided() -> Arc<DecisionRecord> {
 fn planning_promises_nothing() {
     let (coordinator, _, signed) = planned();
     assert_eq!(signed.plan().survivor_ids().collect::<Vec<_>>(), [MemberId(2), MemberId(3)]);
-    assert!(coordinator.replica.local.promises.is_none() && coordinator.replica.probed.is_empty());
+    assert!(
+        coordinator.parts.local.promises.is_none()
+            && coordinator.parts.contacts.probed().is_empty()
+    );
 }
 
 #[test]
 fn a_seal_stops_a_survivor_until_the_coordinator_itself_aborts() {
     let (coordinator, mut survivor, signed) = planned();
-    let (epoch, header) = (signed.plan().epoch(), coordinator.replica.header());
+    let (epoch, header) = (signed.plan().epoch(), coordinator.parts.header());
     survivor.recovering().on_seal(&header, signed);
-    assert!(matches!(survivor.replica.take_signals()[..], [(2, Signal::Report { .. })]));
+    assert!(matches!(survivor.parts.take_signals()[..], [(2, Signal::Report { .. })]));
 
-    let wiped = Header { disk: survivor.replica.local.disk, ..header };
+    let wiped = Header { disk: survivor.parts.local.disk, ..header };
     survivor.recovering().on_abort(&wiped, epoch);
-    assert_eq!(survivor.replica.check_active(), Err(Refusal::Sealed { epoch }));
+    assert_eq!(survivor.parts.may(Act::Replicate), Err(Refusal::Sealed { epoch }));
     survivor.recovering().on_abort(&header, epoch);
-    assert_eq!(survivor.replica.check_active(), Ok(()));
+    assert_eq!(survivor.parts.may(Act::Replicate), Ok(()));
 }
 
 #[test]
 fn a_coordinator_aborts_when_a_survivor_never_reports() {
     let (mut coordinator, _, signed) = planned();
     let request = coordinator.apply_emergency(signed).unwrap();
-    coordinator.replica.now += 3 * coordinator.replica.election_ticks();
+    coordinator.parts.pass(30);
     coordinator.recovering().tick();
     let result = Err(Refusal::NoAnswer { member: MemberId(3) });
-    assert!(coordinator.replica.take_events().contains(&Event::EmergencyEnded { request, result }));
-    assert!(coordinator.replica.promises().seal().is_none());
+    assert!(coordinator.parts.take_events().contains(&Event::EmergencyEnded { request, result }));
+    assert!(coordinator.parts.local.promises().seal().is_none());
 }
 
 #[test]
@@ -107,18 +111,18 @@ fn a_record_fences_a_member_that_can_verify_it() {
     let (mut node, record) = (member(&config(1)), decided());
     let by = record.epoch();
     node.accept_record(EmergencyRecord { record }).unwrap();
-    assert_eq!(node.replica.standing(), Standing::Fenced { by });
-    assert_eq!(node.replica.check_active(), Err(Refusal::Fenced { epoch: by }));
-    assert!(node.replica.raft.outgoing().is_empty(), "it takes back its acknowledgement");
+    assert_eq!(node.parts.local.standing(), Standing::Fenced { by });
+    assert_eq!(node.parts.may(Act::Replicate), Err(Refusal::Fenced { epoch: by }));
+    assert!(node.parts.raft.outgoing().is_empty(), "it takes back its acknowledgement");
 }
 
 #[test]
 fn a_record_stops_a_member_without_the_key_and_leaves_its_disk_alone() {
     let (mut node, record) = (member(&fixture::config(1, "a b b")), decided());
-    let (by, header) = (record.epoch(), node.replica.header_of(2));
+    let (by, header) = (record.epoch(), node.parts.header_of(2));
     node.recovering().on_record(&header, record, true).unwrap_err();
-    assert_eq!(node.replica.standing(), Standing::Unverified { by });
-    assert!(node.replica.local.promises.is_none());
+    assert_eq!(node.parts.local.standing(), Standing::Unverified { by });
+    assert!(node.parts.local.promises.is_none());
     assert_eq!(
         node.alarms.raised().collect::<Vec<_>>(),
         [Alarm::CannotVerify { member: MemberId(1), epoch: by }]

@@ -29,15 +29,13 @@ pub(crate) struct Durability {
     offset: u64,
     /// The term and vote last handed out.
     saved: (u64, u64),
-    /// The local record has changed since it was last handed out.
-    pub record_due: bool,
     /// The registry has changed, and a restart should not take it back.
-    pub commit_due: bool,
+    is_commit_due: bool,
 }
 
 impl Durability {
-    pub fn new(record_due: bool, stored: &HardState) -> Self {
-        Self { record_due, saved: (stored.term, stored.vote), ..Self::default() }
+    pub fn new(stored: &HardState) -> Self {
+        Self { saved: (stored.term, stored.vote), ..Self::default() }
     }
 
     /// Numbers the next `Ready`, given what it writes.
@@ -85,9 +83,9 @@ impl Durability {
         number <= self.persisted
     }
 
-    /// Whether the disk is sure to hold a local record. Of a bare member, it says nothing.
-    pub fn has_durable_record(&self) -> bool {
-        self.first_record.map_or(!self.record_due, |number| self.is_persisted(number.get()))
+    /// Whether the first local record of this run is durable. `None` if none was handed out.
+    pub fn is_first_record_durable(&self) -> Option<bool> {
+        self.first_record.map(|number| self.is_persisted(number.get()))
     }
 
     pub fn is_log_durable(&self) -> bool {
@@ -110,9 +108,19 @@ impl Durability {
         (term, vote) == self.saved && self.is_persisted(self.vote)
     }
 
-    /// Notes that the `Ready` being made asks for a sync of the commit index.
+    /// Has the commit index stored with the next `Ready`.
+    pub fn ask_for_commit_sync(&mut self) {
+        self.is_commit_due = true;
+    }
+
+    #[inline]
+    pub fn is_commit_due(&self) -> bool {
+        self.is_commit_due
+    }
+
+    /// Notes that the `Ready` being made syncs the commit index.
     pub fn note_commit_sync(&mut self) {
-        self.sync = self.issued + 1;
+        (self.sync, self.is_commit_due) = (self.issued + 1, false);
     }
 
     /// Counts the ticks for which a sync has been outstanding with none completed.

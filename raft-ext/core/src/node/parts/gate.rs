@@ -41,6 +41,52 @@ pub(crate) struct Witness {
     pub is_cleared: bool,
     /// Whether its log is at least as up to date as this member's.
     pub is_up_to_date: bool,
+    pub is_in_other_zone: bool,
+}
+
+/// What this member's own log says, committed or not.
+pub(crate) struct OwnLog<'a> {
+    /// The others that may have survived an emergency without it.
+    pub members: &'a [MemberId],
+    pub removed: &'a [MemberId],
+    pub is_empty: bool,
+}
+
+/// What an answer shows.
+#[derive(Debug, PartialEq, Eq)]
+enum Proof {
+    Nothing,
+    /// A member with this log may vote. That says nothing of better logs, so it is not handed on.
+    ForOwnLog,
+    /// The epoch goes on, on the word of these members.
+    Word(Vec<MemberId>),
+}
+
+/// Whose word counts. `answered` are the members that have answered in this run, the witness too.
+fn weigh(witness: Witness, answered: &[MemberId], log: &OwnLog) -> Proof {
+    let Witness { id, mut word, is_cleared, is_up_to_date, is_in_other_zone } = witness;
+    // Step 3: no plan tells a removed member of itself, so it can run on and know of nothing.
+    let is_credible = !word.iter().chain([&id]).any(|id| log.removed.contains(id))
+        || !Rule::RemovedWitness.holds();
+    // Step 1: if it is wrong, its log is too old to win with, and this one is no better.
+    let is_no_worse_off = is_credible && is_cleared && is_up_to_date;
+    // Step 2: a survivor would be among them, and would not have answered.
+    let have_all_answered = log.members.iter().all(|id| answered.contains(id));
+    // A founder with an empty disk needs only to know that its zone is not founding alone.
+    let may_found = log.is_empty && is_in_other_zone;
+
+    if is_in_other_zone && !Rule::EveryMember.holds() {
+        Proof::Word(vec![id])
+    } else if is_credible && (1..=MAX_MEMBERS).contains(&word.len()) {
+        word.extend((!word.contains(&id)).then_some(id));
+        Proof::Word(word)
+    } else if is_no_worse_off && !Rule::OwnLogOnly.holds() {
+        Proof::Word(vec![id])
+    } else if is_no_worse_off || have_all_answered || may_found {
+        Proof::ForOwnLog
+    } else {
+        Proof::Nothing
+    }
 }
 
 impl Gate {
@@ -69,13 +115,9 @@ impl Gate {
         if may_vouch { others.chain([me]).collect() } else { Vec::new() }
     }
 
-    /// Lets this member vote. That holds for its own log, so it has no word to hand on.
-    pub fn open(&mut self) {
-        self.is_closed = false;
-    }
-
     /// Lets it vote, and vouch for others.
     pub fn take_word(&mut self, word: Vec<MemberId>) {
+        assert!(!word.is_empty());
         *self = Self { word, ..Self::new(false, self.nonce) };
     }
 
@@ -86,23 +128,15 @@ impl Gate {
         }
     }
 
-    /// Takes in an answer. `removed` are the members that this one's log removes, committed or not.
-    pub fn hear(&mut self, witness: Witness, removed: &[MemberId]) {
-        let Witness { id, mut word, is_cleared, is_up_to_date } = witness;
-        if !self.has_answer_from(id) && self.answered.len() < 2 * MAX_MEMBERS {
-            self.answered.push(id);
+    pub fn hear(&mut self, witness: Witness, log: &OwnLog) {
+        assert!(self.word.is_empty(), "only a member without a word asks for one");
+        if !self.has_answer_from(witness.id) && self.answered.len() < 2 * MAX_MEMBERS {
+            self.answered.push(witness.id);
         }
-        // No plan tells a removed member of itself, so it can run on and know of nothing.
-        if word.iter().chain([&id]).any(|id| removed.contains(id)) && Rule::RemovedWitness.holds() {
-            return;
-        }
-        if (1..=MAX_MEMBERS).contains(&word.len()) {
-            word.extend((!word.contains(&id)).then_some(id));
-            self.take_word(word);
-        } else if is_cleared && is_up_to_date && Rule::OwnLogOnly.holds() {
-            self.open();
-        } else if is_cleared && is_up_to_date {
-            self.take_word(vec![id]);
+        match weigh(witness, &self.answered, log) {
+            Proof::Nothing => {}
+            Proof::ForOwnLog => self.is_closed = false,
+            Proof::Word(word) => self.take_word(word),
         }
     }
 }
@@ -112,17 +146,19 @@ mod tests {
     use super::*;
 
     const ME: MemberId = MemberId(1);
-    const REMOVED: MemberId = MemberId(4);
+    const LOG: OwnLog =
+        OwnLog { members: &[MemberId(2), MemberId(3)], removed: &[MemberId(4)], is_empty: false };
 
     fn witness(word: &[u64]) -> Witness {
         let word: Vec<_> = word.iter().copied().map(MemberId).collect();
-        Witness { id: MemberId(2), is_cleared: !word.is_empty(), word, is_up_to_date: false }
+        let is_cleared = !word.is_empty();
+        Witness { id: MemberId(2), is_cleared, word, is_up_to_date: false, is_in_other_zone: false }
     }
 
     /// Whether the gate opens, and the word that is then handed on.
     fn after(witness: Witness) -> (bool, Vec<u64>) {
         let mut gate = Gate::new(true, 7);
-        gate.hear(witness, &[REMOVED]);
+        gate.hear(witness, &LOG);
         (!gate.is_closed(), gate.word(ME).iter().map(|id| id.0).collect())
     }
 
@@ -146,9 +182,19 @@ mod tests {
     }
 
     #[test]
+    fn members_that_know_nothing_count_only_all_together_or_for_an_empty_log() {
+        let far = || Witness { is_in_other_zone: true, ..witness(&[]) };
+        assert_eq!(weigh(far(), &[MemberId(2)], &LOG), Proof::Nothing);
+        assert_eq!(weigh(far(), LOG.members, &LOG), Proof::ForOwnLog);
+        let empty = OwnLog { is_empty: true, ..LOG };
+        assert_eq!(weigh(far(), &[MemberId(2)], &empty), Proof::ForOwnLog);
+        assert_eq!(weigh(witness(&[]), &[MemberId(2)], &empty), Proof::Nothing);
+    }
+
+    #[test]
     fn a_member_asks_again_once_its_word_is_of_no_use() {
         let mut gate = Gate::new(true, 7);
-        gate.hear(witness(&[3, 2]), &[]);
+        gate.hear(witness(&[3, 2]), &LOG);
         assert_eq!(gate.nonce(), None);
         gate.review_word(&[MemberId(3)]);
         assert_eq!((gate.is_closed(), gate.nonce(), gate.word(ME)), (false, Some(7), vec![]));

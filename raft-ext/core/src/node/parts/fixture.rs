@@ -1,11 +1,11 @@
-//! A replica on a storage in memory, for unit tests.
+//! A node's parts on a storage in memory, for unit tests.
 
 use raft::storage::MemStorage;
 
 use crate::message::{Header, Signal};
 use crate::node::config::Config;
 use crate::node::event::Event;
-use crate::node::replica::Replica;
+use crate::node::parts::Parts;
 use crate::node::storage::Storage;
 use crate::registry::{Checkpoint, Role};
 use crate::types::{ClusterId, MemberId, MemberInfo, codec};
@@ -32,12 +32,12 @@ pub(crate) fn config(id: u64, zones: &str) -> Config {
     config
 }
 
-impl Replica<MemStorage> {
+impl Parts<MemStorage> {
     pub fn with(config: &Config) -> Self {
         let logger = slog::Logger::root(slog::Discard, slog::o!());
-        let (mut replica, _) = Self::open(config, MemStorage::new(), &logger).unwrap();
-        replica.attach_raft();
-        replica
+        let (mut parts, _) = Self::open(config, MemStorage::new(), &logger).unwrap();
+        parts.attach_raft();
+        parts
     }
 
     pub fn founder(id: u64, zones: &str) -> Self {
@@ -55,15 +55,22 @@ impl Replica<MemStorage> {
         let beat = raft::eraftpb::Message { from: leader, term, ..codec::message(kind) };
         self.raft.step(beat).unwrap();
         self.raft.outgoing().clear();
-        self.note_new_leadership();
+        self.leadership.change(term, Some(MemberId(leader)), self.clock.now());
     }
 
-    /// The signals queued since the last call, each with its recipient.
+    pub fn pass(&mut self, ticks: u64) {
+        (0..ticks).for_each(|_| self.clock.tick());
+    }
+
+    /// Empties the outbox, and gives its signals, each with its recipient.
     pub fn take_signals(&mut self) -> Vec<(u64, Signal)> {
-        self.outbox().signals.drain(..).map(|(to, signal)| (to.0, *signal)).collect()
+        let signals = self.outbox.take().unwrap_or_default().signals;
+        signals.into_iter().map(|(to, signal)| (to.0, *signal)).collect()
     }
 
+    /// The same for its events.
     pub fn take_events(&mut self) -> Vec<Event> {
-        self.outbox().events.drain(..).filter(|event| *event != Event::PeersChanged).collect()
+        let events = self.outbox.take().unwrap_or_default().events;
+        events.into_iter().filter(|event| *event != Event::PeersChanged).collect()
     }
 }

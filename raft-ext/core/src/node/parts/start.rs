@@ -1,23 +1,23 @@
-//! Building a replica on its storage. Nothing here writes.
+//! Building the parts on a storage. Nothing here writes.
 
-use crate::emergency::{LocalRecord, readiness};
+use super::Parts;
+use super::clock::Clock;
+use super::delivery::Delivery;
+use super::durability::Durability;
+use super::gate::Gate;
+use super::local::Local;
+use super::settings::Settings;
+use crate::emergency::LocalRecord;
 use crate::message::Phase;
 use crate::node::config::Config;
 use crate::node::load::Loaded;
 use crate::node::raft::Raft;
-use crate::node::replica::contacts::Contacts;
-use crate::node::replica::delivery::Delivery;
-use crate::node::replica::durability::Durability;
-use crate::node::replica::gate::Gate;
-use crate::node::replica::health::Health;
-use crate::node::replica::leadership::Leadership;
-use crate::node::replica::{Replica, Settings};
 use crate::node::storage::Storage;
 use crate::types::ids::mix;
 use crate::types::{Nonces, Rule, StartError};
 use crate::wire;
 
-impl<S: Storage> Replica<S> {
+impl<S: Storage> Parts<S> {
     /// Also says whether the storage is from an earlier run. raft-rs has no voters yet.
     pub fn open(
         config: &Config,
@@ -52,56 +52,25 @@ impl<S: Storage> Replica<S> {
         let raft_config =
             raft::Config { applied: loaded.applied, batch_append, ..config.raft_config() };
         let raft = Raft::new(&raft_config, store, loaded.timeline.index(), logger)?;
-        let (applied, inherited) = (loaded.applied, raft.committed());
-        let replica = Self {
-            leadership: Leadership::new(raft.term()),
-            durability: Durability::new(record_due, &raft.hard_state()),
-            raft,
+        let record = LocalRecord { line, is_overruled: false, ..recorded.unwrap_or(blank) };
+        let mut parts = Self {
+            clock: Clock::new(&raft_config),
             settings: Settings::new(config, raft_config, logger),
-            local: LocalRecord { line, is_overruled: false, ..recorded.unwrap_or(blank) },
-            phase,
-            timeline: loaded.timeline,
-            delivery: Delivery { handed: applied, applied, maybe_applied, inherited },
-            now: 1,
-            wall_clock: 0,
-            term_began: 0,
-            health: Health::default(),
-            contacts: Contacts::default(),
-            probed: Vec::new(),
-            gate: Gate::new(false, mix(config.seed ^ disk.0)),
-            exclusion: None,
-            unverified: None,
-            is_rewriting: false,
             nonces: Nonces::new(config.seed),
-            chores_due: true,
-            outbox: None,
-        };
-        Ok((replica, restarted))
-    }
-
-    /// Brings a new `RawNode` in line with the registry.
-    pub fn attach_raft(&mut self) {
-        self.raft.configure(self.timeline.registry());
-        self.note_registry();
-        let is_bare = self.is_bare();
-        self.raft.storage_mut().set_bare(is_bare);
-    }
-}
-
-impl Settings {
-    fn new(config: &Config, raft: raft::Config, logger: &slog::Logger) -> Self {
-        Self {
+            timeline: loaded.timeline,
+            local: Local::new(record, record_due, phase),
+            durability: Durability::new(&raft.hard_state()),
+            delivery: Delivery::new(loaded.applied, maybe_applied, raft.committed()),
             raft,
-            member: config.member.clone(),
-            binary: config.binary.clone(),
-            operators: config.operators.as_slice().into(),
-            published_keys: readiness::published(&config.operators).into(),
-            founding_level: config.founding_level(),
-            announces_address: config.announces_address,
-            adopt: config.adopt,
-            promotion_lag: config.promotion_lag,
-            logger: logger.clone(),
-        }
+            contacts: Default::default(),
+            leadership: Default::default(),
+            progress: Default::default(),
+            gate: Gate::new(false, mix(config.seed ^ disk.0)),
+            outbox: Default::default(),
+        };
+        parts.leadership.begin(parts.raft.term());
+        parts.outbox.ask_for_chores();
+        Ok((parts, restarted))
     }
 }
 

@@ -1,0 +1,166 @@
+//! The node's time, and how long each of its waits lasts. No safety rule rests on any of them.
+
+use crate::types::Tick;
+
+/// Something that a member waits for. The number in some is how many ticks a sync takes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Wait {
+    /// Between two heartbeats.
+    Heartbeat,
+    /// An answer that shows a member to be running right now.
+    JustNow,
+    /// Before an unanswered signal is sent again.
+    Retry,
+    /// One election time-out. A sign of life counts for that long.
+    Timeout,
+    /// Before a leader tells a member that its answers do not arrive. One that has just come back
+    /// has answered by then.
+    Unheard,
+    /// A write that takes longer is slow.
+    SlowWrite,
+    /// A write that takes longer has stalled, on a disk whose last one took this long.
+    Stall(u64),
+
+    /// How much longer than its time-out a member waits for an election that it has voted in.
+    Votes(u64),
+    /// For a successor to ask for votes.
+    HandOver(u64),
+    /// For a candidate that asked first to sync its own vote.
+    Candidate(u64),
+    /// For the vote that follows a pre-vote.
+    Campaign(u64),
+    /// For a better candidate to win, after one split vote.
+    Deference(u64),
+    /// For the leader to hand over when it is asked.
+    Bid,
+    /// Without a leader, before any member that can win will do, whatever its priority.
+    Priority,
+
+    /// Between two reviews of how fast entries commit.
+    Review,
+    /// For entries to commit, before the leader counts as stalled.
+    Backlog(u64),
+    /// Without a commit, before the other zone's silence is blamed.
+    OtherZone,
+    /// Without a commit, for longer than any election or hand-over takes.
+    Stuck(u64),
+
+    /// For a read. That leaves room for one change of leader.
+    Read,
+    /// For the refusal of a forwarded proposal.
+    Ticket,
+    /// For members to answer or catch up, before a change is refused.
+    Queue,
+    /// For a change's outcome, before it is reported as unknown.
+    Change,
+
+    /// For answers to a probe. It outlasts a sign of life, so that a member which was silent does
+    /// not count as alive at the seal.
+    Probe,
+    /// For a leader's word that it commits to lapse, after it has lost its quorum.
+    LastCommits,
+    /// For the survivors' reports.
+    Seal,
+    /// For a leader that was given up to act on the record.
+    Fence,
+    /// For another sign of an alarm, before it ends.
+    Alarm,
+}
+
+pub(crate) struct Clock {
+    now: Tick,
+    /// The embedder's word for the seconds since 1970.
+    wall: u64,
+    heartbeat: u64,
+    timeout: u64,
+    longest_timeout: u64,
+}
+
+impl Clock {
+    pub fn new(config: &raft::Config) -> Self {
+        let [heartbeat, timeout, longest_timeout] =
+            [config.heartbeat_tick, config.election_tick, config.max_election_tick()]
+                .map(|ticks| ticks as u64);
+        Self { now: 1, wall: 0, heartbeat, timeout, longest_timeout }
+    }
+
+    /// How long `wait` lasts.
+    #[inline]
+    pub fn ticks(&self, wait: Wait) -> u64 {
+        let Self { heartbeat, timeout, .. } = *self;
+        match wait {
+            Wait::Heartbeat => heartbeat,
+            Wait::JustNow => 2 * heartbeat,
+            Wait::Retry => timeout.div_ceil(2),
+            Wait::Timeout => timeout,
+            Wait::Probe => timeout + 3 * heartbeat,
+            Wait::Unheard | Wait::Bid | Wait::Queue | Wait::LastCommits | Wait::Fence => {
+                2 * timeout
+            }
+            Wait::SlowWrite | Wait::Read | Wait::Seal => 3 * timeout,
+            Wait::Priority | Wait::OtherZone => 4 * timeout,
+            Wait::Review | Wait::Ticket | Wait::Change => 8 * timeout,
+            Wait::Alarm => 10 * timeout,
+            Wait::Stall(sync) => 3 * sync.max(timeout),
+            Wait::Candidate(sync) => sync + 1,
+            Wait::Votes(sync) => 2 * sync,
+            Wait::HandOver(sync) => 4 * sync,
+            Wait::Campaign(sync) => timeout + 2 * sync,
+            Wait::Deference(sync) => 4 * timeout + 6 * sync,
+            Wait::Backlog(sync) => 8 * timeout + 3 * sync,
+            Wait::Stuck(sync) => 4 * self.longest_timeout + 4 * sync,
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.now += 1;
+    }
+
+    #[inline]
+    pub fn now(&self) -> Tick {
+        self.now
+    }
+
+    #[inline]
+    pub fn since(&self, then: Tick) -> u64 {
+        self.now - then
+    }
+
+    /// Whether `then` happened, and no longer than `wait` ago.
+    #[inline]
+    pub fn is_within(&self, then: Tick, wait: Wait) -> bool {
+        then != 0 && !self.is_past(then, wait)
+    }
+
+    /// Whether more than `wait` has passed since `then`.
+    #[inline]
+    pub fn is_past(&self, then: Tick, wait: Wait) -> bool {
+        self.since(then) > self.ticks(wait)
+    }
+
+    /// Whether a wait that began at `then` has yet to end.
+    pub fn is_waiting(&self, then: Tick, wait: Wait) -> bool {
+        self.since(then) < self.ticks(wait)
+    }
+
+    pub fn after(&self, wait: Wait) -> Tick {
+        self.now + self.ticks(wait)
+    }
+
+    pub fn before(&self, wait: Wait) -> Tick {
+        self.now.saturating_sub(self.ticks(wait))
+    }
+
+    pub fn is_every(&self, wait: Wait) -> bool {
+        self.now.is_multiple_of(self.ticks(wait))
+    }
+
+    pub fn wall(&self) -> u64 {
+        self.wall
+    }
+
+    #[inline]
+    pub fn set_wall(&mut self, seconds: u64) {
+        self.wall = seconds;
+    }
+}

@@ -1,0 +1,222 @@
+//! The parts of a node that more than one concern needs.
+//!
+//! Each part keeps its state to itself, and changes it only in its own methods. [`Parts`] holds them
+//! side by side, and has no state of its own. It starts nothing: the concerns above it borrow it to act.
+//!
+//! | Part | Answers |
+//! |---|---|
+//! | `clock` | What time is it, and how long does each wait last? |
+//! | `local` | What has this member promised, and where does that leave it? |
+//! | `durability` | Which of its writes are on the disk? |
+//! | `delivery` | How far has the state machine got? |
+//! | `contacts`, `liveness` | What did each peer last say? Who is alive, and how quick are their disks? |
+//! | `leadership`, `progress` | What does the leader say? Is anything committing? |
+//! | `gate` | May it have been given up while it was down? |
+//! | `permits` | Given all that, what may it do? |
+
+pub(crate) mod clock;
+pub(crate) mod contacts;
+mod delivery;
+mod durability;
+#[cfg(test)]
+pub(crate) mod fixture;
+pub(crate) mod gate;
+pub(crate) mod leadership;
+pub(crate) mod liveness;
+pub(crate) mod local;
+pub(crate) mod permits;
+mod progress;
+mod settings;
+mod start;
+
+use std::sync::Arc;
+
+use raft::StateRole;
+
+use self::clock::Clock;
+use self::contacts::Contacts;
+use self::delivery::Delivery;
+use self::durability::Durability;
+use self::gate::Gate;
+use self::leadership::Leadership;
+use self::liveness::Liveness;
+use self::local::{Local, Standing};
+use self::progress::Progress;
+use self::settings::Settings;
+use crate::emergency::{Plan, Promises};
+use crate::message::{Activity, Header, Signal, Vitals};
+use crate::node::event::Event;
+use crate::node::outbox::Outbox;
+use crate::node::raft::Raft;
+use crate::node::storage::Storage;
+use crate::registry::{Registry, RegistryTimeline};
+use crate::types::{Epoch, MemberId, MemberInfo, Nonces, ProtocolLevel, ReleaseLine};
+
+pub(crate) struct Parts<S: Storage> {
+    pub settings: Settings,
+    pub clock: Clock,
+    pub nonces: Nonces,
+    pub raft: Raft<S>,
+    pub timeline: RegistryTimeline,
+    pub local: Local,
+    pub durability: Durability,
+    pub delivery: Delivery,
+    pub contacts: Contacts,
+    pub leadership: Leadership,
+    pub progress: Progress,
+    pub gate: Gate,
+    pub outbox: Outbox,
+}
+
+/// Who and where this member is.
+impl<S: Storage> Parts<S> {
+    #[inline]
+    pub fn id(&self) -> MemberId {
+        self.local.member
+    }
+
+    #[inline]
+    pub fn epoch(&self) -> Epoch {
+        self.local.promises().epoch()
+    }
+
+    #[inline]
+    pub fn is_leader(&self) -> bool {
+        self.raft.role() == StateRole::Leader
+    }
+
+    #[inline]
+    pub fn registry(&self) -> &Arc<Registry> {
+        self.timeline.registry()
+    }
+
+    /// Whether it has applied the entry that began its epoch. Until then its registry is of an
+    /// earlier one, and says nothing about who is a member now.
+    pub fn is_established(&self) -> bool {
+        self.registry().epoch() == self.epoch()
+    }
+
+    /// Whether what `line` introduced may be used.
+    pub fn is_active(&self, line: ReleaseLine) -> bool {
+        line <= self.local.line && self.registry().is_active(line)
+    }
+
+    #[inline]
+    pub fn liveness(&self) -> Liveness<'_> {
+        Liveness::new(
+            self.id(),
+            self.durability.pace(),
+            &self.clock,
+            &self.contacts,
+            self.registry(),
+        )
+    }
+
+    /// Everyone that this member may have to send to, in order of id.
+    pub fn peers(&self) -> Vec<MemberInfo> {
+        let promises = self.local.promises();
+        let mut peers = Vec::new();
+        // The first address found for a member is kept, so the newest sources come first.
+        if !self.is_established() || promises.fence.is_some() {
+            peers.extend(promises.plans().flat_map(Plan::members).cloned());
+        }
+        for registry in self.timeline.present_and_future() {
+            peers.extend(registry.members().iter().map(|member| member.info.clone()));
+        }
+        let other_plans = promises.plans().filter(|plan| plan.epoch() != self.epoch());
+        peers.extend(other_plans.flat_map(Plan::members).chain(self.contacts.probed()).cloned());
+        peers.retain(|peer| peer.id != self.id());
+        peers.sort_by_key(|peer| peer.id);
+        peers.dedup_by_key(|peer| peer.id);
+        peers
+    }
+}
+
+/// What goes out with the next `Ready`.
+impl<S: Storage> Parts<S> {
+    #[inline]
+    pub fn header(&self) -> Header {
+        Header {
+            cluster: self.local.cluster,
+            from: self.id(),
+            disk: self.local.disk,
+            epoch: self.epoch(),
+            line: self.local.line,
+            follows: self.settings.binary.follows(),
+            version_at: self.registry().versions.changed_at,
+            activity: self.activity(),
+            max_level: ProtocolLevel::LATEST,
+            lineage: self.registry().lineage(),
+            vitals: Vitals {
+                pace: self.durability.pace(),
+                could_lead: self.progress.could_lead(),
+                hindrance: self.leadership.hindrance().filter(|_| self.is_leader()),
+            },
+            phase: self.local.phase(),
+            knows_marks: true,
+        }
+    }
+
+    #[inline]
+    fn activity(&self) -> Activity {
+        match self.local.standing() {
+            Standing::Unverified { .. } | Standing::Fenced { .. } | Standing::Returning { .. } => {
+                Activity::Fenced
+            }
+            // As in its answer to a probe, by which a plan may have given it up.
+            Standing::Joining if !self.is_established() => Activity::Fenced,
+            _ if self.local.promises().seal().is_some() => Activity::Sealed,
+            _ if self.is_leader() => self.leadership.activity(),
+            Standing::Member | Standing::Joining => Activity::Active,
+        }
+    }
+
+    /// For changing the promises. The change is durable before any later message leaves.
+    pub fn promise(&mut self) -> &mut Promises {
+        self.outbox.ask_for_chores();
+        self.local.promise()
+    }
+
+    /// A bare member sends none: its peers may be `RawNode`s, which could not read them.
+    pub fn send(&mut self, to: MemberId, signal: Signal) {
+        if !self.local.is_bare() {
+            self.outbox.send(to, signal);
+        }
+    }
+
+    /// Allows one reply a tick to a sender whose envelopes are being dropped.
+    pub fn may_tell(&mut self, header: &Header) -> bool {
+        self.contacts.may_tell(header, self.clock.now())
+    }
+
+    pub fn broadcast(&mut self, signal: &Signal) {
+        for peer in self.peers() {
+            self.send(peer.id, signal.clone());
+        }
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        event.log(&self.settings.logger);
+        self.outbox.emit(event);
+    }
+
+    pub fn emit_all(&mut self, events: impl IntoIterator<Item = Event>) {
+        events.into_iter().for_each(|event| self.emit(event));
+    }
+}
+
+/// Keeping raft-rs and the registry in step.
+impl<S: Storage> Parts<S> {
+    /// Lets the timeline see the entries that raft-rs has taken since the last `Ready`.
+    #[inline]
+    pub fn read_new_entries(&mut self) {
+        self.timeline.observe(self.raft.new_entries());
+    }
+
+    /// Brings a new `RawNode` in line with the registry.
+    pub fn attach_raft(&mut self) {
+        self.raft.configure(self.timeline.registry());
+        self.raft.storage_mut().note_registry(&self.timeline);
+        self.raft.storage_mut().set_bare(self.local.is_bare());
+    }
+}
