@@ -64,7 +64,8 @@ pub(crate) fn published(operators: &[Operator]) -> Vec<PublishedKey> {
 }
 
 /// A member that could not take part in an emergency, or could not be fenced by one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Unready {
     /// It has no operator's key at all.
@@ -121,11 +122,7 @@ impl Unready {
 
     /// A stable `snake_case` name, for metrics and machine-readable output.
     pub fn code(&self) -> &'static str {
-        match self {
-            Self::EmergenciesOff { .. } => "emergencies_off",
-            Self::LacksKey { .. } => "lacks_key",
-            Self::RetiredKey { .. } => "retired_key",
-        }
+        self.into()
     }
 
     /// Whether it matters for a member that is given up, and not only for a survivor.

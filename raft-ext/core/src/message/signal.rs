@@ -8,7 +8,7 @@ use crate::registry::Op;
 use crate::types::{Alarm, DiskId, Epoch, MemberId, MemberInfo, Refusal, ReleaseLine, RequestId};
 
 /// A message of the layer's own. Any of them may be lost, repeated or delayed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::IntoStaticStr)]
 pub(crate) enum Signal {
     /// Asks for a `Greeting`, or for whatever else the sender ought to know.
     Hello {
@@ -127,23 +127,6 @@ impl Signal {
     }
 
     pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Hello { .. } => "Hello",
-            Self::Greeting { .. } => "Greeting",
-            Self::Read { .. } => "Read",
-            Self::ReadAt { .. } => "ReadAt",
-            Self::Propose { .. } => "Propose",
-            Self::Rejected { .. } => "Rejected",
-            Self::TurnedAway { .. } => "TurnedAway",
-            Self::Probe { .. } => "Probe",
-            Self::State { .. } => "State",
-            Self::Seal { .. } => "Seal",
-            Self::Report { .. } => "Report",
-            Self::SealRefused { .. } => "SealRefused",
-            Self::Abort { .. } => "Abort",
-            Self::Record { .. } => "Record",
-            Self::Alarm { .. } => "Alarm",
-            Self::Dropped { .. } => "Dropped",
-        }
+        self.into()
     }
 }

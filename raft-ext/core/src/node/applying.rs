@@ -2,8 +2,7 @@
 
 use crate::node::Node;
 use crate::node::event::{Event, Exclusion};
-use crate::node::parts::Parts;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts};
 use crate::node::storage::Storage;
 use crate::registry::{Checkpoint, Registry, RegistryStep};
 use crate::types::{CommitRule, Rule};

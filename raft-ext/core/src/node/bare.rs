@@ -14,16 +14,13 @@ use raft::SnapshotStatus;
 use raft::eraftpb::{EntryType, Message, MessageType};
 
 use crate::message::{BeatAnswer, Envelope, Header, Phase, validate};
-use crate::node::Node;
 use crate::node::admission::leaders;
 use crate::node::changes::Changes;
 use crate::node::event::{Event, Exclusion};
-use crate::node::greetings;
-use crate::node::heartbeats;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Wait};
 use crate::node::reads::BatchName;
 use crate::node::storage::Storage;
+use crate::node::{Node, greetings, heartbeats};
 use crate::registry::Registry;
 use crate::types::limits::MAX_INDEX;
 use crate::types::{Epoch, MemberId, Refusal, StepError, codec};

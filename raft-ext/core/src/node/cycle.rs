@@ -6,11 +6,10 @@ use raft::eraftpb::{Entry, Message, MessageType};
 
 use super::proposals::entries;
 use crate::message::{Header, SharedHeader};
-use crate::node::Node;
-use crate::node::heartbeats;
 use crate::node::parts::Parts;
 use crate::node::ready::{LightReady, Ready, Work};
 use crate::node::storage::{Storage, Write};
+use crate::node::{Node, heartbeats};
 use crate::types::Rule;
 
 /// The memory that a busy node keeps for its next `Ready`, and an idle one gives back.

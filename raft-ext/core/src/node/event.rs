@@ -15,7 +15,8 @@ use crate::types::{
 ///
 /// You must act on [`PeersChanged`](Self::PeersChanged), [`Fenced`](Self::Fenced) and
 /// [`Excluded`](Self::Excluded). The rest end your requests, or inform.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
     /// A change proposed on this member has ended.
@@ -168,37 +169,7 @@ pub enum Event {
 impl Event {
     /// A stable `snake_case` name.
     pub fn kind(&self) -> &'static str {
-        match self {
-            Self::ChangeEnded { .. } => "change_ended",
-            Self::ChangeRejected { .. } => "change_rejected",
-            Self::ReadFailed { .. } => "read_failed",
-            Self::EntryVoided { .. } => "entry_voided",
-            Self::ProposalRefused { .. } => "proposal_refused",
-            Self::LevelChanged { .. } => "level_changed",
-            Self::Alarm(_) => "alarm",
-            Self::PeersChanged => "peers_changed",
-            Self::MemberChanged { .. } => "member_changed",
-            Self::ClusterVersionChanged { .. } => "cluster_version_changed",
-            Self::DowngradeChanged { .. } => "downgrade_changed",
-            Self::CommitRuleChanged { .. } => "commit_rule_changed",
-            Self::Planned { .. } => "planned",
-            Self::EmergencyEnded { .. } => "emergency_ended",
-            Self::Sealed { .. } => "sealed",
-            Self::Unsealed { .. } => "unsealed",
-            Self::Installed { .. } => "installed",
-            Self::Automatic { .. } => "automatic",
-            Self::Fenced { .. } => "fenced",
-            Self::Quarantined(_) => "quarantined",
-            Self::Rejoined { .. } => "rejoined",
-            Self::RejoinRefused { .. } => "rejoin_refused",
-            Self::Conflict { .. } => "conflict",
-            Self::DegradedEntered => "degraded_entered",
-            Self::DegradedLeft => "degraded_left",
-            Self::Adopted => "adopted",
-            Self::GatePassed => "gate_passed",
-            Self::ForeignCluster { .. } => "foreign_cluster",
-            Self::Excluded(_) => "excluded",
-        }
+        self.into()
     }
 
     pub(crate) fn log(&self, logger: &slog::Logger) {

@@ -1,14 +1,11 @@
-//! Hellos and their answers, by which a member passes the [gate](super::parts::gate), vouches for
+//! Hellos and their answers, by which a member passes the [`Gate`], vouches for
 //! others, and finds out who it can reach.
 
 use crate::emergency::Plan;
 use crate::message::{Header, Signal};
 use crate::node::event::Event;
 use crate::node::health;
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::gate::{Gate, OwnLog, Witness};
-use crate::node::parts::local::Standing;
+use crate::node::parts::{Gate, OwnLog, Parts, Standing, Wait, Witness};
 use crate::node::storage::Storage;
 use crate::types::{Epoch, MemberId, Rule};
 
@@ -40,7 +37,7 @@ fn change_gate(parts: &mut Parts<impl Storage>, change: impl FnOnce(&mut Gate)) 
 
 /// Until its epoch's entry is applied, only this plan shows who the members are.
 fn unapplied_plan(parts: &Parts<impl Storage>) -> Option<&Plan> {
-    parts.local.promises().record.as_ref().filter(|_| !parts.is_established()).map(|r| r.plan())
+    parts.promises().record.as_ref().filter(|_| !parts.is_established()).map(|r| r.plan())
 }
 
 /// Whether an emergency in another zone could leave this member out.
@@ -102,7 +99,7 @@ pub(crate) fn tick(parts: &mut Parts<impl Storage>) {
 }
 
 pub(crate) fn hello(parts: &Parts<impl Storage>) -> Signal {
-    let sealed_for = parts.local.promises().seal().map(Plan::epoch);
+    let sealed_for = parts.promises().seal().map(Plan::epoch);
     let sender = parts.settings.announces_address.then(|| parts.settings.member.clone());
     Signal::Hello { nonce: parts.gate.nonce().unwrap_or(0), sealed_for, sender }
 }
@@ -119,7 +116,7 @@ pub(crate) fn on_hello(
 ) {
     parts.contacts.note_seal(from, sealed_for);
     // The plan that sealed this member may be giving up the one that asks.
-    if parts.local.promises().seal().is_some() {
+    if parts.promises().seal().is_some() {
         return;
     }
     // One whose addition never commits could run through an emergency unseen, and no log would say

@@ -2,9 +2,7 @@
 
 use crate::emergency::Operator;
 use crate::message::{Activity, Hindrance};
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::contacts::Contact;
+use crate::node::parts::{Contact, Parts, Wait};
 use crate::node::storage::Storage;
 use crate::types::{CommitRule, MemberId, Tick};
 

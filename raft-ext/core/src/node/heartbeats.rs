@@ -3,8 +3,7 @@
 use raft::eraftpb::MessageType;
 
 use crate::message::{Beat, BeatAnswer};
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
+use crate::node::parts::{Parts, Wait};
 use crate::node::storage::Storage;
 use crate::types::ids::mix;
 use crate::types::{MemberId, Stamp};

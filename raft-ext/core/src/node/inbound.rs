@@ -5,15 +5,13 @@ use raft::eraftpb::{Message, MessageType};
 
 use super::admission::leaders::{self, Next};
 use super::recovery::fencing;
-use super::{admission, election};
 use crate::message::{BeatAnswer, Envelope, Fault, Header, Phase, Reach, Signal, validate};
-use crate::node::Node;
 use crate::node::event::{Event, Exclusion};
-use crate::node::greetings;
-use crate::node::parts::permits::Act;
+use crate::node::parts::Act;
 use crate::node::reads::BatchName;
 use crate::node::requests::Requests;
 use crate::node::storage::Storage;
+use crate::node::{Node, admission, election, greetings};
 use crate::types::{MemberId, Refusal, Rule, StepError};
 
 impl<S: Storage> Node<S> {
@@ -122,7 +120,7 @@ impl<S: Storage> Node<S> {
             Reach::AnyEpoch => {
                 self.alarms.check_lineage(&mut self.parts, header)?;
                 admission::admit_from_any_epoch(&mut self.parts, header)?;
-                if header.epoch != self.epoch() || self.parts.local.promises().fence.is_some() {
+                if header.epoch != self.epoch() || self.parts.promises().fence.is_some() {
                     fencing::tell_epoch(&mut self.parts, header);
                 }
                 Ok(())

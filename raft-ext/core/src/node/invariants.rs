@@ -6,8 +6,7 @@ use raft::StateRole;
 
 use crate::emergency::{Plan, Report};
 use crate::node::Node;
-use crate::node::parts::Parts;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts};
 use crate::node::recovery::reporting;
 use crate::node::storage::Storage;
 use crate::registry::Registry;
@@ -48,7 +47,7 @@ impl<S: Storage> Node<S> {
     /// The plan that its log is promised to.
     #[doc(hidden)]
     pub fn sealed_for(&self) -> Option<Epoch> {
-        self.parts.local.promises().seal().map(Plan::epoch)
+        self.parts.promises().seal().map(Plan::epoch)
     }
 
     /// What it would report if it were sealed now, unless it is in the middle of something.
@@ -92,10 +91,7 @@ impl<S: Storage> Node<S> {
                     || !(Rule::EpochTerms.holds() && Rule::EpochFence.holds()),
                 "its term is not one of its epoch's",
             ),
-            (
-                parts.local.promises().highest_number >= epoch.number(),
-                "it has forgotten an epoch number",
-            ),
+            (parts.promises().highest_number >= epoch.number(), "it has forgotten an epoch number"),
             (follows || parts.may(Act::Replicate).is_ok(), "it campaigns or leads while halted"),
             (follows || !gate.is_closed(), "it campaigns or leads behind the gate"),
             (follows || registry.layout.has_voter(self.id()), "it campaigns or leads with no vote"),

@@ -46,12 +46,10 @@ impl Outbox {
         self.extras.take()
     }
 
-    #[inline]
     pub fn has_chores(&self) -> bool {
         self.has_chores
     }
 
-    #[inline]
     pub fn ask_for_chores(&mut self) {
         self.has_chores = true;
     }

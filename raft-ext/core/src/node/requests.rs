@@ -3,8 +3,7 @@
 use crate::message::Activity;
 use crate::node::changes::Changes;
 use crate::node::greetings;
-use crate::node::parts::Parts;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts};
 use crate::node::proposals::Proposals;
 use crate::node::reads::Reads;
 use crate::node::storage::Storage;

@@ -1,17 +1,16 @@
 //! Starting a node, and starting it again in a new epoch.
 
-use crate::node::Node;
 use crate::node::admission::histories::Alarms;
 use crate::node::config::Config;
 use crate::node::cycle::Buffers;
 use crate::node::election::Elections;
 use crate::node::event::Event;
-use crate::node::greetings;
 use crate::node::parts::Parts;
 use crate::node::recovery::Recovery;
 use crate::node::recovery::entering::Entered;
 use crate::node::requests::Requests;
 use crate::node::storage::Storage;
+use crate::node::{Node, greetings};
 use crate::types::{Rule, StartError};
 
 impl<S: Storage> Node<S> {

@@ -1,12 +1,8 @@
 //! The passing of time.
 
-use crate::node::Node;
-use crate::node::greetings;
-use crate::node::health;
-use crate::node::heartbeats;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Wait};
 use crate::node::storage::Storage;
+use crate::node::{Node, greetings, health, heartbeats};
 
 impl<S: Storage> Node<S> {
     /// Gives the node the time, in seconds since 1970. It goes into plans and the audit history,

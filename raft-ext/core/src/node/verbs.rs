@@ -2,15 +2,14 @@
 
 use bytes::Bytes;
 
-use super::changes;
 use super::proposals::entries;
 use super::recovery::fencing;
 use crate::emergency::{EmergencyRecord, Operator, PlanRequest, SignedBatch, SignedPlan};
-use crate::node::Node;
 use crate::node::config::operators_fault;
 use crate::node::election::succession;
-use crate::node::parts::permits::Act;
+use crate::node::parts::Act;
 use crate::node::storage::Storage;
+use crate::node::{Node, changes};
 use crate::registry::Change;
 use crate::types::limits::MAX_FRAME_ENTRIES;
 use crate::types::{MemberId, Refusal, ReleaseLine, RequestId, StartError};

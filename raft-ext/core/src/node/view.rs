@@ -6,14 +6,10 @@ use raft::RawNode;
 
 use super::recovery::is_in_conflict;
 use crate::emergency::{Losses, Verdict};
-use crate::node::Node;
-use crate::node::greetings;
-use crate::node::health;
-use crate::node::parts::Parts;
-use crate::node::parts::local::Standing;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts, Standing};
 use crate::node::status::{Mode, PeerStatus, Status};
 use crate::node::storage::{SnapshotWanted, Storage};
+use crate::node::{Node, greetings, health};
 use crate::registry::{Checkpoint, Member, Position, Registry, VersionWait};
 use crate::types::{MemberId, MemberInfo, ProtocolLevel};
 
@@ -108,7 +104,7 @@ impl<S: Storage> Node<S> {
     /// This member's view of the cluster.
     pub fn status(&self) -> Status {
         let parts = &self.parts;
-        let (registry, promises) = (parts.registry(), parts.local.promises());
+        let (registry, promises) = (parts.registry(), parts.promises());
         let others =
             registry.members().iter().map(|member| member.info.id).filter(|id| *id != self.id());
         Status {
@@ -162,7 +158,7 @@ impl<S: Storage> Node<S> {
     fn mode(&self) -> Mode {
         let parts = &self.parts;
         match parts.local.standing() {
-            _ if parts.local.promises().seal().is_some() => Mode::Sealed,
+            _ if parts.promises().seal().is_some() => Mode::Sealed,
             Standing::Unverified { .. } | Standing::Fenced { .. } | Standing::Returning { .. } => {
                 Mode::Fenced
             }
@@ -175,12 +171,8 @@ impl<S: Storage> Node<S> {
     fn losses(&self) -> Losses {
         let losses = self.registry().losses();
         // The registry has yet to hear of the latest emergency.
-        let unapplied = self
-            .parts
-            .local
-            .promises()
-            .head()
-            .filter(|head| head.epoch() != self.registry().epoch());
+        let unapplied =
+            self.parts.promises().head().filter(|head| head.epoch() != self.registry().epoch());
         // In a conflict, the writes of one side are yet to be given up.
         if is_in_conflict(&self.parts, &self.alarms)
             || unapplied.is_some_and(|head| head.verdict == Verdict::MayLose)

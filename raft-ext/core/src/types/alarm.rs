@@ -8,7 +8,8 @@ use crate::types::{Epoch, MemberId};
 ///
 /// It stays in [`Status::alarms`](crate::Status::alarms) while the two are in contact, and for ten
 /// election time-outs more. Nothing is deleted on either side.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Alarm {
     /// The peer was configured with other founders, or imported other data.
@@ -48,14 +49,7 @@ pub enum Alarm {
 impl Alarm {
     /// A stable `snake_case` name, for metrics and machine-readable output.
     pub fn code(&self) -> &'static str {
-        match self {
-            Self::OtherFounders { .. } => "other_founders",
-            Self::OtherHistory { .. } => "other_history",
-            Self::CannotVerify { .. } => "cannot_verify",
-            Self::StillCommits { .. } => "still_commits",
-            Self::Disowned { .. } => "disowned",
-            Self::TooOld { .. } => "too_old",
-        }
+        self.into()
     }
 
     /// The member that it names.

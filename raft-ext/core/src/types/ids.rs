@@ -101,7 +101,7 @@ impl Epoch {
     }
 
     /// The first Raft term of this epoch: its number times 10¹².
-    pub fn first_term(self) -> u64 {
+    pub(crate) fn first_term(self) -> u64 {
         self.number * Self::TERMS
     }
 }

@@ -5,7 +5,8 @@ use crate::types::names::list;
 use crate::types::{Binary, Epoch, MemberId, ProtocolLevel, ReleaseLine, Zone};
 
 /// A request that was turned down and certainly changed nothing. The text names the next step.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Refusal {
     /// No leader is known.
@@ -432,76 +433,7 @@ pub enum Refusal {
 impl Refusal {
     /// A stable `snake_case` name, for metrics and machine-readable output.
     pub fn code(&self) -> &'static str {
-        match self {
-            Self::NoLeader => "no_leader",
-            Self::Busy => "busy",
-            Self::Sealed { .. } => "sealed",
-            Self::Fenced { .. } => "fenced",
-            Self::Gated => "gated",
-            Self::ZoneUnreachable => "zone_unreachable",
-            Self::Unconfirmed => "unconfirmed",
-            Self::ReservedContext => "reserved_context",
-            Self::TooLarge { .. } => "too_large",
-            Self::LineInactive { .. } => "line_inactive",
-            Self::Skew { .. } => "skew",
-            Self::UnknownMember { .. } => "unknown_member",
-            Self::MemberExists { .. } => "member_exists",
-            Self::Retired { .. } => "retired",
-            Self::DuplicateAddress { .. } => "duplicate_address",
-            Self::TooManyMembers => "too_many_members",
-            Self::NotLearner { .. } => "not_learner",
-            Self::NotVoter { .. } => "not_voter",
-            Self::MemberFenced { .. } => "member_fenced",
-            Self::LastVoter => "last_voter",
-            Self::InvalidChange => "invalid_change",
-            Self::NoLiveQuorum { .. } => "no_live_quorum",
-            Self::NoAnswer { .. } => "no_answer",
-            Self::Lagging { .. } => "lagging",
-            Self::DiskLost { .. } => "disk_lost",
-            Self::VersionUnknown { .. } => "version_unknown",
-            Self::MixedVersions { .. } => "mixed_versions",
-            Self::DowngradeTarget { .. } => "downgrade_target",
-            Self::Downgrading { .. } => "downgrading",
-            Self::NoDowngrade => "no_downgrade",
-            Self::EmergenciesOff => "emergencies_off",
-            Self::UnknownOperator => "unknown_operator",
-            Self::BadSignature => "bad_signature",
-            Self::WrongCluster => "wrong_cluster",
-            Self::StalePlan { .. } => "stale_plan",
-            Self::PlanOutdated { .. } => "plan_outdated",
-            Self::CanCommit => "can_commit",
-            Self::StillAnswers { .. } => "still_answers",
-            Self::UnknownZone { .. } => "unknown_zone",
-            Self::NotSurvivor { .. } => "not_survivor",
-            Self::NotCoordinator { .. } => "not_coordinator",
-            Self::DataLossNotAccepted => "data_loss_not_accepted",
-            Self::NoSource => "no_source",
-            Self::NoData => "no_data",
-            Self::VerdictWorsened => "verdict_worsened",
-            Self::Conflict => "conflict",
-            Self::NoConflict => "no_conflict",
-            Self::TooManyEmergencies => "too_many_emergencies",
-            Self::PlanExpired => "plan_expired",
-            Self::CannotVerify { .. } => "cannot_verify",
-            Self::LevelTooLow { .. } => "level_too_low",
-            Self::IdTaken { .. } => "id_taken",
-            Self::WrongZone { .. } => "wrong_zone",
-            Self::Unreadable => "unreadable",
-            Self::BatchTooLarge => "batch_too_large",
-            Self::DiskStalled { .. } => "disk_stalled",
-            Self::NotCommitting { .. } => "not_committing",
-            Self::Unheard { .. } => "unheard",
-            Self::Bare => "bare",
-            Self::NotBare { .. } => "not_bare",
-            Self::AskLeader { .. } => "ask_leader",
-            Self::OtherDisk { .. } => "other_disk",
-            Self::Misused => "misused",
-            Self::NeedsPerson => "needs_person",
-            Self::FoundingUnconfirmed => "founding_unconfirmed",
-            Self::MarksUnknown { .. } => "marks_unknown",
-            Self::MarkOvertaken => "mark_overtaken",
-            Self::SealRefused { .. } => "seal_refused",
-        }
+        self.into()
     }
 
     /// Whether the fault lies with this member or this moment, and not with the request.

@@ -3,8 +3,7 @@
 use super::sightings::Sightings;
 use crate::message::{Activity, Header, Signal};
 use crate::node::event::Event;
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
+use crate::node::parts::{Parts, Wait};
 use crate::node::storage::Storage;
 use crate::registry::Checkpoint;
 use crate::types::{Alarm, MemberId, ProtocolLevel, Refusal, Rule, StepError, Tick};
@@ -144,7 +143,7 @@ impl Alarms {
     pub fn on_other_epoch(&mut self, parts: &mut Parts<impl Storage>, header: &Header) {
         self.fenced_messages += 1;
         let is_over =
-            parts.local.promises().head().is_some_and(|head| head.plan().supersedes(header.epoch));
+            parts.promises().head().is_some_and(|head| head.plan().supersedes(header.epoch));
         if is_over && header.activity == Activity::Committing && header.epoch != parts.epoch() {
             let grace = parts.clock.ticks(Wait::Fence);
             self.raise_after(parts, Alarm::StillCommits { member: header.from }, grace);

@@ -1,8 +1,7 @@
 //! What a member asks of the registry for itself. It asks again until the registry shows it.
 
 use crate::message::{Header, Signal};
-use crate::node::parts::Parts;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts};
 use crate::node::storage::Storage;
 use crate::registry::Op;
 use crate::types::ProtocolLevel;
@@ -10,7 +9,7 @@ use crate::types::ProtocolLevel;
 /// The first thing that the registry lacks about this member.
 pub(super) fn due(parts: &Parts<impl Storage>) -> Option<Op> {
     let (member, binary, disk) = (parts.id(), &parts.settings.binary, parts.local.disk);
-    if let Some(account) = parts.local.promises().account() {
+    if let Some(account) = parts.promises().account() {
         return Some(Op::Rejoin {
             member: parts.settings.member.clone(),
             binary: binary.clone(),

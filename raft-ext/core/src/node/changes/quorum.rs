@@ -3,8 +3,7 @@
 //! They depend on who is alive, so they cannot be the registry's, which every member must compute
 //! alike. Only an answer from after the request counts: the member may have died just before it.
 
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
+use crate::node::parts::{Parts, Wait};
 use crate::node::storage::Storage;
 use crate::registry::Role;
 use crate::types::{Layout, MemberId, Refusal, Tick};

@@ -20,10 +20,7 @@ use raft::eraftpb::Message;
 use raft::{INVALID_ID, StateRole};
 
 use self::take_over::Bid;
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::contacts::PerPeer;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts, PerPeer, Wait};
 use crate::node::storage::Storage;
 use crate::types::ids::mix;
 use crate::types::{MemberId, Rule, Tick};

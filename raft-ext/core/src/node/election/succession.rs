@@ -3,9 +3,7 @@
 use raft::CAMPAIGN_TRANSFER;
 use raft::eraftpb::Message;
 
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts, Wait};
 use crate::node::storage::Storage;
 use crate::registry::Role;
 use crate::types::{Layout, MemberId, Refusal, Rule};

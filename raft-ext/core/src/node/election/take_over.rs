@@ -6,10 +6,7 @@
 use crate::message::{Activity, Hindrance};
 use crate::node::election::Elections;
 use crate::node::health;
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::contacts::Contact;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Contact, Parts, Wait};
 use crate::node::storage::Storage;
 use crate::types::{CommitRule, MemberId, Rule, Tick};
 

@@ -3,9 +3,7 @@ use raft::storage::MemStorage;
 
 use super::*;
 use crate::message::{Activity, Pace, Vitals};
-use crate::node::parts::clock::Wait;
-use crate::node::parts::gate::Gate;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Gate, Wait};
 use crate::types::codec;
 
 type Fixture = (Elections, Parts<MemStorage>);

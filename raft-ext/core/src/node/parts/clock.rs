@@ -116,12 +116,10 @@ impl Clock {
         self.now += 1;
     }
 
-    #[inline]
     pub fn now(&self) -> Tick {
         self.now
     }
 
-    #[inline]
     pub fn since(&self, then: Tick) -> u64 {
         self.now - then
     }
@@ -159,7 +157,6 @@ impl Clock {
         self.wall
     }
 
-    #[inline]
     pub fn set_wall(&mut self, seconds: u64) {
         self.wall = seconds;
     }

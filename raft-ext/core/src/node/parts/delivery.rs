@@ -22,12 +22,10 @@ impl Delivery {
     }
 
     /// The last index handed to the state machine.
-    #[inline]
     pub fn handed(&self) -> u64 {
         self.handed
     }
 
-    #[inline]
     pub fn applied(&self) -> u64 {
         self.applied
     }

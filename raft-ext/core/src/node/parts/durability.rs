@@ -113,7 +113,6 @@ impl Durability {
         self.is_commit_due = true;
     }
 
-    #[inline]
     pub fn is_commit_due(&self) -> bool {
         self.is_commit_due
     }
@@ -133,7 +132,6 @@ impl Durability {
         }
     }
 
-    #[inline]
     pub fn pace(&self) -> Pace {
         self.pace
     }

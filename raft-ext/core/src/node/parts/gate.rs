@@ -94,7 +94,6 @@ impl Gate {
         Self { is_closed, nonce, answered: Vec::new(), word: Vec::new() }
     }
 
-    #[inline]
     pub fn is_closed(&self) -> bool {
         self.is_closed
     }

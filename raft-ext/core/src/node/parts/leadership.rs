@@ -58,7 +58,6 @@ impl Leadership {
         (self.activity, self.hindrance, self.is_unheard) = (Activity::Active, None, false);
     }
 
-    #[inline]
     pub fn hear(&mut self, header: &Header, word: LeadersWord, now: Tick) {
         self.heard = now;
         // Old news is better than none.
@@ -83,18 +82,15 @@ impl Leadership {
         self.is_founded = true;
     }
 
-    #[inline]
     pub fn activity(&self) -> Activity {
         self.activity
     }
 
-    #[inline]
     pub fn hindrance(&self) -> Option<Hindrance> {
         self.hindrance
     }
 
     /// Whether the leader says that it gets no answers from this member.
-    #[inline]
     pub fn is_unheard(&self) -> bool {
         self.is_unheard
     }

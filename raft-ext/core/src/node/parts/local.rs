@@ -66,7 +66,6 @@ pub(crate) struct Local {
 impl Deref for Local {
     type Target = LocalRecord;
 
-    #[inline]
     fn deref(&self) -> &LocalRecord {
         &self.record
     }
@@ -98,13 +97,11 @@ impl Local {
             && !self.is_rewriting
     }
 
-    #[inline]
     pub fn phase(&self) -> Phase {
         self.phase
     }
 
     /// Whether its peers may be plain `RawNode`s, which can read nothing of the layer's.
-    #[inline]
     pub fn is_bare(&self) -> bool {
         self.phase == Phase::Bare
     }
@@ -119,17 +116,14 @@ impl Local {
         self.exclusion.as_deref()
     }
 
-    #[inline]
     pub fn unverified(&self) -> Option<Epoch> {
         self.unverified
     }
 
-    #[inline]
     pub fn is_rewriting(&self) -> bool {
         self.is_rewriting
     }
 
-    #[inline]
     pub fn is_changed(&self) -> bool {
         self.is_changed
     }

@@ -14,17 +14,17 @@
 //! | `gate` | May it have been given up while it was down? |
 //! | `permits` | Given all that, what may it do? |
 
-pub(crate) mod clock;
-pub(crate) mod contacts;
+mod clock;
+mod contacts;
 mod delivery;
 mod durability;
 #[cfg(test)]
 pub(crate) mod fixture;
-pub(crate) mod gate;
-pub(crate) mod leadership;
-pub(crate) mod liveness;
-pub(crate) mod local;
-pub(crate) mod permits;
+mod gate;
+mod leadership;
+mod liveness;
+mod local;
+mod permits;
 mod progress;
 mod settings;
 mod start;
@@ -33,16 +33,12 @@ use std::sync::Arc;
 
 use raft::StateRole;
 
-use self::clock::Clock;
-use self::contacts::Contacts;
-use self::delivery::Delivery;
-use self::durability::Durability;
-use self::gate::Gate;
-use self::leadership::Leadership;
-use self::liveness::Liveness;
-use self::local::{Local, Standing};
-use self::progress::Progress;
-use self::settings::Settings;
+pub(crate) use self::clock::Wait;
+pub(crate) use self::contacts::{Contact, PerPeer};
+pub(crate) use self::gate::{Gate, OwnLog, Witness};
+pub(crate) use self::leadership::LeadersWord;
+pub(crate) use self::local::Standing;
+pub(crate) use self::permits::Act;
 use crate::emergency::{Plan, Promises};
 use crate::message::{Activity, Header, Signal, Vitals};
 use crate::node::event::Event;
@@ -53,17 +49,17 @@ use crate::registry::{Registry, RegistryTimeline};
 use crate::types::{Epoch, MemberId, MemberInfo, Nonces, ProtocolLevel, ReleaseLine};
 
 pub(crate) struct Parts<S: Storage> {
-    pub settings: Settings,
-    pub clock: Clock,
+    pub settings: settings::Settings,
+    pub clock: clock::Clock,
     pub nonces: Nonces,
     pub raft: Raft<S>,
     pub timeline: RegistryTimeline,
-    pub local: Local,
-    pub durability: Durability,
-    pub delivery: Delivery,
-    pub contacts: Contacts,
-    pub leadership: Leadership,
-    pub progress: Progress,
+    pub local: local::Local,
+    pub durability: durability::Durability,
+    pub delivery: delivery::Delivery,
+    pub contacts: contacts::Contacts,
+    pub leadership: leadership::Leadership,
+    pub progress: progress::Progress,
     pub gate: Gate,
     pub outbox: Outbox,
 }
@@ -78,6 +74,11 @@ impl<S: Storage> Parts<S> {
     #[inline]
     pub fn epoch(&self) -> Epoch {
         self.local.promises().epoch()
+    }
+
+    #[inline]
+    pub fn promises(&self) -> &Promises {
+        self.local.promises()
     }
 
     #[inline]
@@ -102,8 +103,8 @@ impl<S: Storage> Parts<S> {
     }
 
     #[inline]
-    pub fn liveness(&self) -> Liveness<'_> {
-        Liveness::new(
+    pub fn liveness(&self) -> liveness::Liveness<'_> {
+        liveness::Liveness::new(
             self.id(),
             self.durability.pace(),
             &self.clock,

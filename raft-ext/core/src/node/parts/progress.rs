@@ -67,7 +67,6 @@ impl Progress {
     }
 
     /// When it last knew of a leader that could commit.
-    #[inline]
     pub fn committing(&self) -> Tick {
         self.committing
     }
@@ -83,7 +82,6 @@ impl Progress {
     }
 
     /// Whether it could commit if it led. It finds that out only while it doubts its leader.
-    #[inline]
     pub fn could_lead(&self) -> bool {
         self.could_lead
     }

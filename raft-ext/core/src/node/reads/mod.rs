@@ -21,10 +21,7 @@ use self::rounds::{Query, Rounds};
 use crate::message::{BeatAnswer, Signal};
 use crate::node::event::Event;
 use crate::node::heartbeats;
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::contacts::PerPeer;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts, PerPeer, Wait};
 use crate::node::storage::Storage;
 use crate::types::{CommitRule, MemberId, Refusal, Rule, Tick};
 

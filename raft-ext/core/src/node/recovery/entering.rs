@@ -11,8 +11,7 @@ use raft::eraftpb::{Entry, HardState};
 use crate::emergency::{DecisionRecord, Returning, Rewind, RewindPlan};
 use crate::node::event::Event;
 use crate::node::greetings;
-use crate::node::parts::Parts;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts};
 use crate::node::recovery::{Recovering, Recovery};
 use crate::node::storage::{Storage, Write};
 use crate::registry::{Control, Op};
@@ -51,7 +50,7 @@ impl Recovery {
 /// Whether the record's epoch is the one to enter next. A fenced member keeps its log while any
 /// open plan counts on it.
 fn is_bound_for(parts: &Parts<impl Storage>, record: &DecisionRecord) -> bool {
-    let promises = parts.local.promises();
+    let promises = parts.promises();
     let next = promises.seal().or(promises.fence.as_ref().map(|fence| fence.plan()));
     next.is_some_and(|plan| plan.epoch() == record.epoch()) && parts.local.exclusion().is_none()
 }
@@ -150,7 +149,7 @@ impl<S: Storage> Recovering<'_, S> {
     /// A survivor that was sealed in this run cannot be in a zone that was given up since. A seal
     /// from before a restart shows nothing, and neither does what was learnt in the old epoch.
     pub fn review_gate(&mut self) {
-        let survives = self.parts.local.promises().returning.is_none();
+        let survives = self.parts.promises().returning.is_none();
         let number = self.parts.epoch().number();
         let is_fresh = self.state.first_seal.is_some_and(|first| first.number() <= number);
         if survives && (is_fresh || !Rule::FreshSeal.holds()) {
@@ -175,7 +174,7 @@ impl<S: Storage> Recovering<'_, S> {
         events.extend(
             (survives && record.plan().is_automatic()).then_some(Event::Automatic { epoch }),
         );
-        let fence = self.parts.local.promises().fence.as_ref().map(|fence| fence.epoch());
+        let fence = self.parts.promises().fence.as_ref().map(|fence| fence.epoch());
         events.extend(
             fence
                 .filter(|fence| *fence != epoch && !record.plan().supersedes(*fence))

@@ -2,8 +2,7 @@
 
 use crate::message::{Activity, Header};
 use crate::node::event::{Event, Exclusion};
-use crate::node::parts::Parts;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts};
 use crate::node::recovery::Recovering;
 use crate::node::storage::Storage;
 use crate::types::{DiskId, Refusal, ReleaseLine};
@@ -69,7 +68,7 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Acts on the cluster's refusal of this member.
     pub fn accept_refusal(&mut self, refusal: Refusal) {
-        let promises = self.parts.local.promises();
+        let promises = self.parts.promises();
         // A returning member stays up, since its quarantine has to be exported. One that was removed
         // and lost nothing has no such reason.
         let is_done = matches!(refusal, Refusal::Retired { .. }) && promises.lost.is_empty();

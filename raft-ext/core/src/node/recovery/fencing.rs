@@ -8,9 +8,7 @@ use crate::node::admission::histories::Alarms;
 use crate::node::changes::notices;
 use crate::node::event::{Event, Exclusion};
 use crate::node::greetings;
-use crate::node::parts::Parts;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts, Wait};
 use crate::node::recovery::Recovering;
 use crate::node::storage::Storage;
 use crate::registry::Role;
@@ -22,7 +20,7 @@ pub(crate) fn tell_epoch(parts: &mut Parts<impl Storage>, header: &Header) {
     if !parts.may_tell(header) {
         return;
     }
-    let signal = match parts.local.promises().head().filter(|head| head.epoch() != header.epoch) {
+    let signal = match parts.promises().head().filter(|head| head.epoch() != header.epoch) {
         Some(head) => answer_with(parts, head.clone()),
         None => greetings::hello(parts),
     };
@@ -31,7 +29,7 @@ pub(crate) fn tell_epoch(parts: &mut Parts<impl Storage>, header: &Header) {
 
 /// The record of the newest emergency that this member took part in or was fenced by.
 pub(crate) fn latest_record(parts: &Parts<impl Storage>) -> Option<EmergencyRecord> {
-    Some(EmergencyRecord { record: parts.local.promises().head()?.clone() })
+    Some(EmergencyRecord { record: parts.promises().head()?.clone() })
 }
 
 /// A record in answer to a message. Only such a one tells a fenced member to give up its log. It has
@@ -57,13 +55,8 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Ends the wait of a member that is sealed for `epoch`, with a record that settles it.
     pub(super) fn pass_on_past(&mut self, to: MemberId, epoch: Epoch) {
-        let mut records = self
-            .parts
-            .local
-            .promises()
-            .head()
-            .into_iter()
-            .chain(&self.parts.local.promises().rivals);
+        let mut records =
+            self.parts.promises().head().into_iter().chain(&self.parts.promises().rivals);
         if let Some(record) = records
             .find(|record| record.epoch() == epoch || record.plan().supersedes(epoch))
             .cloned()
@@ -87,7 +80,7 @@ impl<S: Storage> Recovering<'_, S> {
         if record.plan().cluster() != self.parts.local.cluster {
             return Err(Refusal::WrongCluster);
         }
-        Ok(match self.parts.local.promises().bearing(record.plan(), self.parts.id()) {
+        Ok(match self.parts.promises().bearing(record.plan(), self.parts.id()) {
             Bearing::Fence if self.has_disowned(record.epoch()) => Bearing::Rival,
             bearing => bearing,
         })
@@ -100,7 +93,7 @@ impl<S: Storage> Recovering<'_, S> {
     /// A plan that this member is sealed for was checked then, and its key may have gone since.
     fn verify(&self, record: &DecisionRecord, bearing: Bearing) -> Result<(), Refusal> {
         let changes_nothing = matches!(bearing, Bearing::Old | Bearing::Wait);
-        if changes_nothing || self.parts.local.promises().seals.contains(&record.signed) {
+        if changes_nothing || self.parts.promises().seals.contains(&record.signed) {
             return Ok(());
         }
         record.signed.verify(self.parts.settings.operators())
@@ -120,8 +113,7 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Until the epoch that fenced it is known to work, the old log may be all that the cluster has.
     fn return_if_live(&mut self, header: &Header, epoch: Epoch, live: bool) {
-        let fence =
-            self.parts.local.promises().fence.clone().filter(|fence| fence.epoch() == epoch);
+        let fence = self.parts.promises().fence.clone().filter(|fence| fence.epoch() == epoch);
         let Some(fence) = fence else { return };
         if live {
             self.begin_entering(fence);
@@ -153,7 +145,7 @@ impl<S: Storage> Recovering<'_, S> {
         self.return_if_live(header, epoch, live);
         // This side has no record to show for its history, so it says so instead.
         if self.has_disowned(epoch)
-            && self.parts.local.promises().is_rival(epoch)
+            && self.parts.promises().is_rival(epoch)
             && header.epoch == epoch
         {
             Alarms::tell(self.parts, header, Alarm::Disowned { member: self.parts.id() });
@@ -161,13 +153,11 @@ impl<S: Storage> Recovering<'_, S> {
         match bearing {
             // The sender may be a member that this side has never heard of.
             Bearing::Rival => {
-                if let Some(head) = self.parts.local.promises().head().cloned() {
+                if let Some(head) = self.parts.promises().head().cloned() {
                     self.answer_with_record(header.from, head);
                 }
             }
-            Bearing::Old if self.parts.local.promises().is_rival(epoch) => {
-                self.remind_rival(header)
-            }
+            Bearing::Old if self.parts.promises().is_rival(epoch) => self.remind_rival(header),
             // All the members that it knows of may be gone, and the sender be the only way back.
             Bearing::Old if header.epoch == self.parts.epoch() && epoch == self.parts.epoch() => {
                 notices::ask_to_rejoin(self.parts, header)
@@ -217,7 +207,7 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Answers a record that is out of date with the one that followed it.
     fn correct(&mut self, header: &Header, old: Epoch) {
-        if self.parts.local.promises().head().is_some_and(|head| head.epoch() != old)
+        if self.parts.promises().head().is_some_and(|head| head.epoch() != old)
             && self.parts.may_tell(header)
         {
             self.pass_on_past(header.from, old);
@@ -227,8 +217,8 @@ impl<S: Storage> Recovering<'_, S> {
     /// Whether this member has nothing to lose: it has never held an entry.
     pub(super) fn is_newcomer(&self) -> bool {
         self.parts.raft.last_index() == 0
-            && !self.parts.local.promises().is_returning()
-            && self.parts.local.promises().lost.is_empty()
+            && !self.parts.promises().is_returning()
+            && self.parts.promises().lost.is_empty()
     }
 
     fn fence(&mut self, record: Arc<DecisionRecord>) {
@@ -263,7 +253,7 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Everyone gets this side's record, and this side gets its rivals', so that all raise the alarm.
     fn spread_conflict(&mut self) {
-        if let Some(head) = self.parts.local.promises().head().cloned() {
+        if let Some(head) = self.parts.promises().head().cloned() {
             self.broadcast_record(head);
         }
         let own_side = self.parts.contacts.iter().filter(|contact| contact.heard != 0);
@@ -271,7 +261,6 @@ impl<S: Storage> Recovering<'_, S> {
             // A member that has yet to apply the disowning would take that record for a fence.
             let rivals = self
                 .parts
-                .local
                 .promises()
                 .rivals
                 .iter()
@@ -286,7 +275,7 @@ impl<S: Storage> Recovering<'_, S> {
         if !self.parts.clock.is_every(Wait::Timeout) {
             return;
         }
-        if !self.parts.local.promises().rivals.is_empty() {
+        if !self.parts.promises().rivals.is_empty() {
             self.spread_conflict();
         } else if self.parts.is_established() && self.parts.may(Act::Replicate).is_ok() {
             self.tell_fenced_members();
@@ -295,7 +284,7 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// A fenced member that is up but cut off finds out as soon as a link returns.
     fn tell_fenced_members(&mut self) {
-        let Some(record) = self.parts.local.promises().record.clone() else { return };
+        let Some(record) = self.parts.promises().record.clone() else { return };
         let registry = self.parts.registry().clone();
         for id in registry
             .members()
@@ -316,21 +305,15 @@ impl<S: Storage> Recovering<'_, S> {
         }
         // Any later source holds this epoch's entry, and with it all that earlier plans decided.
         let epoch = self.parts.epoch();
-        if self
-            .parts
-            .local
-            .promises()
-            .took_part
-            .iter()
-            .any(|part| part.epoch.number() <= epoch.number())
+        if self.parts.promises().took_part.iter().any(|part| part.epoch.number() <= epoch.number())
         {
             self.parts.promise().took_part.retain(|part| part.epoch.number() > epoch.number());
         }
-        if self.parts.local.promises().returning.is_some()
-            && self.parts.local.promises().fence.is_none()
+        if self.parts.promises().returning.is_some()
+            && self.parts.promises().fence.is_none()
             && self.parts.registry().has_rejoined(self.parts.id())
         {
-            if self.parts.local.promises().is_returning() {
+            if self.parts.promises().is_returning() {
                 self.parts.emit(Event::Rejoined { epoch });
             }
             self.parts.promise().returning = None;

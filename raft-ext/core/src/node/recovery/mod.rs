@@ -83,7 +83,7 @@ impl<'a, S: Storage> Recovering<'a, S> {
     /// Takes up what an earlier run left unfinished.
     pub fn resume(&mut self) {
         // Deciding and installing are one write, so a plan of its own that is still open was not decided.
-        let plans = self.parts.local.promises().seals.iter().map(|seal| seal.plan());
+        let plans = self.parts.promises().seals.iter().map(|seal| seal.plan());
         let own = plans.filter(|plan| plan.coordinator() == self.parts.id());
         for plan in own.cloned().collect::<Vec<_>>() {
             self.abort_plan(&plan);
@@ -96,6 +96,6 @@ impl<'a, S: Storage> Recovering<'a, S> {
 
 /// Whether it knows of another history that is taking writes, and that no plan has settled.
 pub(crate) fn is_in_conflict(parts: &Parts<impl Storage>, alarms: &Alarms) -> bool {
-    !parts.local.promises().rivals.is_empty()
+    !parts.promises().rivals.is_empty()
         || alarms.raised().any(|alarm| matches!(alarm, Alarm::Disowned { .. }))
 }

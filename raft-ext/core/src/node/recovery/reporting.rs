@@ -3,8 +3,7 @@
 use crate::emergency::{GivenUp, Known, Report};
 use crate::node::admission::histories::Alarms;
 use crate::node::health;
-use crate::node::parts::Parts;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Parts};
 use crate::node::recovery::Recovering;
 use crate::node::storage::Storage;
 use crate::registry::{Member, Op, Registry, RegistryTimeline};
@@ -21,7 +20,7 @@ impl<S: Storage> Recovering<'_, S> {
 
 /// `is_refused` says that the cluster will not take this member back.
 pub(crate) fn report(parts: &Parts<impl Storage>, alarms: &Alarms, is_refused: bool) -> Report {
-    let (promises, standing) = (parts.local.promises(), parts.local.standing());
+    let (promises, standing) = (parts.promises(), parts.local.standing());
     let (commit, last) = (parts.raft.committed(), parts.raft.last_index());
     let (committed, end) = (parts.timeline.projected(commit), parts.timeline.projected(last));
     let established = committed.epoch() == parts.epoch();

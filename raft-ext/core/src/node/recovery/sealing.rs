@@ -4,8 +4,7 @@ use crate::emergency::{Plan, Report, SignedBatch, SignedPlan};
 use crate::message::{Activity, Header, Signal};
 use crate::node::event::Event;
 use crate::node::health;
-use crate::node::parts::clock::Wait;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Wait};
 use crate::node::recovery::Recovering;
 use crate::node::recovery::coordinator::Sealing;
 use crate::node::storage::Storage;
@@ -28,7 +27,7 @@ impl<S: Storage> Recovering<'_, S> {
         }
         if plan.coordinator() != self.parts.id()
             && plan.cluster() == self.parts.local.cluster
-            && !self.parts.local.promises().is_past(plan.epoch())
+            && !self.parts.promises().is_past(plan.epoch())
         {
             return Err(Refusal::NotCoordinator { member: plan.coordinator() });
         }
@@ -52,12 +51,12 @@ impl<S: Storage> Recovering<'_, S> {
         for signed in batch.attempts(self.parts.local.cluster) {
             let epoch = signed.plan().epoch();
             if self.sealing(epoch).is_some()
-                || epoch.number() > self.parts.local.promises().highest_number
+                || epoch.number() > self.parts.promises().highest_number
             {
                 return self.apply(signed).map(Some);
             }
             // An attempt that was aborted is past too, but only once a later plan is decided.
-            if self.parts.local.promises().is_past(epoch) {
+            if self.parts.promises().is_past(epoch) {
                 // The decision counts once it is durable.
                 return if self.parts.local.is_rewriting() { Err(Refusal::Busy) } else { Ok(None) };
             }
@@ -170,8 +169,7 @@ impl<S: Storage> Recovering<'_, S> {
         if signed.plan().coordinator() != from {
             return;
         }
-        let is_repeat =
-            self.parts.local.promises().seal().is_some_and(|seal| seal.epoch() == epoch);
+        let is_repeat = self.parts.promises().seal().is_some_and(|seal| seal.epoch() == epoch);
         let sealed = if is_repeat {
             Ok(())
         } else {
@@ -186,7 +184,7 @@ impl<S: Storage> Recovering<'_, S> {
     /// A survivor reports until it hears how the plan ended.
     fn send_report(&mut self) {
         let Some(plan) =
-            self.parts.local.promises().seal().filter(|plan| plan.coordinator() != self.parts.id())
+            self.parts.promises().seal().filter(|plan| plan.coordinator() != self.parts.id())
         else {
             return;
         };
@@ -203,9 +201,9 @@ impl<S: Storage> Recovering<'_, S> {
             Some(None) => {}
             // A decision is recorded before anyone hears of it, so a plan that this member took up,
             // and that is neither open nor past, was aborted.
-            None if epoch.number() <= self.parts.local.promises().highest_number
-                && !self.parts.local.promises().is_past(epoch)
-                && self.parts.local.promises().open_seal(epoch).is_none() =>
+            None if epoch.number() <= self.parts.promises().highest_number
+                && !self.parts.promises().is_past(epoch)
+                && self.parts.promises().open_seal(epoch).is_none() =>
             {
                 self.parts.send(from, Signal::Abort { epoch });
             }
@@ -223,7 +221,6 @@ impl<S: Storage> Recovering<'_, S> {
     pub fn on_abort(&mut self, header: &Header, epoch: Epoch) {
         let coordinator = self
             .parts
-            .local
             .promises()
             .open_seal(epoch)
             .and_then(|plan| plan.survivor(plan.coordinator()));

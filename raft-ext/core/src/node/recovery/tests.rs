@@ -9,9 +9,7 @@ use crate::emergency::{
 };
 use crate::message::{Header, Signal};
 use crate::node::event::Event;
-use crate::node::parts::fixture;
-use crate::node::parts::local::Standing;
-use crate::node::parts::permits::Act;
+use crate::node::parts::{Act, Standing, fixture};
 use crate::node::{Node, config::Config};
 use crate::registry::{Control, Founder, Op};
 use crate::types::{MemberId, codec};
@@ -103,7 +101,7 @@ fn a_coordinator_aborts_when_a_survivor_never_reports() {
     coordinator.recovering().tick();
     let result = Err(Refusal::NoAnswer { member: MemberId(3) });
     assert!(coordinator.parts.take_events().contains(&Event::EmergencyEnded { request, result }));
-    assert!(coordinator.parts.local.promises().seal().is_none());
+    assert!(coordinator.parts.promises().seal().is_none());
 }
 
 #[test]
