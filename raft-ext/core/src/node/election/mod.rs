@@ -61,15 +61,16 @@ impl Elections {
         if let Some(successor) = successor
             && parts.is_leader()
             && self.handing_over
-                < parts.clock.ticks(Wait::HandOver(parts.liveness().quorum_sync_ticks()))
+                < parts.clock.ticks(Wait::Round(parts.liveness().quorum_sync_ticks()))
         {
             parts.raft.keep_handing_over(successor);
         }
     }
 
     pub fn tick_follower(&mut self, parts: &mut Parts<impl Storage>) {
-        let timeout = parts.settings.raft.min_election_tick() as u64 + self.spread(parts);
-        let waits = self.awaits_votes(parts, timeout) || parts.clock.now() <= self.yields_until;
+        let spread = self.spread(parts);
+        let timeout = parts.settings.raft.min_election_tick() as u64 + spread;
+        let waits = self.awaits_votes(parts, spread) || parts.clock.now() <= self.yields_until;
         if parts.raft.tick_follower() < timeout {
             return;
         }
@@ -90,7 +91,7 @@ impl Elections {
 
     /// Whether an election that this member has voted in may still be waiting for disks: its own,
     /// or those of the other voters. Starting the next would throw their votes away.
-    fn awaits_votes(&mut self, parts: &Parts<impl Storage>, timeout: u64) -> bool {
+    fn awaits_votes(&mut self, parts: &Parts<impl Storage>, spread: u64) -> bool {
         let (term, vote) = (parts.raft.term(), parts.raft.vote());
         if parts.raft.leader().is_some() || vote == INVALID_ID || !Rule::PatientElections.holds() {
             return false;
@@ -101,7 +102,7 @@ impl Elections {
         }
         let syncs = parts.liveness().quorum_sync_ticks();
         let voted = self.vote_unsynced.max(parts.leadership.term_since());
-        syncs > 0 && parts.clock.since(voted) < timeout + parts.clock.ticks(Wait::Votes(syncs))
+        syncs > 0 && parts.clock.since(voted) < spread + parts.clock.ticks(Wait::Round(syncs))
     }
 
     /// Looks at a request for a vote before raft-rs does. False if it is to go unanswered.

@@ -82,7 +82,8 @@ impl Elections {
     /// Stops standing by a leader that this member would have replaced if it could. The member that
     /// can may be cut off from that leader, and needs this one's vote.
     pub(super) fn open_to_candidates(&self, parts: &mut Parts<impl Storage>) {
-        let lasts = Wait::Campaign(parts.liveness().quorum_sync_ticks());
+        // The vote comes some time after the pre-vote.
+        let lasts = Wait::Round(parts.liveness().quorum_sync_ticks());
         if parts.clock.is_within(self.bid.overdue, lasts) && !parts.is_leader() {
             parts.raft.forget_leader();
         }

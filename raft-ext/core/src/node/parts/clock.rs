@@ -1,4 +1,8 @@
 //! The node's time, and how long each of its waits lasts. No safety rule rests on any of them.
+//!
+//! Slow disks lengthen a wait in one way only. A *round* is the time that an election takes: one
+//! time-out, and three syncs. Those are for the write under way, the candidate's vote, and the votes
+//! of the others. With quick disks a round is a time-out.
 
 use crate::types::Tick;
 
@@ -21,14 +25,10 @@ pub(crate) enum Wait {
     /// A write that takes longer has stalled, on a disk whose last one took this long.
     Stall(u64),
 
-    /// How much longer than its time-out a member waits for an election that it has voted in.
-    Votes(u64),
-    /// For a successor to ask for votes.
-    HandOver(u64),
+    /// For one election or hand-over. Starting the next sooner would throw its votes away.
+    Round(u64),
     /// For a candidate that asked first to sync its own vote.
     Candidate(u64),
-    /// For the vote that follows a pre-vote.
-    Campaign(u64),
     /// For a better candidate to win, after one split vote.
     Deference(u64),
     /// For the leader to hand over when it is asked.
@@ -88,6 +88,7 @@ impl Clock {
     #[inline]
     pub fn ticks(&self, wait: Wait) -> u64 {
         let Self { heartbeat, timeout, .. } = *self;
+        let round = |sync| timeout + 3 * sync;
         match wait {
             Wait::Heartbeat => heartbeat,
             Wait::JustNow => 2 * heartbeat,
@@ -103,12 +104,10 @@ impl Clock {
             Wait::Alarm => 10 * timeout,
             Wait::Stall(sync) => 3 * sync.max(timeout),
             Wait::Candidate(sync) => sync + 1,
-            Wait::Votes(sync) => 2 * sync,
-            Wait::HandOver(sync) => 4 * sync,
-            Wait::Campaign(sync) => timeout + 2 * sync,
-            Wait::Deference(sync) => 4 * timeout + 6 * sync,
-            Wait::Backlog(sync) => 8 * timeout + 3 * sync,
-            Wait::Stuck(sync) => 4 * self.longest_timeout + 4 * sync,
+            Wait::Round(sync) => round(sync),
+            Wait::Deference(sync) => 2 * timeout + 2 * round(sync),
+            Wait::Backlog(sync) => 7 * timeout + round(sync),
+            Wait::Stuck(sync) => 3 * self.longest_timeout + 2 * round(sync),
         }
     }
 
