@@ -36,6 +36,13 @@ fn no_downgrade_takes_a_new_cluster_below_the_newest_level() {
     assert_eq!(level_after_a_while(&mut c), ProtocolLevel::LATEST);
 }
 
+/// Earlier releases read formats 1 and 2, and would otherwise take the cluster to be on level 1.
+#[test]
+fn the_founding_of_a_new_cluster_is_in_a_format_of_its_own() {
+    let c = start("a a b");
+    assert!(c.image(1).entries[1].context.starts_with(b"\xffraft-ext\xfeC\x03"));
+}
+
 #[test]
 fn the_level_of_an_older_cluster_rises_again_once_no_hold_is_in_force() {
     let mut c = fallen_to_level_one(Cluster::builder("a a b"));

@@ -93,7 +93,17 @@ fn replay(file: &str) {
     let snapshot = Snapshot { data: only("snapshot"), ..Snapshot::default() };
     let (checkpoint, _) = Checkpoint::from_snapshot(&snapshot).unwrap();
     let registry = c.registry(1);
-    assert_eq!(registry, *checkpoint.registry());
+    let [mut replayed, stored] = [c.node(1).checkpoint(checkpoint.index()).unwrap(), checkpoint]
+        .map(|checkpoint| {
+            let read: raft_ext_proto::Checkpoint =
+                prost::Message::decode(&checkpoint.encode()[1..]).unwrap();
+            read.registry.unwrap()
+        });
+    // The first release made no stamp of its founders, and a replay does.
+    if file == FILES[0] {
+        replayed.founders = 0;
+    }
+    assert_eq!(replayed, stored);
     assert_eq!(c.with_role(1, Role::Voter), [1, 2, 3]);
     assert_eq!(
         (registry.retired(), registry.commit_rule()),
