@@ -118,6 +118,8 @@ mod tests {
         for (line, cause) in [
             ("format = 2", "reads format 1"),
             ("grace = 5", "unknown field"),
+            ("grace_ms =\u{a0}5", "no-break space"),
+            ("grace_ms\u{a0}= 5", "no-break space"),
             ("grace_ms = 0", "out of range"),
             ("fence = { command = [] }", "name a program"),
             ("fence = { command = 'off a' }", "expected a sequence"),

@@ -108,7 +108,14 @@ impl<'a> TomlFile<'a> {
     fn deserialize<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            fault_at(self.path, self.text.as_bytes(), offset, error.message())
+            // Text that was pasted from a page has these, and no editor shows them.
+            let problem = match self.text.get(error.span().unwrap_or_default()) {
+                Some(text) if text.contains('\u{a0}') => {
+                    "a no-break space; type a plain one in its place"
+                }
+                _ => error.message(),
+            };
+            fault_at(self.path, self.text.as_bytes(), offset, problem)
         })
     }
 }

@@ -128,6 +128,12 @@ impl Advice<'_> {
             );
             self.say(why, "emergency fence");
         }
+        if let Some(ids) = named("too_old") {
+            let why = format!(
+                "Some members ({ids}) run a release that is too old. Restart them on this one; no emergency is needed."
+            );
+            self.say(why, "status --watch");
+        }
         alarms().next().is_some()
     }
 
