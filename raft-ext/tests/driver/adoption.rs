@@ -45,7 +45,7 @@ impl Bare {
     fn apply(&mut self, entries: Vec<Entry>) {
         for entry in entries {
             self.applied = entry.index;
-            if entry.entry_type == EntryType::EntryNormal {
+            if entry.get_entry_type() == EntryType::EntryNormal {
                 self.state.extend(entry.data);
             } else {
                 let change: ConfChange = protobuf::Message::parse_from_bytes(&entry.data).unwrap();
@@ -102,7 +102,8 @@ fn bare_cluster() -> Vec<Bare> {
     write(&mut nodes, "b");
     nodes[1].snapshot();
     let mut change = ConfChange::default();
-    (change.change_type, change.node_id) = (ConfChangeType::RemoveNode, 4);
+    change.set_change_type(ConfChangeType::RemoveNode);
+    change.set_node_id(4);
     nodes[0].node.propose_conf_change(Vec::new(), change).unwrap();
     write(&mut nodes, "c");
     write(&mut nodes[..2], "d");

@@ -45,7 +45,7 @@ fn snapshots_and_gates_follow_the_cluster_version_up_and_down() {
     let is_ready = || cluster.status(1).registry.member(MemberId(3)).unwrap().downgrade_ready;
     until("member 3 is ready", is_ready);
     let log = || cluster.disk(3).memory.entries(0, 0..u64::MAX, u64::MAX).unwrap();
-    until("the newer log is gone", || log().iter().all(|entry| entry.data != "newer"));
+    until("the newer log is gone", || log().iter().all(|entry| entry.get_data() != b"newer"));
     assert_eq!(cluster.machine(3).take_calls().pop().unwrap(), "snapshot at 1.2");
     cluster.restart_on(3, "1.2.0");
     assert_eq!(cluster.machine(3).take_calls(), ["restore at 1.2"]);

@@ -10,6 +10,7 @@ use bytes::{Buf, Bytes};
 use raft::eraftpb::Entry;
 use raft_ext_core::conformance::Contents;
 
+use crate::common::into_bytes;
 use crate::driver::{BoxError, SnapshotWriter, StateMachine};
 use crate::{Checkpoint, Position, Registry, ReleaseLine};
 
@@ -168,7 +169,7 @@ impl<'a, M: StateMachine, D> Watched<'a, M, D> {
         self.state.applied = entry.index;
         if let Ok(write) = entry.context[..].try_into() {
             self.state.writes.push(u64::from_be_bytes(write));
-            named("`apply`", self.machine.apply(entry.index, entry.data))?;
+            named("`apply`", self.machine.apply(entry.index, into_bytes(entry.data)))?;
         } else if let Some(registry) = changed_members {
             named("`members_changed`", self.machine.members_changed(entry.index, registry))?;
         }

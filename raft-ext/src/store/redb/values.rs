@@ -74,3 +74,31 @@ pub fn decode_record(name: &str, value: &[u8]) -> Result<Bytes, StoreError> {
     verified(name.as_bytes(), value)
         .ok_or_else(|| StoreError::Corrupt(format!("record {name:?} fails its checksum")))
 }
+
+#[cfg(test)]
+mod tests {
+    use raft::eraftpb::EntryType;
+
+    use super::*;
+
+    /// CI runs this under each codec.
+    #[test]
+    fn an_entry_is_stored_as_the_same_bytes_under_either_codec() {
+        const BYTES: &[u8] = b"\x08\x02\x10\x07\x18\xac\x02\x22\x04data\x32\x07context";
+        let mut entry = Entry { term: 7, index: 300, ..Entry::default() };
+        entry.set_entry_type(EntryType::EntryConfChangeV2);
+        entry.set_data(b"data"[..].into());
+        entry.set_context(b"context"[..].into());
+
+        let mut value = Vec::new();
+        encode_entry(1, &entry, &mut value).unwrap();
+        assert_eq!(value[..value.len() - 4], *BYTES);
+        assert_eq!(decode_entry((1, 300), &value).unwrap(), entry);
+
+        let mut journal = Vec::new();
+        let mut out = CodedOutputStream::vec(&mut journal);
+        write_entry(&entry, &mut out).and_then(|()| out.flush()).unwrap();
+        assert_eq!(journal, [&[BYTES.len() as u8], BYTES].concat());
+        assert_eq!(read_entry(&mut CodedInputStream::from_bytes(&journal)).unwrap(), entry);
+    }
+}

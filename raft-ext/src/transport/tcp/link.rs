@@ -41,12 +41,12 @@ impl Link {
     }
 
     fn is_bulk(&mut self, message: &Message) -> bool {
-        if message.msg_type == MsgAppend && self.appended_bytes <= FIRST_APPEND_BYTES {
+        if message.get_msg_type() == MsgAppend && self.appended_bytes <= FIRST_APPEND_BYTES {
             self.appended_bytes += message.entries.iter().map(entry_size).sum::<u64>();
             return self.appended_bytes > FIRST_APPEND_BYTES;
         }
         // Empty appends too: one that overtook the entries before it would be rejected.
-        matches!(message.msg_type, MsgAppend | MsgPropose)
+        matches!(message.get_msg_type(), MsgAppend | MsgPropose)
     }
 
     pub fn flush(&mut self) {

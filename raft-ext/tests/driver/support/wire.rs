@@ -88,8 +88,8 @@ impl Transport for Wired {
         }
         let from = envelope.from();
         let message = envelope.raft_message().filter(|_| state.to == Some(envelope.to()));
-        state.heartbeats += usize::from(message.is_some_and(|m| m.msg_type == MsgHeartbeat));
-        if let Some(append) = message.filter(|message| message.msg_type == MsgAppend) {
+        state.heartbeats += usize::from(message.is_some_and(|m| m.get_msg_type() == MsgHeartbeat));
+        if let Some(append) = message.filter(|message| message.get_msg_type() == MsgAppend) {
             state.appends.push(append.clone());
             state.waiting.push_back(envelope);
         } else {
