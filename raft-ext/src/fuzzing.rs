@@ -71,13 +71,12 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::driver::state_file::StateWriter;
+    use crate::driver::state_file::write_state;
 
     fn sound_state_file() -> Vec<u8> {
         let store = MemoryStore::new();
-        let mut writer = StateWriter::create(&store, 1, Box::new(|_| Ok(()))).unwrap();
-        writer.write_all(b"state").unwrap();
-        let mut bytes = vec![writer.finish().unwrap().size as u8];
+        let file = write_state(&store, 1, &mut |_| Ok(()), |out| out.write_all(b"state"));
+        let mut bytes = vec![file.unwrap().unwrap().size as u8];
         store.open_file(1).unwrap().read_to_end(&mut bytes).unwrap();
         bytes
     }

@@ -168,7 +168,7 @@ fn each_layer_uses_only_those_below_it() {
 fn the_check_notices_a_layer_that_is_out_of_place() {
     const UPSIDE_DOWN: Rows =
         &[&["common", "driver"], &["store", "transport"], &["admin", "conformance", "fuzzing"]];
-    assert!(upward_uses(&src(".."), &[], UPSIDE_DOWN).contains(&"driver uses store".into()));
+    assert!(upward_uses(&src(".."), &[], UPSIDE_DOWN).contains(&"driver::job uses store".into()));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use raft_ext_core::conformance::support::{BoxError, check, entries, same, same_e
 
 use super::{Violation, Writable, check_storage};
 use crate::driver::log::Log;
-use crate::driver::log::records::{self, StateFile, StoredSnapshot};
+use crate::driver::log::records::{self, SavedState, StateFile, StoredSnapshot};
 use crate::store::{Batch, Op, Store};
 use crate::{Checkpoint, Epoch, Write};
 
@@ -146,7 +146,7 @@ impl Writable for Log {
     }
 
     fn save_snapshot(&mut self, checkpoint: &Checkpoint, through: u64) -> Result<(), BoxError> {
-        self.set_snapshot(self.with_state(checkpoint.clone())?);
+        self.set_saved_state(SavedState::Copied(self.with_state(checkpoint.clone())?));
         self.compact(through);
         self.flush()
     }

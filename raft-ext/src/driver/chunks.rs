@@ -25,32 +25,43 @@ fn checksum(previous: u32, chunk: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-pub struct ChunkWriter<W> {
-    out: W,
+/// Writes a file whose first chunk is `description`, if there is one, and the rest what `produce`
+/// writes. Gives the size of that. `on_chunk` is told how much has been written, and may call a halt.
+///
+/// The outer error is that of `out`, which is thus neither blamed on `produce` nor hidden by it.
+/// After either error the file has no end mark.
+pub fn write<E>(
+    out: &mut dyn Write,
+    (magic, format, description): (Magic, u32, Option<&[u8]>),
+    on_chunk: &mut dyn FnMut(u64) -> io::Result<()>,
+    produce: impl FnOnce(&mut dyn Write) -> Result<(), E>,
+) -> io::Result<Result<u64, E>> {
+    out.write_all(&[&magic[..], &format.to_le_bytes()].concat())?;
+    let chunk = vec![0; CHUNK_HEADER];
+    let mut writer = ChunkWriter { out, chunk, checksum: 0, size: 0, on_chunk, failure: None };
+    if let Some(description) = description {
+        writer.chunk.extend(description);
+        writer.end_chunk()?;
+    }
+    let produced = produce(&mut writer);
+    writer.failure.take().map_or(Ok(()), Err)?;
+    while produced.is_ok() && writer.end_chunk()? > 0 {}
+    Ok(produced.map(|()| writer.size))
+}
+
+struct ChunkWriter<'a> {
+    out: &'a mut dyn Write,
     /// Room for a chunk's header, then its bytes so far.
     chunk: Vec<u8>,
     checksum: u32,
+    size: u64,
+    on_chunk: &'a mut dyn FnMut(u64) -> io::Result<()>,
+    failure: Option<io::Error>,
 }
 
-impl<W: Write> ChunkWriter<W> {
-    pub fn begin(mut out: W, magic: Magic, format: u32) -> io::Result<Self> {
-        out.write_all(&[&magic[..], &format.to_le_bytes()].concat())?;
-        Ok(Self { out, chunk: vec![0; CHUNK_HEADER], checksum: 0 })
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.chunk.len() == CHUNK_HEADER + CHUNK_BYTES
-    }
-
-    /// Takes as many bytes as the chunk has room for, and says how many.
-    pub fn fill(&mut self, bytes: &[u8]) -> usize {
-        let taken = bytes.len().min(CHUNK_HEADER + CHUNK_BYTES - self.chunk.len());
-        self.chunk.extend_from_slice(&bytes[..taken]);
-        taken
-    }
-
+impl ChunkWriter<'_> {
     /// Writes the chunk out, and gives its length.
-    pub fn end_chunk(&mut self) -> io::Result<u64> {
+    fn end_chunk(&mut self) -> io::Result<u32> {
         let (header, body) = self.chunk.split_at_mut(CHUNK_HEADER);
         let len = body.len() as u32;
         self.checksum = checksum(self.checksum, body);
@@ -58,12 +69,29 @@ impl<W: Write> ChunkWriter<W> {
         header[4..].copy_from_slice(&self.checksum.to_le_bytes());
         self.out.write_all(&self.chunk)?;
         self.chunk.truncate(CHUNK_HEADER);
-        Ok(len.into())
+        Ok(len)
+    }
+}
+
+impl Write for ChunkWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.chunk.len() == CHUNK_HEADER + CHUNK_BYTES && self.failure.is_none() {
+            match self.end_chunk() {
+                Ok(_) => (self.on_chunk)(self.size)?,
+                Err(error) => self.failure = Some(error),
+            }
+        }
+        if let Some(failure) = &self.failure {
+            return Err(io::Error::other(failure.to_string()));
+        }
+        let taken = bytes.len().min(CHUNK_HEADER + CHUNK_BYTES - self.chunk.len());
+        self.chunk.extend_from_slice(&bytes[..taken]);
+        self.size += taken as u64;
+        Ok(taken)
     }
 
-    pub fn finish(mut self) -> io::Result<W> {
-        while self.end_chunk()? > 0 {}
-        Ok(self.out)
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -31,6 +31,8 @@ pub struct QuarantinedEntry {
     pub command: Bytes,
 }
 
+type Command = Result<QuarantinedEntry, StoreError>;
+
 /// The contents of one quarantine, read from the store as they are asked for.
 pub struct Export {
     store: Arc<dyn Store>,
@@ -113,67 +115,39 @@ impl Export {
         Ok(Some(backup.keeping(spare)))
     }
 
-    fn read(&self, wanted: Range<u64>) -> Commands {
-        let held = &self.stored.indexes;
-        Commands {
-            store: self.store.clone(),
-            log: self.stored.id,
-            committed: self.stored.summary.committed,
-            unread: wanted.start.max(held.start)..wanted.end.min(held.end),
-            read: Vec::new().into_iter(),
-        }
+    /// Reads a stretch at a time, and ends after an error.
+    fn read(&self, wanted: Range<u64>) -> impl Iterator<Item = Command> + use<> {
+        let (store, log, held) = (self.store.clone(), self.stored.id, &self.stored.indexes);
+        let mut unread = wanted.start.max(held.start)..wanted.end.min(held.end);
+        let (commit, mut read) = (self.stored.summary.committed, Vec::new().into_iter());
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(Entry { index, term, data, .. }) = read.find_map(application_entry) {
+                    let (committed, command) = (index <= commit, into_bytes(data));
+                    return Some(Ok(QuarantinedEntry { index, term, committed, command }));
+                }
+                let rest = Some(std::mem::take(&mut unread)).filter(|rest| !rest.is_empty())?;
+                match read_exactly(&*store, log, rest.clone()) {
+                    Ok(entries) => read = entries.into_iter(),
+                    Err(error) => return Some(Err(error)),
+                }
+                unread = rest.start + read.len() as u64..rest.end;
+            }
+        })
     }
 
     pub(super) fn all(store: &Arc<dyn Store>) -> Result<Vec<Self>, StoreError> {
         let quarantines = records::quarantines(&store.records()?)?.into_iter();
-        let export = |stored| Self { store: store.clone(), stored };
-        Ok(quarantines.map(export).collect())
+        Ok(quarantines.map(|stored| Self { store: store.clone(), stored }).collect())
     }
 
     pub(super) fn delete(self) -> Result<(), StoreError> {
         let (log, range) = (self.stored.id, 0..u64::MAX);
         let record = records::delete(records::quarantine_name(log));
         let abandoned = records::set_abandoned(&self.stored.summary);
-        let batch = Batch::new(vec![record, abandoned, Op::Remove { log, range }]);
-        self.store.write(batch)?;
+        self.store.write(Batch::new(vec![record, abandoned, Op::Remove { log, range }]))?;
         let file = self.stored.snapshot.map(|snapshot| snapshot.file.id);
         file.map_or(Ok(()), |id| self.store.remove_file(id))
-    }
-}
-
-struct Commands {
-    store: Arc<dyn Store>,
-    log: u64,
-    committed: u64,
-    unread: Range<u64>,
-    read: std::vec::IntoIter<Entry>,
-}
-
-impl Iterator for Commands {
-    type Item = Result<QuarantinedEntry, StoreError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            if let Some(entry) = self.read.find_map(application_entry) {
-                return Some(Ok(QuarantinedEntry {
-                    index: entry.index,
-                    term: entry.term,
-                    committed: entry.index <= self.committed,
-                    command: into_bytes(entry.data),
-                }));
-            }
-            if self.unread.is_empty() {
-                return None;
-            }
-            let unread = std::mem::take(&mut self.unread);
-            match read_exactly(&*self.store, self.log, unread.clone()) {
-                Ok(entries) => {
-                    self.unread = unread.start + entries.len() as u64..unread.end;
-                    self.read = entries.into_iter();
-                }
-                Err(error) => return Some(Err(error)),
-            }
-        }
     }
 }
 

@@ -13,9 +13,9 @@ use super::log::Log;
 use super::log::records::{SavedState, StoredSnapshot};
 use super::on_disk::end_batch;
 use super::shared::Shared;
-use super::state_file::{StateReader, StateWriter};
+use super::state_file::{StateReader, write_state};
 use super::throttle::Throttle;
-use super::{SnapshotWriter, StateMachine, StopReason, Syncer, TransferPhase};
+use super::{SnapshotWriter, StateMachine, StopReason, Syncer};
 use crate::store::{Batch, Store, StoreError};
 use crate::{Checkpoint, Envelope, MemberId, Node, Position};
 
@@ -99,22 +99,17 @@ impl Save {
         let failed = Fault::machine(checkpoint.index());
         syncer.map_or(Ok(()), |sync| sync()).map_err(&failed)?;
         let Some(view) = view else { return Ok(Some(SavedState::InMachine(checkpoint))) };
-        let (id, flag) = (shared.new_file_id(), abandoned.clone());
-        let on_chunk = Box::new(move |_| match flag.load(Relaxed) {
+        let mut on_chunk = |_| match abandoned.load(Relaxed) {
             true => Err(io::Error::other("the snapshot is no longer needed")),
             false => Ok(()),
-        });
-        let mut writer = StateWriter::create(&*shared.store, id, on_chunk)?;
-        let written = view(&mut writer);
-        writer.check()?;
-        if abandoned.load(Relaxed) {
-            drop(writer);
-            shared.store.remove_file(id)?;
-            return Ok(None);
+        };
+        match write_state(&*shared.store, shared.new_file_id(), &mut on_chunk, view)? {
+            Ok(file) => {
+                Ok(Some(SavedState::Copied(StoredSnapshot { checkpoint, file, last_change })))
+            }
+            Err(_) if abandoned.load(Relaxed) => Ok(None),
+            Err(error) => Err(failed(error)),
         }
-        written.map_err(failed)?;
-        let file = writer.finish()?;
-        Ok(Some(SavedState::Copied(StoredSnapshot { checkpoint, file, last_change })))
     }
 }
 
@@ -126,14 +121,8 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub(super) fn open(
-        snapshot: &StoredSnapshot,
-        node: &Node<Log>,
-        shared: &Arc<Shared>,
-    ) -> Result<Self, StoreError> {
-        let (checkpoint, file) = (snapshot.checkpoint.clone(), snapshot.file);
-        let on_chunk = shared.track(TransferPhase::Restoring, None, checkpoint.index(), file.size);
-        let state = StateReader::open(&*shared.store, file, on_chunk)?;
+    pub fn open(of: &StoredSnapshot, node: &Node<Log>, shared: &Shared) -> Result<Self, Fault> {
+        let (checkpoint, state) = (of.checkpoint.clone(), shared.read_state(of, None)?);
         Ok(Self { position: node.position(checkpoint.index()), checkpoint, state })
     }
 
@@ -156,26 +145,13 @@ impl Restore {
 
 /// A snapshot's state on its way to a peer.
 pub struct Outgoing {
-    to: MemberId,
-    state: StateReader,
-    throttle: Throttle,
-    abandoned: Arc<AtomicBool>,
+    pub(super) to: MemberId,
+    pub(super) state: StateReader,
+    pub(super) throttle: Throttle,
+    pub(super) abandoned: Arc<AtomicBool>,
 }
 
 impl Outgoing {
-    pub(super) fn open(
-        to: MemberId,
-        snapshot: &StoredSnapshot,
-        throttle: Throttle,
-        abandoned: Arc<AtomicBool>,
-        shared: &Arc<Shared>,
-    ) -> Result<Self, StoreError> {
-        let (index, file) = (snapshot.checkpoint.index(), snapshot.file);
-        let on_chunk = shared.track(TransferPhase::Sending, Some(to), index, file.size);
-        let state = StateReader::open(&*shared.store, file, on_chunk)?;
-        Ok(Self { to, state, throttle, abandoned })
-    }
-
     /// Whether it is ahead of the rate at which a member may catch up.
     pub fn is_paused(&self, now: Instant) -> bool {
         !self.abandoned.load(Relaxed) && !self.throttle.is_open(now)

@@ -49,13 +49,7 @@ pub fn channel<T>() -> (Responder<T>, Reply<T>) {
 
 impl<T> Responder<T> {
     pub fn send(mut self, result: Result<T, Error>) {
-        self.fill(result);
-    }
-
-    fn fill(&mut self, result: Result<T, Error>) {
-        if let Some(waker) = self.0.take().and_then(|slot| fill(&slot, result)) {
-            waker.wake();
-        }
+        self.0.take().and_then(|slot| fill(&slot, result)).into_iter().for_each(Waker::wake);
     }
 }
 
@@ -91,8 +85,8 @@ fn fill<T>(slot: &Mutex<Slot<T>>, result: Result<T, Error>) -> Option<Waker> {
 
 impl<T> Drop for Responder<T> {
     fn drop(&mut self) {
-        if self.0.is_some() {
-            self.fill(Err(Error::Unknown(Uncertainty::Stopped)));
+        if let Some(slot) = self.0.take() {
+            Self(Some(slot)).send(Err(Error::Unknown(Uncertainty::Stopped)));
         }
     }
 }

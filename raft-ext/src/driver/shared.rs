@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use super::log::records::StoredSnapshot;
 use super::reply::Responder;
-use super::state_file::OnChunk;
+use super::state_file::{OnChunk, StateReader};
 use super::subscription::Feeds;
 use super::{Error, Metrics, Options, Transfer, TransferPhase, Uncertainty};
 use crate::common::lock;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 use crate::{ClusterId, Config, MemberId, ReleaseLine};
 
 const MESSAGE_BATCHES: usize = 4096;
@@ -61,7 +62,7 @@ pub struct Shared {
     pub admin: Budget,
     pub feeds: Feeds,
     dropped_messages: AtomicU64,
-    closed: AtomicBool,
+    closed: Arc<AtomicBool>,
     next_file: AtomicU64,
     errors: Mutex<BTreeMap<&'static str, u64>>,
     transfers: Mutex<Vec<Weak<Mutex<Transfer>>>>,
@@ -79,7 +80,7 @@ impl Shared {
             admin: Budget::new(ADMIN_REQUESTS, 0),
             dropped_messages: AtomicU64::new(0),
             feeds: Feeds::new(),
-            closed: AtomicBool::new(false),
+            closed: Arc::default(),
             next_file: AtomicU64::new(next_file),
             errors: Mutex::default(),
             transfers: Mutex::default(),
@@ -119,29 +120,30 @@ impl Shared {
     }
 
     /// Lists a transfer for as long as the callback lives. The callback fails once the member stops.
-    pub fn track(
-        self: &Arc<Self>,
-        phase: TransferPhase,
-        peer: Option<MemberId>,
-        index: u64,
-        total_bytes: u64,
-    ) -> OnChunk {
-        let transfer =
-            Arc::new(Mutex::new(Transfer { phase, peer, index, done_bytes: 0, total_bytes }));
+    pub fn track(&self, transfer: Transfer) -> OnChunk {
+        let (transfer, closed) = (Arc::new(Mutex::new(transfer)), self.closed.clone());
         let mut transfers = lock(&self.transfers);
         transfers.retain(|transfer| transfer.strong_count() > 0);
         transfers.push(Arc::downgrade(&transfer));
-        let shared = self.clone();
         Box::new(move |bytes| {
-            lock(&transfer).done_bytes += bytes;
-            if shared.is_closed() {
-                return Err(io::Error::other(Error::Stopped));
-            }
-            Ok(())
+            lock(&transfer).done_bytes = bytes;
+            if closed.load(SeqCst) { Err(io::Error::other(Error::Stopped)) } else { Ok(()) }
         })
     }
 
-    pub fn report(&self, metrics: &mut Metrics) {
+    /// Opens a snapshot's state, to be sent to `peer` or else restored.
+    pub fn read_state(
+        &self,
+        of: &StoredSnapshot,
+        peer: Option<MemberId>,
+    ) -> Result<StateReader, StoreError> {
+        let phase = peer.map_or(TransferPhase::Restoring, |_| TransferPhase::Sending);
+        let (index, total_bytes) = (of.checkpoint.index(), of.file.size);
+        let on_chunk = self.track(Transfer { phase, peer, index, done_bytes: 0, total_bytes });
+        StateReader::open(&*self.store, of.file, on_chunk)
+    }
+
+    pub fn add_counts(&self, mut metrics: Metrics) -> Metrics {
         metrics.refusals = lock(&self.errors).clone();
         let unknown = metrics.refusals.remove(Error::Unknown(Uncertainty::TimedOut).code());
         metrics.unknown_outcomes = unknown.unwrap_or(0);
@@ -149,5 +151,6 @@ impl Shared {
         let transfers = lock(&self.transfers);
         let live = transfers.iter().filter_map(Weak::upgrade);
         metrics.transfers = live.map(|transfer| lock(&transfer).clone()).collect();
+        metrics
     }
 }

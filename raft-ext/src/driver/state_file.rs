@@ -2,57 +2,34 @@
 
 use std::io::{self, Read, Write};
 
-use super::chunks::{ChunkError, ChunkReader, ChunkWriter, Magic};
+use super::chunks::{self, ChunkError, ChunkReader, Magic};
 use super::log::records::StateFile;
-use crate::store::{NewFile, Store, StoreError};
+use crate::store::{Store, StoreError};
 
 const MAGIC: Magic = *b"raftsnap";
 const FORMAT: u32 = 1;
 
-/// Told the length of each chunk. An error abandons the file.
+/// Told how much of the state has passed. An error abandons the file.
 pub type OnChunk = Box<dyn FnMut(u64) -> io::Result<()> + Send>;
 
-pub struct StateWriter {
-    chunks: ChunkWriter<Box<dyn NewFile>>,
-    file: StateFile,
-    on_chunk: OnChunk,
-    /// Kept so that a failing disk is not blamed on whoever was writing.
-    failure: Option<StoreError>,
-}
-
-impl StateWriter {
-    pub fn create(store: &dyn Store, id: u64, on_chunk: OnChunk) -> Result<Self, StoreError> {
-        let chunks = ChunkWriter::begin(store.create_file(id)?, MAGIC, FORMAT)?;
-        Ok(Self { chunks, file: StateFile { id, size: 0 }, on_chunk, failure: None })
-    }
-
-    /// The store's error, if that is why a write failed.
-    pub fn check(&mut self) -> Result<(), StoreError> {
-        self.failure.take().map_or(Ok(()), Err)
-    }
-
-    pub fn finish(mut self) -> Result<StateFile, StoreError> {
-        self.check()?;
-        self.chunks.finish()?.finish()?;
-        Ok(self.file)
-    }
-}
-
-impl Write for StateWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.chunks.is_full() {
-            let ended = self.chunks.end_chunk();
-            let len = ended.map_err(|error| keep(&mut self.failure, error.into()))?;
-            (self.on_chunk)(len)?;
+/// Makes a durable file of what `produce` writes. The outer error is the store's.
+pub fn write_state<E>(
+    store: &dyn Store,
+    id: u64,
+    on_chunk: &mut dyn FnMut(u64) -> io::Result<()>,
+    produce: impl FnOnce(&mut dyn Write) -> Result<(), E>,
+) -> Result<Result<StateFile, E>, StoreError> {
+    let written = store.create_file(id).and_then(|mut file| {
+        match chunks::write(&mut file, (MAGIC, FORMAT, None), on_chunk, produce)? {
+            Ok(size) => file.finish().map(|()| Ok(StateFile { id, size })),
+            Err(error) => Ok(Err(error)),
         }
-        let taken = self.chunks.fill(bytes);
-        self.file.size += taken as u64;
-        Ok(taken)
+    });
+    if !matches!(written, Ok(Ok(_))) {
+        // A file that cannot be removed now is removed by the next start or import.
+        let _ = store.remove_file(id);
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    written
 }
 
 pub struct StateReader {
@@ -72,15 +49,6 @@ impl StateReader {
         Ok(Self { chunks, file, seen: 0, on_chunk, failure: None })
     }
 
-    fn next_chunk(&mut self) -> Result<u64, ChunkError> {
-        let len = self.chunks.next_chunk()?;
-        self.seen += len;
-        if len == 0 && self.seen != self.file.size {
-            return Err(ChunkError::Damaged("is not of its recorded size"));
-        }
-        Ok(len)
-    }
-
     /// The store's error, if that is why a read failed.
     pub fn check(&mut self) -> Result<(), StoreError> {
         self.failure.take().map_or(Ok(()), Err)
@@ -89,20 +57,21 @@ impl StateReader {
 
 impl Read for StateReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if let Some(failure) = &self.failure {
-            return Err(io::Error::other(failure.to_string()));
+        if self.chunks.needs_chunk() && self.failure.is_none() {
+            match self.chunks.next_chunk().inspect(|len| self.seen += len) {
+                Ok(0) if self.seen != self.file.size => {
+                    let damage = ChunkError::Damaged("is not of its recorded size");
+                    self.failure = Some(explain(self.file, damage));
+                }
+                Ok(_) => (self.on_chunk)(self.seen)?,
+                Err(error) => self.failure = Some(explain(self.file, error)),
+            }
         }
-        if self.chunks.needs_chunk() {
-            let next = self.next_chunk();
-            let len = next.map_err(|error| keep(&mut self.failure, explain(self.file, error)))?;
-            (self.on_chunk)(len)?;
+        match &self.failure {
+            Some(failure) => Err(io::Error::other(failure.to_string())),
+            None => self.chunks.chunk().read(out),
         }
-        self.chunks.chunk().read(out)
     }
-}
-
-fn keep(failure: &mut Option<StoreError>, error: StoreError) -> io::Error {
-    io::Error::other(failure.insert(error).to_string())
 }
 
 fn explain(file: StateFile, error: ChunkError) -> StoreError {

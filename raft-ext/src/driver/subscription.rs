@@ -163,14 +163,8 @@ pub struct Feed<T>(Arc<Mutex<Ring<T>>>);
 
 impl<T: Clone> Feed<T> {
     fn new() -> Self {
-        let (items, wakers) = Default::default();
-        Self(Arc::new(Mutex::new(Ring {
-            items,
-            first: 0,
-            is_closed: false,
-            subscribers: 0,
-            wakers,
-        })))
+        let (items, first, is_closed, subscribers, wakers) = Default::default();
+        Self(Arc::new(Mutex::new(Ring { items, first, is_closed, subscribers, wakers })))
     }
 
     /// `make` is given the item's sequence number.

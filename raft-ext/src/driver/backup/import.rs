@@ -1,6 +1,6 @@
 //! Preparing a founder's store from a backup.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,7 +10,7 @@ use super::{Backup, BackupError, BackupReader};
 use crate::common::reseeded;
 use crate::driver::log::Log;
 use crate::driver::log::records::{self, StateFile, StoredSnapshot};
-use crate::driver::state_file::StateWriter;
+use crate::driver::state_file::write_state;
 use crate::driver::{BoxError, StateMachine};
 use crate::store::{MemoryStore, Store, StoreError};
 use crate::{Checkpoint, ClusterId, Config, ReleaseLine, StartError};
@@ -63,8 +63,8 @@ impl Backup {
 pub fn import(
     config: &Config,
     store: &impl Store,
-    backup: BackupReader<impl Read>,
-    progress: impl FnMut(u64),
+    mut backup: BackupReader<impl Read>,
+    mut progress: impl FnMut(u64),
 ) -> Result<u64, ImportError> {
     let line = backup.info().line;
     if backup.info().origin.is_some_and(|origin| origin.cluster == config.cluster) {
@@ -81,34 +81,20 @@ pub fn import(
         return Err(ImportError::NotEmpty);
     }
     store.remove_file(FILE)?;
-    let copied = copy_state(store, backup, progress);
-    // A file that cannot be removed now is removed by the next import or start.
-    let (file, digest) = copied.inspect_err(|_| drop(store.remove_file(FILE)))?;
-    record(store, config.import(line, &digest)?, file)?;
-    Ok(file.size)
-}
-
-/// Also gives a digest of the state, by which founders find out whether they have the same.
-fn copy_state(
-    store: &dyn Store,
-    mut backup: BackupReader<impl Read>,
-    mut progress: impl FnMut(u64),
-) -> Result<(StateFile, [u8; 32]), ImportError> {
-    let mut writer = StateWriter::create(store, FILE, Box::new(|_| Ok(())))?;
-    let mut digest = Sha256::new_with_prefix(format!("{}\n", backup.info().line));
-    let (mut buffer, mut done) = (vec![0; COPY_BYTES], 0);
-    loop {
-        let len = backup.read(&mut buffer).map_err(BackupError::from)?;
-        if len == 0 {
-            return Ok((writer.finish()?, digest.finalize().into()));
+    // Founders find out by a digest of the state whether they have the same.
+    let mut digest = Sha256::new_with_prefix(format!("{line}\n"));
+    let file = write_state(store, FILE, &mut |_| Ok(()), |out| {
+        let (mut buffer, mut done) = (vec![0; COPY_BYTES], 0);
+        while let len @ 1.. = backup.read(&mut buffer)? {
+            digest.update(&buffer[..len]);
+            out.write_all(&buffer[..len])?;
+            done += len as u64;
+            progress(done);
         }
-        digest.update(&buffer[..len]);
-        let written = writer.write_all(&buffer[..len]);
-        writer.check()?;
-        written.map_err(StoreError::from)?;
-        done += len as u64;
-        progress(done);
-    }
+        Ok::<(), BackupError>(())
+    })??;
+    record(store, config.import(line, &digest.finalize())?, file)?;
+    Ok(file.size)
 }
 
 /// One atomic batch makes the file the store's snapshot.

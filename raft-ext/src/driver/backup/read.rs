@@ -40,13 +40,6 @@ impl<R: Read> BackupReader<R> {
     pub fn verify(mut self) -> Result<u64, BackupError> {
         Ok(io::copy(&mut self, &mut io::sink())?)
     }
-
-    fn next_chunk(&mut self) -> Result<(), BackupError> {
-        match self.chunks.next_chunk().map_err(explain)? {
-            0 => self.chunks.check_end().map_err(explain),
-            _ => Ok(()),
-        }
-    }
 }
 
 impl<R: Read> Read for BackupReader<R> {
@@ -55,7 +48,10 @@ impl<R: Read> Read for BackupReader<R> {
             return Err(io::Error::other(BackupError::Damaged("could not be read to its end")));
         }
         if self.chunks.needs_chunk() {
-            self.next_chunk().inspect_err(|_| self.has_failed = true).map_err(io::Error::other)?;
+            let next = self.chunks.next_chunk();
+            let next = next.and_then(|len| if len == 0 { self.chunks.check_end() } else { Ok(()) });
+            self.has_failed = next.is_err();
+            next.map_err(|error| io::Error::other(explain(error)))?;
         }
         self.chunks.chunk().read(out)
     }

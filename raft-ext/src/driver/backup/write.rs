@@ -1,13 +1,12 @@
 //! Writing a backup.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io::Write;
 use std::time::SystemTime;
 
 use super::{BackupError, BackupInfo, BackupOrigin, FORMAT, MAGIC};
 use crate::ReleaseLine;
-use crate::driver::chunks::ChunkWriter;
-use crate::driver::{BoxError, SnapshotWriter, StateMachine};
+use crate::driver::{BoxError, SnapshotWriter, StateMachine, chunks};
 
 /// A state as it was at one moment, ready to be written out. It comes from
 /// [`Handle::backup`](crate::driver::Handle::backup), or from [data that you have](Self::of).
@@ -67,46 +66,21 @@ impl Backup {
     /// told how much of that has been written. Syncing a file is up to you.
     ///
     /// What a failure leaves in `out` has no end mark, and so never passes for a backup.
-    pub fn write_to(self, out: impl Write, progress: impl FnMut(u64)) -> Result<u64, BackupError> {
-        let mut chunks = ChunkWriter::begin(out, MAGIC, FORMAT)?;
-        chunks.fill(&self.info.encode());
-        chunks.end_chunk()?;
-        let mut state = State { chunks, size: 0, progress, failure: None };
-        let written = (self.view)(&mut state);
-        state.failure.map_or(Ok(()), Err)?;
-        written.map_err(BackupError::StateMachine)?;
-        state.chunks.finish()?.flush()?;
-        (state.progress)(state.size);
-        Ok(state.size)
-    }
-}
-
-struct State<W, P> {
-    chunks: ChunkWriter<W>,
-    size: u64,
-    progress: P,
-    /// Kept so that a failing file is neither blamed on the machine nor hidden by it.
-    failure: Option<io::Error>,
-}
-
-impl<W: Write, P: FnMut(u64)> Write for State<W, P> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.chunks.is_full() && self.failure.is_none() {
-            match self.chunks.end_chunk() {
-                Ok(_) => (self.progress)(self.size),
-                Err(error) => self.failure = Some(error),
-            }
-        }
-        if let Some(failure) = &self.failure {
-            return Err(io::Error::other(failure.to_string()));
-        }
-        let taken = self.chunks.fill(bytes);
-        self.size += taken as u64;
-        Ok(taken)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    pub fn write_to(
+        self,
+        mut out: impl Write,
+        mut progress: impl FnMut(u64),
+    ) -> Result<u64, BackupError> {
+        let head = (MAGIC, FORMAT, Some(&self.info.encode()[..]));
+        let mut on_chunk = |size| {
+            progress(size);
+            Ok(())
+        };
+        let written = chunks::write(&mut out, head, &mut on_chunk, self.view)?;
+        let size = written.map_err(BackupError::StateMachine)?;
+        out.flush()?;
+        progress(size);
+        Ok(size)
     }
 }
 

@@ -48,6 +48,11 @@ impl Outline {
         self.total(u64::MAX) - self.total(index)
     }
 
+    /// The size of the entries after `index`, through `last`.
+    pub fn bytes_between(&self, index: u64, last: u64) -> u64 {
+        self.total(last).saturating_sub(self.total(index))
+    }
+
     /// The highest index such that the entries after `index`, through it, fit in `bytes`.
     pub fn reach_forward(&self, index: u64, bytes: u64) -> u64 {
         let limit = self.total(index).saturating_add(bytes);

@@ -62,8 +62,7 @@ impl Log {
         if allowance == 0 || self.now.is_some_and(|now| !self.throttle.is_open(now)) {
             return false;
         }
-        let after = |index: u64| self.outline.bytes_after(index - 1);
-        let bytes = after(range.start) - after(range.end);
+        let bytes = self.outline.bytes_between(range.start - 1, range.end - 1);
         self.read_allowance.set(allowance.saturating_sub(bytes));
         self.throttle.spend(bytes);
         true
@@ -72,8 +71,7 @@ impl Log {
 
 impl raft::Storage for Log {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        let hard_state = self.hard_state.clone();
-        Ok(RaftState::new(hard_state, ConfState::default()))
+        Ok(RaftState::new(self.hard_state.clone(), ConfState::default()))
     }
 
     fn entries(

@@ -114,8 +114,7 @@ impl StoredSnapshot {
 
     pub fn from_record(record: SnapshotRecord) -> Result<Self, StoreError> {
         let checkpoint = Checkpoint::decode(record.checkpoint).map_err(undecodable(SNAPSHOT))?;
-        let (id, size) = (record.file, record.size);
-        let file = StateFile { id, size };
+        let file = StateFile { id: record.file, size: record.size };
         let last_change = checkpoint.index().saturating_sub(record.idle_entries);
         Ok(Self { checkpoint, file, last_change })
     }
@@ -222,13 +221,11 @@ pub fn get<T: Message + Default>(records: &Records, name: &str) -> Result<Option
 }
 
 pub fn set(name: impl Into<Cow<'static, str>>, record: &impl Message) -> Op {
-    let (name, value) = (name.into(), Some(record.encode_to_vec().into()));
-    Op::Set { name, value }
+    Op::Set { name: name.into(), value: Some(record.encode_to_vec().into()) }
 }
 
 pub fn delete(name: impl Into<Cow<'static, str>>) -> Op {
-    let (name, value) = (name.into(), None);
-    Op::Set { name, value }
+    Op::Set { name: name.into(), value: None }
 }
 
 fn unreadable<E: std::fmt::Display>(name: &str) -> impl FnOnce(E) -> StoreError {

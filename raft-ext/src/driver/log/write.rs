@@ -24,7 +24,7 @@ impl Log {
         }
         if let Some(snapshot) = snapshot {
             self.clear(snapshot.checkpoint.index(), snapshot.checkpoint.term());
-            self.set_snapshot(snapshot);
+            self.set_saved_state(SavedState::Copied(snapshot));
         }
         self.append(write.entries);
         if let Some(new) = write.hard_state {
@@ -33,8 +33,7 @@ impl Log {
             self.hard_state = new;
         }
         if let Some(record) = write.local_record {
-            let (name, value) = (LOCAL.into(), Some(record.clone()));
-            self.push_critical(Op::Set { name, value });
+            self.push_critical(Op::Set { name: LOCAL.into(), value: Some(record.clone()) });
             self.local_record = Some(record);
         }
         if write.must_sync && !self.has_changes() {
@@ -43,10 +42,6 @@ impl Log {
     }
 
     /// Replaces the snapshot, and leaves the log as it is.
-    pub fn set_snapshot(&mut self, snapshot: StoredSnapshot) {
-        self.set_saved_state(SavedState::Copied(snapshot));
-    }
-
     pub fn set_saved_state(&mut self, saved: SavedState) {
         let old = self.forget_saved_state();
         self.obsolete.extend(old.map(|old| old.file.id));
@@ -86,8 +81,7 @@ impl Log {
     }
 
     fn remove(&mut self, range: Range<u64>) {
-        let log = MAIN_LOG;
-        self.batch.ops.push(Op::Remove { log, range });
+        self.batch.ops.push(Op::Remove { log: MAIN_LOG, range });
     }
 
     fn append(&mut self, entries: Vec<Entry>) {
@@ -99,8 +93,7 @@ impl Log {
         if let Some(tail) = &mut self.tail {
             tail.extend(entries.iter().cloned());
         }
-        let log = MAIN_LOG;
-        self.batch.ops.push(Op::Append { log, entries });
+        self.batch.ops.push(Op::Append { log: MAIN_LOG, entries });
     }
 
     /// Drops the entries after `last`.

@@ -19,7 +19,7 @@ impl<T> Reply<T> {
 
     /// Blocks for at most `timeout`, after which the outcome is unknown.
     pub fn wait_timeout(mut self, timeout: Duration) -> Result<T, Error> {
-        block_for(&mut self, timeout).unwrap_or(Err(Error::Unknown(Uncertainty::TimedOut)))
+        block(&mut self, Some(timeout)).unwrap_or(Err(Error::Unknown(Uncertainty::TimedOut)))
     }
 }
 
@@ -38,7 +38,7 @@ impl<T: Clone> Subscription<T> {
 
     /// Blocks for at most `timeout`, which may be zero.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<T, SubscriptionError> {
-        let received = block_for(&mut poll_fn(|context| self.poll_recv(context)), timeout);
+        let received = block(&mut poll_fn(|context| self.poll_recv(context)), Some(timeout));
         received.unwrap_or(Err(SubscriptionError::TimedOut))
     }
 }
@@ -51,27 +51,21 @@ impl Wake for Unpark {
     }
 }
 
-/// Polls a future, which unparks this thread when it is worth polling again.
-fn poll_here<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+/// Polls a future, which unparks this thread when it is worth polling again. With no `timeout` it
+/// reads no clock.
+pub fn block<F: Future + Unpin>(future: &mut F, timeout: Option<Duration>) -> Option<F::Output> {
     thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-    WAKER.with(|waker| Pin::new(future).poll(&mut Context::from_waker(waker)))
-}
-
-pub fn block_for<F: Future + Unpin>(future: &mut F, timeout: Duration) -> Option<F::Output> {
-    let start = Instant::now();
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     loop {
-        if let Poll::Ready(output) = poll_here(future) {
-            return Some(output);
+        let polled = WAKER.with(|own| Pin::new(&mut *future).poll(&mut Context::from_waker(own)));
+        match (polled, deadline) {
+            (Poll::Ready(output), _) => return Some(output),
+            (_, Some(end)) => thread::park_timeout(end.checked_duration_since(Instant::now())?),
+            (_, None) => thread::park(),
         }
-        thread::park_timeout(timeout.checked_sub(start.elapsed())?);
     }
 }
 
 fn block_on<F: Future + Unpin>(future: &mut F) -> F::Output {
-    loop {
-        match poll_here(future) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
-        }
-    }
+    block(future, None).expect("there is no time-out")
 }

@@ -9,11 +9,11 @@ use crate::common::payload;
 use crate::driver::error::guarded;
 use crate::driver::job::{Job, Notice};
 use crate::driver::log::announced_size;
-use crate::driver::log::records::{StateFile, StoredSnapshot};
+use crate::driver::log::records::StoredSnapshot;
 use crate::driver::shared::Shared;
-use crate::driver::state_file::StateWriter;
+use crate::driver::state_file::write_state;
 use crate::driver::step::input::Input;
-use crate::driver::{Error, StateMachine, TransferPhase};
+use crate::driver::{Error, StateMachine, Transfer, TransferPhase::Receiving};
 use crate::transport::Inbox;
 use crate::{Checkpoint, Envelope, MemberId};
 
@@ -54,33 +54,6 @@ impl<M: StateMachine> Mailbox<M> {
     pub fn run(&self, job: Job<M>, took: impl FnOnce() -> Duration) -> Notice<M> {
         guarded(|| job.run(&self.shared, took)).flatten().unwrap_or_else(Notice::Stop)
     }
-
-    /// Saves a snapshot's state to a new file. A failure of the store stops the member.
-    fn stage(
-        &self,
-        from: MemberId,
-        index: u64,
-        size: u64,
-        body: &mut dyn Read,
-    ) -> io::Result<StateFile> {
-        let (store, id) = (&*self.shared.store, self.shared.new_file_id());
-        let on_chunk = self.shared.track(TransferPhase::Receiving, Some(from), index, size);
-        let staged = StateWriter::create(store, id, on_chunk).and_then(|mut writer| {
-            let copied = io::copy(&mut body.take(size.saturating_add(1)), &mut writer);
-            writer.check()?;
-            match copied {
-                Ok(copied) if copied == size => writer.finish().map(Ok),
-                Ok(_) => Ok(Err(invalid("the snapshot is not of the size announced"))),
-                Err(error) => Ok(Err(error)),
-            }
-        });
-        let staged = staged.unwrap_or_else(|error| {
-            self.notify(Notice::Stop(error.into()));
-            Err(io::Error::other(Error::Stopped))
-        });
-        // A file that cannot be removed now is removed at the next start.
-        staged.inspect_err(|_| drop(store.remove_file(id)))
-    }
 }
 
 fn invalid(why: &str) -> io::Error {
@@ -110,7 +83,16 @@ impl<M: StateMachine> Inbox for Mailbox<M> {
             envelope.snapshot().ok_or_else(|| invalid("the message holds no snapshot"))?;
         let (checkpoint, data) = Checkpoint::from_snapshot(snapshot).map_err(io::Error::other)?;
         let size = announced_size(&data).ok_or_else(|| invalid("unknown snapshot format"))?;
-        let file = self.stage(envelope.from(), checkpoint.index(), size, body)?;
+        let (phase, peer, index) = (Receiving, Some(envelope.from()), checkpoint.index());
+        let transfer = Transfer { phase, peer, index, done_bytes: 0, total_bytes: size };
+        let (shared, mut on_chunk) = (&self.shared, self.shared.track(transfer));
+        let staged = write_state(&*shared.store, shared.new_file_id(), &mut on_chunk, |out| {
+            let is_whole = io::copy(&mut body.take(size.saturating_add(1)), out)? == size;
+            is_whole.then_some(()).ok_or(invalid("the snapshot is not of the size announced"))
+        });
+        // A failure of the store stops the member.
+        let staged = staged.map_err(|error| self.notify(Notice::Stop(error.into())));
+        let file = staged.map_err(|()| io::Error::other(Error::Stopped))??;
         let stored = StoredSnapshot::new(checkpoint, file);
         self.notify(Notice::SnapshotReceived(Box::new(envelope), stored));
         Ok(())

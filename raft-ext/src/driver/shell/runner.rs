@@ -10,6 +10,7 @@ use crate::driver::log::Log;
 use crate::driver::step::host::Host;
 use crate::driver::step::input::{Input, Now};
 use crate::driver::step::member::Member;
+use crate::driver::step::opening;
 use crate::driver::{Options, StartFailure, StateMachine, StopReason};
 use crate::store::Store;
 use crate::{Config, Node};
@@ -34,8 +35,9 @@ impl<M: StateMachine> Runner<M> {
         machine: M,
         now: Now,
     ) -> Result<Self, StartFailure> {
-        let member = Member::open(config, options, store, machine, now)?;
-        let mailbox = Arc::new(Mailbox::new(member.shared().clone()));
+        let (cx, applier) = opening::open(config, options, store, machine, now)?;
+        let mailbox = Arc::new(Mailbox::new(cx.shared.clone()));
+        let member = Member::new(cx, applier, config.seed);
         Ok(Self { member, mailbox, inputs: Vec::new(), notices: Vec::new() })
     }
 
@@ -44,12 +46,12 @@ impl<M: StateMachine> Runner<M> {
     }
 
     pub fn node(&self) -> &Node<Log> {
-        self.member.node()
+        &self.member.cx.node
     }
 
     #[cfg(feature = "simulation")]
     pub fn node_mut(&mut self) -> &mut Node<Log> {
-        self.member.node_mut()
+        &mut self.member.cx.node
     }
 
     /// A handle that starts no thread and waits for none.
@@ -66,7 +68,7 @@ impl<M: StateMachine> Runner<M> {
     /// One step, on what has queued up. After an error, call [`stop`](Self::stop).
     pub fn turn(&mut self, now: Now, host: &mut impl Host<M>) -> Result<(), StopReason> {
         self.mailbox.queue.take(INPUTS_PER_STEP, &mut self.inputs, &mut self.notices);
-        guarded(|| self.member.step(now, &mut self.inputs, &mut self.notices, host))?
+        guarded(|| self.member.step(now, self.inputs.drain(..), self.notices.drain(..), host))?
     }
 
     /// Answers every request that is queued or under way, and ends the subscriptions.

@@ -11,7 +11,7 @@ use super::idling::Idling;
 use super::mailbox::Mailbox;
 use super::runner::Runner;
 use super::watchdog::Watchdog;
-use crate::common::lock;
+use crate::common::{lock, reseeded};
 use crate::driver::error::guarded;
 use crate::driver::job::{Job, Notice, Outgoing};
 use crate::driver::step::ending::Deadline;
@@ -29,14 +29,52 @@ fn now() -> Now {
     Now { instant: Instant::now(), wall: SystemTime::now() }
 }
 
+/// Starts a member.
+///
+/// It checks the store, lets the node judge the configuration and the binary, and only then
+/// brings `machine` up to the stored snapshot. The driver sets `config.raft.applied` and
+/// `config.position` itself.
+///
+/// # Example
+///
+/// Three founders in two zones, in one process. A real store gives each a durable store and a
+/// network transport. `Counter` is the example of [`StateMachine`].
+///
+/// ```
+/// use raft_ext::driver::{self, Options};
+/// use raft_ext::{ClusterId, Config, MemberId, MemberInfo, Role};
+/// use raft_ext::{store::MemoryStore, transport::MemoryNetwork};
+/// # mod doc { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/mod.rs")); }
+/// # use doc::Counter;
+///
+/// let mut founders = Vec::new();
+/// for (id, zone) in [(1, "a"), (2, "a"), (3, "b")] {
+///     let info = MemberInfo::new(MemberId(id), zone.parse()?, format!("host{id}:7000").parse()?);
+///     founders.push((info, Role::Voter));
+/// }
+///
+/// let network = MemoryNetwork::new();
+/// let mut members = Vec::new();
+/// for (me, _) in &founders {
+///     let mut config = Config::new(ClusterId(7), me.clone(), "1.0.0".parse()?, driver::random_seed());
+///     config.founders = founders.clone();
+///     let (store, transport) = (MemoryStore::new(), network.transport(me.id));
+///     members.push(driver::start(&config, Options::default(), store, transport, Counter(0))?);
+/// }
+///
+/// // A member answers this at once. It takes writes when it has a leader.
+/// assert_eq!(members[2].status().wait()?.registry.members().len(), 3);
+/// # Ok::<(), driver::BoxError>(())
+/// ```
 pub fn start<M: StateMachine>(
     config: &Config,
     options: Options,
-    store: Arc<dyn Store>,
-    mut transport: Box<dyn Transport>,
+    store: impl Store,
+    transport: impl Transport,
     machine: M,
 ) -> Result<Handle<M>, StartFailure> {
-    let runner = Runner::open(config, options, store, machine, now())?;
+    let runner = Runner::open(&reseeded(config), options, Arc::new(store), machine, now())?;
+    let mut transport = Box::new(transport);
     let (id, mailbox) = (config.member.id, runner.mailbox().clone());
     let entrance = Arc::new(Entrance(RwLock::new(Some(mailbox.clone()))));
     let watchdog = Watchdog::new(mailbox.shared.feeds.clone());

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
-use super::blocking::block_for;
+use super::blocking::block;
 use crate::driver::step::ending::Deadline;
 use crate::driver::subscription::Feeds;
 
@@ -32,7 +32,7 @@ impl Watchdog {
 
     /// Blocks until the member's threads have ended, and says whether they did so in time.
     pub fn await_end(&self, deadline: Deadline) -> bool {
-        if block_for(&mut self.feeds.stopped(), deadline.limit).is_none() {
+        if block(&mut self.feeds.stopped(), Some(deadline.limit)).is_none() {
             self.has_given_up.store(true, SeqCst);
             self.feeds.close();
             self.feeds.stop.publish(|_| deadline.otherwise);

@@ -1,16 +1,15 @@
 //! An operator's requests, from when the node accepts them until an event ends them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Instant;
 
+use super::context::Context;
 use super::disk::{AfterSync, Disk};
 use super::input::Verb;
-use crate::driver::log::Log;
 use crate::driver::reply::Responder;
 use crate::driver::shared::Shared;
 use crate::driver::{Error, Uncertainty};
-use crate::{Epoch, Event, MemberId, Node, Outcome, Plan, Refusal, RequestId};
+use crate::{Epoch, Event, MemberId, Outcome, Plan, Refusal, RequestId};
 
 const MAX_SNAPSHOT_REQUESTS: usize = 256;
 
@@ -30,23 +29,17 @@ impl Asker {
     }
 }
 
+#[derive(Default)]
 pub struct Admin {
-    shared: Arc<Shared>,
     requests: BTreeMap<RequestId, (Instant, Asker)>,
     handovers: Vec<(Instant, MemberId, Responder<()>)>,
     /// Each waits for a copy of the state at or after an index.
     snapshots: Vec<(u64, Responder<u64>)>,
     /// Answers that speak of what the node may have yet to hand over in a `Ready`.
     unwritten: Vec<AfterSync>,
-    is_closing: bool,
 }
 
 impl Admin {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        let (requests, handovers, snapshots, unwritten) = Default::default();
-        Self { shared, requests, handovers, snapshots, unwritten, is_closing: false }
-    }
-
     pub fn is_idle(&self) -> bool {
         self.requests.is_empty() && self.handovers.is_empty()
     }
@@ -55,28 +48,21 @@ impl Admin {
         !self.snapshots.is_empty()
     }
 
-    /// From now on it begins nothing that a stop would leave in doubt.
-    pub fn close(&mut self) {
-        self.is_closing = true;
-    }
-
-    pub fn begin(&mut self, verb: Verb, node: &mut Node<Log>, now: Instant) {
-        let shared = &*self.shared;
+    pub fn begin(&mut self, verb: Verb, cx: &mut Context) {
+        let (node, shared, now) = (&mut cx.node, &*cx.shared, cx.now);
+        let mut track = |asked: Result<RequestId, Refusal>, asker| match asked {
+            Ok(request) => drop(self.requests.insert(request, (now, asker))),
+            Err(refusal) => Asker::fail(asker, refusal.into(), shared),
+        };
         match verb {
             Verb::Change(..) | Verb::Plan(..) | Verb::Emergency(..) | Verb::TransferLeader(..)
-                if self.is_closing =>
+                if cx.is_winding_down =>
             {
                 verb.fail(Error::Stopped, shared);
             }
-            Verb::Change(change, to) => {
-                self.track(node.propose_change(change), Asker::Change(to), now)
-            }
-            Verb::Plan(request, to) => {
-                self.track(node.plan_emergency(request), Asker::Plan(to), now)
-            }
-            Verb::Emergency(plan, to) => {
-                self.track(node.apply_emergency(*plan), Asker::Emergency(to), now);
-            }
+            Verb::Change(change, to) => track(node.propose_change(change), Asker::Change(to)),
+            Verb::Plan(request, to) => track(node.plan_emergency(request), Asker::Plan(to)),
+            Verb::Emergency(plan, to) => track(node.apply_emergency(*plan), Asker::Emergency(to)),
             Verb::TransferLeader(leader, to) => match node.transfer_leader(leader) {
                 Ok(()) => self.handovers.push((now, leader, to)),
                 Err(refusal) => shared.fail(to, refusal),
@@ -84,9 +70,9 @@ impl Admin {
             Verb::CheckChange(change, to) => shared.answer(to, node.check_change(&change)),
             Verb::Campaign(to) => shared.answer(to, node.campaign()),
             Verb::SetOperators(operators, to) => to.send(Ok(node.set_operators(operators))),
-            Verb::LatestRecord(to) => self.answer_once_synced(to, Ok(node.latest_record())),
+            Verb::LatestRecord(to) => self.once_synced(to, Ok(node.latest_record())),
             Verb::AcceptRecord(record, to) => match node.accept_record(*record) {
-                Ok(()) => self.answer_once_synced(to, Ok(())),
+                Ok(()) => self.once_synced(to, Ok(())),
                 Err(refusal) => shared.fail(to, refusal),
             },
             Verb::Snapshot(to) if self.snapshots.len() >= MAX_SNAPSHOT_REQUESTS => {
@@ -96,33 +82,22 @@ impl Admin {
         }
     }
 
-    fn track(&mut self, asked: Result<RequestId, Refusal>, asker: Asker, now: Instant) {
-        match asked {
-            Ok(request) => drop(self.requests.insert(request, (now, asker))),
-            Err(refusal) => asker.fail(refusal.into(), &self.shared),
-        }
-    }
-
     /// Nobody may hear of a decision that a crash could still undo.
-    fn answer_once_synced<T: Send + 'static>(
-        &mut self,
-        to: Responder<T>,
-        answer: Result<T, Error>,
-    ) {
+    fn once_synced<T: Send + 'static>(&mut self, to: Responder<T>, answer: Result<T, Error>) {
         self.unwritten.push(AfterSync::Answer(Box::new(|| to.send(answer))));
     }
 
     /// Call it once the node's `Ready` is staged, so that the next sync covers these answers.
-    pub fn queue_answers(&mut self, disk: &mut Disk, log: &Log) {
-        let copied = log.copied_index();
+    pub fn queue_answers(&mut self, disk: &mut Disk, cx: &Context) {
+        let copied = cx.log().copied_index();
         while let Some(met) = self.snapshots.iter().position(|(index, _)| *index <= copied) {
             let (_, responder) = self.snapshots.remove(met);
-            self.answer_once_synced(responder, Ok(copied));
+            self.once_synced(responder, Ok(copied));
         }
-        self.unwritten.drain(..).for_each(|answer| disk.after_sync(answer, log));
+        self.unwritten.drain(..).for_each(|answer| disk.after_sync(answer, cx));
     }
 
-    pub fn on_event(&mut self, event: Event) {
+    pub fn on_event(&mut self, event: Event, shared: &Shared) {
         let (Event::ChangeEnded { request, .. }
         | Event::Planned { request, .. }
         | Event::EmergencyEnded { request, .. }) = event
@@ -133,15 +108,15 @@ impl Admin {
         match (event, asker) {
             (Event::ChangeEnded { outcome, .. }, Asker::Change(responder)) => match outcome {
                 Outcome::Applied { index } => responder.send(Ok(index)),
-                Outcome::Refused(refusal) => self.shared.fail(responder, refusal),
-                _ => self.shared.fail(responder, Error::Unknown(Uncertainty::LeaderChanged)),
+                Outcome::Refused(refusal) => shared.fail(responder, refusal),
+                _ => shared.fail(responder, Error::Unknown(Uncertainty::LeaderChanged)),
             },
             (Event::Planned { result, .. }, Asker::Plan(responder)) => {
-                self.shared.answer(responder, result.map(|plan| *plan));
+                shared.answer(responder, result.map(|plan| *plan));
             }
             (Event::EmergencyEnded { result, .. }, Asker::Emergency(responder)) => {
-                let result = result.map_err(|refusal| self.shared.counted(refusal));
-                self.answer_once_synced(responder, result);
+                let result = result.map_err(|refusal| shared.counted(refusal));
+                self.once_synced(responder, result);
             }
             _ => {}
         }
@@ -152,15 +127,15 @@ impl Admin {
         done.for_each(|(.., responder)| responder.send(Ok(())));
     }
 
-    pub fn abandon_snapshots(&mut self, why: Uncertainty) {
-        self.snapshots.drain(..).for_each(|(_, to)| self.shared.fail(to, Error::Unknown(why)));
+    pub fn abandon_snapshots(&mut self, why: Uncertainty, shared: &Shared) {
+        self.snapshots.drain(..).for_each(|(_, to)| shared.fail(to, Error::Unknown(why)));
     }
 
-    pub fn expire(&mut self, now: Instant) {
-        let (options, timed_out) = (&self.shared.options, Error::Unknown(Uncertainty::TimedOut));
+    pub fn expire(&mut self, now: Instant, shared: &Shared) {
+        let (options, timed_out) = (&shared.options, Error::Unknown(Uncertainty::TimedOut));
         let late = self.requests.extract_if(.., |_, r| now - r.0 >= options.admin_timeout);
-        late.for_each(|(_, (_, asker))| asker.fail(timed_out.clone(), &self.shared));
+        late.for_each(|(_, (_, asker))| asker.fail(timed_out.clone(), shared));
         let late = self.handovers.extract_if(.., |h| now - h.0 >= options.request_timeout);
-        late.for_each(|(.., responder)| self.shared.fail(responder, timed_out.clone()));
+        late.for_each(|(.., responder)| shared.fail(responder, timed_out.clone()));
     }
 }

@@ -2,20 +2,19 @@
 
 use raft::eraftpb::Entry;
 
+use super::context::Context;
 use super::host::{Host, Seen};
+use super::proposals::Proposals;
+use crate::Epoch;
 use crate::common::{entry_size, into_bytes};
 use crate::driver::error::Fault;
 use crate::driver::job::{Job, Restore};
-use crate::driver::log::Log;
 use crate::driver::on_disk::end_batch;
-use crate::driver::reply::{self, Responder};
-use crate::driver::{Applied, StateMachine};
-use crate::{Epoch, Node};
+use crate::driver::{Applied, StateMachine, reply};
 
 pub struct Applier<M> {
     /// `None` while it is being restored.
     machine: Option<M>,
-    is_on_disk: bool,
     applied: u64,
     /// The entries after this one have left the state as it was.
     last_change: u64,
@@ -26,10 +25,9 @@ pub struct Applier<M> {
 }
 
 impl<M: StateMachine> Applier<M> {
-    pub fn new(mut machine: M, applied: u64, last_change: u64) -> Self {
-        let (is_on_disk, machine) = (machine.on_disk().is_some(), Some(machine));
+    pub fn new(machine: M, applied: u64, last_change: u64) -> Self {
         let (next_restore, backlog, backlog_bytes) = Default::default();
-        Self { machine, is_on_disk, applied, last_change, next_restore, backlog, backlog_bytes }
+        Self { machine: Some(machine), applied, last_change, next_restore, backlog, backlog_bytes }
     }
 
     /// The node starts over only once it is told that the machine has caught up, so the machine
@@ -39,10 +37,6 @@ impl<M: StateMachine> Applier<M> {
         machine.reset().map_err(Fault::machine(index))?;
         (self.applied, self.last_change) = (0, 0);
         Ok(())
-    }
-
-    pub fn is_on_disk(&self) -> bool {
-        self.is_on_disk
     }
 
     pub fn last_change(&self) -> u64 {
@@ -62,13 +56,13 @@ impl<M: StateMachine> Applier<M> {
         self.backlog_bytes
     }
 
-    /// `proposer_of` is asked about every entry, in order. Those whom it names are told of `epoch`.
+    /// The proposers are told of `epoch`.
     pub fn apply(
         &mut self,
         entries: Vec<Entry>,
+        proposals: &mut Proposals<M::Output>,
         epoch: Epoch,
-        mut proposer_of: impl FnMut(&Entry) -> Option<Responder<Applied<M::Output>>>,
-        node: &mut Node<Log>,
+        cx: &mut Context,
         host: &mut impl Host<M>,
     ) -> Result<(), Fault> {
         let Some(machine) = self.machine.as_mut().filter(|_| !entries.is_empty()) else {
@@ -78,15 +72,14 @@ impl<M: StateMachine> Applier<M> {
         };
         let mut answers = Vec::new();
         let applied = entries.into_iter().try_for_each(|entry| {
-            host.see(node, Seen::Applying(&entry));
-            let (proposer, index) = (proposer_of(&entry), entry.index);
+            host.see(&cx.node, Seen::Applying(&entry));
+            let (proposer, index) = (proposals.proposer_of(&entry, cx), entry.index);
             let failed = Fault::machine(index);
             if !entry.data.is_empty() || !entry.context.is_empty() {
                 let value = machine.apply(index, into_bytes(entry.data)).map_err(failed)?;
-                answers
-                    .extend(proposer.map(|proposer| (proposer, Applied { value, epoch, index })));
+                answers.extend(proposer.map(|to| (to, Applied { value, epoch, index })));
                 self.last_change = index;
-            } else if let Some(registry) = node.members_changed_at(index)
+            } else if let Some(registry) = cx.node.members_changed_at(index)
                 && machine.members_changed(index, registry).map_err(failed)?
             {
                 self.last_change = index;
@@ -97,12 +90,12 @@ impl<M: StateMachine> Applier<M> {
         // A proposer may look at the machine's files as soon as it is answered.
         match machine.on_disk() {
             Some(_) if applied.is_err() => return applied,
-            Some(disk) => end_batch(disk, node.position(self.applied))
+            Some(disk) => end_batch(disk, cx.node.position(self.applied))
                 .map_err(Fault::machine(self.applied))?,
             None => {}
         }
         reply::send_all(answers);
-        applied.map(|()| node.advance_apply_to(self.applied))
+        applied.map(|()| cx.node.advance_apply_to(self.applied))
     }
 
     /// The snapshot covers the entries that were waiting for the machine.
@@ -115,7 +108,17 @@ impl<M: StateMachine> Applier<M> {
     }
 
     /// Gives the entries that have waited for it, to be applied now or to wait again.
-    pub fn on_restored(&mut self, machine: M, index: u64, host: &mut impl Host<M>) -> Vec<Entry> {
+    pub fn on_restored(
+        &mut self,
+        machine: M,
+        index: u64,
+        cx: &mut Context,
+        host: &mut impl Host<M>,
+    ) -> Vec<Entry> {
+        cx.node.advance_apply_to(index);
+        cx.metrics.snapshots_installed += 1;
+        slog::info!(cx.shared.options.logger, "restored a snapshot"; "index" => index);
+        host.see(&cx.node, Seen::Restored(index));
         (self.applied, self.last_change, self.backlog_bytes) = (index, index, 0);
         match self.next_restore.take() {
             Some(restore) => host.start(Job::Restore(machine, restore)),

@@ -71,25 +71,16 @@ impl CommitNews {
 
 #[cfg(test)]
 mod tests {
-    use prost::Message;
     use raft::eraftpb::MessageType::{self, MsgHeartbeat, MsgPropose};
-    use raft_ext_proto as pb;
+    use raft::eraftpb::{Entry, Message};
 
     use super::*;
 
     fn envelope(kind: MessageType, (from, to): (u64, u64), commit: u64, len: usize) -> Envelope {
-        let header = pb::Header {
-            from,
-            epoch: Some(pb::Epoch::default()),
-            line: Some(pb::ReleaseLine { major: 1, minor: 2 }),
-            standing: pb::Standing::Active.into(),
-            ..Default::default()
-        };
-        let head = pb::Head { header: Some(header), to, is_signal: false };
-        let (kind, entries) = (kind as i32, vec![pb::RaftEntry::default(); len]);
-        let message = pb::RaftMessage { kind, from, commit, entries, ..Default::default() };
-        let encoded = [vec![1], head.encode_length_delimited_to_vec(), message.encode_to_vec()];
-        Envelope::decode(encoded.concat().into()).unwrap()
+        let mut message = Message { from, to, commit, ..Message::default() };
+        message.set_msg_type(kind);
+        (0..len).for_each(|_| message.entries.push(Entry::default()));
+        crate::driver::step::appends::tests::envelope(&message)
     }
 
     fn empty_append(to: u64, commit: u64) -> Envelope {

@@ -5,12 +5,11 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::context::{Context, Step};
 use super::host::Host;
 use crate::Envelope;
 use crate::driver::job::Job;
-use crate::driver::log::Log;
 use crate::driver::log::records::StoredSnapshot;
-use crate::store::StoreError;
 
 /// A member that has lost its files must not pass for a copy of the data, even if nothing is written.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -26,7 +25,6 @@ pub enum AfterSync {
 
 #[derive(Default)]
 pub struct Disk {
-    cache_bytes: u64,
     /// When the batch that is under way was handed out.
     busy_since: Option<Instant>,
     /// How long the last batch took.
@@ -40,15 +38,14 @@ pub struct Disk {
     silent_until: u64,
     /// Ticks until a commit index alone is worth a sync. It is not while others come, since each carries it.
     ticks_to_chores: u32,
-    is_closing: bool,
     /// `None` while a check is under way, and for a store that does not block.
     next_check: Option<Instant>,
 }
 
 impl Disk {
-    pub fn new(log: &Log, cache_bytes: u64, now: Instant) -> Self {
-        let next_check = log.store().blocks().then(|| now + CHECK_EVERY);
-        Self { cache_bytes, next_check, ticks_to_chores: 2, ..Self::default() }
+    pub fn new(cx: &Context) -> Self {
+        let next_check = cx.log().store().blocks().then(|| cx.now + CHECK_EVERY);
+        Self { next_check, ticks_to_chores: 2, ..Self::default() }
     }
 
     pub fn tick<M>(&mut self, now: Instant, host: &mut impl Host<M>) {
@@ -62,11 +59,6 @@ impl Disk {
         self.next_check = Some(now + CHECK_EVERY);
     }
 
-    /// From now on it puts nothing off.
-    pub fn close(&mut self) {
-        self.is_closing = true;
-    }
-
     pub fn busy_for(&self, now: Instant) -> Option<Duration> {
         self.busy_since.map(|since| now - since)
     }
@@ -76,12 +68,12 @@ impl Disk {
     }
 
     /// The batch that makes everything written so far durable.
-    fn covering_batch(&self, log: &Log) -> u64 {
-        self.started + u64::from(log.has_changes())
+    fn covering_batch(&self, cx: &Context) -> u64 {
+        self.started + u64::from(cx.log().has_changes())
     }
 
-    pub fn after_sync(&mut self, action: AfterSync, log: &Log) {
-        self.waiting.push_back((self.covering_batch(log), action));
+    pub fn after_sync(&mut self, action: AfterSync, cx: &Context) {
+        self.waiting.push_back((self.covering_batch(cx), action));
     }
 
     /// For a `Ready` that needs no sync. It does not wait for a batch that the driver began for
@@ -98,61 +90,60 @@ impl Disk {
         Some(self.waiting.pop_front_if(|(batch, _)| *batch <= self.durable)?.1)
     }
 
-    /// Keeps the member from telling anyone of what it has just written until that is durable.
-    pub fn hold_messages(&mut self, log: &Log) {
-        self.silent_until = self.covering_batch(log);
-    }
-
     pub fn holds_messages(&self) -> bool {
         self.durable < self.silent_until
     }
 
-    fn can_write(&self, log: &Log) -> bool {
-        let does_chores = self.ticks_to_chores == 0 || self.is_closing;
+    fn can_write(&self, cx: &Context) -> bool {
+        let (log, does_chores) = (cx.log(), self.ticks_to_chores == 0 || cx.is_winding_down);
         self.busy_since.is_none() && (log.has_changes() || does_chores && log.has_chores())
     }
 
-    pub fn has_work(&self, log: &Log) -> bool {
-        self.can_write(log) || self.waiting.front().is_some_and(|(batch, _)| *batch <= self.durable)
+    pub fn has_work(&self, cx: &Context) -> bool {
+        self.can_write(cx) || self.waiting.front().is_some_and(|(batch, _)| *batch <= self.durable)
     }
 
     /// Whether the store has every change that was made to the log.
-    pub fn is_all_durable(&self, log: &Log) -> bool {
-        self.durable == self.covering_batch(log)
+    pub fn is_all_durable(&self, cx: &Context) -> bool {
+        self.durable == self.covering_batch(cx)
     }
 
-    pub fn is_idle(&self, log: &Log) -> bool {
-        self.busy_since.is_none() && !self.has_work(log)
+    pub fn is_idle(&self, cx: &Context) -> bool {
+        self.busy_since.is_none() && !self.has_work(cx)
     }
 
-    pub fn write<M>(
-        &mut self,
-        log: &mut Log,
-        now: Instant,
-        host: &mut impl Host<M>,
-    ) -> Result<(), StoreError> {
-        if !self.can_write(log) {
+    pub fn write<M>(&mut self, cx: &mut Context, host: &mut impl Host<M>) -> Step {
+        if !self.can_write(cx) {
             return Ok(());
         }
-        let (batch, obsolete) = log.take_batch();
-        self.started += 1;
-        self.ticks_to_chores = 2;
+        let (batch, obsolete) = cx.node.mut_store().take_batch();
+        (self.started, self.busy_since, self.ticks_to_chores) = (self.started + 1, Some(cx.now), 2);
         if !obsolete.is_empty() {
-            self.after_sync(AfterSync::RemoveFiles(obsolete), log);
+            self.after_sync(AfterSync::RemoveFiles(obsolete), cx);
         }
-        self.busy_since = Some(now);
-        if log.store().blocks() {
+        if cx.log().store().blocks() {
             host.start(Job::Write(batch));
         } else {
-            log.store().write(batch)?;
-            self.on_synced(Duration::ZERO, log);
+            cx.log().store().write(batch)?;
+            self.on_synced(Duration::ZERO, cx);
         }
         Ok(())
     }
 
-    pub fn on_synced(&mut self, took: Duration, log: &mut Log) {
+    pub fn on_synced(&mut self, took: Duration, cx: &mut Context) {
         assert!(self.busy_since.take().is_some(), "no batch is under way");
         (self.durable, self.last_sync) = (self.started, took);
-        log.synced(self.cache_bytes);
+        cx.node.mut_store().synced(cx.shared.options.cache_bytes as u64);
+    }
+
+    /// Drops entries that an older binary must never meet. The node sees that at once and says
+    /// it is ready, which nobody may hear until it is true of the disk.
+    pub fn purge(&mut self, cx: &mut Context) {
+        let Some(wanted) = cx.node.snapshot_wanted().filter(|w| w.compact) else { return };
+        let log = cx.node.mut_store();
+        if log.outline().compacted() < wanted.index && wanted.index <= log.copied_index() {
+            log.compact(wanted.index);
+            self.silent_until = self.covering_batch(cx);
+        }
     }
 }

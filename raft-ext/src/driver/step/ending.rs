@@ -7,11 +7,11 @@
 use std::time::{Duration, Instant};
 
 use super::admin::Admin;
+use super::context::Context;
 use super::disk::Disk;
+use crate::Refusal;
 use crate::driver::StopReason;
-use crate::driver::log::Log;
 use crate::driver::shared::Shared;
-use crate::{Node, Refusal};
 
 /// The longest that a former leader stays on, however long an election time-out is.
 const LONGEST_STAY: Duration = Duration::from_secs(1);
@@ -30,25 +30,25 @@ fn time_limit(shared: &Shared) -> Duration {
 }
 
 impl Shutdown {
-    pub(super) fn new(began: Instant) -> Self {
+    pub fn new(began: Instant) -> Self {
         Self { began, offered: None, succeeded: None }
     }
 
     /// Whether it must append nothing more. raft-rs goes back to taking proposals after an election
     /// time-out, and a successor on a slow disk would then lose its election for lack of them.
-    pub(super) fn is_handing_over(&self, node: &Node<Log>) -> bool {
-        node.is_leader() && self.offered.is_some()
+    pub fn is_handing_over(&self, cx: &Context) -> bool {
+        cx.node.is_leader() && self.offered.is_some()
     }
 
     /// Takes it a step further, with `pending` proposals and reads, and says whether it is done.
-    pub(super) fn advance(
+    pub fn advance(
         &mut self,
-        (pending, admin, disk): (usize, &Admin, &Disk),
-        node: &mut Node<Log>,
-        shared: &Shared,
-        now: Instant,
+        pending: usize,
+        admin: &Admin,
+        disk: &Disk,
+        cx: &mut Context,
     ) -> bool {
-        let election = shared.election_timeout;
+        let (node, now, election) = (&mut cx.node, cx.now, cx.shared.election_timeout);
         if node.is_leader() {
             self.succeeded = None;
         } else if node.leader().is_some() {
@@ -65,10 +65,11 @@ impl Shutdown {
         let has_stayed =
             self.succeeded.is_some_and(|at| now - at >= LONGEST_STAY.min(election / 2));
         let is_relieved = !keeps_lead && (self.offered.is_none() || has_stayed);
-        let is_idle = pending == 0 && admin.is_idle() && disk.is_idle(node.store());
+        let is_idle = pending == 0 && admin.is_idle() && disk.is_idle(cx);
         // Without its disk it can finish nothing, so there is nothing to wait for.
-        let is_stalled = node.availability() == Err(Refusal::DiskStalled { member: node.id() });
-        now - self.began >= time_limit(shared) || is_relieved && (is_idle || is_stalled)
+        let is_stalled =
+            cx.node.availability() == Err(Refusal::DiskStalled { member: cx.node.id() });
+        now - self.began >= time_limit(&cx.shared) || is_relieved && (is_idle || is_stalled)
     }
 }
 

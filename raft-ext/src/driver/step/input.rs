@@ -12,7 +12,6 @@ use crate::{
     SignedPlan, StartError, Status,
 };
 
-/// When a step begins. No time passes within one.
 #[derive(Clone, Copy)]
 pub struct Now {
     pub instant: Instant,
@@ -33,8 +32,10 @@ pub enum Input<M: StateMachine> {
 pub struct Proposal<T> {
     pub command: Bytes,
     pub gate: Option<ReleaseLine>,
-    pub responder: Responder<Applied<T>>,
+    pub responder: Proposer<T>,
 }
+
+pub type Proposer<T> = Responder<Applied<T>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wait {

@@ -7,19 +7,20 @@
 //! and leaves every write that could block to a job.
 //!
 //! [`member`] fixes the order of a step. Each other part keeps its state to itself, and is lent
-//! the node and the parts that it needs.
+//! the [node and the time](context), and the parts that it needs.
 
 mod admin;
 mod appends;
 mod apply;
 mod commit_news;
+mod context;
 mod disk;
 pub mod ending;
 pub mod host;
 pub mod input;
 pub mod member;
 mod observe;
-mod opening;
+pub mod opening;
 mod outbound;
 mod proposals;
 mod reads;

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use super::appends::Appends;
 use super::commit_news::CommitNews;
+use super::context::Context;
 use super::host::Host;
-use crate::driver::log::Log;
-use crate::{Envelope, MemberId, Node};
+use crate::{Envelope, MemberId};
 
 pub struct Outbound {
     commit_news: CommitNews,
@@ -31,8 +31,8 @@ impl Outbound {
         self.appends.note_loss(to);
     }
 
-    pub fn tick(&mut self, node: &Node<Log>) {
-        self.appends.tick(node.term(), |id| node.registry().member(id).is_some());
+    pub fn tick(&mut self, cx: &Context) {
+        self.appends.tick(cx.node.term(), |id| cx.node.registry().member(id).is_some());
         self.commit_news.tick();
     }
 
@@ -44,45 +44,31 @@ impl Outbound {
         self.snapshots.drain(..)
     }
 
-    pub fn send<M>(
-        &mut self,
-        envelopes: Vec<Envelope>,
-        node: &mut Node<Log>,
-        now: Instant,
-        host: &mut impl Host<M>,
-    ) {
+    pub fn send<M>(&mut self, envelopes: Vec<Envelope>, cx: &mut Context, host: &mut impl Host<M>) {
         for envelope in envelopes {
             if envelope.snapshot().is_some() {
                 self.snapshots.push(envelope);
-            } else if let Some(envelope) = self.commit_news.screen(envelope, now) {
-                self.pace(envelope, node, now, host);
+            } else if let Some(envelope) = self.commit_news.screen(envelope, cx.now) {
+                self.pace(envelope, cx, host);
             }
         }
     }
 
-    /// Sends the news of commits that has waited until `now`.
-    pub fn flush<M>(&mut self, node: &mut Node<Log>, now: Instant, host: &mut impl Host<M>) {
-        while let Some(news) = self.commit_news.pop_due(now) {
-            self.pace(news, node, now, host);
+    /// Sends the news of commits that is due.
+    pub fn flush<M>(&mut self, cx: &mut Context, host: &mut impl Host<M>) {
+        while let Some(news) = self.commit_news.pop_due(cx.now) {
+            self.pace(news, cx, host);
         }
         host.flush();
     }
 
-    fn pace<M>(
-        &mut self,
-        own: Envelope,
-        node: &mut Node<Log>,
-        now: Instant,
-        host: &mut impl Host<M>,
-    ) {
-        let (to, outline) = (own.to(), node.store().outline());
-        let passage = self.appends.screen(own, now, |index| outline.bytes_after(index));
+    fn pace<M>(&mut self, envelope: Envelope, cx: &mut Context, host: &mut impl Host<M>) {
+        let (to, outline) = (envelope.to(), cx.log().outline());
+        let passage = self.appends.screen(envelope, cx.now, |index| outline.bytes_after(index));
         if passage.is_lost {
             // raft-rs then goes back to the last entry acknowledged, and stops reading ahead.
-            node.report_unreachable(to);
+            cx.node.report_unreachable(to);
         }
-        if let Some(envelope) = passage.leaves {
-            host.send(envelope);
-        }
+        passage.leaves.into_iter().for_each(|envelope| host.send(envelope));
     }
 }

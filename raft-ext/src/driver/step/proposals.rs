@@ -4,20 +4,17 @@
 //! one term. Only its first entry is tagged: those that follow it in that term are the rest.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Instant;
 use std::vec;
 
 use bytes::Bytes;
 use raft::eraftpb::Entry;
 
-use super::input::Proposal;
+use super::context::Context;
+use super::input::{Proposal, Proposer};
 use super::tags::{MARK, Tags};
-use crate::driver::log::Log;
-use crate::driver::reply::Responder;
-use crate::driver::shared::Shared;
-use crate::driver::{Applied, Error, Histogram, Metrics, Uncertainty};
-use crate::{Node, Refusal};
+use crate::Refusal;
+use crate::driver::{Error, Uncertainty};
 
 const BATCH_ENTRIES: usize = 4096;
 const BATCH_BYTES: usize = 512 << 10;
@@ -29,11 +26,17 @@ struct Batch<T> {
     since: Instant,
     /// What it still holds of the budget.
     cost: usize,
-    responders: vec::IntoIter<Responder<Applied<T>>>,
+    responders: vec::IntoIter<Proposer<T>>,
+}
+
+impl<T> Batch<T> {
+    fn fail(self, error: &Error, cx: &Context) {
+        cx.shared.requests.release(self.cost);
+        self.responders.for_each(|responder| cx.shared.fail(responder, error.clone()));
+    }
 }
 
 pub struct Proposals<T> {
-    shared: Arc<Shared>,
     tags: Tags,
     queued: VecDeque<Proposal<T>>,
     /// Oldest first.
@@ -41,23 +44,16 @@ pub struct Proposals<T> {
     /// The batch that the next entry belongs to, if its term agrees.
     applying: Option<Batch<T>>,
     applied_term: u64,
-    applied: u64,
-    latency: Histogram,
 }
 
 impl<T> Proposals<T> {
-    pub fn new(shared: Arc<Shared>, seed: u64) -> Self {
-        let (queued, waiting, applying, latency) = Default::default();
-        let tags = Tags::new(seed);
-        Self { shared, tags, queued, waiting, applying, applied_term: 0, applied: 0, latency }
+    pub fn new(seed: u64) -> Self {
+        let (queued, waiting, applying) = Default::default();
+        Self { tags: Tags::new(seed), queued, waiting, applying, applied_term: 0 }
     }
 
     pub fn queue(&mut self, proposal: Proposal<T>) {
         self.queued.push_back(proposal);
-    }
-
-    pub fn has_queued(&self) -> bool {
-        !self.queued.is_empty()
     }
 
     pub fn len(&self) -> usize {
@@ -65,25 +61,20 @@ impl<T> Proposals<T> {
         self.queued.len() + batches.map(|b| b.responders.len()).sum::<usize>()
     }
 
-    pub fn report(&self, metrics: &mut Metrics) {
-        metrics.pending += self.len() as u64;
-        (metrics.proposals_applied, metrics.commit_latency) = (self.applied, self.latency.clone());
-    }
-
-    pub fn submit(&mut self, node: &mut Node<Log>, is_backed_up: bool, now: Instant) {
+    pub fn submit(&mut self, is_backed_up: bool, cx: &mut Context) {
         while let Some(gate) = self.queued.front().map(|first| first.gate) {
-            let (batch, mut entries) = self.next_batch(node.term(), now);
+            let (batch, mut entries) = self.next_batch(cx);
             let proposed = match gate {
                 _ if is_backed_up => Err(Error::Overloaded),
-                None => node.propose_batch(entries).map_err(Error::from),
+                None => cx.node.propose_batch(entries).map_err(Error::from),
                 Some(line) => {
                     let (context, data) = entries.swap_remove(0);
-                    node.propose_gated(line, context, data).map_err(Error::from)
+                    cx.node.propose_gated(line, context, data).map_err(Error::from)
                 }
             };
             match proposed {
                 Ok(()) => self.waiting.push_back(batch),
-                Err(error) => self.fail(batch, &error),
+                Err(error) => batch.fail(&error, cx),
             }
         }
     }
@@ -100,17 +91,18 @@ impl<T> Proposals<T> {
     }
 
     /// The next batch, and the context and data of each of its entries.
-    fn next_batch(&mut self, term: u64, since: Instant) -> (Batch<T>, Vec<(Bytes, Bytes)>) {
+    fn next_batch(&mut self, cx: &Context) -> (Batch<T>, Vec<(Bytes, Bytes)>) {
         let (len, (number, tag)) = (self.batch_len(), self.tags.next());
         let (mut entries, mut responders) = (Vec::with_capacity(len), Vec::with_capacity(len));
         let mut cost = 0;
         for Proposal { command, responder, .. } in self.queued.drain(..len) {
             let mark = if command.is_empty() { MARK } else { &[] };
-            cost += self.shared.requests.cost(command.len());
+            cost += cx.shared.requests.cost(command.len());
             entries.push((Bytes::from_static(mark), command));
             responders.push(responder);
         }
         entries[0].0 = tag.into();
+        let (term, since) = (cx.node.term(), cx.now);
         (Batch { number, term, since, cost, responders: responders.into_iter() }, entries)
     }
 
@@ -121,57 +113,52 @@ impl<T> Proposals<T> {
     }
 
     /// Called for every committed entry, in order. Gives whoever is waiting for this one.
-    pub fn proposer_of(&mut self, entry: &Entry, now: Instant) -> Option<Responder<Applied<T>>> {
+    pub fn proposer_of(&mut self, entry: &Entry, cx: &mut Context) -> Option<Proposer<T>> {
         let tagged = self.take(&entry.context);
         if entry.term != self.applied_term {
             self.applied_term = entry.term;
             // The entries of a new term are no part of a batch that began in the last.
             if let Some(batch) = self.applying.take() {
-                self.fail(batch, &Error::Unknown(Uncertainty::LeaderChanged));
+                batch.fail(&Error::Unknown(Uncertainty::LeaderChanged), cx);
             }
         }
         if let Some(mut batch) = tagged {
-            self.shared.requests.release(std::mem::take(&mut batch.cost));
-            self.latency.record(now - batch.since, batch.responders.len() as u32);
+            cx.shared.requests.release(std::mem::take(&mut batch.cost));
+            cx.metrics.commit_latency.record(cx.now - batch.since, batch.responders.len() as u32);
             batch.term = entry.term;
             self.applying = Some(batch);
         }
-        self.applying.as_mut()?.responders.next().inspect(|_| self.applied += 1)
+        self.applying.as_mut()?.responders.next().inspect(|_| cx.metrics.proposals_applied += 1)
     }
 
     /// The leader turned a batch down, or a gated proposal lost its race with a downgrade.
-    pub fn refuse(&mut self, tag: &[u8], refusal: Refusal) {
+    pub fn refuse(&mut self, tag: &[u8], refusal: Refusal, cx: &Context) {
         if let Some(batch) = self.take(tag) {
-            self.fail(batch, &refusal.into());
+            batch.fail(&refusal.into(), cx);
         }
     }
 
-    pub fn expire(&mut self, now: Instant) {
+    pub fn expire(&mut self, cx: &Context) {
         // A batch of an earlier term will hardly come now. But a leader that has handed over
         // refuses what it did not append, and that answer may be slower than its successor's entries.
-        let (term, election) = (self.applied_term, self.shared.election_timeout);
-        self.give_up(Uncertainty::LeaderChanged, |b| b.term < term && now - b.since >= election);
-        let timeout = self.shared.options.request_timeout;
-        self.give_up(Uncertainty::TimedOut, |batch| now - batch.since >= timeout);
+        let (term, now, brief) = (self.applied_term, cx.now, cx.shared.election_timeout);
+        self.give_up(Uncertainty::LeaderChanged, cx, |b| b.term < term && now - b.since >= brief);
+        let timeout = cx.shared.options.request_timeout;
+        self.give_up(Uncertainty::TimedOut, cx, |batch| now - batch.since >= timeout);
     }
 
-    pub fn abandon(&mut self, why: Uncertainty) {
-        self.give_up(why, |_| true);
+    pub fn abandon(&mut self, why: Uncertainty, cx: &Context) {
+        self.give_up(why, cx, |_| true);
     }
 
     /// Ends the oldest batches for as long as they are `lost`.
-    fn give_up(&mut self, why: Uncertainty, lost: impl Fn(&Batch<T>) -> bool) {
+    fn give_up(&mut self, why: Uncertainty, cx: &Context, lost: impl Fn(&Batch<T>) -> bool) {
         let error = Error::Unknown(why);
         if let Some(batch) = self.applying.take_if(|batch| lost(batch)) {
-            self.fail(batch, &error);
+            batch.fail(&error, cx);
         }
         while let Some(batch) = self.waiting.pop_front_if(|batch| lost(batch)) {
-            self.fail(batch, &error);
+            batch.fail(&error, cx);
         }
-    }
-
-    fn fail(&self, batch: Batch<T>, error: &Error) {
-        self.shared.requests.release(batch.cost);
-        batch.responders.for_each(|responder| self.shared.fail(responder, error.clone()));
     }
 }

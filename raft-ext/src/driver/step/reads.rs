@@ -1,19 +1,17 @@
 //! Work that waits for the member to catch up. The reads of one step share a read index.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Instant;
 
 use raft::ReadState;
 
 use super::admin::Admin;
-use super::input::{Now, Read, Wait};
+use super::context::Context;
+use super::input::{Read, Wait};
 use super::tags::Tags;
+use crate::Refusal;
 use crate::driver::error::Fault;
-use crate::driver::log::Log;
-use crate::driver::shared::Shared;
-use crate::driver::{Applied, Backup, BackupOrigin, Error, Metrics, StateMachine, Uncertainty};
-use crate::{Node, Refusal};
+use crate::driver::{Applied, Backup, BackupOrigin, Error, StateMachine, Uncertainty};
 
 #[derive(Clone, Copy)]
 enum Until {
@@ -30,18 +28,15 @@ struct Group<M> {
 }
 
 pub struct Reads<M> {
-    shared: Arc<Shared>,
     tags: Tags,
     /// At most one of each kind of wait.
     queued: Vec<Group<M>>,
     groups: BTreeMap<u64, Group<M>>,
-    served: u64,
 }
 
 impl<M: StateMachine> Reads<M> {
-    pub fn new(shared: Arc<Shared>, seed: u64) -> Self {
-        let (queued, groups) = Default::default();
-        Self { shared, tags: Tags::new(seed), queued, groups, served: 0 }
+    pub fn new(seed: u64) -> Self {
+        Self { tags: Tags::new(seed), queued: Vec::new(), groups: BTreeMap::new() }
     }
 
     pub fn queue(&mut self, wait: Wait, read: Read<M>, since: Instant) {
@@ -56,18 +51,13 @@ impl<M: StateMachine> Reads<M> {
         self.queued.iter().chain(self.groups.values()).map(|group| group.reads.len()).sum()
     }
 
-    pub fn report(&self, metrics: &mut Metrics) {
-        metrics.pending += self.len() as u64;
-        metrics.reads_served = self.served;
-    }
-
-    pub fn submit(&mut self, node: &mut Node<Log>) {
+    pub fn submit(&mut self, cx: &mut Context) {
         for mut group in self.queued.drain(..) {
             let (number, tag) = self.tags.next();
             if group.wait != Wait::Machine
-                && let Err(refusal) = node.read_index(tag)
+                && let Err(refusal) = cx.node.read_index(tag)
             {
-                group.give_up(&refusal.into(), &self.shared);
+                group.give_up(&refusal.into(), cx);
             }
             self.groups.insert(number, group);
         }
@@ -84,24 +74,24 @@ impl<M: StateMachine> Reads<M> {
         }
     }
 
-    pub fn refuse(&mut self, tag: &[u8], refusal: Refusal) {
+    pub fn refuse(&mut self, tag: &[u8], refusal: Refusal, cx: &Context) {
         if let Some(group) = self.tags.number(tag).and_then(|number| self.groups.get_mut(&number)) {
-            group.give_up(&refusal.into(), &self.shared);
+            group.give_up(&refusal.into(), cx);
         }
     }
 
-    pub fn expire(&mut self, now: Instant) {
-        let (brief, usual) = (self.shared.election_timeout, self.shared.options.request_timeout);
+    pub fn expire(&mut self, cx: &Context) {
+        let (brief, usual) = (cx.shared.election_timeout, cx.shared.options.request_timeout);
         for group in self.groups.values_mut() {
-            if now - group.since >= if group.wait == Wait::Registry { brief } else { usual } {
-                group.give_up(&Error::Unknown(Uncertainty::TimedOut), &self.shared);
+            if cx.now - group.since >= if group.wait == Wait::Registry { brief } else { usual } {
+                group.give_up(&Error::Unknown(Uncertainty::TimedOut), cx);
             }
         }
     }
 
-    pub fn abandon(&mut self, why: Uncertainty) {
+    pub fn abandon(&mut self, why: Uncertainty, cx: &Context) {
         for group in self.groups.values_mut().filter(|group| group.wait != Wait::Machine) {
-            group.give_up(&Error::Unknown(why), &self.shared);
+            group.give_up(&Error::Unknown(why), cx);
         }
     }
 
@@ -109,11 +99,10 @@ impl<M: StateMachine> Reads<M> {
     pub fn serve(
         &mut self,
         mut state: Option<(&mut M, u64)>,
-        node: &mut Node<Log>,
         admin: &mut Admin,
-        now: Now,
+        cx: &mut Context,
     ) -> Result<(), Fault> {
-        let (shared, applied) = (&*self.shared, state.as_ref().map(|(_, index)| *index));
+        let applied = state.as_ref().map(|(_, index)| *index);
         let is_due = |_: &u64, group: &mut Group<M>| match group.until {
             Until::Confirmed => false,
             Until::Applied(index) => Some(index) <= applied,
@@ -121,18 +110,18 @@ impl<M: StateMachine> Reads<M> {
         };
         let mut served = Ok(());
         for (_, mut group) in self.groups.extract_if(.., is_due) {
-            for read in group.take(shared) {
+            for read in group.take(cx) {
                 match (read, &mut state) {
-                    (Read::Verb(verb), _) => admin.begin(*verb, node, now.instant),
+                    (Read::Verb(verb), _) => admin.begin(*verb, cx),
                     (Read::Query(query), Some((machine, index))) => {
-                        let (value, epoch, index) = (&**machine, node.epoch(), *index);
-                        self.served +=
-                            u64::from(query(Ok(Applied { value, epoch, index }), shared));
+                        let state =
+                            Applied { value: &**machine, epoch: cx.node.epoch(), index: *index };
+                        cx.metrics.reads_served += u64::from(query(Ok(state), &cx.shared));
                     }
                     (Read::Backup(responder), Some((machine, index))) => {
-                        let backup = back_up(*machine, *index, group.wait, node, shared, now);
+                        let backup = back_up(*machine, *index, group.wait, cx);
                         let backup = backup.map_err(|fault| served = Err(fault));
-                        shared.answer(responder, backup.map_err(|()| Error::Stopped));
+                        cx.shared.answer(responder, backup.map_err(|()| Error::Stopped));
                     }
                     (_, None) => unreachable!("only a verb runs without having waited"),
                 }
@@ -143,16 +132,16 @@ impl<M: StateMachine> Reads<M> {
 }
 
 impl<M> Group<M> {
-    fn take(&mut self, shared: &Shared) -> Vec<Read<M>> {
-        let budget = self.wait.budget(shared);
+    fn take(&mut self, cx: &Context) -> Vec<Read<M>> {
+        let budget = self.wait.budget(&cx.shared);
         budget.release(budget.cost(0) * self.reads.len());
         std::mem::take(&mut self.reads)
     }
 
-    fn give_up(&mut self, error: &Error, shared: &Shared) {
+    fn give_up(&mut self, error: &Error, cx: &Context) {
         self.until = Until::Nothing;
         if self.wait != Wait::Registry {
-            self.take(shared).into_iter().for_each(|read| read.fail(error.clone(), shared));
+            self.take(cx).into_iter().for_each(|read| read.fail(error.clone(), &cx.shared));
         }
     }
 }
@@ -161,19 +150,17 @@ fn back_up(
     machine: &mut impl StateMachine,
     index: u64,
     wait: Wait,
-    node: &Node<Log>,
-    shared: &Shared,
-    now: Now,
+    cx: &Context,
 ) -> Result<Backup, Fault> {
     // The line of a snapshot, which every member's binary can read.
-    let line = node.checkpoint(index).map_or(shared.line, |checkpoint| checkpoint.line());
+    let line = cx.node.checkpoint(index).map_or(cx.shared.line, |checkpoint| checkpoint.line());
     let origin = BackupOrigin {
-        cluster: shared.cluster,
-        member: node.id(),
-        epoch_number: node.epoch().number(),
+        cluster: cx.shared.cluster,
+        member: cx.node.id(),
+        epoch_number: cx.node.epoch().number(),
         index,
         is_linearizable: wait == Wait::Writes,
-        commit_rule: Some(node.registry().commit_rule()),
+        commit_rule: Some(cx.node.registry().commit_rule()),
     };
-    Backup::take(machine, line, Some(origin), now.wall).map_err(Fault::machine(index))
+    Backup::take(machine, line, Some(origin), cx.wall).map_err(Fault::machine(index))
 }

@@ -8,13 +8,13 @@
 //! does not miss that write meanwhile, and the member goes on answering its operator.
 
 use super::apply::Applier;
+use super::context::Context;
 use super::disk::Disk;
 use super::host::{Host, Work};
 use super::snapshots::Snapshots;
 use crate::Checkpoint;
 use crate::driver::StateMachine;
 use crate::driver::error::Fault;
-use crate::driver::log::Log;
 
 #[derive(Default)]
 pub struct StartOver {
@@ -36,17 +36,18 @@ impl StartOver {
     /// Takes it a step further. Gives the order back once the machine is empty.
     pub fn advance<M: StateMachine>(
         &mut self,
-        (disk, log): (&Disk, &Log),
+        disk: &Disk,
         snapshots: &mut Snapshots,
         applier: &mut Applier<M>,
+        cx: &Context,
         host: &mut impl Host<M>,
     ) -> Result<Option<Work>, Fault> {
-        if log.relies_on_machine() && !snapshots.is_taking() {
+        if cx.log().relies_on_machine() && !snapshots.is_taking() {
             // The file is omitted only once the node is sure to give a checkpoint for any later index.
             let uncopied = self.uncopied.take().expect("the old state has a checkpoint");
-            snapshots.save(uncopied, true, applier, host)?;
+            host.start(snapshots.save(uncopied, true, applier)?);
         }
-        if log.relies_on_machine() || !disk.is_all_durable(log) {
+        if cx.log().relies_on_machine() || !disk.is_all_durable(cx) {
             return Ok(None);
         }
         // Before the store forgets: a crash in between restores the old state, whereas the other

@@ -166,4 +166,4 @@ impl Appends {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -15,7 +15,7 @@ const MIB: usize = 1 << 20;
 const HEARTBEAT: Duration = Duration::from_millis(100);
 const WINDOW: u64 = 4 << 20;
 
-fn envelope(message: &Message) -> Envelope {
+pub fn envelope(message: &Message) -> Envelope {
     let header = pb::Header {
         from: message.from,
         epoch: Some(pb::Epoch::default()),
