@@ -15,7 +15,7 @@ use crate::driver::StateMachine;
 use crate::driver::error::Fault;
 use crate::driver::job::{Job, Save};
 use crate::driver::log::records::SavedState;
-use crate::{Checkpoint, ProtocolLevel, Registry};
+use crate::{Checkpoint, Registry};
 
 #[derive(Default)]
 pub struct Snapshots {
@@ -138,7 +138,6 @@ fn may_omit_copy(registry: &Registry, cx: &Context) -> bool {
     let own = registry.member(cx.node.id()).and_then(|own| own.binary.as_ref());
     let is_here_to_stay = own.is_some_and(|binary| binary.line() == cx.shared.line)
         && registry.cluster_version() == Some(cx.shared.line)
-        && registry.level() >= ProtocolLevel::TWO
         && !registry.is_held();
     registry.downgrade().is_none() && (cx.log().relies_on_machine() || is_here_to_stay)
 }
