@@ -1,7 +1,8 @@
 //! Choosing the source and the verdict. Planning and deciding both use this one rule.
 
-use std::fmt;
 use std::sync::Arc;
+
+use derive_more::Display;
 
 use crate::emergency::report::distinct;
 use crate::emergency::{DecisionRecord, Report, SignedPlan, Verdict, logged_change, loss};
@@ -9,34 +10,38 @@ use crate::types::names::list;
 use crate::types::{Epoch, MemberId, Refusal, Rule};
 
 /// Why the verdict is what it is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub(crate) enum Grounds {
+    #[display(
+        "Nothing could commit without a survivor, so the source holds every acknowledged write."
+    )]
     NoQuorumOutside,
     /// These voters, none of them a survivor, can commit.
+    #[display(
+        "The lost voters ({}) could commit by themselves, so they may hold acknowledged writes that no survivor has.",
+        list(_0)
+    )]
     QuorumOutside(Vec<MemberId>),
+    #[display(
+        "Survivor {_0} was fenced by an earlier emergency, so it lacks whatever was written after that."
+    )]
     FencedSurvivor(MemberId),
+    #[display(
+        "Emergency epoch {_0} may have gone ahead on members that are now lost, and the source holds none of it."
+    )]
     EarlierPlan(Epoch),
     /// An automatic signer may have begun an epoch that nobody here knows of.
+    #[display(
+        "This cluster has an automatic signer and the plan does not take its claim, so the other side may have recovered already and taken writes."
+    )]
     Unclaimed,
+    #[display("The rival side has taken writes of its own, and they are given up.")]
     Conflict,
 }
 
 impl Grounds {
     pub fn verdict(&self) -> Verdict {
         if *self == Self::NoQuorumOutside { Verdict::Lossless } else { Verdict::MayLose }
-    }
-}
-
-impl fmt::Display for Grounds {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoQuorumOutside => f.write_str("Nothing could commit without a survivor, so the source holds every acknowledged write."),
-            Self::QuorumOutside(voters) => write!(f, "The lost voters ({}) could commit by themselves, so they may hold acknowledged writes that no survivor has.", list(voters)),
-            Self::FencedSurvivor(member) => write!(f, "Survivor {member} was fenced by an earlier emergency, so it lacks whatever was written after that."),
-            Self::Unclaimed => f.write_str("This cluster has an automatic signer and the plan does not take its claim, so the other side may have recovered already and taken writes."),
-            Self::EarlierPlan(epoch) => write!(f, "Emergency epoch {epoch} may have gone ahead on members that are now lost, and the source holds none of it."),
-            Self::Conflict => f.write_str("The rival side has taken writes of its own, and they are given up."),
-        }
     }
 }
 

@@ -13,22 +13,14 @@ use crate::types::{ClusterId, DecodeError, DiskId, Epoch, MemberId, MemberInfo, 
 use crate::wire;
 
 /// Whether an emergency can lose acknowledged writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Verdict {
     /// The members given up could not commit without a survivor, and cannot from now on.
     Lossless,
     /// They may have committed writes that no survivor holds.
     MayLose,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Lossless => "lossless",
-            Self::MayLose => "may-lose",
-        })
-    }
 }
 
 /// A survivor, and where its log stood when the plan was made.

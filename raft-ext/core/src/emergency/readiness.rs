@@ -2,13 +2,16 @@
 
 use std::fmt;
 
+use derive_more::Display;
+
 use crate::emergency::report::distinct;
 use crate::emergency::{Operator, PublicKey};
 use crate::types::MemberId;
 use crate::types::limits::MAX_PUBLISHED_KEYS;
 
 /// Names a key: the first 16 of its 64 hexadecimal digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{:016x}", _0)]
 pub struct Fingerprint(pub(crate) u64);
 
 impl PublicKey {
@@ -16,12 +19,6 @@ impl PublicKey {
     pub fn fingerprint(&self) -> Fingerprint {
         let bytes = self.to_bytes();
         Fingerprint(u64::from_be_bytes(std::array::from_fn(|i| bytes[i])))
-    }
-}
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
     }
 }
 

@@ -1,6 +1,5 @@
 //! One member's view of its cluster.
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::emergency::{LoggedChange, Losses, Operator, Plan, Unready};
@@ -10,7 +9,8 @@ use crate::types::names::list;
 use crate::types::{Alarm, Epoch, MemberId, ProtocolLevel, Refusal, Zone};
 
 /// Where a member stands with regard to emergencies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Mode {
     /// No emergency is under way, or unfinished.
@@ -23,18 +23,6 @@ pub enum Mode {
     Fenced,
     /// It knows of a rival emergency.
     Conflict,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Normal => "normal",
-            Self::Sealed => "sealed",
-            Self::Degraded => "degraded",
-            Self::Fenced => "fenced",
-            Self::Conflict => "conflict",
-        })
-    }
 }
 
 /// What this member knows of another, beyond the registry.

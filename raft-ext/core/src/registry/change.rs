@@ -1,7 +1,8 @@
 //! What an operator can ask of the registry.
 
-use std::fmt;
 use std::str::FromStr;
+
+use derive_more::Display;
 
 use crate::emergency::ClaimMark;
 use crate::types::names::choose;
@@ -72,7 +73,8 @@ impl Change {
 }
 
 /// Which new members are admitted during a downgrade.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum JoinPolicy {
     /// Those on the target line, or on the line being left.
@@ -80,15 +82,6 @@ pub enum JoinPolicy {
     TargetOrNext,
     /// Only those on the target line. Existing members can still restart on either.
     TargetOnly,
-}
-
-impl fmt::Display for JoinPolicy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::TargetOrNext => "target-or-next",
-            Self::TargetOnly => "target-only",
-        })
-    }
 }
 
 impl FromStr for JoinPolicy {
@@ -101,26 +94,19 @@ impl FromStr for JoinPolicy {
 }
 
 /// How a proposed [`Change`] ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 #[non_exhaustive]
 pub enum Outcome {
     /// It took effect.
+    #[display("applied at index {index}")]
     Applied {
         /// The index of its entry.
         index: u64,
     },
     /// It changed nothing, and never will.
+    #[display("refused: {_0}")]
     Refused(Refusal),
     /// Contact was lost. It may yet take effect; the registry will show.
+    #[display("outcome unknown; check the status before retrying")]
     Unknown,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Applied { index } => write!(f, "applied at index {index}"),
-            Self::Refused(refusal) => write!(f, "refused: {refusal}"),
-            Self::Unknown => f.write_str("outcome unknown; check the status before retrying"),
-        }
-    }
 }

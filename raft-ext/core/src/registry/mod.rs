@@ -23,8 +23,6 @@ mod position;
 mod timeline;
 mod versions;
 
-use std::fmt;
-
 use raft::eraftpb::ConfState;
 
 pub use audit::{Emergency, Recovered};
@@ -47,7 +45,8 @@ use crate::types::{
 };
 
 /// A member's part in the cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Role {
     /// It votes, and counts towards a quorum.
@@ -56,16 +55,6 @@ pub enum Role {
     Learner,
     /// An emergency left it out, and it has not returned.
     Fenced,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Voter => "voter",
-            Self::Learner => "learner",
-            Self::Fenced => "fenced",
-        })
-    }
 }
 
 /// A member, as the [`Registry`] knows it.

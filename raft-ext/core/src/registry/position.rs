@@ -1,8 +1,8 @@
 //! A place in the log that also says which history it is in.
 
-use std::fmt;
-
 use bytes::Bytes;
+
+use derive_more::Display;
 
 use crate::registry::Registry;
 use crate::types::{ClusterId, DecodeError, Evidence, PlanId};
@@ -14,7 +14,8 @@ use crate::wire;
 /// An index alone will not do. After an emergency, entry 103 can be another write than it was, and
 /// a file that is put back from before would pass for current. A position also names the term of
 /// that entry, and the emergency that the term belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("entry {} of term {} in cluster {}", index, term, cluster)]
 pub struct Position {
     pub(crate) cluster: ClusterId,
     pub(crate) index: u64,
@@ -53,11 +54,5 @@ impl Position {
     /// Reads what [`encode`](Self::encode) wrote.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
         wire::decode_small(bytes)
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "entry {} of term {} in cluster {}", self.index, self.term, self.cluster)
     }
 }

@@ -1,6 +1,6 @@
 //! The skew rule, and the rise and fall of the cluster version.
 
-use std::fmt;
+use derive_more::Display;
 
 use crate::registry::{JoinPolicy, Member, Registry, Role};
 use crate::types::names::list;
@@ -34,57 +34,30 @@ pub(crate) struct Versions {
 }
 
 /// What a raise of the cluster version, or a downgrade, is waiting for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 #[non_exhaustive]
 pub enum VersionWait {
     /// These members have not published a version.
+    #[display("waiting for members to start and publish a version: {}", list(_0))]
     Unpublished(Vec<MemberId>),
     /// These members are not yet on the next line.
+    #[display("the raise to {_0} waits for members to be upgraded: {}", list(_1))]
     Upgrade(ReleaseLine, Vec<MemberId>),
     /// These members do not answer the leader on the next line.
+    #[display("the raise to {_0} waits for members to answer: {}", list(_1))]
     Silent(ReleaseLine, Vec<MemberId>),
     /// These members are fenced, and a raise to this line could lock them out.
+    #[display("the raise to {_0} waits for fenced members to return or be removed: {}", list(_1))]
     Fenced(ReleaseLine, Vec<MemberId>),
     /// An operator holds the cluster version below this line.
+    #[display("the raise to {_0} waits for an operator to release the hold")]
     Held(ReleaseLine),
     /// These members still hold data of the line being left.
+    #[display("the downgrade to {_0} waits for members to become ready: {}", list(_1))]
     NotReady(ReleaseLine, Vec<MemberId>),
     /// These members are ready, and not yet on the target line.
+    #[display("the downgrade to {_0} waits for members to restart on it: {}", list(_1))]
     Downgrade(ReleaseLine, Vec<MemberId>),
-}
-
-impl fmt::Display for VersionWait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unpublished(ids) => {
-                write!(f, "waiting for members to start and publish a version: {}", list(ids))
-            }
-            Self::Upgrade(line, ids) => {
-                write!(f, "the raise to {line} waits for members to be upgraded: {}", list(ids))
-            }
-            Self::Silent(line, ids) => {
-                write!(f, "the raise to {line} waits for members to answer: {}", list(ids))
-            }
-            Self::Fenced(line, ids) => write!(
-                f,
-                "the raise to {line} waits for fenced members to return or be removed: {}",
-                list(ids)
-            ),
-            Self::Held(line) => {
-                write!(f, "the raise to {line} waits for an operator to release the hold")
-            }
-            Self::NotReady(line, ids) => write!(
-                f,
-                "the downgrade to {line} waits for members to become ready: {}",
-                list(ids)
-            ),
-            Self::Downgrade(line, ids) => write!(
-                f,
-                "the downgrade to {line} waits for members to restart on it: {}",
-                list(ids)
-            ),
-        }
-    }
 }
 
 fn line_of(member: &Member) -> Option<ReleaseLine> {

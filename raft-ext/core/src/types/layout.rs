@@ -1,13 +1,13 @@
 //! Who must hold an entry before it commits.
 
-use std::fmt;
 use std::str::FromStr;
 
 use crate::types::names::choose;
 use crate::types::{MemberId, ParseError, Zone};
 
 /// What it takes to commit a write or confirm a read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum CommitRule {
     /// A majority of the voters: plain Raft.
@@ -19,16 +19,6 @@ pub enum CommitRule {
     /// In a [`Config`](crate::Config), leaves the choice to
     /// [`founding_rule`](crate::Config::founding_rule). No cluster has it as its rule.
     Unnamed,
-}
-
-impl fmt::Display for CommitRule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Majority => "majority",
-            Self::CrossZone => "cross-zone",
-            Self::Unnamed => "unnamed",
-        })
-    }
 }
 
 impl FromStr for CommitRule {

@@ -4,14 +4,14 @@
 //! entries exist, and what the registry computes from each. Every envelope carries the level that
 //! its sender supports, and the registry holds the level that the cluster uses.
 
-use std::fmt;
+use derive_more::Display;
 
 /// A version of the layer's own protocol.
 ///
 /// A cluster is founded on [`LATEST`](Self::LATEST), and no downgrade takes it below that. One that an
 /// earlier release founded began on [`ONE`](Self::ONE). Its [level](crate::Registry::level) rises by
 /// itself once every member answers, unless the cluster version is held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct ProtocolLevel(pub(crate) u8);
 
 impl ProtocolLevel {
@@ -30,11 +30,5 @@ impl ProtocolLevel {
 
     pub(crate) fn next(self) -> Self {
         Self(self.0.saturating_add(1))
-    }
-}
-
-impl fmt::Display for ProtocolLevel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

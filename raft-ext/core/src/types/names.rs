@@ -5,11 +5,13 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use derive_more::Display;
+
 use crate::types::limits::{MAX_ADDRESS_LEN, MAX_ZONE_LEN};
 use crate::types::{MemberId, ParseError};
 
 /// A failure domain. Names are lower-cased, so `A` and `a` are one zone.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Zone(Arc<str>);
 
 impl Zone {
@@ -33,14 +35,8 @@ impl FromStr for Zone {
     }
 }
 
-impl fmt::Display for Zone {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
 /// Where the transport reaches a member, usually `host:port`. The core only compares addresses.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Address(Arc<str>);
 
 impl Address {
@@ -68,12 +64,6 @@ impl FromStr for Address {
         // An IPv6 address has many spellings.
         let socket = address.parse::<SocketAddr>();
         Ok(Self(socket.map_or_else(|_| address.into(), |socket| socket.to_string().into())))
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use semver::Version;
 
 use crate::types::ParseError;
@@ -12,7 +13,8 @@ const MAX_VERSION_LEN: usize = 128;
 const ABILITY: &str = "with--";
 
 /// `major.minor`. Patch and pre-release parts never affect compatibility.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}.{}", major, minor)]
 pub struct ReleaseLine {
     pub(crate) major: u32,
     pub(crate) minor: u32,
@@ -32,12 +34,6 @@ impl ReleaseLine {
     /// The minor version.
     pub fn minor(self) -> u32 {
         self.minor
-    }
-}
-
-impl fmt::Display for ReleaseLine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
     }
 }
 
