@@ -99,9 +99,13 @@ fn replay(file: &str) {
                 prost::Message::decode(&checkpoint.encode()[1..]).unwrap();
             read.registry.unwrap()
         });
-    // The first release made no stamp of its founders, and a replay does.
-    if file == FILES[0] {
-        replayed.founders = 0;
+    // A snapshot may lack a stamp that a replay works out, but may not have another.
+    let spans = replayed.spans.iter_mut().zip(&stored.spans);
+    let stamps = spans.map(|(replayed, stored)| (&mut replayed.stamp, stored.stamp));
+    for (stamp, stored) in stamps.chain([(&mut replayed.founders, stored.founders)]) {
+        if stored == 0 {
+            *stamp = 0;
+        }
     }
     assert_eq!(replayed, stored);
     assert_eq!(c.with_role(1, Role::Voter), [1, 2, 3]);
