@@ -48,7 +48,8 @@ impl Bare {
             if entry.get_entry_type() == EntryType::EntryNormal {
                 self.state.extend(entry.data);
             } else {
-                let change: ConfChange = protobuf::Message::parse_from_bytes(&entry.data).unwrap();
+                let mut change = ConfChange::default();
+                protobuf::Message::merge_from_bytes(&mut change, &entry.data).unwrap();
                 self.node.mut_store().conf_state = self.node.apply_conf_change(&change).unwrap();
             }
         }

@@ -10,7 +10,7 @@ use raft::eraftpb::Entry;
 use crate::store::StoreError;
 
 /// Under `prost-codec` an entry has the same bytes, but its methods that take a stream panic.
-/// Those that take a whole buffer work under both codecs, at the cost of a copy.
+/// `write_to_bytes` and `merge_from_bytes` work under both codecs, at the cost of a copy.
 const STREAMS: bool = cfg!(feature = "protobuf-codec");
 
 /// Writes an entry after its length.
@@ -24,8 +24,14 @@ pub fn write_entry(entry: &Entry, out: &mut CodedOutputStream) -> ProtobufResult
 pub fn read_entry(input: &mut CodedInputStream) -> ProtobufResult<Entry> {
     match STREAMS {
         true => input.read_message(),
-        false => Entry::parse_from_bytes(&input.read_bytes()?),
+        false => parse_whole(&input.read_bytes()?),
     }
+}
+
+/// `Entry::parse_from_bytes` would make a stream of them.
+fn parse_whole(bytes: &[u8]) -> ProtobufResult<Entry> {
+    let mut entry = Entry::default();
+    entry.merge_from_bytes(bytes).map(|()| entry)
 }
 
 fn checksum(key: &[u8], body: &[u8]) -> [u8; 4] {
@@ -59,7 +65,7 @@ pub fn decode_entry((log, index): (u64, u64), value: &[u8]) -> Result<Entry, Sto
     verified(&entry_key(log, index), value)
         .and_then(|body| match STREAMS {
             true => Entry::parse_from_carllerche_bytes(&body).ok(),
-            false => Entry::parse_from_bytes(&body).ok(),
+            false => parse_whole(&body).ok(),
         })
         .ok_or_else(|| StoreError::Corrupt(format!("entry {index} fails its checksum")))
 }
