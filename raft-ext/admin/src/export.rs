@@ -1,6 +1,5 @@
 //! The lines of `quarantine export`.
 
-use std::fmt;
 use std::io::{self, Read, Write};
 
 use raft_ext_core::{Checkpoint, Quarantine};
@@ -23,6 +22,8 @@ const PIECE_BYTES: u64 = 48 << 10;
 /// | Commands that are left only in a snapshot | [`snapshot`](Self::snapshot) | [`decoded_state`](Self::decoded_state) |
 ///
 /// Write the snapshot's lines first.
+#[derive(derive_more::Debug)]
+#[debug("ExportWriter({quarantine:?})")]
 pub struct ExportWriter<'a> {
     quarantine: &'a Quarantine,
     out: &'a mut dyn Write,
@@ -94,11 +95,5 @@ impl<'a> ExportWriter<'a> {
         let line = Line { epoch, index, term, committed, compacted, content };
         serde_json::to_writer(&mut *self.out, &line)?;
         self.out.write_all(b"\n")
-    }
-}
-
-impl fmt::Debug for ExportWriter<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ExportWriter").field(self.quarantine).finish()
     }
 }

@@ -1,7 +1,5 @@
 //! The program that embeds the tools.
 
-use std::fmt;
-
 /// The store that the tools speak for.
 ///
 /// Its name is part of several formats, so choose it once. For `my-store` they are:
@@ -12,7 +10,8 @@ use std::fmt;
 /// | Metrics | `my_store_epoch` |
 /// | Key files | `my-store-operator-key-v1 NAME SECRET` |
 /// | Credentials | `My-store-v1 NAME CHALLENGE SIGNATURE` |
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{name}")]
 pub struct Program {
     name: &'static str,
     emergency_switch: Option<&'static str>,
@@ -62,12 +61,6 @@ const fn is_plain_name(name: &[u8]) -> bool {
         unchecked = rest;
     }
     unchecked.is_empty()
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name)
-    }
 }
 
 #[cfg(test)]

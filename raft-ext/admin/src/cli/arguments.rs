@@ -1,10 +1,9 @@
 //! The command line. Doc comments on variants and fields are its help.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, ArgMatches, Args, FromArgMatches, Subcommand, ValueEnum, value_parser};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum, value_parser};
 use raft_ext_core::{Binary, CommitRule, JoinPolicy, MemberId, PublicKey, ReleaseLine, Zone};
 
 use crate::client::{Endpoint, GRACE, Host, MAX_ID};
@@ -36,40 +35,17 @@ pub struct Options {
 /// One of the operator's subcommands, for a [`Console`](super::Console) to run.
 ///
 /// It is opaque, so that later releases can add subcommands and flags.
-pub struct Command(pub(super) Operation);
-
-impl FromArgMatches for Command {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Operation::from_arg_matches(matches).map(Self)
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        self.0.update_from_arg_matches(matches)
-    }
-}
-
-impl Subcommand for Command {
-    fn augment_subcommands(command: clap::Command) -> clap::Command {
-        Operation::augment_subcommands(command)
-    }
-
-    fn augment_subcommands_for_update(command: clap::Command) -> clap::Command {
-        Operation::augment_subcommands_for_update(command)
-    }
-
-    fn has_subcommand(name: &str) -> bool {
-        Operation::has_subcommand(name)
-    }
-}
-
-impl fmt::Debug for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Command").finish_non_exhaustive()
-    }
+#[derive(derive_more::Debug, Subcommand)]
+#[command(about = None, long_about = None)]
+pub enum Command {
+    #[command(flatten)]
+    #[doc(hidden)]
+    #[non_exhaustive]
+    Run(#[debug(skip)] Operation),
 }
 
 #[derive(Subcommand)]
-pub(super) enum Operation {
+pub enum Operation {
     /// Show the members by zone, what losing each zone would mean, and what to do next
     Status {
         /// Show it again every second
@@ -119,7 +95,7 @@ pub(super) enum Operation {
 }
 
 #[derive(Args)]
-pub(super) struct WaitArgs {
+pub struct WaitArgs {
     pub goal: Goal,
     /// Give up after this long, with status 1; 0 looks once
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -127,7 +103,7 @@ pub(super) struct WaitArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum Goal {
+pub enum Goal {
     /// A member in the latest epoch serves a linearizable read
     Serving,
     /// That, and every member that answers is in normal mode with no alarm
@@ -135,7 +111,7 @@ pub(super) enum Goal {
 }
 
 #[derive(Args)]
-pub(super) struct SignArgs {
+pub struct SignArgs {
     /// The file that `emergency plan` wrote; the signature is added to it
     pub file: PathBuf,
     /// Sign although acknowledged writes may be lost
@@ -144,7 +120,7 @@ pub(super) struct SignArgs {
 }
 
 #[derive(Args)]
-pub(super) struct AutopilotArgs {
+pub struct AutopilotArgs {
     /// Its autopilot.toml
     pub file: PathBuf,
     /// For how long nothing must commit before it acts, if not as the file says
@@ -159,7 +135,7 @@ pub(super) struct AutopilotArgs {
 }
 
 #[derive(Subcommand)]
-pub(super) enum ClaimCommand {
+pub enum ClaimCommand {
     /// List the plans that it has been taken for
     Show,
     /// Make an empty claim where client.toml says, for a cluster that has never had one
@@ -180,7 +156,7 @@ pub(super) enum ClaimCommand {
 }
 
 #[derive(Subcommand)]
-pub(super) enum MemberCommand {
+pub enum MemberCommand {
     /// Add a learner, list it in client.toml, and write any files that it needs beside that
     Add(AddArgs),
     /// Make learners voters, all in one step
@@ -229,14 +205,14 @@ pub(super) enum MemberCommand {
 }
 
 #[derive(Args, Clone, Copy)]
-pub(super) struct Protection {
+pub struct Protection {
     /// Go ahead although one zone will commit alone, so that its loss can lose writes
     #[arg(long)]
     pub accept_loss_of_protection: bool,
 }
 
 #[derive(Args, Clone, Copy)]
-pub(super) struct RemovalLosses {
+pub struct RemovalLosses {
     #[command(flatten)]
     pub protection: Protection,
     /// Go ahead although the member's quarantine may hold the only copy of acknowledged writes
@@ -245,7 +221,7 @@ pub(super) struct RemovalLosses {
 }
 
 #[derive(Args)]
-pub(super) struct AddArgs {
+pub struct AddArgs {
     #[arg(value_parser = member_id)]
     pub id: MemberId,
     /// Its zone
@@ -269,7 +245,7 @@ pub(super) struct AddArgs {
 }
 
 #[derive(Subcommand)]
-pub(super) enum VersionCommand {
+pub enum VersionCommand {
     /// Keep the cluster version where it is, so that any member can still roll back
     Hold,
     /// Let it rise once every member runs the next line
@@ -277,7 +253,7 @@ pub(super) enum VersionCommand {
 }
 
 #[derive(Subcommand)]
-pub(super) enum DowngradeCommand {
+pub enum DowngradeCommand {
     /// Check that a downgrade could begin; changes nothing
     Validate { target: ReleaseLine },
     /// Lower the cluster version, and have each member get ready for the older binary
@@ -292,7 +268,7 @@ pub(super) enum DowngradeCommand {
 }
 
 #[derive(Subcommand)]
-pub(super) enum EmergencyCommand {
+pub enum EmergencyCommand {
     /// Probe the members and write a plan; changes nothing
     Plan(PlanArgs),
     /// Carry out a plan, signing it with the operator's key unless `sign` has
@@ -302,7 +278,7 @@ pub(super) enum EmergencyCommand {
 }
 
 #[derive(Args)]
-pub(super) struct ApplyArgs {
+pub struct ApplyArgs {
     /// The file that `emergency plan` wrote
     pub file: PathBuf,
     /// Go ahead although acknowledged writes may be lost
@@ -315,7 +291,7 @@ pub(super) struct ApplyArgs {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("scope").required(true))]
-pub(super) struct PlanArgs {
+pub struct PlanArgs {
     /// Give up every member in this zone
     #[arg(long, group = "scope", value_name = "ZONE")]
     pub lost_zone: Option<Zone>,
@@ -340,7 +316,7 @@ pub(super) struct PlanArgs {
 }
 
 #[derive(Subcommand)]
-pub(super) enum QuarantineCommand {
+pub enum QuarantineCommand {
     /// List the member's quarantines
     List,
     /// Print their writes, one JSON object a line
@@ -366,7 +342,7 @@ pub(super) enum QuarantineCommand {
 }
 
 #[derive(Args)]
-pub(super) struct ReplayArgs {
+pub struct ReplayArgs {
     /// Only say what would be done
     #[arg(long)]
     pub dry_run: bool,
@@ -379,7 +355,7 @@ pub(super) struct ReplayArgs {
 }
 
 #[derive(Subcommand)]
-pub(super) enum OperatorCommand {
+pub enum OperatorCommand {
     /// List the operators
     List,
     /// List a new operator, and write their key to operator-NAME.key

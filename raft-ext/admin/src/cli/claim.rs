@@ -1,6 +1,6 @@
 //! `claim`: looks after the claim.
 
-use raft_ext_core::{Claim, ClaimRefusal, ClaimWitness, Epoch, MemberId, Plan, Verdict};
+use raft_ext_core::{Claim, ClaimRefusal, Epoch, MemberId, Plan, Verdict};
 use serde_json::{Value, json};
 
 use super::Console;
@@ -8,6 +8,7 @@ use super::arguments::ClaimCommand;
 use crate::client::Client;
 use crate::failure::{Failure, Result};
 use crate::forms::EpochView;
+use crate::survey::Survey;
 use crate::text::{joined, plain_line, table, timestamp};
 
 pub(super) fn run(console: &Console, client: &Client, command: ClaimCommand) -> Result<()> {
@@ -38,14 +39,12 @@ pub(super) fn run(console: &Console, client: &Client, command: ClaimCommand) -> 
             })?;
             console.announce(&done, "This is the cluster's claim. No copy of it takes a plan.");
         }
-        ClaimCommand::Drop { plan_id, accept_two_histories: true } => {
-            claim.update(|claim| Ok(find(claim, &plan_id)?.dropped_from(claim)))?;
-            console.announce(&done, format!("The claim no longer lists plan {plan_id}."));
-        }
-        ClaimCommand::Drop { plan_id, .. } => {
-            let survey = client.patient_survey();
-            let witnesses = || survey.statuses().iter().filter_map(|one| one.claim_witness());
-            claim.update(|claim| settled(claim, &find(claim, &plan_id)?, witnesses()))?;
+        ClaimCommand::Drop { plan_id, accept_two_histories } => {
+            let survey = (!accept_two_histories).then(|| client.patient_survey());
+            claim.update(|claim| match (find(claim, &plan_id)?, &survey) {
+                (entry, None) => Ok(entry.dropped_from(claim)),
+                (entry, Some(survey)) => settled(claim, &entry, survey),
+            })?;
             console.announce(&done, format!("The claim no longer lists plan {plan_id}."));
         }
     }
@@ -96,11 +95,8 @@ fn find<'a>(claim: &'a Claim, plan_id: &str) -> Result<Entry<'a>> {
 
 /// The claim without `entry`, if what a member knows takes it out. A member that has not heard of
 /// the plan shows nothing, since it may arrive at any time.
-fn settled<'a>(
-    claim: &Claim,
-    entry: &Entry,
-    witnesses: impl Iterator<Item = &'a ClaimWitness>,
-) -> Result<Claim> {
+fn settled(claim: &Claim, entry: &Entry, survey: &Survey) -> Result<Claim> {
+    let witnesses = survey.statuses().iter().filter_map(|one| one.claim_witness());
     let mut informed = witnesses.filter_map(|witness| claim.informed(witness).ok());
     informed.find(|claim| !entry.holds(claim)).ok_or_else(|| {
         let unapplied = match entry.plan {

@@ -1,6 +1,6 @@
 //! A command's way to the cluster and to the terminal.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -19,6 +19,8 @@ use crate::text::plain;
 ///
 /// Standard output gets text or, with `--json`, JSON and nothing else. Text never holds a character
 /// that a terminal would obey.
+#[derive(derive_more::Debug)]
+#[debug("Console({:?})", connector.options)]
 pub struct Console {
     pub(super) connector: Connector,
     pub(super) member_setup: Option<Box<dyn MemberSetup>>,
@@ -138,10 +140,4 @@ impl Console {
 
 pub(super) fn to_stderr(program: Program, message: &str) {
     let _ = writeln!(io::stderr(), "{program}: {}", plain(message));
-}
-
-impl fmt::Debug for Console {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Console").field("options", self.options()).finish_non_exhaustive()
-    }
 }

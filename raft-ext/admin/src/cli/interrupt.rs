@@ -17,18 +17,12 @@ pub(super) fn until_signal<T: Send + 'static>(
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
-    let (sender, ended) = std::sync::mpsc::channel();
-    let worker = std::thread::Builder::new().spawn(move || sender.send(work()).ok())?;
-    while !interrupted.load(Ordering::Relaxed) {
-        match ended.recv_timeout(Duration::from_millis(50)) {
-            Ok(result) => return Ok(Some(result)),
-            Err(std::sync::mpsc::RecvTimeoutError::Timeout) => {}
-            Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => {
-                return worker
-                    .join()
-                    .map_or_else(|panic| std::panic::resume_unwind(panic), |_| Ok(None));
-            }
+    let worker = std::thread::Builder::new().spawn(work)?;
+    while !worker.is_finished() {
+        if interrupted.load(Ordering::Relaxed) {
+            return Ok(None);
         }
+        std::thread::sleep(Duration::from_millis(10));
     }
-    Ok(None)
+    Ok(Some(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
 }

@@ -70,8 +70,8 @@ use arguments::Operation;
 
 impl Console {
     /// Runs one of the operator's subcommands.
-    pub fn run(&self, command: Command) -> Result<()> {
-        match command.0 {
+    pub fn run(&self, Command::Run(operation): Command) -> Result<()> {
+        match operation {
             Operation::Status { watch: false } => status::show(self, &self.client()?),
             Operation::Status { watch: true } => status::watch(self, &self.client()?),
             Operation::Doctor => doctor::run(self, self.client()?),

@@ -47,8 +47,7 @@ impl Client {
             let nonce = getrandom::u64().map_err(std::io::Error::other)?;
             let mark = stored.update_with(|claim| draw(claim, &witness, nonce))?;
             let request = Request::Change { change: Change::MarkClaim(mark) };
-            let asked = remote.ask(key, &request).map(|Done { .. }| ());
-            let asked = match asked {
+            let asked = match remote.ask(key, &request).map(|Done { .. }| ()) {
                 Err(failure) if failure.code() == "invalid_change" => {
                     return Err(too_old("the leader"));
                 }

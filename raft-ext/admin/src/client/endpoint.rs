@@ -7,7 +7,6 @@ use std::str::FromStr;
 use raft_ext_core::{Address, MemberId};
 
 use crate::failure::{Failure, Result};
-use crate::forms::plain::as_text;
 
 /// A host name, an IPv4 address, or an IPv6 address without its brackets.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,8 +68,6 @@ impl Endpoint {
         Ok(self.to_string().parse()?)
     }
 }
-
-as_text!(Endpoint);
 
 impl FromStr for Endpoint {
     type Err = Failure;

@@ -16,7 +16,7 @@ mod file;
 mod inquiry;
 mod remote;
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
@@ -55,6 +55,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Reaches the members that a [`ClientFile`] lists.
+#[derive(derive_more::Debug)]
+#[debug("Client({file:?})")]
 pub struct Client {
     file: ClientFile,
     remotes: Vec<Remote>,
@@ -363,11 +365,4 @@ impl Client {
 fn may_pass(failure: &Failure) -> bool {
     failure.kind() == FailureKind::Transient
         && !["zone_unreachable", "fenced", "cannot_verify"].contains(&failure.code())
-}
-
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, node, .. } = self;
-        f.debug_struct("Client").field("file", file).field("node", node).finish_non_exhaustive()
-    }
 }

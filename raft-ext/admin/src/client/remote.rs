@@ -1,6 +1,6 @@
 //! Requests to one member, keeping apart "certainly not applied" and "outcome unknown".
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,7 +22,8 @@ const MAX_ANSWER_BYTES: u64 = 10 << 20;
 type Body = Box<dyn Read + Send>;
 
 /// One member, as a [`Client`](super::Client) reaches it. Your own routes can be reached so too.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Remote({id}, {url})")]
 pub struct Remote {
     cluster: ClusterId,
     id: MemberId,
@@ -163,15 +164,11 @@ impl Remote {
     }
 
     fn exchange(&self, request: request::Builder, body: &[u8]) -> Result<Response<Body>> {
-        match self.carrier.carry(request.body(body).map_err(Failure::usage)?, self.timeout) {
-            Ok(response) => Ok(response),
-            Err(error @ (CarryError::NotSent(_) | CarryError::Handshake(_))) => {
-                Err(self.unreachable(&error))
-            }
-            Err(error @ (CarryError::NoAnswer(_) | CarryError::Tls(_))) => {
-                Err(self.cut_off(&error))
-            }
-        }
+        let answer = self.carrier.carry(request.body(body).map_err(Failure::usage)?, self.timeout);
+        answer.map_err(|error| match error {
+            CarryError::NotSent(_) | CarryError::Handshake(_) => self.unreachable(&error),
+            CarryError::NoAnswer(_) | CarryError::Tls(_) => self.cut_off(&error),
+        })
     }
 
     fn successful(&self, response: Response<Body>) -> Result<Response<Body>> {
@@ -229,12 +226,5 @@ impl Remote {
             self.id
         );
         Failure::new(FailureKind::Unknown, "no_answer", message)
-    }
-}
-
-impl fmt::Debug for Remote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, url, .. } = self;
-        f.debug_struct("Remote").field("id", id).field("url", url).finish_non_exhaustive()
     }
 }

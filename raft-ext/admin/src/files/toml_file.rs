@@ -1,6 +1,6 @@
 //! TOML whose every complaint names the file and the line.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ pub(crate) fn directory_of(path: &Path) -> &Path {
 }
 
 /// The text of a TOML file, kept so that a complaint can name its line.
+#[derive(derive_more::Debug)]
+#[debug("TomlFile({path:?})")]
 pub struct TomlFile<'a> {
     path: &'a Path,
     text: String,
@@ -117,12 +119,6 @@ impl<'a> TomlFile<'a> {
             };
             fault_at(self.path, self.text.as_bytes(), offset, problem)
         })
-    }
-}
-
-impl fmt::Debug for TomlFile<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TomlFile").field("path", &self.path).finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Small files that are composed first, and written later.
 
-use std::fmt;
 use std::fs::Metadata;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,6 +8,8 @@ use super::Draft;
 use crate::failure::{Failure, Result};
 
 /// A file that has been composed but not yet written.
+#[derive(derive_more::Debug)]
+#[debug("NewFile({path:?})")]
 pub struct NewFile {
     path: PathBuf,
     contents: Box<dyn Fn(&Metadata) -> String + Send + Sync>,
@@ -64,11 +65,5 @@ impl NewFile {
         for file in files {
             let _ = std::fs::remove_file(&file.path);
         }
-    }
-}
-
-impl fmt::Debug for NewFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("NewFile").field("path", &self.path).finish_non_exhaustive()
     }
 }

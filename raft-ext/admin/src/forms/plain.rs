@@ -3,8 +3,7 @@
 //! The core does not depend on `serde`. Each value is read through the core's own parser or decoder,
 //! so a form never holds one that the core would refuse to make.
 
-use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::fmt::Display;
 use std::str::FromStr;
 
 use base64::prelude::*;
@@ -33,19 +32,13 @@ pub fn deserialize<'de, T: Plain, D: Deserializer<'de>>(deserializer: D) -> Resu
     T::from_form(T::Form::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
-/// A [`Plain`] value where no attribute can reach it, as inside a `Spanned`.
-#[derive(PartialEq)]
+/// A string in a file, trimmed and then parsed.
+#[derive(PartialEq, derive_more::Display)]
 pub struct Field<T>(pub T);
 
-impl<'de, T: Plain> Deserialize<'de> for Field<T> {
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Field<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserialize(deserializer).map(Self)
-    }
-}
-
-impl<T: Display> Display for Field<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        parse(&String::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)
     }
 }
 
@@ -85,19 +78,7 @@ impl<T: Plain> Plain for Vec<T> {
     }
 }
 
-impl Plain for PathBuf {
-    type Form = String;
-
-    fn to_form(&self) -> Result<String, String> {
-        Ok(self.display().to_string())
-    }
-
-    fn from_form(text: String) -> Result<Self, String> {
-        parse(&text)
-    }
-}
-
-pub fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
     match text.trim() {
         "" => Err("this value must not be empty".to_owned()),
         text => text.parse().map_err(|error: T::Err| error.to_string()),
@@ -107,7 +88,7 @@ pub fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
 /// Gives each type the form in which people write it.
 macro_rules! as_text {
     ($($type:ty),+) => {$(
-        impl $crate::forms::plain::Plain for $type {
+        impl Plain for $type {
             type Form = String;
 
             fn to_form(&self) -> Result<String, String> {
@@ -115,12 +96,11 @@ macro_rules! as_text {
             }
 
             fn from_form(text: String) -> Result<Self, String> {
-                $crate::forms::plain::parse(&text)
+                parse(&text)
             }
         }
     )+};
 }
-pub(crate) use as_text;
 
 as_text!(Address, Binary, ClusterId, CommitRule, JoinPolicy, PublicKey, ReleaseLine, Zone);
 

@@ -1,4 +1,6 @@
 //! The text of a credential, and the bytes that its signature covers.
+//!
+//! The text is `SCHEME OPERATOR CHALLENGE SIGNATURE`. The scheme names the program and the format.
 
 use base64::prelude::*;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
@@ -26,9 +28,23 @@ impl Recipient {
         );
         [head.as_bytes(), body].concat()
     }
+
+    pub fn sign(
+        self,
+        name: &OperatorName,
+        key: &SigningKey,
+        challenge: &str,
+        body: &[u8],
+    ) -> String {
+        let signature = key.sign(&self.message(name, challenge, body)).to_bytes();
+        format!(
+            "{} {name} {challenge} {}",
+            self.program.scheme(),
+            BASE64_STANDARD.encode(signature)
+        )
+    }
 }
 
-/// `SCHEME OPERATOR CHALLENGE SIGNATURE`, where the scheme names the program and the format.
 pub(super) struct Credential<'a> {
     pub operator: OperatorName,
     pub challenge: &'a str,
@@ -36,26 +52,11 @@ pub(super) struct Credential<'a> {
 }
 
 impl<'a> Credential<'a> {
-    pub fn sign(
-        (operator, key): (&OperatorName, &SigningKey),
-        to: Recipient,
-        challenge: &'a str,
-        body: &[u8],
-    ) -> Self {
-        let signature = key.sign(&to.message(operator, challenge, body));
-        Self { operator: operator.clone(), challenge, signature }
-    }
-
     pub fn covers(&self, to: Recipient, body: &[u8], key: &PublicKey) -> bool {
         let message = to.message(&self.operator, self.challenge, body);
         VerifyingKey::from_bytes(&key.to_bytes())
             .and_then(|key| key.verify_strict(&message, &self.signature))
             .is_ok()
-    }
-
-    pub fn to_text(&self, program: Program) -> String {
-        let signature = BASE64_STANDARD.encode(self.signature.to_bytes());
-        format!("{} {} {} {signature}", program.scheme(), self.operator, self.challenge)
     }
 
     pub fn from_text(program: Program, text: &'a str) -> Option<Self> {

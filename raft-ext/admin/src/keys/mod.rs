@@ -15,12 +15,7 @@ pub use authenticator::Authenticator;
 pub(crate) use name::OperatorName;
 pub use operator_key::OperatorKey;
 
-use crate::failure::{Failure, Result};
-
-fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| {
-        Failure::refused("io", format!("the system gives no random numbers: {error}"))
-    })?;
-    Ok(bytes)
+    getrandom::fill(&mut bytes).map(|()| bytes).map_err(std::io::Error::other)
 }

@@ -1,15 +1,12 @@
 //! The name under which an operator signs.
 
-use std::fmt;
 use std::str::FromStr;
-
-use crate::forms::plain::as_text;
 
 const MAX_LEN: usize = 63;
 
 /// A name that is safe in a file name, a header and a log line.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct OperatorName(String);
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+pub struct OperatorName(String);
 
 impl OperatorName {
     pub fn as_str(&self) -> &str {
@@ -29,11 +26,3 @@ impl FromStr for OperatorName {
         Err(format!("an operator's name is 1 to {MAX_LEN} ASCII letters, digits or any of - _ . @"))
     }
 }
-
-impl fmt::Display for OperatorName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-as_text!(OperatorName);

@@ -1,6 +1,5 @@
 //! An operator's secret key, and its file.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
@@ -8,14 +7,15 @@ use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::DecodePrivateKey;
 use raft_ext_core::{ClusterId, MemberId, Operator, SecretKey};
 
-use super::credential::{Credential, Recipient};
+use super::credential::Recipient;
 use super::{OperatorName, random_bytes};
 use crate::failure::{Failure, Result};
 use crate::files::{self, NewFile};
 use crate::program::Program;
 
 /// An operator's name and secret key. It signs both requests and plans.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("OperatorKey({name})")]
 pub struct OperatorKey {
     program: Program,
     name: OperatorName,
@@ -114,16 +114,10 @@ impl OperatorKey {
         body: &[u8],
     ) -> String {
         let to = Recipient { program: self.program, cluster, member };
-        Credential::sign((&self.name, &self.key), to, challenge, body).to_text(self.program)
+        to.sign(&self.name, &self.key, challenge, body)
     }
 
     pub(crate) fn name(&self) -> &str {
         self.name.as_str()
-    }
-}
-
-impl fmt::Debug for OperatorKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OperatorKey").field("name", &self.name).finish_non_exhaustive()
     }
 }

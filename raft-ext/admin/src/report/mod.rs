@@ -104,11 +104,6 @@ impl Report {
         (self.apply_lag, self.disk_wait) = (Some(apply_lag), Some(disk_wait));
     }
 
-    /// Says when the member's certificate expires.
-    pub fn set_certificate_expiry(&mut self, expiry: SystemTime) {
-        self.certificate_expiry = Some(expiry);
-    }
-
     /// The status, for a node that was made with `config` and is ticked every `tick`.
     pub fn to_view(&self, config: &Config, tick: Duration) -> StatusView {
         let mut view = StatusView::new(config, tick, &self.status);

@@ -28,7 +28,6 @@ mod stream;
 mod upkeep;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -75,6 +74,8 @@ type Exporter<M> = dyn Fn(&M, &mut ExportWriter<'_>) -> Result<(), BoxError> + S
 ///     Ok(axum::serve(listener, Arc::new(service).routes()).await?)
 /// }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Service({config:?})")]
 pub struct Service<M> {
     program: Program,
     config: Config,
@@ -193,10 +194,4 @@ impl<M: LocalMember> Service<M> {
 async fn uncached(mut response: Response) -> Response {
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
-}
-
-impl<M> fmt::Debug for Service<M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Service").field("config", &self.config).finish_non_exhaustive()
-    }
 }

@@ -43,7 +43,7 @@ impl<M: LocalMember> Service<M> {
         report.autopilots = self.check_ins.views(&self.authenticator.operators());
         self.count_quarantined().await;
         let upkeep = self.upkeep();
-        report.certificate_expiry = upkeep.certificate_expiry.or(report.certificate_expiry);
+        report.certificate_expiry = upkeep.certificate_expiry;
         if let Some(all) = &upkeep.quarantines {
             let is_at_stake = |one: &&Quarantine| report.status.registry.may_have_acknowledged(one);
             let at_stake = all.iter().filter(is_at_stake).map(|one| one.potentially_lost).sum();

@@ -12,7 +12,7 @@ use crate::failure::{Failure, FailureKind, Result};
 use crate::forms::plain;
 use crate::text::{joined, plain_line, table};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(super) struct Summary {
     dry_run: bool,
     written: Vec<String>,
@@ -37,15 +37,8 @@ struct Left {
 
 impl Summary {
     pub fn new(dry_run: bool, Gathered { sources, unheard, unacknowledged, .. }: Gathered) -> Self {
-        Self {
-            dry_run,
-            written: Vec::new(),
-            present: Vec::new(),
-            left: Vec::new(),
-            unheard,
-            unacknowledged: unacknowledged.into_iter().collect(),
-            sources,
-        }
+        let unacknowledged = unacknowledged.into_iter().collect();
+        Self { dry_run, unheard, unacknowledged, sources, ..Self::default() }
     }
 
     pub fn add(&mut self, key: &str, lost: &LostKey, replayed: Replayed) {
