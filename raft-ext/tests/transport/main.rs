@@ -5,7 +5,6 @@ mod entries;
 mod memory;
 mod proxy;
 mod refusals;
-mod released;
 mod resuming;
 mod samples;
 mod snapshots;

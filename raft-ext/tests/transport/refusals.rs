@@ -4,10 +4,12 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use raft_ext::ClusterId;
+use raft_ext::raft::eraftpb::MessageType::MsgPropose;
 use raft_ext::transport::Transport;
 
 use crate::support::{
-    Member, call, envelope, envelope_frame, eventually, frame, hello, hung_up, info,
+    Member, call, envelope, envelope_frame, eventually, frame, hello, hung_up, info, listener,
+    message,
 };
 
 #[test]
@@ -36,6 +38,19 @@ fn a_newer_format_is_refused_and_told_ours() {
     let two = Member::new(2);
     assert!(hung_up(call(&two, b"RAFTEXT\x02")).starts_with(b"RAFTEXT\x01"));
     two.logs("speaks wire format 2 and this member 1");
+}
+
+#[test]
+fn a_member_of_the_first_release_is_named_with_the_remedy() {
+    let (mut one, port) = (Member::new(1), listener());
+    one.transport.set_peers(&[info(2, port.local_addr().unwrap())]);
+    one.transport.send(message(MsgPropose, 1, 2, 1, 10));
+    one.transport.flush();
+    // That release knows no connection for entries, and answers as to any hello that it cannot read.
+    let (mut socket, _) = port.accept().unwrap();
+    socket.write_all(&hello(2, 2)).unwrap();
+    one.logs("take every member through release f9966e3 first, or stop them all");
+    eventually("a report of the loss", || one.found_unreachable(2));
 }
 
 #[test]

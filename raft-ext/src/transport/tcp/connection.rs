@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use slog::warn;
 
-use super::handshake::{HandshakeError, Hello, Purpose};
+use super::handshake::{Hello, Purpose};
 use super::names::Names;
 use super::stream::{Stream, describe};
 use super::{Shared, TcpConfig};
@@ -32,7 +32,6 @@ pub(super) fn dial(shared: &Shared, peer: MemberId, purpose: Purpose) -> io::Res
                 note_reached(shared, peer, &address);
                 return Ok(stream);
             }
-            Err(error) if lacks_purpose(&error) => return Err(error),
             Err(error) => failures.push(format!("{}: {}", address.as_str(), describe(&error))),
         }
     }
@@ -54,12 +53,6 @@ fn note_reached(shared: &Shared, peer: MemberId, address: &Address) {
             registered
         );
     }
-}
-
-/// Whether `dial` reached the member, and it runs a release without that kind of connection.
-pub(super) fn lacks_purpose(error: &io::Error) -> bool {
-    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-    matches!(cause, Some(HandshakeError::UnknownPurpose))
 }
 
 /// Tries where the name led before, and only then looks it up. A host name can thus move, and a
@@ -84,7 +77,6 @@ fn dial_address(
                     shared.names.confirm(name, address, &in_use);
                     return Ok(stream);
                 }
-                Err(error) if lacks_purpose(&error) => return Err(error),
                 Err(error) => failure = error,
             }
         }

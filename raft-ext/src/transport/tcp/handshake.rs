@@ -2,9 +2,7 @@
 //!
 //! A hello is `cluster: u64, from: u64, to: u64, purpose: u8`, then the sender's address.
 //!
-//! The purpose is also how new kinds of connection are negotiated. A member that cannot read a
-//! hello answers with one addressed to itself and hangs up, and the caller then falls back on a
-//! purpose that every release knows.
+//! A member that cannot read a hello answers with one addressed to itself, and hangs up.
 
 use std::io::{self, Read};
 
@@ -21,9 +19,9 @@ const MAX_HELLO_LEN: usize = 3 * 8 + 1 + MAX_ADDRESS_LEN;
 pub(crate) enum Purpose {
     Envelopes = 1,
     Snapshot = 2,
-    /// Appends and proposals, apart from other envelopes. The first release lacks it.
+    /// Appends and proposals, apart from other envelopes.
     Entries = 3,
-    /// A snapshot that can go on over another connection. The first release lacks it.
+    /// A snapshot that can go on over another connection.
     ResumableSnapshot = 4,
 }
 
@@ -58,8 +56,11 @@ pub(crate) enum HandshakeError {
     ForeignCluster { theirs: ClusterId, ours: ClusterId },
     #[error("a call for member {wanted} reached member {reached}; check both addresses")]
     WrongMember { wanted: MemberId, reached: MemberId },
-    #[error("the other end runs an earlier release, which lacks this kind of connection")]
-    UnknownPurpose,
+    #[error(
+        "the other end runs the first release of raft-ext, which this one cannot work with; \
+         take every member through release f9966e3 first, or stop them all and upgrade them together"
+    )]
+    FirstRelease,
 }
 
 impl From<HandshakeError> for io::Error {
@@ -103,8 +104,9 @@ impl Hello {
             let (theirs, ours) = (theirs.cluster, self.cluster);
             return Err(HandshakeError::ForeignCluster { theirs, ours });
         }
+        // Every later release knows all of today's purposes.
         if (theirs.from, theirs.to) == (self.to, self.to) && theirs.purpose != self.purpose {
-            return Err(HandshakeError::UnknownPurpose);
+            return Err(HandshakeError::FirstRelease);
         }
         for (wanted, reached) in [(self.to, theirs.from), (theirs.to, self.from)] {
             if wanted != reached {

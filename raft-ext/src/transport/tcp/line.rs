@@ -6,7 +6,6 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{Shutdown, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
@@ -14,7 +13,7 @@ use std::{mem, thread};
 use slog::{info, warn};
 
 use super::Shared;
-use super::connection::{dial, lacks_purpose};
+use super::connection::dial;
 use super::frame::{self, Kind};
 use super::handshake::Purpose;
 use super::stream::{Stream, describe};
@@ -33,10 +32,7 @@ const IDLE_TIMEOUTS: u32 = 12;
 pub(super) struct Line {
     pub peer: MemberId,
     pub shared: Arc<Shared>,
-    /// The line for all other envelopes, if this is the one for entries.
-    main: Option<Arc<Line>>,
-    /// Set on the main line while its peer is known to take no connection for entries.
-    carries_entries: AtomicBool,
+    purpose: Purpose,
     state: Mutex<State>,
     wake: Condvar,
 }
@@ -81,16 +77,9 @@ impl Lines {
 }
 
 impl Line {
-    /// The main line to `peer`, or the one for entries beside `main`.
-    pub fn new(peer: MemberId, shared: &Arc<Shared>, main: Option<Arc<Self>>) -> Arc<Self> {
-        let line = Arc::new(Self {
-            peer,
-            shared: shared.clone(),
-            main,
-            carries_entries: AtomicBool::new(false),
-            state: Mutex::default(),
-            wake: Condvar::new(),
-        });
+    pub fn new(peer: MemberId, shared: &Arc<Shared>, purpose: Purpose) -> Arc<Self> {
+        let (state, wake) = Default::default();
+        let line = Arc::new(Self { peer, shared: shared.clone(), purpose, state, wake });
         shared.lines.add(&line);
         line
     }
@@ -113,9 +102,6 @@ impl Line {
     /// Writes or queues `frames` without blocking. Returns false if they were dropped.
     pub fn submit(self: &Arc<Self>, frames: &[u8]) -> bool {
         let mut state = lock(&self.state);
-        if let Some(main) = self.main.as_ref().filter(|main| main.carries_entries.load(Relaxed)) {
-            return main.submit(frames);
-        }
         let now = Instant::now();
         let last_used = state.last_used.replace(now);
         if last_used.is_none_or(|at| now - at >= RECHECK_AFTER) {
@@ -227,10 +213,7 @@ impl Worker {
 
     /// Sends the backlog, connecting first if need be, and hands the connection back.
     fn drain(&mut self, stalled: Option<Connection>) -> io::Result<()> {
-        let mut connection = match (stalled.map_or_else(|| self.connect(), Ok), &self.line.main) {
-            (Err(error), Some(main)) if lacks_purpose(&error) => return self.divert(main),
-            (connection, _) => connection?,
-        };
+        let mut connection = stalled.map_or_else(|| self.connect(), Ok)?;
         let socket = connection.stream.socket.tcp.clone();
         socket.set_nonblocking(false)?;
         connection.stream.send(&[])?;
@@ -253,26 +236,10 @@ impl Worker {
         }
     }
 
-    /// Moves the backlog to the main line, for a peer on the first release. It is whole frames,
-    /// since there has been no connection to write any part of it to.
-    fn divert(&self, main: &Arc<Line>) -> io::Result<()> {
-        let mut state = lock(&self.line.state);
-        main.carries_entries.store(true, Relaxed);
-        let kept = main.submit(&mem::take(&mut state.queue));
-        drop(state);
-        if !kept {
-            self.line.shared.unreachable(self.line.peer);
-        }
-        Ok(())
-    }
-
     fn connect(&mut self) -> io::Result<Connection> {
-        let Line { shared, peer, main, .. } = &*self.line;
+        let Line { shared, peer, purpose, .. } = &*self.line;
         lock(&self.line.state).called = false;
-        // A peer that has to be dialled again may have been upgraded.
-        self.line.carries_entries.store(false, Relaxed);
-        let purpose = if main.is_some() { Purpose::Entries } else { Purpose::Envelopes };
-        let stream = dial(shared, *peer, purpose)?;
+        let stream = dial(shared, *peer, *purpose)?;
         self.backoff = MIN_BACKOFF;
         if self.last_failure.take().is_some() {
             info!(shared.logger, "reached member {}{} again", peer, self.cargo());
@@ -283,7 +250,7 @@ impl Worker {
 
     /// Tells the two lines to a peer apart in the log.
     fn cargo(&self) -> &'static str {
-        if self.line.main.is_some() { " with entries" } else { "" }
+        if self.line.purpose == Purpose::Entries { " with entries" } else { "" }
     }
 
     fn discard_backlog(&self) {

@@ -10,6 +10,7 @@ use raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
 
 use super::Shared;
 use super::frame::{self, Kind};
+use super::handshake::Purpose;
 use super::line::Line;
 use crate::common::entry_size;
 use crate::limits::MAX_FRAME_BYTES;
@@ -30,9 +31,8 @@ pub(super) struct Link {
 
 impl Link {
     pub fn new(peer: MemberId, shared: &Arc<Shared>) -> Self {
-        let main = Line::new(peer, shared, None);
-        let entries = Line::new(peer, shared, Some(main.clone()));
-        Self { main: Lane::new(main), entries: Lane::new(entries), appended_bytes: 0 }
+        let lane = |purpose| Lane { batch: Vec::new(), line: Line::new(peer, shared, purpose) };
+        Self { main: lane(Purpose::Envelopes), entries: lane(Purpose::Entries), appended_bytes: 0 }
     }
 
     pub fn push(&mut self, envelope: &Envelope) {
@@ -63,10 +63,6 @@ struct Lane {
 }
 
 impl Lane {
-    fn new(line: Arc<Line>) -> Self {
-        Self { batch: Vec::new(), line }
-    }
-
     fn push(&mut self, envelope: &Envelope) {
         let Line { shared, peer, .. } = &*self.line;
         let start = self.batch.len();

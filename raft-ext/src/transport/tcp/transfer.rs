@@ -5,8 +5,7 @@
 //! dials again and gives the name; the receiver (`reception`) answers with the number of frames that
 //! it has, and the rest follow. Neither the snapshot's reader nor the inbox notices.
 //!
-//! A small body has nothing to resume, and a peer on the first release cannot. Those are sent
-//! plainly, with no name and no signal but the last.
+//! A small body has nothing to resume. It is sent plainly, with no name and no signal but the last.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
@@ -19,7 +18,7 @@ use slog::info;
 
 use super::Shared;
 use super::body::{CHUNK_BYTES, write_body};
-use super::connection::{ALIVE, ANSWER, STORED, TAKEN, dial, lacks_purpose};
+use super::connection::{ALIVE, ANSWER, STORED, TAKEN, dial};
 use super::frame::{self, Kind};
 use super::handshake::Purpose;
 use super::stream::{Stream, describe, is_break};
@@ -144,10 +143,8 @@ fn send(dialler: &Dialler, snapshot: &mut OutgoingSnapshot) -> io::Result<()> {
         == RESUMABLE_CHUNK_BYTES;
     let mut body = start.as_slice().chain(snapshot);
     if is_large {
-        match dialler.dial(Purpose::ResumableSnapshot) {
-            Err(error) if lacks_purpose(&error) => {}
-            stream => return Resumable::send(dialler, stream?, &envelope, &mut body),
-        }
+        let stream = dialler.dial(Purpose::ResumableSnapshot)?;
+        return Resumable::send(dialler, stream, &envelope, &mut body);
     }
     let mut stream = dialler.dial(Purpose::Snapshot)?;
     stream.send(&envelope)?;
