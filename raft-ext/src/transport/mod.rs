@@ -1,8 +1,7 @@
 //! Moves envelopes and snapshot bodies between members.
 //!
 //! A [`Transport`] may lose, delay, reorder and repeat envelopes, as any network does; the node
-//! retries what matters. It must never change one, nor hold up the Raft thread. Only while a member
-//! runs the first release can a forwarded proposal that arrives twice be applied twice.
+//! retries what matters. It must never change one, nor hold up the Raft thread.
 //!
 //! [`MemoryNetwork`] joins members of one process. The `tcp` feature adds `TcpTransport`, and the
 //! `tls` feature authenticates and encrypts it.
@@ -16,7 +15,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use memory::{MemoryNetwork, MemoryTransport};
-pub use snapshot::{OutgoingSnapshot, SnapshotProgress};
+pub use snapshot::OutgoingSnapshot;
 #[cfg(feature = "tcp")]
 pub use tcp::{BindError, TcpConfig, TcpTransport};
 #[cfg(feature = "tls")]

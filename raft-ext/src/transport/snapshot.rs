@@ -2,8 +2,6 @@
 
 use std::fmt;
 use std::io::{self, Read};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use raft::SnapshotStatus;
 
@@ -17,7 +15,6 @@ pub struct OutgoingSnapshot {
     envelope: Envelope,
     body: Box<dyn Read + Send>,
     done: Option<Box<dyn FnOnce(SnapshotStatus) + Send>>,
-    progress: SnapshotProgress,
 }
 
 impl OutgoingSnapshot {
@@ -27,22 +24,12 @@ impl OutgoingSnapshot {
         body: impl Read + Send + 'static,
         done: impl FnOnce(SnapshotStatus) + Send + 'static,
     ) -> Self {
-        Self {
-            envelope,
-            body: Box::new(body),
-            done: Some(Box::new(done)),
-            progress: SnapshotProgress(Arc::default()),
-        }
+        Self { envelope, body: Box::new(body), done: Some(Box::new(done)) }
     }
 
     /// The envelope that the receiver's node steps once the body has arrived.
     pub fn envelope(&self) -> &Envelope {
         &self.envelope
-    }
-
-    /// A handle that follows the transfer from another thread.
-    pub fn progress(&self) -> SnapshotProgress {
-        self.progress.clone()
     }
 
     /// Reports that the receiver has accepted the whole snapshot.
@@ -59,9 +46,7 @@ impl OutgoingSnapshot {
 
 impl Read for OutgoingSnapshot {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let read = self.body.read(buf)?;
-        self.progress.0.fetch_add(read as u64, Ordering::Relaxed);
-        Ok(read)
+        self.body.read(buf)
     }
 }
 
@@ -73,20 +58,6 @@ impl Drop for OutgoingSnapshot {
 
 impl fmt::Debug for OutgoingSnapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OutgoingSnapshot")
-            .field("to", &self.envelope.to())
-            .field("bytes", &self.progress.bytes())
-            .finish_non_exhaustive()
-    }
-}
-
-/// How far an [`OutgoingSnapshot`] has got.
-#[derive(Clone, Debug)]
-pub struct SnapshotProgress(Arc<AtomicU64>);
-
-impl SnapshotProgress {
-    /// The bytes of the body that the transport has taken so far.
-    pub fn bytes(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+        f.debug_struct("OutgoingSnapshot").field("to", &self.envelope.to()).finish_non_exhaustive()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use raft_ext::MemberId;
 use raft_ext::transport::{MemoryNetwork, MemoryTransport, Transport};
 
-use crate::support::{Member, envelope, eventually, pattern, snapshot, stalled_body};
+use crate::support::{Member, Milestone, envelope, pattern, snapshot, stalled_body};
 
 fn join(network: &MemoryNetwork, id: u64) -> Member<MemoryTransport> {
     Member::start(id, network.transport(MemberId(id)), Arc::default())
@@ -67,10 +67,11 @@ fn a_cut_fails_a_snapshot_under_way_at_both_ends() {
     let network = MemoryNetwork::new();
     let [mut one, two] = [1, 2].map(|id| join(&network, id));
     let (release, stall) = stalled_body();
-    let (snapshot, report) = snapshot(1, 2, b"first".chain(stall).chain(&b"last"[..]));
-    let progress = snapshot.progress();
+    let milestone = Milestone::default();
+    let body = b"first".chain(milestone.clone()).chain(stall).chain(&b"last"[..]);
+    let (snapshot, report) = snapshot(1, 2, body);
     one.transport.send_snapshot(snapshot);
-    eventually("the first bytes", || progress.bytes() == 5);
+    milestone.await_reader();
     network.cut(MemberId(1), MemberId(2));
     drop(release);
     assert!(!report.succeeded());

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use raft_ext::transport::Transport;
 
 use crate::proxy::Proxy;
-use crate::support::{Member, eventually, info, pattern, snapshot, stalled_body};
+use crate::support::{Member, Milestone, eventually, info, pattern, snapshot, stalled_body};
 
 fn pair() -> (Member, Member) {
     let (mut one, two) = (Member::new(1), Member::new(2));
@@ -23,10 +23,8 @@ fn received(member: &Member) -> io::Result<Vec<u8>> {
 pub fn assert_snapshots_arrive(one: &mut Member, two: &Member) {
     for len in [3_000_000, 0] {
         let (snapshot, report) = snapshot(one.id, two.id, Cursor::new(pattern(len)));
-        let progress = snapshot.progress();
         one.transport.send_snapshot(snapshot);
         assert!(report.succeeded());
-        assert_eq!(progress.bytes(), len as u64);
         assert!(received(two).unwrap() == pattern(len));
     }
 }
@@ -102,10 +100,11 @@ fn dropping_the_transport_breaks_off_a_snapshot() {
     let (mut one, two) = pair();
     let proxy = Proxy::to(two.address());
     one.transport.set_peers(&[info(2, proxy.address)]);
-    let (snapshot, report) = snapshot(1, 2, io::repeat(0));
-    let progress = snapshot.progress();
+    let milestone = Milestone::default();
+    let (snapshot, report) =
+        snapshot(1, 2, io::repeat(0).take(1 << 20).chain(milestone.clone()).chain(io::repeat(0)));
     one.transport.send_snapshot(snapshot);
-    eventually("the first chunk", || progress.bytes() > 0);
+    milestone.await_reader();
     proxy.faults.stall.store(true, SeqCst);
     drop(one);
     assert!(!report.succeeded());

@@ -251,3 +251,21 @@ pub fn hung_up(mut socket: impl Read) -> Vec<u8> {
     }
     answer
 }
+
+/// An empty part of a body, which shows that all before it has been read.
+#[derive(Clone, Default)]
+pub struct Milestone(Arc<Mutex<bool>>);
+
+impl Milestone {
+    #[track_caller]
+    pub fn await_reader(&self) {
+        eventually("the body to be read", || *self.0.lock().unwrap());
+    }
+}
+
+impl Read for Milestone {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        *self.0.lock().unwrap() = true;
+        Ok(0)
+    }
+}
