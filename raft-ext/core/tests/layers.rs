@@ -41,9 +41,9 @@ const PARTS: Rows = &[
 const CONFORMANCE: Rows = &[
     &["violation"],
     &["support"],
-    &["writable"],
+    &["memory", "writable"],
     &["expected"],
-    &["memory", "storage", "cluster"],
+    &["storage", "cluster"],
 ];
 
 const TEST_CLUSTER: Rows = &[

@@ -21,6 +21,8 @@ mod store;
 
 #[cfg(feature = "driver")]
 pub use machine::{check_machine, check_machine_on_disk};
+#[doc(hidden)]
+pub use raft_ext_core::conformance::MemoryStorage;
 #[doc(inline)]
 pub use raft_ext_core::conformance::{
     Contents, Coverage, Embedder, Failure, MachineFiles, Outside, PowerCut, Violation, Writable,

@@ -177,8 +177,10 @@ fn found(configs: Vec<Config>) -> (Side<Node<Store>>, Side<RawNode<Store>>) {
     let registry = founders.members[0].replica.registry();
     assert!(registry.is_active("1.2".parse().unwrap()));
     let parts = || founders.members.iter().map(|m| (m.config.clone(), m.replica.store().clone()));
-    let bare =
-        Side::open(parts().map(|(config, store)| (config, store.bare_copy(registry.conf_state()))));
+    let bare = Side::open(parts().map(|(config, mut store)| {
+        store.conf_state = registry.conf_state();
+        (config, store)
+    }));
     let reseed = |(mut config, store): (Config, Store)| {
         config.seed += 1;
         (config, store)

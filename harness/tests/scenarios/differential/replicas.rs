@@ -1,99 +1,17 @@
 //! A bare `RawNode` and a `Node` behind one trait, each with the same `Ready` loop and storage.
 
-use raft_ext::raft::eraftpb::{ConfState, Entry, HardState, Message, Snapshot};
-use raft_ext::raft::storage::MemStorage;
-use raft_ext::raft::{self, GetEntriesContext, RaftState, RawNode, SnapshotStatus, StorageError};
-use raft_ext::{Bytes, Checkpoint, Config, Envelope, MemberId, Node};
+pub use raft_ext::conformance::MemoryStorage as Store;
+use raft_ext::raft::eraftpb::{Entry, Message, Snapshot};
+use raft_ext::raft::{RawNode, SnapshotStatus};
+use raft_ext::{Bytes, Config, Envelope, MemberId, Node, Write};
 
 /// The index, term and data of an application entry.
 pub type Applied = (u64, u64, Bytes);
 
-#[derive(Clone, Default)]
-pub struct Store {
-    log: MemStorage,
-    snapshot: Option<Snapshot>,
-    /// The index and term before the log, which raft-rs asks a storage to keep.
-    before: (u64, u64),
-    local_record: Option<Bytes>,
-}
-
-impl Store {
-    fn write(
-        &mut self,
-        snapshot: Option<&Snapshot>,
-        entries: &[Entry],
-        hard_state: Option<&HardState>,
-    ) {
-        let mut log = self.log.wl();
-        if let Some(snapshot) = snapshot {
-            log.apply_snapshot(snapshot.clone()).unwrap();
-            self.snapshot = Some(snapshot.clone());
-        }
-        log.append(entries).unwrap();
-        if let Some(hard_state) = hard_state {
-            log.set_hardstate(hard_state.clone());
-        }
-    }
-
-    /// Keeps the snapshot's own entry, since `MemStorage` cannot be left with none.
-    fn compact(&mut self, snapshot: Snapshot) {
-        let first = snapshot.get_metadata().index;
-        self.before = (first - 1, raft::Storage::term(self, first - 1).unwrap());
-        self.log.wl().compact(first).unwrap();
-        self.snapshot = Some(snapshot);
-    }
-
-    /// The same log and hard state, for a bare `RawNode`.
-    pub fn bare_copy(&self, members: ConfState) -> Self {
-        use raft::Storage;
-        let (end, context) = (self.last_index().unwrap() + 1, GetEntriesContext::empty(false));
-        let mut copy = Self { log: MemStorage::new_with_conf_state(members), ..Self::default() };
-        let entries = self.entries(1, end, None, context).unwrap();
-        copy.write(None, &entries, Some(self.log.rl().hard_state()));
-        copy
-    }
-}
-
-impl raft::Storage for Store {
-    fn initial_state(&self) -> raft::Result<RaftState> {
-        self.log.initial_state()
-    }
-
-    fn entries(
-        &self,
-        low: u64,
-        high: u64,
-        max_size: impl Into<Option<u64>>,
-        context: GetEntriesContext,
-    ) -> raft::Result<Vec<Entry>> {
-        self.log.entries(low, high, max_size, context)
-    }
-
-    fn term(&self, index: u64) -> raft::Result<u64> {
-        if index == self.before.0 { Ok(self.before.1) } else { self.log.term(index) }
-    }
-
-    fn first_index(&self) -> raft::Result<u64> {
-        self.log.first_index()
-    }
-
-    fn last_index(&self) -> raft::Result<u64> {
-        self.log.last_index()
-    }
-
-    fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
-        self.snapshot.clone().ok_or(StorageError::SnapshotTemporarilyUnavailable.into())
-    }
-}
-
-impl raft_ext::Storage for Store {
-    fn local_record(&self) -> raft::Result<Option<Bytes>> {
-        Ok(self.local_record.clone())
-    }
-
-    fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
-        Ok(self.snapshot.as_ref().map(|s| Checkpoint::from_snapshot(s).unwrap().0))
-    }
+/// Keeps the snapshot's own entry in the log.
+fn compact(store: &mut Store, snapshot: Snapshot) {
+    store.compact(snapshot.get_metadata().index - 1);
+    store.snapshot = Some(snapshot);
 }
 
 /// What one turn of a `Ready` loop gives.
@@ -163,20 +81,22 @@ impl Replica for RawNode<Store> {
         let metadata = snapshot.mut_metadata();
         (metadata.index, metadata.term) = (index, self.raft.raft_log.term(index).unwrap());
         metadata.set_conf_state(self.raft.prs().conf().to_conf_state());
-        self.mut_store().compact(snapshot);
+        compact(self.mut_store(), snapshot);
     }
 
     fn turn(&mut self) -> Option<Output<Message>> {
         let mut ready = self.has_ready().then(|| self.ready())?;
-        let snapshot = Some(ready.snapshot()).filter(|snapshot| !snapshot.is_empty());
-        let restored = snapshot.map(|snapshot| snapshot.get_metadata().index);
-        self.mut_store().write(snapshot, ready.entries(), ready.hs());
+        let mut write = Write::default();
+        write.snapshot = Some(ready.snapshot().clone()).filter(|snapshot| !snapshot.is_empty());
+        (write.entries, write.hard_state) = (ready.entries().clone(), ready.hs().cloned());
+        let restored = write.snapshot.as_ref().map(|snapshot| snapshot.get_metadata().index);
+        self.mut_store().write(write).unwrap();
         let mut packets = ready.take_messages();
         packets.extend(ready.take_persisted_messages());
         let mut committed = ready.take_committed_entries();
         let mut light = self.advance(ready);
         if let Some(commit) = light.commit_index() {
-            self.store().log.wl().mut_hard_state().commit = commit;
+            self.mut_store().hard_state.commit = commit;
         }
         packets.extend(light.take_messages());
         committed.extend(light.take_committed_entries());
@@ -222,7 +142,7 @@ impl Replica for Node<Store> {
 
     fn compact(&mut self, index: u64) {
         let snapshot = self.checkpoint(index).unwrap().to_snapshot(&[]);
-        self.mut_store().compact(snapshot);
+        compact(self.mut_store(), snapshot);
     }
 
     fn turn(&mut self) -> Option<Output<Envelope>> {
@@ -230,15 +150,13 @@ impl Replica for Node<Store> {
         let write = ready.take_write();
         assert!(write.rewind.is_none());
         let restored = write.snapshot.as_ref().map(|snapshot| snapshot.get_metadata().index);
-        let store = self.mut_store();
-        store.write(write.snapshot.as_ref(), &write.entries, write.hard_state.as_ref());
-        store.local_record = write.local_record.or(store.local_record.take());
+        self.mut_store().write(write).unwrap();
         let mut packets: Vec<_> = ready.take_messages().collect();
         packets.extend(ready.take_persisted_messages());
         let mut committed = ready.take_committed_entries();
         let mut light = self.advance(ready);
         if let Some(commit) = light.commit_index() {
-            self.store().log.wl().mut_hard_state().commit = commit;
+            self.mut_store().hard_state.commit = commit;
         }
         packets.extend(light.take_messages());
         committed.extend(light.take_committed_entries());

@@ -1,73 +1,20 @@
-//! What a storage should hold, and the comparison with what it does.
+//! The comparison of a storage with the model, which holds what it should.
 
-use bytes::Bytes;
-use raft::eraftpb::{Entry, HardState};
+use raft::eraftpb::Entry;
 use raft::{GetEntriesContext, StorageError};
 
+use super::memory::MemoryStorage;
 use super::support::{BoxError, same, same_entries};
 use super::writable::Writable;
-use crate::emergency::Rewind;
-use crate::node::storage::Write;
+use crate::node::storage::Storage;
 use crate::registry::Checkpoint;
-use crate::types::Epoch;
 
-#[derive(Clone, Default)]
-pub struct Expected {
-    pub hard_state: HardState,
-    pub local_record: Option<Bytes>,
-    pub checkpoint: Option<Checkpoint>,
-    /// The index and term before the first entry.
-    pub compacted: (u64, u64),
-    pub log: Vec<Entry>,
-    quarantines: Vec<(Epoch, Vec<Entry>, Option<Checkpoint>)>,
-}
-
-impl Expected {
-    pub fn write(&mut self, write: Write) -> Result<(), BoxError> {
-        if let Some(rewind) = write.rewind {
-            self.rewind(rewind);
-        }
-        if let Some(snapshot) = write.snapshot {
-            let (checkpoint, _) = Checkpoint::from_snapshot(&snapshot)?;
-            self.compacted = (checkpoint.index(), checkpoint.term());
-            self.checkpoint = Some(checkpoint);
-            self.log.clear();
-        }
-        if let Some(first) = write.entries.first() {
-            self.log.retain(|entry| entry.index < first.index);
-        }
-        self.log.extend(write.entries);
-        self.hard_state = write.hard_state.unwrap_or(self.hard_state.clone());
-        self.local_record = write.local_record.or(self.local_record.take());
-        Ok(())
-    }
-
-    fn rewind(&mut self, Rewind { keep, quarantine }: Rewind) {
-        let state = self.checkpoint.take_if(|_| keep.is_none());
-        if let Some(quarantine) = quarantine {
-            let state_index = state.as_ref().map_or(0, Checkpoint::index);
-            let after = quarantine.fork.min(keep.map_or(state_index, |_| u64::MAX));
-            let moved = self.log.iter().filter(|entry| entry.index > after);
-            let moved = moved.cloned().collect();
-            self.quarantines.push((quarantine.epoch, moved, state));
-        }
-        self.log.retain(|entry| entry.index <= keep.unwrap_or(0));
-        if keep.is_none() {
-            self.compacted = (0, 0);
-        }
-    }
-
-    pub fn save_snapshot(&mut self, checkpoint: &Checkpoint, compact_through: u64) {
-        self.checkpoint = Some(checkpoint.clone());
-        let dropped = self.log.extract_if(.., |e| e.index <= compact_through);
-        self.compacted = dropped.last().map_or(self.compacted, |e| (e.index, e.term));
-    }
-
-    pub fn compare(&self, storage: &impl Writable) -> Result<(), BoxError> {
+impl MemoryStorage {
+    pub(super) fn compare(&self, storage: &impl Writable) -> Result<(), BoxError> {
         let hard_state = storage.initial_state()?.hard_state;
         same("the hard state", &hard_state, &self.hard_state)?;
         same("the local record", &storage.local_record()?, &self.local_record)?;
-        same("the checkpoint", &storage.checkpoint()?, &self.checkpoint)?;
+        same("the checkpoint", storage.checkpoint()?, self.checkpoint()?)?;
         self.compare_bounds(storage)?;
         self.compare_entries(storage)?;
         self.compare_snapshot(storage)?;
@@ -113,7 +60,7 @@ impl Expected {
 
     fn compare_snapshot(&self, storage: &impl Writable) -> Result<(), BoxError> {
         let snapshot = storage.snapshot(0, 2);
-        let Some(checkpoint) = &self.checkpoint else {
+        let Some(checkpoint) = &self.checkpoint()? else {
             let none = Some(StorageError::SnapshotTemporarilyUnavailable.into());
             return same("the error when there is no snapshot", snapshot.err(), none);
         };

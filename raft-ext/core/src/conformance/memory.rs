@@ -1,67 +1,110 @@
-//! A storage for checks in which something else is on trial. It is not part of the stable interface.
+//! The storage of every test in which something else is on trial, and the model that
+//! [`check_storage`](super::check_storage) compares others with. It is not part of the stable interface.
 
 use bytes::Bytes;
-use raft::eraftpb::{ConfState, Entry, Snapshot};
+use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use super::expected::Expected;
-use super::support::BoxError;
+use crate::emergency::Rewind;
 use crate::node::storage::{Storage, Write};
 use crate::registry::Checkpoint;
+use crate::types::Epoch;
 
-/// The model that other storages are compared with, made readable.
+/// A storage in memory, for a `Node` or a bare `RawNode`.
 #[derive(Clone, Default)]
 pub struct MemoryStorage {
-    model: Expected,
-    /// What goes with the model's checkpoint, if it has one.
-    state: Bytes,
+    /// The term, vote and commit index.
+    pub hard_state: HardState,
+    /// The members, for a bare `RawNode`.
+    pub conf_state: ConfState,
+    /// The newest snapshot.
+    pub snapshot: Option<Snapshot>,
+    pub(super) local_record: Option<Bytes>,
+    /// The index and term before the first entry.
+    pub(super) compacted: (u64, u64),
+    pub(super) log: Vec<Entry>,
+    pub(super) quarantines: Vec<(Epoch, Vec<Entry>, Option<Checkpoint>)>,
 }
 
 impl MemoryStorage {
-    /// Carries out a write.
-    pub fn write(&mut self, write: Write) -> Result<(), BoxError> {
-        if let Some(snapshot) = &write.snapshot {
-            self.state = Checkpoint::from_snapshot(snapshot)?.1;
+    /// Carries out a write. It fails if the entries do not join on to the log.
+    pub fn write(&mut self, write: Write) -> raft::Result<()> {
+        if let Some(rewind) = write.rewind {
+            self.rewind(rewind);
         }
-        self.model.write(write)
+        if let Some(snapshot) = write.snapshot {
+            let metadata = snapshot.get_metadata();
+            self.compacted = (metadata.index, metadata.term);
+            self.conf_state = metadata.get_conf_state().clone();
+            self.snapshot = Some(snapshot);
+            self.log.clear();
+        }
+        if let Some(first) = write.entries.first() {
+            self.log.truncate(self.offset(first.index)?);
+        }
+        self.log.extend(write.entries);
+        if let Some(hard_state) = write.hard_state {
+            self.hard_state = hard_state;
+        }
+        self.local_record = write.local_record.or(self.local_record.take());
+        Ok(())
     }
 
-    /// Stores a snapshot, and drops all the log that it covers.
-    pub fn compact(&mut self, checkpoint: &Checkpoint, state: Bytes) {
-        self.model.save_snapshot(checkpoint, checkpoint.index());
-        self.state = state;
+    fn rewind(&mut self, Rewind { keep, quarantine }: Rewind) {
+        let state = self.saved().filter(|_| keep.is_none()).map(|(checkpoint, _)| checkpoint);
+        if let Some(quarantine) = quarantine {
+            let state_index = state.as_ref().map_or(0, Checkpoint::index);
+            let after = quarantine.fork.min(keep.map_or(state_index, |_| u64::MAX));
+            let moved = self.log.iter().filter(|entry| entry.index > after);
+            self.quarantines.push((quarantine.epoch, moved.cloned().collect(), state));
+        }
+        self.log.retain(|entry| entry.index <= keep.unwrap_or(0));
+        if keep.is_none() {
+            (self.compacted, self.snapshot) = ((0, 0), None);
+        }
     }
 
-    /// The stored snapshot.
+    /// Drops the log up to and including `through`.
+    pub fn compact(&mut self, through: u64) {
+        let count = self.log.partition_point(|entry| entry.index <= through);
+        if let Some(last) = self.log.drain(..count).next_back() {
+            self.compacted = (last.index, last.term);
+        }
+    }
+
+    /// The newest snapshot's checkpoint and state. One that a bare `RawNode` made has none.
     pub fn saved(&self) -> Option<(Checkpoint, Bytes)> {
-        Some((self.model.checkpoint.clone()?, self.state.clone()))
+        Checkpoint::from_snapshot(self.snapshot.as_ref()?).ok()
     }
 
-    /// How many entries of the log come before `index`.
+    /// How many entries of the log come before `index`, which may be the one after the last.
     fn offset(&self, index: u64) -> raft::Result<usize> {
-        let offset = index.checked_sub(self.model.compacted.0 + 1);
-        Ok(offset.ok_or(StorageError::Compacted)? as usize)
+        let offset = index.checked_sub(self.compacted.0 + 1).ok_or(StorageError::Compacted)?;
+        if offset > self.log.len() as u64 {
+            return Err(StorageError::Unavailable.into());
+        }
+        Ok(offset as usize)
     }
 }
 
 impl raft::Storage for MemoryStorage {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        Ok(RaftState::new(self.model.hard_state.clone(), ConfState::default()))
+        Ok(RaftState::new(self.hard_state.clone(), self.conf_state.clone()))
     }
 
     fn first_index(&self) -> raft::Result<u64> {
-        Ok(self.model.compacted.0 + 1)
+        Ok(self.compacted.0 + 1)
     }
 
     fn last_index(&self) -> raft::Result<u64> {
-        Ok(self.model.log.last().map_or(self.model.compacted.0, |entry| entry.index))
+        Ok(self.compacted.0 + self.log.len() as u64)
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        if index == self.model.compacted.0 {
-            return Ok(self.model.compacted.1);
+        if index == self.compacted.0 {
+            return Ok(self.compacted.1);
         }
-        Ok(self.model.log.get(self.offset(index)?).ok_or(StorageError::Unavailable)?.term)
+        Ok(self.log.get(self.offset(index)?).ok_or(StorageError::Unavailable)?.term)
     }
 
     fn entries(
@@ -71,25 +114,22 @@ impl raft::Storage for MemoryStorage {
         max_size: impl Into<Option<u64>>,
         _: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
-        let range = self.offset(low)?..self.offset(high)?;
-        let mut found = self.model.log.get(range).ok_or(StorageError::Unavailable)?.to_vec();
+        let mut found = self.log[self.offset(low)?..self.offset(high)?].to_vec();
         raft::util::limit_size(&mut found, max_size.into());
         Ok(found)
     }
 
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
-        let (checkpoint, state) =
-            self.saved().ok_or(StorageError::SnapshotTemporarilyUnavailable)?;
-        Ok(checkpoint.to_snapshot(&state))
+        Ok(self.snapshot.clone().ok_or(StorageError::SnapshotTemporarilyUnavailable)?)
     }
 }
 
 impl Storage for MemoryStorage {
     fn local_record(&self) -> raft::Result<Option<Bytes>> {
-        Ok(self.model.local_record.clone())
+        Ok(self.local_record.clone())
     }
 
     fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
-        Ok(self.model.checkpoint.clone())
+        Ok(self.saved().map(|(checkpoint, _)| checkpoint))
     }
 }

@@ -2,7 +2,7 @@
 
 use raft::eraftpb::{HardState, Snapshot};
 
-use super::expected::Expected;
+use super::memory::MemoryStorage;
 use super::support::{BoxError, check, entries, same};
 use super::violation::Violation;
 use super::writable::Writable;
@@ -20,7 +20,7 @@ use crate::types::{ClusterId, Epoch, MemberId, MemberInfo, PlanId};
 pub fn check_storage<S: Writable>(
     mut open: impl FnMut(u32) -> Result<S, BoxError>,
 ) -> Result<(), Violation> {
-    let mut story = Story { open: &mut open, storage: None, expected: Expected::default() };
+    let mut story = Story { open: &mut open, storage: None, expected: MemoryStorage::default() };
     story.step("a new storage is empty", |_, _| Ok(()))?;
     story.promises()?;
     story.appends()?;
@@ -33,14 +33,14 @@ pub fn check_storage<S: Writable>(
 struct Story<'a, S> {
     open: &'a mut dyn FnMut(u32) -> Result<S, BoxError>,
     storage: Option<S>,
-    expected: Expected,
+    expected: MemoryStorage,
 }
 
 impl<S: Writable> Story<'_, S> {
     fn step(
         &mut self,
         rule: &'static str,
-        act: impl FnOnce(&mut S, &mut Expected) -> Result<(), BoxError>,
+        act: impl FnOnce(&mut S, &mut MemoryStorage) -> Result<(), BoxError>,
     ) -> Result<(), Violation> {
         check(rule, || {
             let mut storage = self.storage.take().map_or_else(|| (self.open)(0), Ok)?;
@@ -108,7 +108,8 @@ impl<S: Writable> Story<'_, S> {
             ("compaction keeps the term of the last entry dropped", EARLY),
         ] {
             self.step(rule, |storage, expected| {
-                expected.save_snapshot(early, through);
+                expected.snapshot = Some(early.to_snapshot(&[]));
+                expected.compact(through);
                 storage.save_snapshot(early, through)
             })?;
         }

@@ -3,72 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use raft_ext_core::raft::eraftpb::{Entry, Snapshot};
-use raft_ext_core::raft::storage::MemStorage;
-use raft_ext_core::raft::{self, GetEntriesContext, RaftState, StorageError};
+pub use raft_ext_core::conformance::MemoryStorage as MyStorage;
+use raft_ext_core::raft::eraftpb::Entry;
 use raft_ext_core::{
-    Bytes, Checkpoint, ClusterId, Config, Envelope, Event, MemberId, MemberInfo, Node, Operator,
-    Role, SecretKey, Write,
+    ClusterId, Config, Envelope, Event, MemberId, MemberInfo, Node, Operator, Role, SecretKey,
 };
-
-#[derive(Default)]
-pub struct MyStorage {
-    log: MemStorage,
-    local_record: Option<Bytes>,
-}
-
-impl MyStorage {
-    pub fn write(&mut self, write: Write) -> raft::Result<()> {
-        assert!(write.rewind.is_none() && write.snapshot.is_none());
-        if let Some(hard_state) = write.hard_state {
-            self.log.wl().set_hardstate(hard_state);
-        }
-        self.local_record = write.local_record.or(self.local_record.take());
-        self.log.wl().append(&write.entries)
-    }
-}
-
-impl raft_ext_core::Storage for MyStorage {
-    fn local_record(&self) -> raft::Result<Option<Bytes>> {
-        Ok(self.local_record.clone())
-    }
-
-    fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
-        Ok(None)
-    }
-}
-
-impl raft::Storage for MyStorage {
-    fn initial_state(&self) -> raft::Result<RaftState> {
-        self.log.initial_state()
-    }
-
-    fn entries(
-        &self,
-        low: u64,
-        high: u64,
-        max_size: impl Into<Option<u64>>,
-        context: GetEntriesContext,
-    ) -> raft::Result<Vec<Entry>> {
-        self.log.entries(low, high, max_size, context)
-    }
-
-    fn term(&self, index: u64) -> raft::Result<u64> {
-        self.log.term(index)
-    }
-
-    fn first_index(&self) -> raft::Result<u64> {
-        self.log.first_index()
-    }
-
-    fn last_index(&self) -> raft::Result<u64> {
-        self.log.last_index()
-    }
-
-    fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
-        Err(StorageError::SnapshotTemporarilyUnavailable.into())
-    }
-}
 
 /// The key of the operator `ops`.
 pub fn key() -> SecretKey {

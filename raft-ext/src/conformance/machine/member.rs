@@ -52,7 +52,7 @@ impl<M: StateMachine, D> Member<'_, M, D> {
         outside.may_crash()?;
         self.node.mut_store().write(write)?;
         outside.send(ready.take_persisted_messages());
-        if let Some((checkpoint, state)) = self.node.store().saved().filter(|_| has_snapshot) {
+        if has_snapshot && let Some((checkpoint, state)) = self.node.store().saved() {
             self.restore(&checkpoint, state, outside)?;
         }
         self.apply(ready.take_committed_entries(), outside)?;
@@ -93,7 +93,8 @@ impl<M: StateMachine, D> Member<'_, M, D> {
         };
         let state = taking.view.write()?;
         outside.may_crash()?;
-        self.node.mut_store().compact(&taking.checkpoint, state);
+        self.node.mut_store().snapshot = Some(taking.checkpoint.to_snapshot(&state));
+        self.node.mut_store().compact(taking.checkpoint.index());
         Ok(())
     }
 }
