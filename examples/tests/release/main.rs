@@ -1,9 +1,11 @@
-//! Today's `zonekv` beside the last release's, on real processes. `.ci/release` builds that
-//! release and runs these tests.
+//! Today's `zonekv` beside the releases', on real processes.
+//!
+//! The tests that are marked as ignored need the last release's binary. `.ci/release` builds it and
+//! runs them.
 
 mod builds;
-mod data;
-mod levels;
+mod claim;
+mod stored;
 #[allow(dead_code, unused_imports, reason = "the process tests use the rest")]
 #[path = "../processes/support/mod.rs"]
 mod support;

@@ -1,4 +1,4 @@
-//! Nodes on a hand-written `Ready` loop with a storage of their own. It needs no crate features.
+//! Nodes on a hand-written `Ready` loop with a storage of their own. It needs only a codec.
 
 mod member;
 mod storage;
