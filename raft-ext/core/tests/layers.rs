@@ -35,7 +35,7 @@ const NODE: Rows = &[
 const PARTS: Rows = &[
     &["clock", "contacts", "delivery", "durability", "gate", "local", "settings"],
     &["leadership", "liveness", "progress"],
-    &["permits", "start", "fixture"],
+    &["permits", "start"],
 ];
 
 const CONFORMANCE: Rows = &[
@@ -78,7 +78,7 @@ fn sources(src: &Path, folder: &Path) -> Vec<(Vec<String>, String)> {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             files.extend(sources(src, &path));
-        } else if !path.ends_with("tests.rs") {
+        } else if !path.ends_with("tests.rs") && !path.ends_with("fixture.rs") {
             let text = fs::read_to_string(&path).unwrap();
             let lines = text.lines().take_while(|line| *line != "mod tests {");
             let code: Vec<_> = lines.map(|line| line.split("//").next().unwrap()).collect();

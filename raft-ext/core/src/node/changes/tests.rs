@@ -1,6 +1,5 @@
-use raft::storage::MemStorage;
-
 use super::*;
+use crate::conformance::MemoryStorage;
 use crate::emergency::ClaimMark;
 use crate::message::Header;
 use crate::node::event::Event;
@@ -10,7 +9,7 @@ use crate::types::Epoch;
 const CHANGE: Change = Change::Demote(MemberId(3));
 
 /// A follower of member 1 that has a change under way. Its registry is not asked about it.
-fn proposer() -> (Changes, Parts<MemStorage>) {
+fn proposer() -> (Changes, Parts<MemoryStorage>) {
     let (mut changes, mut parts) = (Changes::default(), Parts::founder(2, "a a b"));
     parts.follow(1, 1);
     changes.pending.add(RequestId(7), CHANGE, 100).unwrap();
@@ -18,7 +17,7 @@ fn proposer() -> (Changes, Parts<MemStorage>) {
 }
 
 /// The attempts that it sends now, each with its recipient.
-fn attempts(changes: &mut Changes, parts: &mut Parts<MemStorage>) -> Vec<(u64, RequestId)> {
+fn attempts(changes: &mut Changes, parts: &mut Parts<MemoryStorage>) -> Vec<(u64, RequestId)> {
     changes.follow(parts);
     let attempt = |(to, signal)| match signal {
         Signal::Propose { op: Op::Requested { origin, .. }, .. } => (to, origin.request),

@@ -1,12 +1,12 @@
 use raft::eraftpb::MessageType::{MsgRequestPreVote, MsgRequestVote};
-use raft::storage::MemStorage;
 
 use super::*;
+use crate::conformance::MemoryStorage;
 use crate::message::{Activity, Pace, Vitals};
 use crate::node::parts::{Act, Gate, Wait};
 use crate::types::codec;
 
-type Fixture = (Elections, Parts<MemStorage>);
+type Fixture = (Elections, Parts<MemoryStorage>);
 
 fn member(id: u64) -> Fixture {
     (Elections::new(id), Parts::founder(id, "a a b"))
@@ -22,7 +22,7 @@ fn campaigns_at((elections, parts): &mut Fixture, sync: u32, limit: u64) -> Opti
     })
 }
 
-fn hear_peers(parts: &mut Parts<MemStorage>, sync: u32) {
+fn hear_peers(parts: &mut Parts<MemoryStorage>, sync: u32) {
     for id in (1..=3).filter(|id| *id != parts.id().0).collect::<Vec<_>>() {
         let mut header = parts.header_of(id);
         header.vitals = Vitals { pace: Pace { waiting: 0, last: sync }, ..Vitals::default() };

@@ -1,24 +1,12 @@
 //! A node's parts on a storage in memory, for unit tests.
 
-use raft::storage::MemStorage;
-
+use crate::conformance::MemoryStorage;
 use crate::message::{Header, Signal};
 use crate::node::config::Config;
 use crate::node::event::Event;
 use crate::node::parts::Parts;
-use crate::node::storage::Storage;
-use crate::registry::{Checkpoint, Role};
+use crate::registry::Role;
 use crate::types::{ClusterId, MemberId, MemberInfo, codec};
-
-impl Storage for MemStorage {
-    fn local_record(&self) -> raft::Result<Option<bytes::Bytes>> {
-        Ok(None)
-    }
-
-    fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
-        Ok(None)
-    }
-}
 
 /// Settings for founder `id` of voters 1, 2, …, one in each of `zones`.
 pub(crate) fn config(id: u64, zones: &str) -> Config {
@@ -32,10 +20,10 @@ pub(crate) fn config(id: u64, zones: &str) -> Config {
     config
 }
 
-impl Parts<MemStorage> {
+impl Parts<MemoryStorage> {
     pub fn with(config: &Config) -> Self {
         let logger = slog::Logger::root(slog::Discard, slog::o!());
-        let (mut parts, _) = Self::open(config, MemStorage::new(), &logger).unwrap();
+        let (mut parts, _) = Self::open(config, MemoryStorage::default(), &logger).unwrap();
         parts.attach_raft();
         parts
     }

@@ -183,6 +183,17 @@ mod tests {
 
     use super::*;
 
+    /// Unlike the tests' usual storage, it forgets the term of the entry before its log.
+    impl Storage for MemStorage {
+        fn local_record(&self) -> raft::Result<Option<bytes::Bytes>> {
+            Ok(None)
+        }
+
+        fn checkpoint(&self) -> raft::Result<Option<Checkpoint>> {
+            Ok(None)
+        }
+    }
+
     /// Term 0 for the entry just before the log would go out in an append, in place of a snapshot.
     #[test]
     fn a_compaction_since_the_last_tick_gives_the_answers_that_raft_rs_expects() {

@@ -168,7 +168,7 @@ fn fail(parts: &mut Parts<impl Storage>, contexts: impl IntoIterator<Item = Cont
 mod tests {
     use super::*;
 
-    fn nonces_asked(parts: &mut Parts<raft::storage::MemStorage>) -> Vec<(u64, u64)> {
+    fn nonces_asked(parts: &mut Parts<crate::conformance::MemoryStorage>) -> Vec<(u64, u64)> {
         let nonce = |(to, signal)| match signal {
             Signal::Read { nonce } => (to, nonce),
             other => panic!("{other:?} is not a read"),

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
 use raft::eraftpb::{Entry, Message, MessageType};
-use raft::storage::MemStorage;
 
 use super::*;
+use crate::conformance::MemoryStorage;
 use crate::emergency::{
     DecisionRecord, EmergencyRecord, Operator, PlanRequest, Scope, SecretKey, SignedPlan, decision,
 };
@@ -26,9 +26,9 @@ fn config(id: u64) -> Config {
 }
 
 /// A member whose log begins with the founding, and who has heard from nobody.
-fn member(config: &Config) -> Node<MemStorage> {
+fn member(config: &Config) -> Node<MemoryStorage> {
     let logger = slog::Logger::root(slog::Discard, slog::o!());
-    let mut node = Node::new(config, MemStorage::new(), &logger).unwrap();
+    let mut node = Node::new(config, MemoryStorage::default(), &logger).unwrap();
     let founders = config.founders.iter().cloned();
     let founders = founders.map(|(info, role)| Founder { info, role }).collect();
     let op = Op::Genesis {
@@ -50,7 +50,7 @@ fn member(config: &Config) -> Node<MemStorage> {
 }
 
 /// Members 2 and 3, and member 2's signed plan to go on without zone a.
-fn planned() -> (Node<MemStorage>, Node<MemStorage>, SignedPlan) {
+fn planned() -> (Node<MemoryStorage>, Node<MemoryStorage>, SignedPlan) {
     let (mut coordinator, mut survivor) = (member(&config(2)), member(&config(3)));
     let request = PlanRequest::new(Scope::LostZone("a".parse().unwrap()), "ops", "a test").unwrap();
     let id = coordinator.plan_emergency(request).unwrap();
