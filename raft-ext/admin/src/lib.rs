@@ -44,7 +44,7 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // The server and the commands each use their own part of what the lower layers keep private.
-#![cfg_attr(not(all(feature = "server", feature = "cli")), allow(dead_code))]
+#![cfg_attr(not(all(feature = "server", feature = "cli")), allow(dead_code, unused_imports))]
 
 // The layers, from the bottom up. Each uses only those before it.
 mod program;
