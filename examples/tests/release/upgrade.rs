@@ -115,6 +115,20 @@ fn after_a_downgrade_the_release_runs_again() {
     let (mut cluster, load) = loaded(CROSS_ZONE);
     cluster.version = "1.3.0";
     ALL.into_iter().for_each(|id| cluster.move_to(id, Build::Today, &load));
+    downgrade_after_an_emergency(cluster, load);
+}
+
+#[test]
+#[ignore = "needs the release"]
+fn after_a_downgrade_the_release_runs_a_cluster_that_todays_build_founded() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, CROSS_ZONE);
+    cluster.version = "1.3.0";
+    let cluster = cluster.running();
+    let load = Load::start(&cluster.http, "key", &ALL);
+    downgrade_after_an_emergency(cluster, load);
+}
+
+fn downgrade_after_an_emergency(mut cluster: Cluster, load: Load) {
     cluster.await_everywhere("cluster_version", "1.3");
     cluster.kill(&[3]);
     cluster.recover("--lost-zone b", "lossless");
