@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
+use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::{fmt, mem};
 
 use super::{Inbox, OutgoingSnapshot, Transport, lock};
 use crate::{Envelope, MemberId, MemberInfo};
@@ -14,11 +14,12 @@ use crate::{Envelope, MemberId, MemberInfo};
 ///
 /// Envelopes are not encoded, and go from the sender's thread straight into the recipient's
 /// inbox. Clones share one network.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct MemoryNetwork(Arc<Mutex<Routes>>);
 
-#[derive(Default)]
+#[derive(derive_more::Debug, Default)]
 struct Routes {
+    #[debug("{:?}", inboxes.keys())]
     inboxes: BTreeMap<MemberId, Arc<dyn Inbox>>,
     cuts: BTreeSet<(MemberId, MemberId)>,
 }
@@ -66,17 +67,9 @@ impl MemoryNetwork {
     }
 }
 
-impl fmt::Debug for MemoryNetwork {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let routes = lock(&self.0);
-        f.debug_struct("MemoryNetwork")
-            .field("members", &routes.inboxes.keys())
-            .field("cuts", &routes.cuts)
-            .finish()
-    }
-}
-
 /// One member's end of a [`MemoryNetwork`]. Dropping it takes the member off the network.
+#[derive(derive_more::Debug)]
+#[debug("MemoryTransport({id})")]
 pub struct MemoryTransport {
     id: MemberId,
     network: MemoryNetwork,
@@ -136,12 +129,6 @@ impl Drop for MemoryTransport {
         for thread in self.transfers.drain(..) {
             let _ = thread.join();
         }
-    }
-}
-
-impl fmt::Debug for MemoryTransport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MemoryTransport").field("id", &self.id).finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,5 @@
 //! A snapshot on its way out, whose fate is reported exactly once.
 
-use std::fmt;
 use std::io::{self, Read};
 
 use raft::SnapshotStatus;
@@ -11,6 +10,8 @@ use crate::Envelope;
 ///
 /// raft-rs sends a follower nothing more until it hears how its snapshot ended. Dropping this
 /// value without calling [`finish`](Self::finish) reports a failure, so no path can forget to.
+#[derive(derive_more::Debug)]
+#[debug("OutgoingSnapshot(to {})", envelope.to())]
 pub struct OutgoingSnapshot {
     envelope: Envelope,
     body: Box<dyn Read + Send>,
@@ -53,11 +54,5 @@ impl Read for OutgoingSnapshot {
 impl Drop for OutgoingSnapshot {
     fn drop(&mut self) {
         self.report(SnapshotStatus::Failure);
-    }
-}
-
-impl fmt::Debug for OutgoingSnapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OutgoingSnapshot").field("to", &self.envelope.to()).finish_non_exhaustive()
     }
 }

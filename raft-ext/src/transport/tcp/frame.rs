@@ -9,7 +9,8 @@ pub(super) const HEADER_LEN: usize = 9;
 /// A payload's first allocation. Past this, memory is spent only on bytes that have arrived.
 const EAGER_BYTES: usize = 2 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
 pub(crate) enum Kind {
     Hello = 1,
     Envelope = 2,
@@ -24,18 +25,6 @@ pub(crate) enum Kind {
     /// From the caller, the name of a transfer to go on with. In answer, the number of its frames
     /// that have arrived, or nothing if the transfer is unknown.
     Resume = 7,
-}
-
-impl Kind {
-    pub const ALL: [Self; 7] = [
-        Self::Hello,
-        Self::Envelope,
-        Self::Ping,
-        Self::Chunk,
-        Self::End,
-        Self::Begin,
-        Self::Resume,
-    ];
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -106,8 +95,7 @@ pub(crate) fn read(input: &mut impl Read, limit: usize) -> io::Result<(Kind, Vec
     if checksum.finalize().to_le_bytes() != header[..4] {
         return Err(FrameError::Checksum.into());
     }
-    let kind = Kind::ALL.into_iter().find(|&kind| kind as u8 == header[8]);
-    Ok((kind.ok_or(FrameError::UnknownKind(header[8]))?, payload))
+    Ok((Kind::from_repr(header[8]).ok_or(FrameError::UnknownKind(header[8]))?, payload))
 }
 
 /// Reads one frame, which must be of the kind expected.

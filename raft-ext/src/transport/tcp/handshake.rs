@@ -15,7 +15,8 @@ const VERSION: u8 = 1;
 const MAX_HELLO_LEN: usize = 3 * 8 + 1 + MAX_ADDRESS_LEN;
 
 /// What a connection will carry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
 pub(crate) enum Purpose {
     Envelopes = 1,
     Snapshot = 2,
@@ -23,11 +24,6 @@ pub(crate) enum Purpose {
     Entries = 3,
     /// A snapshot that can go on over another connection.
     ResumableSnapshot = 4,
-}
-
-impl Purpose {
-    const ALL: [Self; 4] =
-        [Self::Envelopes, Self::Snapshot, Self::Entries, Self::ResumableSnapshot];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,7 +121,7 @@ impl Hello {
             cluster: ClusterId(u64::from_le_bytes(*cluster)),
             from: MemberId(u64::from_le_bytes(*from)),
             to: MemberId(u64::from_le_bytes(*to)),
-            purpose: Purpose::ALL.into_iter().find(|&p| p as u8 == purpose)?,
+            purpose: Purpose::from_repr(purpose)?,
             address: str::from_utf8(address).ok()?.parse().ok()?,
         })
     }

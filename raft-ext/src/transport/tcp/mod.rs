@@ -50,6 +50,8 @@ use crate::{Envelope, MemberId, MemberInfo};
 ///
 /// Every peer has its own connections, threads and bounded queue, so a slow or silent one holds
 /// up no other. Dropping the transport closes them and frees the port.
+#[derive(derive_more::Debug)]
+#[debug("TcpTransport({:?} on {})", shared.config, listener.address())]
 pub struct TcpTransport {
     shared: Arc<Shared>,
     listener: Listener,
@@ -163,15 +165,6 @@ impl Transport for TcpTransport {
         {
             self.transfers.insert(peer, transfer);
         }
-    }
-}
-
-impl fmt::Debug for TcpTransport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TcpTransport")
-            .field("config", &self.shared.config)
-            .field("local_addr", &self.local_addr())
-            .finish_non_exhaustive()
     }
 }
 

@@ -21,7 +21,7 @@ fn framed(kind: Kind, payload: &[u8]) -> Vec<u8> {
 }
 
 fn frames() -> impl Strategy<Value = (Kind, Vec<u8>)> {
-    (select(&Kind::ALL[..]), vec(any::<u8>(), 0..=LIMIT))
+    (select(Vec::from_iter((0..=u8::MAX).filter_map(Kind::from_repr))), vec(any::<u8>(), 0..=LIMIT))
 }
 
 fn flip(mut bytes: Vec<u8>, bit: Index) -> Vec<u8> {

@@ -17,61 +17,54 @@ pub const KEEPS_RUNNING: &str = "a member keeps running";
 pub const RECOVERS: &str = "the cluster recovers";
 
 /// What an embedder may have got wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Mistake {
+    #[display(
+        "the state machine is not deterministic, or the loop skips committed entries, such as those of a `LightReady`"
+    )]
     Applying,
+    #[display(
+        "the state is not saved atomically with its index, or the node is told another index than the state has reached"
+    )]
     Restart,
+    #[display(
+        "the state machine outlives a crash and is handed its entries again, for want of `Config::position`; or it is not emptied when `Rewind::keep` is `None`"
+    )]
     AppliedTwice,
+    #[display(
+        "a snapshot leaves out part of the state or holds later writes, or restoring one does not replace the whole state"
+    )]
     Snapshot,
+    #[display(
+        "the state machine is not emptied when `Rewind::keep` is `None`, durably and before that write counts as persisted; or `applied_is_exact` is set, and the machine has applied more than `raft.applied`"
+    )]
     StartOver,
+    #[display(
+        "the state machine saves only an index, which cannot tell two histories apart; save `Node::position` with the state, and set `Config::position`"
+    )]
     BareIndex,
+    #[display(
+        "persisted messages leave, or the node is advanced, before a write with `must_sync` is synced"
+    )]
     Durability,
+    #[display(
+        "a `Write` is not stored whole and atomically; or the state machine is ahead of the log, or is not durably emptied when `Rewind::keep` is `None`"
+    )]
     StoredState,
+    #[display(
+        "the loop does not store all that `Ready::take_write` gives, its rewind and snapshot included"
+    )]
     IgnoredWrite,
+    #[display("the loop makes no snapshot when `Node::snapshot_wanted` asks")]
     NoSnapshot,
+    #[display(
+        "the loop drops some of the messages, events or committed entries of a `Ready` or a `LightReady`, or never reports what it has persisted and applied"
+    )]
     Stuck,
+    #[display(
+        "if the message is raft-rs's, the storage does not read back what was written, and `check_storage` may say how; or a write was not synced in time"
+    )]
     Unknown,
-}
-
-impl Mistake {
-    fn text(self) -> &'static str {
-        match self {
-            Self::Applying => {
-                "the state machine is not deterministic, or the loop skips committed entries, such as those of a `LightReady`"
-            }
-            Self::Restart => {
-                "the state is not saved atomically with its index, or the node is told another index than the state has reached"
-            }
-            Self::AppliedTwice => {
-                "the state machine outlives a crash and is handed its entries again, for want of `Config::position`; or it is not emptied when `Rewind::keep` is `None`"
-            }
-            Self::Snapshot => {
-                "a snapshot leaves out part of the state or holds later writes, or restoring one does not replace the whole state"
-            }
-            Self::StartOver => {
-                "the state machine is not emptied when `Rewind::keep` is `None`, durably and before that write counts as persisted; or `applied_is_exact` is set, and the machine has applied more than `raft.applied`"
-            }
-            Self::BareIndex => {
-                "the state machine saves only an index, which cannot tell two histories apart; save `Node::position` with the state, and set `Config::position`"
-            }
-            Self::Durability => {
-                "persisted messages leave, or the node is advanced, before a write with `must_sync` is synced"
-            }
-            Self::StoredState => {
-                "a `Write` is not stored whole and atomically; or the state machine is ahead of the log, or is not durably emptied when `Rewind::keep` is `None`"
-            }
-            Self::IgnoredWrite => {
-                "the loop does not store all that `Ready::take_write` gives, its rewind and snapshot included"
-            }
-            Self::NoSnapshot => "the loop makes no snapshot when `Node::snapshot_wanted` asks",
-            Self::Stuck => {
-                "the loop drops some of the messages, events or committed entries of a `Ready` or a `LightReady`, or never reports what it has persisted and applied"
-            }
-            Self::Unknown => {
-                "if the message is raft-rs's, the storage does not read back what was written, and `check_storage` may say how; or a write was not synced in time"
-            }
-        }
-    }
 }
 
 pub struct Finding {
@@ -95,10 +88,10 @@ impl Finding {
 
     pub fn into_failure(self, seed: u64, diary: Vec<(Tick, String)>) -> Failure {
         let story = diary.into_iter().map(|(tick, line)| format!("tick {tick}: {line}")).collect();
-        let mut likely = self.mistake.text().to_owned();
+        let mut likely = self.mistake.to_string();
         // A restart or a snapshot may only have happened to come first.
         if self.rule == ONE_STATE && self.mistake != Mistake::Applying {
-            likely = format!("{likely}; or else {}", Mistake::Applying.text());
+            likely = format!("{likely}; or else {}", Mistake::Applying);
         }
         Failure { seed, rule: self.rule, found: self.found, likely, story }
     }
