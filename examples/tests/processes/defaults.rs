@@ -1,4 +1,4 @@
-//! The commit rule that a cluster gets when nobody names one.
+//! What a cluster gets when nobody names a commit rule, or turns emergencies on.
 
 use crate::support::*;
 
@@ -43,4 +43,18 @@ fn a_cluster_that_turns_emergencies_on_keeps_its_rule_and_is_told() {
     cluster.await_faults("", &["majority_rule"]);
     cluster.ok("commit-rule cross-zone");
     cluster.await_faults("", &[]);
+}
+
+#[test]
+fn an_outage_with_emergencies_off_ends_by_the_setting_that_the_refusal_names() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, "").running();
+    cluster.await_healthy(3);
+    cluster.kill(&[1, 2]);
+    let refusal = cluster.await_refusal_to_plan("--lost-zone a", "emergencies_off");
+    assert_mentions(&refusal, &["enable_emergency = true", "to survive"]);
+    cluster.edit("node-3.toml", |text| text.replace("cy = false", "cy = true"));
+    cluster.stop(3);
+    cluster.start(&[3]);
+    cluster.recover("--lost-zone a", "may-lose");
+    cluster.await_healthy(3);
 }

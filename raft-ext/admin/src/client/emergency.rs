@@ -76,7 +76,15 @@ impl Client {
         let checks_marks = claimed && coordinator.claim_witness().is_some();
         let request =
             Request::PlanEmergency { scope, reason, claimed, checks_marks, operator, above };
-        let (plan, still_serving) = self.draft(inquiry, key, coordinator.id, &request)?;
+        let name_setting = |failure: Failure| match failure.code() {
+            "emergencies_off" => {
+                let needed = self.file.program().and_switch("an operator's key");
+                failure.with_line(format_args!("That takes {needed}."))
+            }
+            _ => failure,
+        };
+        let (plan, still_serving) =
+            self.draft(inquiry, key, coordinator.id, &request).map_err(name_setting)?;
         if claimed {
             let admitted = self.claim()?.read().and_then(|claim| Ok(claim.admit(&plan)?));
             admitted.map_err(with_way_round_claim)?;

@@ -87,7 +87,7 @@ impl Advice<'_> {
         if !self.status.emergencies_enabled {
             let needed = self.program.and_switch("an operator's key");
             let why = format!(
-                "{bring_back}. An emergency first needs {needed} on every member, and a restart."
+                "{bring_back}. If you cannot, give each survivor {needed}, restart it, and plan an emergency."
             );
             return self.say(why, "status --watch");
         }

@@ -110,7 +110,7 @@ impl Registry {
         Some(match outlook {
             Outlook::CarriesOn | Outlook::Lossless => return None,
             _ if self.is_degraded() => {
-                "bring the fenced members back and promote them, or replace them".into()
+                "promote the members that were given up once they are back, or replace them".into()
             }
             Outlook::NoSurvivor => "add members in a second zone".into(),
             Outlook::MayLose if !self.is_settled() => "wait for the last change to settle".into(),

@@ -201,7 +201,7 @@ pub enum Refusal {
     NoDowngrade,
     /// No operator key is configured.
     #[error(
-        "emergencies are off on this member; configure an operator's key on every member to turn them on"
+        "emergencies are off on this member; turn them on for each member that is to survive, and restart it"
     )]
     EmergenciesOff,
     /// The plan's operator has no key in use here.
