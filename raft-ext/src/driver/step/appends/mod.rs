@@ -131,6 +131,11 @@ impl Appends {
         let Some(append) = envelope.raft_message().filter(|m| m.get_msg_type() == MsgAppend) else {
             return Passage { leaves: Some(envelope), is_lost: false };
         };
+        // raft-rs can batch entries into an append that they do not follow, and no member answers
+        // that. As the last of a run, it would be repeated for ever with all else held back.
+        if append.entries.first().is_some_and(|first| first.index != append.index + 1) {
+            return Passage { leaves: None, is_lost: true };
+        }
         let flight = self.flights.entry(envelope.to()).or_insert_with(|| Flight::following(append));
         if flight.is_superseded_by(append) {
             *flight = Flight::following(append);

@@ -226,3 +226,18 @@ proptest! {
         link.catch_up();
     }
 }
+
+#[test]
+fn an_append_that_its_entries_do_not_follow_holds_nothing_back() {
+    let append = |index, first| {
+        let entries = vec![Entry { index: first, term: 1, ..Entry::default() }];
+        let mut append = Message { from: 1, to: 2, term: 1, index, ..Message::default() };
+        entries.into_iter().for_each(|entry| append.mut_entries().push(entry));
+        append.set_msg_type(MsgAppend);
+        envelope(&append)
+    };
+    let (mut appends, now) = (Appends::new(WINDOW), Instant::now());
+    let batched = appends.screen(append(5, 3), now, |_| 0);
+    assert!(batched.leaves.is_none() && batched.is_lost);
+    assert!(appends.screen(append(5, 6), now, |_| 0).leaves.is_some());
+}
