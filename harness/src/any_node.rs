@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use raft_ext::simulation::{Decision, for_each_decision};
 use raft_ext::{
-    Change, EmergencyRecord, Epoch, MemberId, Node, PlanRequest, Refusal, Registry, RequestId,
-    SignedPlan, Status, Storage,
+    Change, EmergencyRecord, Epoch, MemberId, Node, Refusal, Registry, Status, Storage,
 };
 
 use crate::check::Stance;
@@ -18,16 +17,16 @@ macro_rules! declare_core {
     (
         $(fn $look:ident(&self $(, $given:ident: $Given:ty)*) -> $Seen:ty;)*
         ---
-        $(fn $ask:ident(&mut self, $asked:ident: $Asked:ty) -> $Answer:ty;)*
+        $(fn $ask:ident(&mut self $(, $asked:ident: $Asked:ty)?) -> $Answer:ty;)*
     ) => {
         pub(crate) trait Core: Any + RaftLog {
             $(fn $look(&self $(, $given: $Given)*) -> $Seen;)*
-            $(fn $ask(&mut self, $asked: $Asked) -> $Answer;)*
+            $(fn $ask(&mut self $(, $asked: $Asked)?) -> $Answer;)*
         }
 
         impl<S: Storage + 'static> Core for Node<S> {
             $(fn $look(&self $(, $given: $Given)*) -> $Seen { Node::$look(self $(, $given)*) })*
-            $(fn $ask(&mut self, $asked: $Asked) -> $Answer { Node::$ask(self, $asked) })*
+            $(fn $ask(&mut self $(, $asked: $Asked)?) -> $Answer { Node::$ask(self $(, $asked)?) })*
         }
     };
 }
@@ -43,14 +42,13 @@ declare_core! {
     fn latest_record(&self) -> Option<EmergencyRecord>;
     fn leader(&self) -> Option<MemberId>;
     fn registry(&self) -> &Arc<Registry>;
+    fn registry_at(&self, index: u64) -> Option<&Arc<Registry>>;
     fn status(&self) -> Status;
     fn term(&self) -> u64;
     fn would_commit(&self, members: &[u64]) -> Vec<bool>;
     ---
     fn accept_record(&mut self, record: EmergencyRecord) -> Result<(), Refusal>;
-    fn apply_emergency(&mut self, signed: SignedPlan) -> Result<RequestId, Refusal>;
-    fn plan_emergency(&mut self, request: PlanRequest) -> Result<RequestId, Refusal>;
-    fn propose_change(&mut self, change: Change) -> Result<RequestId, Refusal>;
+    fn campaign(&mut self) -> Result<(), Refusal>;
     fn transfer_leader(&mut self, to: MemberId) -> Result<(), Refusal>;
 }
 

@@ -1,6 +1,7 @@
 //! A disk that persists late and forgets what was not synced.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 use raft_ext::raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
@@ -142,6 +143,31 @@ impl Image {
             self.snapshot = Some(state.to_own_snapshot(term, self.conf_state.clone()));
         }
         self.compact(state.applied);
+    }
+
+    /// Takes on another store's local record, and its log from after `start` through `last`. Only
+    /// what is new is read: under one local record, an index and a term name a whole log.
+    pub(crate) fn follow(
+        &mut self,
+        local_record: Option<Bytes>,
+        start: (u64, u64),
+        last: u64,
+        read: impl Fn(Range<u64>) -> Vec<Entry>,
+    ) {
+        if self.local_record == local_record && self.term(start.0) == Some(start.1) {
+            self.compact(start.0);
+            self.entries.truncate(self.through(last));
+        } else {
+            (self.local_record, self.compacted, self.entries) = (local_record, start, Vec::new());
+        }
+        let known = self.entries.pop();
+        let unread = self.last_index() + 1..last + 1;
+        let news = if unread.is_empty() { Vec::new() } else { read(unread) };
+        if known.is_some_and(|known| news.first().is_none_or(|new| new.term != known.term)) {
+            self.entries = read(start.0 + 1..last + 1);
+        } else {
+            self.entries.extend(news);
+        }
     }
 
     fn compact(&mut self, index: u64) {

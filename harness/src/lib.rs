@@ -18,13 +18,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Left out: the driver, the durable store and the TCP transport, which need threads and files.
+//! In [`sim::Mode::Whole`] the members are whole: the driver and the durable store run too, over a
+//! simulated disk. Left out are the driver's threads and the TCP transport.
 
 mod any_node;
 mod check;
 mod cluster;
+mod dice;
 mod disk;
+mod drive;
 mod fixtures;
+mod incident;
 mod machine;
 mod quorums;
 pub mod removed_rules;
@@ -44,4 +48,7 @@ pub use machine::{Command, Machine};
 pub use timeline::Detail;
 
 use any_node::Core;
+use dice::Dice;
+use drive::Drive;
+use incident::Incident;
 use quorums::Quorums;

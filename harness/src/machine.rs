@@ -107,7 +107,7 @@ impl Machine {
         snapshot
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let mut buf = Vec::with_capacity(128 + 16 * self.ops.len());
         buf.put_u64(self.applied);
         buf.put_u64(self.digest);
@@ -133,7 +133,7 @@ impl Machine {
         (decode(&data), checkpoint.line())
     }
 
-    fn decode(mut data: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(mut data: &[u8]) -> Option<Self> {
         let mut number = || data.try_get_u64().ok();
         let (applied, digest, count) = (number()?, number()?, number()?);
         let ops = (0..count).map(|_| Some((number()?, number()?)));

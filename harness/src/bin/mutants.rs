@@ -108,6 +108,7 @@ fn search(rule: Rule, first: u64, runs: u64) -> Option<Catch> {
 fn breaks_only_without(rule: Rule, seed: u64) -> Option<Violation> {
     let mode = match case_of(rule).map(|case| case.breaks) {
         _ if rule == Rule::RegistryFromLog => Mode::Adoption,
+        _ if matches!(rule, Rule::WriteAgain | Rule::UnalteredAppends) => Mode::Whole,
         Some(Promise::P11) => Mode::Liveness,
         Some(Promise::P13) => Mode::Autopilot,
         _ => Mode::Safety,

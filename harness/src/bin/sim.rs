@@ -16,7 +16,7 @@ use raft_ext_harness::{Detail, Violation};
 const REPLAY: &str = "cargo run --release -p raft-ext-harness --bin sim --";
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
-/// Runs raft-ext's core through seeded faults and operations, and checks every promise.
+/// Runs raft-ext through seeded faults and operations, and checks every promise.
 #[derive(Parser)]
 struct Options {
     /// What the runs are about.

@@ -14,6 +14,7 @@ mod p10_one_history;
 mod p11_progress;
 mod p12_proposals;
 mod p13_claim;
+mod p1_carriage;
 mod p1_elections;
 mod p1_messages;
 mod p1_raft;
@@ -277,6 +278,11 @@ impl Auditor {
             ],
             violation: None,
         }
+    }
+
+    /// Adds the checks that only a member with a driver can fail.
+    pub fn watch_drivers(&mut self) {
+        self.checkers.push((Promise::P1, Box::<p1_carriage::Carriage>::default()));
     }
 
     pub fn facts(&self) -> &Facts {

@@ -66,7 +66,9 @@ fn judge(
         let term = node.term_at(stance.commit);
         require!(
             term.is_none_or(|term| source.holds(stance.commit, term)),
-            "{survivors:?} would keep the log of m{kept}, which lacks what m{id} has committed"
+            "{survivors:?} would keep the log of m{kept}, which lacks entry {} of term \
+             {term:?} that m{id} has committed",
+            stance.commit
         );
     }
     if verdict != Verdict::Lossless {

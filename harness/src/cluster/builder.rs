@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use raft_ext::raft::eraftpb::ConfState;
 use raft_ext::{Binary, ClusterId, CommitRule, Config, MemberInfo, Operator, Role};
 
-use super::{Cluster, Member};
+use super::whole::Hardware;
+use super::{Cluster, Member, Shell};
 use crate::check::Auditor;
 use crate::timeline::Timeline;
 use crate::{AUTOPILOT, Detail, OPERATOR, autopilot_key, binary, member_info, operator_key};
@@ -31,6 +32,8 @@ pub struct Builder {
     automatic: Option<Operator>,
     /// Whether people take the claim for their plans.
     pub(super) people_claim: bool,
+    /// Present if the members are whole.
+    pub(super) shell: Option<Shell>,
 }
 
 impl Cluster {
@@ -54,6 +57,7 @@ impl Cluster {
             adopts: false,
             automatic: None,
             people_claim: false,
+            shell: None,
         };
         builder.binary("1.2.0").emergencies(true)
     }
@@ -139,6 +143,12 @@ impl Builder {
         self
     }
 
+    /// With a shell, each member is the driver and the store that ship, on a simulated disk.
+    pub(crate) fn whole(mut self, shell: Option<Shell>) -> Self {
+        self.shell = shell;
+        self
+    }
+
     /// How much the timeline tells. The default is [`Detail::Clients`].
     pub fn detail(mut self, detail: Detail) -> Self {
         self.detail = detail;
@@ -156,7 +166,7 @@ impl Builder {
         raft_ext::simulation::set_windows(self.windows.0, self.windows.1);
         let founder = |(info, _): &(MemberInfo, Role)| {
             let binary = self.binaries[&info.id.0].clone();
-            let mut member = Member::new(info.clone(), binary);
+            let mut member = Member::new(info.clone(), binary, self.hardware(info.id.0));
             if self.adopts {
                 member.has_old_binary = true;
                 member.shelved.conf_state = self.conf_state();
@@ -173,8 +183,14 @@ impl Builder {
             answers: Vec::new(),
             fresh_events: Vec::new(),
             claims: super::claims::Claims::new(CLUSTER),
+            states: BTreeMap::new(),
+            incidents: Vec::new(),
+            exited: Vec::new(),
             settings: self,
         };
+        if cluster.is_whole() {
+            cluster.auditor.watch_drivers();
+        }
         for id in cluster.ids() {
             cluster.restart(id).expect("a founder starts");
         }
@@ -196,6 +212,11 @@ impl Builder {
         });
         cluster.tick(2);
         cluster
+    }
+
+    /// Empty disks for a member, if it is whole.
+    pub(super) fn hardware(&self, id: u64) -> Option<Hardware> {
+        self.shell.as_ref().map(|_| Hardware::new(self.seed ^ id, self.durable_state))
     }
 
     fn conf_state(&self) -> ConfState {

@@ -108,6 +108,10 @@ impl Cluster {
             if gate.is_some() { Call::Append(value.into()) } else { Call::Put(value.into()) },
         );
         let command = Command { op: op.0, key: key.into(), value: value.into(), gate };
+        if self.is_whole() {
+            self.propose_whole(id, &command);
+            return op;
+        }
         let context = op.0.to_be_bytes().to_vec();
         let data = command.encode();
         let proposed = match (self.old_process(id), gate) {
@@ -127,10 +131,20 @@ impl Cluster {
         let put = |value: &String| self.call(id, key, Call::Put(value.clone()));
         let ops: Vec<_> = values.iter().map(put).collect();
         self.observe(id, Seen::Batched(&ops));
-        let entries = ops.iter().zip(values).map(|(op, value)| {
-            let command = Command { op: op.0, key: key.into(), value: value.clone(), gate: None };
-            (op.0.to_be_bytes().to_vec().into(), command.encode().into())
-        });
+        let command = |(op, value): (&Op, &String)| Command {
+            op: op.0,
+            key: key.into(),
+            value: value.clone(),
+            gate: None,
+        };
+        let commands = ops.iter().zip(values).map(command);
+        if self.is_whole() {
+            // The driver makes one batch of what is queued together.
+            commands.for_each(|command| self.propose_whole(id, &command));
+            return ops;
+        }
+        let entries =
+            commands.map(|one| (one.op.to_be_bytes().to_vec().into(), one.encode().into()));
         let process = self.embedded_mut(id);
         match process.node.propose_batch(entries) {
             Ok(()) => process.waiting.writes.extend(&ops),
@@ -148,6 +162,10 @@ impl Cluster {
     /// Starts a read under a context of the caller's choice, which may have been used before.
     pub fn start_get_with(&mut self, id: u64, key: &str, context: &[u8]) -> Op {
         let op = self.call(id, key, Call::Get);
+        if self.is_whole() {
+            self.read_whole(id, op, key.into());
+            return op;
+        }
         let asked = match self.old_process(id) {
             Some(old) => {
                 old.raw.read_index(context.to_vec());
@@ -213,7 +231,7 @@ impl Cluster {
         }
     }
 
-    fn answer(&mut self, id: u64, op: Op, reply: Reply) {
+    pub(super) fn answer(&mut self, id: u64, op: Op, reply: Reply) {
         let what = format_args!("op {} at m{id}: {reply:?}", op.0);
         self.timeline.note(Detail::Clients, self.now, what);
         self.observe(id, Seen::Answered { op, reply: &reply });

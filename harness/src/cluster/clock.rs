@@ -59,6 +59,10 @@ impl Cluster {
         self.now += 1;
         self.deliver_squeezed();
         for id in self.ids() {
+            if self.is_whole() && self.is_up(id) && runs(id) {
+                let tick = self.shell().options.tick;
+                self.whole(id).tick(tick);
+            }
             let (now, member) = (self.now, self.member_mut(id));
             if let Some(process) = member.embedded_mut().filter(|_| runs(id)) {
                 process.node.set_wall_clock(now);
@@ -106,7 +110,7 @@ impl Cluster {
 
     /// Tells a member to campaign now.
     pub fn campaign(&mut self, id: u64) -> Result<(), Refusal> {
-        self.node_mut(id).campaign()
+        self.core_mut(id).campaign()
     }
 
     /// Waits until `id` leads: by a transfer from a leader it can reach, or else by an election in

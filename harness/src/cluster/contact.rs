@@ -39,7 +39,7 @@ impl Cluster {
         let status = self.status(id);
         View {
             epoch: status.epoch,
-            digest: self.machine(id).digest,
+            digest: self.machine(id, |machine| machine.digest),
             serves: status.unavailable.is_none(),
             alarmed: !status.alarms.is_empty() || status.mode == Mode::Conflict,
         }

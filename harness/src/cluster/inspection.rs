@@ -5,8 +5,8 @@ use std::sync::Arc;
 use raft_ext::Registry;
 
 use super::Cluster;
-use crate::Quorums;
 use crate::check::{Running, Stance, State};
+use crate::{Core, Quorums};
 
 /// How a process stood when the checkers last saw it.
 #[derive(Default)]
@@ -23,10 +23,15 @@ pub(super) struct Inspected {
 impl Cluster {
     /// Called after each thing that a node is given to do.
     pub(super) fn check_invariants(&mut self, id: u64) {
+        self.check_node(id, None);
+    }
+
+    /// The same. In the middle of a whole member's turn, the driver has `lent` its node.
+    pub(super) fn check_node(&mut self, id: u64, lent: Option<&dyn Core>) {
         let durable = self.image(id);
         let disk = (durable.hard_state.term, durable.position());
         let process = self.process_mut(id);
-        let (node, known) = (process.body.core(), &mut process.inspected);
+        let (node, known) = (lent.unwrap_or_else(|| process.body.core()), &mut process.inspected);
         assert_eq!(node.check_invariants(), Ok(()), "m{id}");
         let (stance, has_unwritten) = (node.stance(), node.has_unwritten());
         if (known.stance, known.disk, known.has_unwritten) == (stance, disk, has_unwritten) {
@@ -40,10 +45,15 @@ impl Cluster {
             known.quorums = Arc::new(Quorums::of(node.registry()));
         }
         (known.stance, known.disk, known.has_unwritten) = (stance, disk, has_unwritten);
-        self.inspect(id, before.as_ref().map(|(stance, quorums)| (*stance, &**quorums)));
+        self.inspect(id, lent, before.as_ref().map(|(stance, quorums)| (*stance, &**quorums)));
     }
 
-    pub(super) fn inspect(&mut self, id: u64, before: Option<(Stance, &Quorums)>) {
+    pub(super) fn inspect(
+        &mut self,
+        id: u64,
+        lent: Option<&dyn Core>,
+        before: Option<(Stance, &Quorums)>,
+    ) {
         let started =
             self.members.iter().filter(|(id, _)| self.auditor.facts().members.contains_key(id));
         let disks = started.map(|(&id, member)| (id, member.image())).collect();
@@ -51,7 +61,7 @@ impl Cluster {
             let process = member.process.as_deref()?;
             let Inspected { stance, quorums, .. } = &process.inspected;
             // A caller can give a node work directly. It is seen again after its next step.
-            let (node, written) = (process.body.core(), process.body.written());
+            let (node, written) = (process.body.core_at_rest().or(lent)?, process.body.written());
             let stance = stance.filter(|known| node.stance() == Some(*known))?;
             Some(Running { id, node, written, stance, quorums })
         });

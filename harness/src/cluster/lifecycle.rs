@@ -2,13 +2,14 @@
 
 use raft_ext::{Binary, Epoch, MemberInfo, Node, StartError};
 
-use super::{Body, Cluster, Embedded, Member, OldProcess, Process};
+use super::whole::Hardware;
+use super::{Body, Cluster, Embedded, Ending, Member, OldProcess, Process};
 use crate::check::Seen;
 use crate::machine::is_own_form;
 use crate::{Disk, Image, Machine, binary, member_info};
 
 impl Member {
-    pub(super) fn new(info: MemberInfo, binary: Binary) -> Self {
+    pub(super) fn new(info: MemberInfo, binary: Binary, hardware: Option<Hardware>) -> Self {
         Self {
             info,
             binary,
@@ -16,6 +17,7 @@ impl Member {
             process: None,
             has_old_binary: false,
             old_process: None,
+            hardware,
             shelved: Image::default(),
             events: Vec::new(),
             exclusion: None,
@@ -27,7 +29,8 @@ impl Cluster {
     /// Starts a new process on an empty disk, knowing no founders.
     pub fn spawn(&mut self, id: u64, zone: &str, version: &str) -> Result<(), StartError> {
         assert!(!self.members.contains_key(&id), "m{id} exists");
-        self.members.insert(id, Member::new(member_info(id, zone), binary(version)));
+        let hardware = self.settings.hardware(id);
+        self.members.insert(id, Member::new(member_info(id, zone), binary(version), hardware));
         self.restart(id)
     }
 
@@ -45,6 +48,9 @@ impl Cluster {
         self.crash(id);
         self.member_mut(id).starts += 1;
         let member = self.member(id);
+        if self.is_whole() {
+            return self.start_whole(id, &self.settings.config(member, binary, 0));
+        }
         let kept = member.shelved.state.as_ref().map_or(0, |state| state.applied);
         // The layer cannot read a snapshot in the store's own form, and is told where it ends.
         let own = member.shelved.snapshot.as_ref().filter(|snapshot| is_own_form(snapshot));
@@ -96,7 +102,9 @@ impl Cluster {
     /// Cuts the member's power. Queued writes are lost, as are completed ones that needed no sync,
     /// which usually hold the latest commit index. Does nothing to a member that is down.
     pub fn crash(&mut self, id: u64) {
-        if self.is_alive(id) {
+        if self.is_whole() && self.is_up(id) {
+            self.end_whole(id, Ending::PowerCut);
+        } else if self.is_alive(id) {
             self.note(format_args!("m{id} crashes"));
             self.shelve(id);
         }
@@ -104,6 +112,9 @@ impl Cluster {
 
     /// A crash in which the disk had stored `writes` more than the node and the state machine knew.
     pub fn crash_after(&mut self, id: u64, writes: usize) {
+        if self.is_whole() {
+            return self.interrupt(id, if writes > 0 { u64::MAX } else { 0 }, Ending::PowerCut);
+        }
         for _ in 0..writes.min(self.queued_writes(id)) {
             self.complete_write(id);
         }
@@ -113,7 +124,9 @@ impl Cluster {
 
     /// Stops a member after persisting and syncing all it has written.
     pub fn stop(&mut self, id: u64) {
-        if self.is_up(id) {
+        if self.is_whole() {
+            self.stop_whole(id);
+        } else if self.is_up(id) {
             while self.persist_one(id) {}
             self.node_mut(id).mut_store().sync();
             self.note(format_args!("m{id} stops"));
@@ -130,12 +143,14 @@ impl Cluster {
             member.shelved.state = durable_state.then_some(old.machine);
             return self.observe(id, Seen::Stopped { unfinished: 0 });
         }
-        let Body::Embedded(process) = member.process.take().expect("a running member").body;
+        let Body::Embedded(process) = member.process.take().expect("running").body else {
+            unreachable!("a whole member has a disk of its own");
+        };
         assert_eq!(process.node.check_stored_invariants(), Ok(()), "m{id}");
         member.shelved = process.node.store().durable().clone();
         member.shelved.state = durable_state.then_some(process.machine);
         self.observe(id, Seen::Stopped { unfinished: process.unpersisted.len() as u64 });
-        self.inspect(id, None);
+        self.inspect(id, None, None);
     }
 
     /// Stops a member, drops its log behind its durable state machine with no checkpoint, as a store
@@ -183,6 +198,11 @@ impl Cluster {
         self.crash(id);
         let last = image.last_index();
         self.note(format_args!("m{id} gets another disk, whose log ends at {last}"));
+        assert!(
+            !self.is_whole() || image == Image::default(),
+            "a whole member's disk has no image"
+        );
+        self.member_mut(id).hardware = self.settings.hardware(id);
         self.member_mut(id).shelved = image;
         self.observe(id, Seen::DiskReplaced);
     }

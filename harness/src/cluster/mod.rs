@@ -15,11 +15,13 @@ mod process;
 mod progress;
 mod ready_loop;
 mod slowness;
+mod whole;
 
 use std::collections::BTreeMap;
 use std::fmt::Arguments;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use raft_ext::{Binary, Event, Exclusion, MemberInfo, Node, Registry, Status};
 
 pub use self::builder::Builder;
@@ -30,13 +32,14 @@ pub use self::network::{Fate, Filter};
 pub use self::operator::Request;
 pub use self::pilot::Pilot;
 pub use self::process::Stage;
+pub(crate) use self::whole::{Ending, Shell};
 
 use self::network::Network;
 use self::old_binary::OldProcess;
 use self::process::{Body, Embedded, Process};
 use crate::check::{Auditor, Facts, Seen};
 use crate::timeline::Timeline;
-use crate::{Core, Detail, Disk, Image, Machine, Quarantined, Violation};
+use crate::{Core, Detail, Disk, Image, Incident, Machine, Quarantined, Violation};
 
 /// Members with their disks, clients and network, all driven by the caller.
 ///
@@ -50,10 +53,15 @@ pub struct Cluster {
     auditor: Auditor,
     timeline: Timeline,
     now: u64,
-    /// The event that ended each operator request.
-    answers: Vec<Option<Event>>,
+    /// How each of the operator's requests has ended.
+    answers: Vec<Option<operator::Answer>>,
     fresh_events: Vec<(u64, Event)>,
     claims: claims::Claims,
+    /// The state that goes with each snapshot that a whole member has sent.
+    states: BTreeMap<whole::Transfer, Bytes>,
+    incidents: Vec<Incident>,
+    /// The whole members that a supervisor would start again.
+    exited: Vec<u64>,
 }
 
 struct Member {
@@ -64,7 +72,9 @@ struct Member {
     /// Whether it starts as a `RawNode`, and that process while it runs.
     has_old_binary: bool,
     old_process: Option<Box<OldProcess>>,
-    /// The disk while no process has it open.
+    /// A whole member's disks.
+    hardware: Option<whole::Hardware>,
+    /// The disk while no process has it open. For a whole member, what is durable on it at any time.
     shelved: Image,
     events: Vec<Event>,
     exclusion: Option<Exclusion>,
@@ -74,12 +84,14 @@ impl Member {
     fn embedded(&self) -> Option<&Embedded> {
         match &self.process.as_ref()?.body {
             Body::Embedded(embedded) => Some(embedded),
+            Body::Whole(_) => None,
         }
     }
 
     fn embedded_mut(&mut self) -> Option<&mut Embedded> {
         match &mut self.process.as_mut()?.body {
             Body::Embedded(embedded) => Some(embedded),
+            Body::Whole(_) => None,
         }
     }
 
@@ -167,12 +179,12 @@ impl Cluster {
 
     /// What the member's own state machine holds for `key`, however stale.
     pub fn value(&self, id: u64, key: &str) -> Option<String> {
-        self.machine(id).get(key).map(str::to_owned)
+        self.machine(id, |machine| machine.get(key).map(str::to_owned))
     }
 
     /// The last index that the member's state machine has applied.
     pub fn applied(&self, id: u64) -> u64 {
-        self.machine(id).applied
+        self.machine(id, |machine| machine.applied)
     }
 
     /// What would be on the member's disk after a crash now.
@@ -276,9 +288,12 @@ impl Cluster {
         self.members.get_mut(&id).expect("a member that was started")
     }
 
-    fn machine(&self, id: u64) -> &Machine {
-        let old = self.member(id).old_process.as_ref();
-        old.map_or_else(|| &self.embedded(id).machine, |old| &old.machine)
+    fn machine<T>(&self, id: u64, look: impl FnOnce(&Machine) -> T) -> T {
+        match self.member(id) {
+            Member { hardware: Some(own), .. } => look(&own.guest.lock().current.machine),
+            Member { old_process: Some(old), .. } => look(&old.machine),
+            _ => look(&self.embedded(id).machine),
+        }
     }
 
     fn embedded(&self, id: u64) -> &Embedded {

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, VecDeque};
 use raft_ext::raft::SnapshotStatus;
 use raft_ext::raft::eraftpb::Message;
 use raft_ext::raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
-use raft_ext::{Envelope, Refusal, StepError};
+use raft_ext::{Envelope, Epoch, Refusal, StepError};
 
 use super::Cluster;
 use crate::check::Seen;
-use crate::{Command, Detail};
+use crate::{Command, Core, Detail};
 
 /// What a filter does with an envelope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,34 @@ pub(super) struct Network {
     cuts: BTreeSet<(u64, u64)>,
     filters: Vec<(Filter, Rule)>,
     filters_made: u64,
+}
+
+/// What the checkers need to know of an envelope, and of its recipient before stepping it.
+pub(super) struct Arrival {
+    epoch: Epoch,
+    record: Option<Epoch>,
+    /// The first operation in a proposal, the term that it is for, and where the recipient's log ends.
+    forwarded: Option<(u64, u64, u64)>,
+    /// The message's term and index.
+    news: Option<(u64, u64)>,
+    /// An append's commit index, and the last term and index of the recipient's log.
+    append: Option<(u64, (u64, u64))>,
+}
+
+impl Arrival {
+    pub fn of(envelope: &Envelope, recipient: &dyn Core) -> Self {
+        let of_kind = |kind| envelope.raft_message().filter(|message| message.msg_type == kind);
+        Self {
+            epoch: envelope.epoch(),
+            record: raft_ext::simulation::record_in(envelope),
+            forwarded: of_kind(MsgPropose).and_then(|proposal| {
+                let op = Command::decode(&proposal.entries.first()?.data)?.op;
+                Some((op, proposal.log_term, recipient.status().last_index))
+            }),
+            news: envelope.raft_message().map(|message| (message.term, message.index)),
+            append: of_kind(MsgAppend).and_then(|one| Some((one.commit, recipient.stance()?.log))),
+        }
+    }
 }
 
 impl Cluster {
@@ -180,54 +208,59 @@ impl Cluster {
 
     /// Steps an envelope into its recipient, if that is up, ignoring cuts and filters.
     pub fn deliver(&mut self, envelope: Envelope) -> Result<(), StepError> {
-        let (to, from_epoch) = (envelope.to().0, envelope.epoch());
+        let to = envelope.to().0;
         // The old binary cannot read an envelope.
         if !(self.is_up(to) || self.runs_old_binary(to) && envelope.is_bare()) {
             self.lose(&envelope);
             return Ok(());
         }
         self.note_delivery(&envelope);
+        if self.is_whole() {
+            self.deliver_whole(envelope);
+            return Ok(());
+        }
         self.report_snapshot(&envelope, SnapshotStatus::Finish);
         if let Some(message) = envelope.raft_message().filter(|_| envelope.is_bare()) {
             return self.deliver_bare(message.clone());
         }
-        let record = raft_ext::simulation::record_in(&envelope);
-        let forwarded = self.forwarded_to_leader(&envelope);
-        let news = envelope.raft_message().map(|append| (append.term, append.index));
-        let append = envelope.raft_message().filter(|message| message.msg_type == MsgAppend);
-        let append = append.map(|append| (append.commit, self.log_end(to)));
+        let arrival = Arrival::of(&envelope, self.core(to));
         let result = self.node_mut(to).step(envelope);
-        // A leader's log can grow by its own hand, as when the envelope ends its bare phase.
-        if let Some((told, before)) = append.filter(|_| !self.core(to).is_leader())
-            && let Some((log, commit)) = self.log_end(to)
-            && before.is_some_and(|(before, _)| before != log)
-        {
-            self.observe(to, Seen::Appended { told, last: log.1, commit });
-        }
-        self.check_invariants(to);
-        if let Some((op, term, last_index)) = forwarded.filter(|_| result.is_ok()) {
-            let appended = self.status(to).last_index > last_index;
-            self.observe(to, Seen::Forwarded { op, term, appended });
-        }
-        if let Some((term, after)) = news.filter(|_| result == Err(Refusal::Unreadable.into())) {
-            let status = self.status(to);
-            self.observe(to, Seen::Unreadable { term, after, status: &status });
-        }
-        if let Err(error) = &result {
-            self.timeline.note(Detail::Messages, self.now, format_args!("    dropped: {error}"));
-        }
-        // A node that is writing its way into an epoch reads nothing until that is durable.
-        let unread = matches!(result, Err(StepError::Refused(Refusal::Busy)));
-        if let Some(record) = record.filter(|_| from_epoch != self.core(to).epoch() && !unread) {
-            let status = self.status(to);
-            self.observe(to, Seen::ToldOf { epoch: from_epoch, record, status: &status });
-        }
+        self.see_step(to, None, arrival, &result);
         result
     }
 
-    /// The last term and index of a running member's log, and its commit index.
-    fn log_end(&self, id: u64) -> Option<((u64, u64), u64)> {
-        self.core(id).stance().map(|stance| (stance.log, stance.commit))
+    /// Shows the checkers what came of an envelope. A whole member's driver has `lent` its node.
+    pub(super) fn see_step(
+        &mut self,
+        to: u64,
+        lent: Option<&dyn Core>,
+        Arrival { epoch, record, forwarded, news, append }: Arrival,
+        result: &Result<(), StepError>,
+    ) {
+        let Self { members, auditor, .. } = self;
+        let node = lent.unwrap_or_else(|| members[&to].process.as_ref().expect("up").body.core());
+        // A leader's log can grow by its own hand, as when the envelope ends its bare phase.
+        if let Some((told, before)) = append.filter(|_| !node.is_leader())
+            && let Some(after) = node.stance().filter(|after| after.log != before)
+        {
+            auditor.observe(to, Seen::Appended { told, last: after.log.1, commit: after.commit });
+        }
+        if let Some((op, term, last_index)) = forwarded.filter(|_| result.is_ok()) {
+            let appended = node.status().last_index > last_index;
+            auditor.observe(to, Seen::Forwarded { op, term, appended });
+        }
+        if let Some((term, after)) = news.filter(|_| *result == Err(Refusal::Unreadable.into())) {
+            auditor.observe(to, Seen::Unreadable { term, after, status: &node.status() });
+        }
+        // A node that is writing its way into an epoch reads nothing until that is durable.
+        let unread = matches!(result, Err(StepError::Refused(Refusal::Busy)));
+        if let Some(record) = record.filter(|_| epoch != node.epoch() && !unread) {
+            auditor.observe(to, Seen::ToldOf { epoch, record, status: &node.status() });
+        }
+        self.check_node(to, lent);
+        if let Err(error) = result {
+            self.timeline.note(Detail::Messages, self.now, format_args!("    dropped: {error}"));
+        }
     }
 
     fn deliver_bare(&mut self, message: Message) -> Result<(), StepError> {
@@ -241,14 +274,10 @@ impl Cluster {
         result
     }
 
-    /// The first operation in a proposal, the term that it is for, and where the recipient's log ends.
-    fn forwarded_to_leader(&self, envelope: &Envelope) -> Option<(u64, u64, u64)> {
-        let proposal = envelope.raft_message().filter(|message| message.msg_type == MsgPropose)?;
-        let op = Command::decode(&proposal.entries.first()?.data)?.op;
-        Some((op, proposal.log_term, self.status(envelope.to().0).last_index))
-    }
-
     pub(crate) fn lose(&mut self, envelope: &Envelope) {
+        if self.is_whole() {
+            return self.lose_whole(envelope);
+        }
         self.report_snapshot(envelope, SnapshotStatus::Failure);
     }
 

@@ -1,8 +1,8 @@
 //! The operator: membership and version changes, and emergencies.
 
 use raft_ext::{
-    Change, Epoch, Event, MemberId, Outcome, Plan, PlanRequest, ProtocolLevel, Refusal, RequestId,
-    Scope, SecretKey, SignedPlan,
+    Change, Epoch, Event, MemberId, Outcome, Plan, PlanRequest, ProtocolLevel, Refusal, Scope,
+    SecretKey, SignedPlan,
 };
 
 use super::Cluster;
@@ -13,6 +13,19 @@ use crate::{ELECTION_TICKS, OPERATOR, binary, member_info, operator_key};
 /// Names an operator's request. It is never answered if its member stops first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request(usize);
+
+pub(super) enum Question {
+    Change(Change),
+    Plan(PlanRequest),
+    Emergency(SignedPlan),
+}
+
+#[derive(Debug)]
+pub(super) enum Answer {
+    Changed(Outcome),
+    Planned(Result<Box<Plan>, Refusal>),
+    Ended(Result<Epoch, Refusal>),
+}
 
 /// Shows a change in at most the precision that is asked for.
 struct Shortened<'a>(&'a Change);
@@ -27,17 +40,15 @@ impl Cluster {
     /// Proposes a change through member `id`.
     pub fn start_change(&mut self, id: u64, change: Change) -> Result<Request, Refusal> {
         self.note(format_args!("operator asks m{id} for {:.200}", Shortened(&change)));
-        let started = self.core_mut(id).propose_change(change.clone());
-        if started.is_ok() {
-            self.observe(id, Seen::Requested(&change));
-        }
-        self.track(id, started)
+        let request = self.ask(id, Question::Change(change.clone()))?;
+        self.observe(id, Seen::Requested(&change));
+        Ok(request)
     }
 
     /// How a change ended, if it has.
     pub fn outcome(&self, request: Request) -> Option<Outcome> {
         match self.answers[request.0].as_ref()? {
-            Event::ChangeEnded { outcome, .. } => Some(outcome.clone()),
+            Answer::Changed(outcome) => Some(outcome.clone()),
             _ => None,
         }
     }
@@ -102,14 +113,13 @@ impl Cluster {
     /// Asks member `id` for a plan, exactly as `request` says.
     pub fn request_plan(&mut self, id: u64, request: PlanRequest) -> Result<Request, Refusal> {
         self.note(format_args!("m{id} is asked for {request:?}"));
-        let started = self.core_mut(id).plan_emergency(request);
-        self.track(id, started)
+        self.ask(id, Question::Plan(request))
     }
 
     /// The plan or its refusal, once planning has ended.
     pub fn planned(&self, request: Request) -> Option<Result<Plan, Refusal>> {
         match self.answers[request.0].as_ref()? {
-            Event::Planned { result, .. } => Some(result.clone().map(|plan| *plan)),
+            Answer::Planned(result) => Some(result.clone().map(|plan| *plan)),
             _ => None,
         }
     }
@@ -146,14 +156,13 @@ impl Cluster {
         self.note(format_args!(
             "operator applies {epoch} at m{id}: {verdict}, keeping {survivors:?}"
         ));
-        let started = self.core_mut(id).apply_emergency(signed.clone());
-        self.track(id, started)
+        self.ask(id, Question::Emergency(signed.clone()))
     }
 
     /// How an emergency ended, if it has.
     pub fn emergency_result(&self, request: Request) -> Option<Result<Epoch, Refusal>> {
         match self.answers[request.0].as_ref()? {
-            Event::EmergencyEnded { result, .. } => Some(result.clone()),
+            Answer::Ended(result) => Some(result.clone()),
             _ => None,
         }
     }
@@ -189,25 +198,52 @@ impl Cluster {
         read(self, request)
     }
 
-    fn track(&mut self, id: u64, started: Result<RequestId, Refusal>) -> Result<Request, Refusal> {
-        let own = started.inspect_err(|why| self.note(format_args!("m{id} refuses: {why}")))?;
+    fn ask(&mut self, id: u64, question: Question) -> Result<Request, Refusal> {
         let request = Request(self.answers.len());
+        let asked = self.put_question(id, request, question);
+        asked.inspect_err(|why| self.note(format_args!("m{id} refuses: {why}")))?;
         self.answers.push(None);
-        self.process_mut(id).requests.push((own, request));
         Ok(request)
     }
 
-    pub(super) fn tell_operator(&mut self, id: u64, event: &Event) {
-        let (Event::ChangeEnded { request, .. }
-        | Event::Planned { request, .. }
-        | Event::EmergencyEnded { request, .. }) = event
-        else {
-            return;
-        };
-        let requests = &self.process(id).requests;
-        if let Some(&(_, Request(slot))) = requests.iter().find(|(own, _)| own == request) {
-            let earlier = self.answers[slot].replace(event.clone());
-            assert!(earlier.is_none(), "m{id} ended a request twice: {earlier:?}, {event:?}");
+    fn put_question(&mut self, id: u64, request: Request, what: Question) -> Result<(), Refusal> {
+        if self.is_whole() {
+            // A driver refuses nothing at once, and the operator would start members that it then does.
+            if let Question::Change(change) = &what {
+                self.core(id).check_change(change)?;
+            }
+            self.ask_whole(id, request, what);
+            return Ok(());
         }
+        let own = match what {
+            Question::Change(change) => self.node_mut(id).propose_change(change),
+            Question::Plan(request) => self.node_mut(id).plan_emergency(request),
+            Question::Emergency(signed) => self.node_mut(id).apply_emergency(signed),
+        }?;
+        self.process_mut(id).requests.push((own, request));
+        Ok(())
+    }
+
+    pub(super) fn tell_operator(&mut self, id: u64, event: &Event) {
+        let (ended, answer) = match event {
+            Event::ChangeEnded { request, outcome, .. } => {
+                (request, Answer::Changed(outcome.clone()))
+            }
+            Event::Planned { request, result, .. } => (request, Answer::Planned(result.clone())),
+            Event::EmergencyEnded { request, result, .. } => {
+                (request, Answer::Ended(result.clone()))
+            }
+            _ => return,
+        };
+        if let Some(&(_, request)) = self.process(id).requests.iter().find(|(own, _)| own == ended)
+        {
+            self.settle_request(id, request, answer);
+        }
+    }
+
+    pub(super) fn settle_request(&mut self, id: u64, Request(slot): Request, answer: Answer) {
+        let earlier = &self.answers[slot];
+        assert!(earlier.is_none(), "m{id} ended a request twice: {earlier:?}, {answer:?}");
+        self.answers[slot] = Some(answer);
     }
 }

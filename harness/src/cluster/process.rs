@@ -8,6 +8,7 @@ use raft_ext::{Envelope, Epoch, Node, Registry, RequestId};
 
 use super::clients::Waiting;
 use super::inspection::Inspected;
+use super::whole::Whole;
 use super::{Cluster, Request};
 use crate::{Core, Disk, Image, Machine};
 
@@ -38,6 +39,7 @@ pub(super) struct Process {
 /// What runs a process's node.
 pub(super) enum Body {
     Embedded(Box<Embedded>),
+    Whole(Box<Whole>),
 }
 
 /// A node in the harness's own `Ready` loop.
@@ -86,15 +88,22 @@ impl Process {
 }
 
 impl Body {
-    pub fn core(&self) -> &dyn Core {
+    /// `None` in the middle of a whole member's turn.
+    pub fn core_at_rest(&self) -> Option<&dyn Core> {
         match self {
-            Self::Embedded(embedded) => &embedded.node,
+            Self::Embedded(embedded) => Some(&embedded.node),
+            Self::Whole(whole) => Some(whole.node()?),
         }
+    }
+
+    pub fn core(&self) -> &dyn Core {
+        self.core_at_rest().expect("a member between turns")
     }
 
     pub fn core_mut(&mut self) -> &mut dyn Core {
         match self {
             Self::Embedded(embedded) => &mut embedded.node,
+            Self::Whole(whole) => whole.node_mut().expect("a member between turns"),
         }
     }
 
@@ -102,6 +111,7 @@ impl Body {
     pub fn written(&self) -> &Image {
         match self {
             Self::Embedded(embedded) => embedded.node.store().readable(),
+            Self::Whole(whole) => &whole.written,
         }
     }
 }
@@ -123,12 +133,7 @@ impl Embedded {
     pub fn hand_over(&mut self, entries: Vec<Entry>) {
         let epoch = self.node.epoch();
         for entry in entries {
-            // Until there is a version or an emergency, a founder's registry may still be its own settings.
-            let after = self.node.registry_at(entry.index).filter(|_| entry.data.is_empty());
-            let is_shared = |registry: &&Arc<Registry>| {
-                registry.cluster_version().is_some() || !registry.emergencies().is_empty()
-            };
-            let registry = after.filter(is_shared).cloned();
+            let registry = registry_after(&self.node, &entry);
             self.unapplied.push_back(Unapplied::Entry { epoch, entry, registry });
         }
     }
@@ -141,6 +146,15 @@ impl Embedded {
             Unapplied::Snapshot { number, .. } => *number < oldest,
         })
     }
+}
+
+/// The registry after a committed entry, if that may be one of the layer's own.
+pub(super) fn registry_after(node: &dyn Core, entry: &Entry) -> Option<Arc<Registry>> {
+    // Until there is a version or an emergency, a founder's registry may still be its own settings.
+    let is_shared = |registry: &&Arc<Registry>| {
+        registry.cluster_version().is_some() || !registry.emergencies().is_empty()
+    };
+    node.registry_at(entry.index).filter(|_| entry.data.is_empty()).filter(is_shared).cloned()
 }
 
 impl Cluster {
@@ -159,14 +173,20 @@ impl Cluster {
 
     /// How many of the member's writes have not completed.
     pub fn queued_writes(&self, id: u64) -> usize {
-        self.embedded(id).unpersisted.len()
+        match &self.process(id).body {
+            Body::Embedded(embedded) => embedded.unpersisted.len(),
+            Body::Whole(whole) => whole.queued_writes(),
+        }
     }
 
     /// Whether the member is up and has something to do, in a paused stage or not.
     pub(crate) fn has_work(&self, id: u64) -> bool {
-        self.member(id).embedded().is_some_and(|process| {
-            let queued = !process.unpersisted.is_empty() || !process.unapplied.is_empty();
-            queued || process.node.has_ready() || process.node.snapshot_wanted().is_some()
+        self.member(id).process.as_ref().is_some_and(|process| match &process.body {
+            Body::Embedded(own) => {
+                let queued = !own.unpersisted.is_empty() || !own.unapplied.is_empty();
+                queued || own.node.has_ready() || own.node.snapshot_wanted().is_some()
+            }
+            Body::Whole(whole) => whole.has_work(),
         })
     }
 

@@ -25,6 +25,9 @@ impl Cluster {
 
     /// Takes one `Ready`. With `blocking`, and an idle disk, persists it before advancing.
     pub(crate) fn take_ready(&mut self, id: u64, blocking: bool) -> bool {
+        if self.is_whole() {
+            return self.take_turn(id);
+        }
         let process = self.embedded_mut(id);
         if !process.node.has_ready() {
             return false;
@@ -100,6 +103,9 @@ impl Cluster {
 
     /// Completes the member's oldest queued write, even while its disk is paused.
     pub fn persist_one(&mut self, id: u64) -> bool {
+        if self.is_whole() {
+            return self.run_job(id, Stage::Disk);
+        }
         if self.queued_writes(id) == 0 {
             return false;
         }
@@ -136,6 +142,9 @@ impl Cluster {
 
     /// Applies one entry or snapshot.
     pub(crate) fn apply_one(&mut self, id: u64) -> bool {
+        if self.is_whole() {
+            return self.run_job(id, Stage::Apply);
+        }
         let may_repeat = !self.settings.tells_applied;
         let process = self.embedded_mut(id);
         let Some(work) = process.next_unapplied() else {
@@ -174,6 +183,9 @@ impl Cluster {
 
     /// Takes the snapshot that the node asks for, once the state machine has reached it.
     pub(crate) fn take_wanted_snapshot(&mut self, id: u64) -> bool {
+        if self.is_whole() {
+            return self.run_job(id, Stage::Snapshot);
+        }
         let Some(wanted) = self.node(id).snapshot_wanted() else {
             return false;
         };
@@ -192,6 +204,9 @@ impl Cluster {
     }
 
     pub(crate) fn save_snapshot(&mut self, id: u64, compact: u64) -> bool {
+        if self.is_whole() {
+            return self.whole(id).ask_for_snapshot();
+        }
         if self.runs_old_binary(id) || self.node(id).is_bare() {
             return self.save_own_snapshot(id, compact);
         }
@@ -213,25 +228,28 @@ impl Cluster {
 
     fn handle_events(&mut self, id: u64, events: Vec<Event>) {
         for event in events {
-            if !matches!(event, Event::PeersChanged) {
-                self.note(format_args!("m{id}: {event}"));
-            }
-            self.observe(id, Seen::Event(&event));
+            self.see_event(id, &event);
             self.tell_clients(id, &event);
             self.tell_operator(id, &event);
-            let member = self.member_mut(id);
-            if let Event::Excluded(exclusion) = &event {
-                member.exclusion = Some(exclusion.clone());
+            if let Event::Excluded(exclusion) = event {
+                self.member_mut(id).exclusion = Some(exclusion);
             }
-            member.events.push(event.clone());
-            self.fresh_events.push((id, event));
         }
         if self.member(id).exclusion.is_some() {
             self.stop(id);
         }
     }
 
-    fn note_write(&mut self, id: u64, write: &Write) {
+    pub(super) fn see_event(&mut self, id: u64, event: &Event) {
+        if !matches!(event, Event::PeersChanged) {
+            self.note(format_args!("m{id}: {event}"));
+        }
+        self.observe(id, Seen::Event(event));
+        self.member_mut(id).events.push(event.clone());
+        self.fresh_events.push((id, event.clone()));
+    }
+
+    pub(super) fn note_write(&mut self, id: u64, write: &Write) {
         if !self.timeline.shows(Detail::Messages) || write.is_empty() {
             return;
         }

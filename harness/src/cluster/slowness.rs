@@ -43,6 +43,9 @@ impl Cluster {
 
     /// Completes the member's oldest write, unless that has to wait for a slow sync.
     pub(super) fn persist_if_due(&mut self, id: u64) -> bool {
+        if self.is_whole() {
+            return self.persist_one(id);
+        }
         let (ticks, now) = (self.sync_ticks(id), self.now);
         let process = self.embedded_mut(id);
         if ticks > 0 && process.sync.is_none() && process.node.store().next_needs_sync() {

@@ -6,6 +6,7 @@
 
 mod claim;
 mod commits;
+mod driver;
 mod gate;
 mod levels;
 mod one_history;
@@ -76,6 +77,8 @@ pub const CASES: &[Case] = &[
     case("OneCandidate", Promise::P11, progress::candidates_on_slow_disks),
     case("PatientSeals", Promise::P11, progress::emergency_on_slow_disks),
     case("ElectableVoter", Promise::P11, progress::only_a_learner_knows_the_layout),
+    case("WriteAgain", Promise::P1, driver::restart_after_a_failed_sync),
+    case("UnalteredAppends", Promise::P1, driver::probe_with_committed_entries),
 ];
 
 const fn case(rule: &'static str, breaks: Promise, script: fn() -> Cluster) -> Case {

@@ -3,10 +3,10 @@
 use raft_ext::autopilot::{Action, Answer, Concern};
 use raft_ext::{ClaimRefusal, CommitRule, ProtocolLevel, ReleaseLine, Role, Verdict};
 
-use super::dice::Dice;
 use super::marks::Mark;
 use super::setup::Move;
 use super::world::{Later, World};
+use crate::dice::Dice;
 use crate::{Cluster, ELECTION_TICKS, Pilot, Promise, Violation};
 
 /// How long autopilots may take to recover, or to fail back, once nothing else goes wrong. It

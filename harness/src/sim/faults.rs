@@ -16,7 +16,9 @@ impl World {
         if self.cluster.is_up(id) {
             let queued = self.cluster.queued_writes(id) as u64;
             self.marks.hit_if(queued > 0, Mark::CrashMidWrite);
-            if self.dice.chance(70) {
+            if self.cluster.is_whole() {
+                self.end_process(id);
+            } else if self.dice.chance(70) {
                 self.cluster.crash(id);
             } else {
                 self.cluster.crash_after(id, self.dice.within(0..=queued) as usize);

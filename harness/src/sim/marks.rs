@@ -8,7 +8,7 @@ use raft_ext::{
 };
 
 use super::Mode;
-use crate::Cluster;
+use crate::{Cluster, Incident};
 
 macro_rules! marks {
     ($($mark:ident: $text:literal,)+) => {
@@ -98,7 +98,39 @@ marks! {
     LastLossBlocked: "P13: last zone loss waits on a person's unused plan",
     StoppedZone: "P7: stopped zone back behind a partition",
     LostWrite: "P8: lost write found in a quarantine",
+    SyncFailed: "whole: a sync fails",
+    OpenedOnForgotten: "whole: a store opens on what a failed sync left in the page cache",
+    BlockTorn: "whole: a block is torn",
+    DiskFull: "whole: a write finds the disk full",
+    Halted: "whole: a process ends between two calls to its disk",
+    StartFailed: "whole: the disk keeps a member from starting",
+    Supervised: "whole: the supervisor starts a member again at once",
+    ShutDown: "whole: a member winds down",
+    SnapshotReceived: "whole: the driver sends a snapshot, and another stores it",
+    TransferBroken: "whole: a snapshot breaks off half-way",
+    Restored: "whole: the driver restores a running machine",
+    Checkpointed: "whole: a machine on disk stands in for the log",
+    MachineRolledBack: "whole: a power cut takes a machine on disk back",
 }
+
+/// The paths of other modes that whole members must take too.
+const ALSO_WHOLE: &[Mark] = &[
+    Mark::Joint,
+    Mark::Removed,
+    Mark::DiskLost,
+    Mark::VersionRaised,
+    Mark::DowngradeEnded,
+    Mark::Lossless,
+    Mark::MayLose,
+    Mark::QuarantinedTail,
+    Mark::QuarantinedState,
+    Mark::Rejoined,
+    Mark::ProposalRefused,
+    Mark::Automatic,
+    Mark::ClaimHeld,
+    Mark::LastLossRecovered,
+    Mark::LostWrite,
+];
 
 /// How often each rare path ran.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,13 +151,15 @@ impl AddAssign<&Self> for Marks {
 impl Marks {
     /// The description and count of each path that runs in `mode` are meant to reach.
     pub fn iter(&self, mode: Mode) -> impl Iterator<Item = (&'static str, u64)> {
-        let all = DESCRIPTIONS.iter().copied().zip(self.0);
-        all.filter(move |(path, _)| match path.split(':').next() {
+        let is_meant = move |&at: &usize| match DESCRIPTIONS[at].split(':').next() {
+            Some("whole") => mode == Mode::Whole,
+            _ if mode == Mode::Whole => ALSO_WHOLE.iter().any(|&mark| mark as usize == at),
             Some("P11") => mode == Mode::Liveness,
             Some("P13") => mode == Mode::Autopilot,
             Some("adoption") => mode == Mode::Adoption,
             _ => mode == Mode::Safety,
-        })
+        };
+        (0..DESCRIPTIONS.len()).filter(is_meant).map(|at| (DESCRIPTIONS[at], self.0[at]))
     }
 
     pub(super) fn add(&mut self, mark: Mark, times: u64) {
@@ -153,6 +187,23 @@ impl Marks {
             emergency.verdict == Verdict::MayLose && slept_through && cut_off
         });
         self.hit_if(unseen, Mark::StoppedZone);
+    }
+
+    pub(super) fn note_incident(&mut self, incident: Incident) {
+        self.hit(match incident {
+            Incident::SyncFailed => Mark::SyncFailed,
+            Incident::DiskFull => Mark::DiskFull,
+            Incident::BlockTorn => Mark::BlockTorn,
+            Incident::Halted => Mark::Halted,
+            Incident::OpenedOnForgotten => Mark::OpenedOnForgotten,
+            Incident::StartFailed => Mark::StartFailed,
+            Incident::ShutDown => Mark::ShutDown,
+            Incident::SnapshotReceived => Mark::SnapshotReceived,
+            Incident::TransferBroken => Mark::TransferBroken,
+            Incident::Restored => Mark::Restored,
+            Incident::Checkpointed => Mark::Checkpointed,
+            Incident::MachineRolledBack => Mark::MachineRolledBack,
+        });
     }
 
     pub(super) fn note_refusal(&mut self, refusal: &Refusal) {

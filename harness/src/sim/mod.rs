@@ -13,8 +13,8 @@ mod adoption;
 mod ambushes;
 mod autopilots;
 mod claims;
-mod dice;
 mod disks;
+mod drives;
 mod emergencies;
 mod entanglements;
 mod faults;
@@ -63,6 +63,14 @@ pub enum Mode {
     Adoption,
     /// As `safety`, with autopilots and people who share a claim. At the end, one more zone is lost.
     Autopilot,
+    /// As `autopilot`, with whole members: the driver and the store run too, on disks that misbehave.
+    Whole,
+}
+
+impl Mode {
+    fn has_autopilots(self) -> bool {
+        matches!(self, Self::Autopilot | Self::Whole)
+    }
 }
 
 /// Runs one seed in [`Mode::Safety`]. `detail` changes the timeline and nothing else.
@@ -74,7 +82,8 @@ pub fn run(seed: u64, detail: Detail) -> Run {
 pub fn run_in(mode: Mode, seed: u64, detail: Detail) -> Run {
     let mut world = World::new(mode, seed, detail);
     let violation = catch(|| world.play()).err();
-    let World { cluster, marks, .. } = world;
+    let World { mut cluster, mut marks, .. } = world;
+    cluster.take_incidents().into_iter().for_each(|incident| marks.note_incident(incident));
     let operations = cluster.facts().operations.len() as u64;
     Run { violation, marks, operations, ticks: cluster.now(), timeline: cluster.timeline() }
 }
@@ -99,7 +108,7 @@ impl World {
         if converged? {
             let found = self.cluster.count_losses()?;
             self.marks.add(Mark::LostWrite, found);
-            if self.mode == Mode::Autopilot {
+            if self.mode.has_autopilots() {
                 let recovered = self.leave_a_zone_loss_to_autopilots();
                 return self.cluster.check().and(recovered);
             }
@@ -119,9 +128,21 @@ mod tests {
             assert!(first == run(seed, Detail::Messages), "seed {seed}");
             assert_eq!(first.marks, run(seed, Detail::Silent).marks, "seed {seed}");
         }
-        for mode in [Mode::Adoption, Mode::Autopilot] {
+        for mode in [Mode::Adoption, Mode::Autopilot, Mode::Whole] {
             let run = |seed| run_in(mode, seed, Detail::Messages);
             (0..5).for_each(|seed| assert!(run(seed) == run(seed), "{mode:?}, seed {seed}"));
         }
+    }
+
+    #[test]
+    fn whole_members_keep_every_promise_on_disks_that_misbehave() {
+        let mut marks = Marks::default();
+        for seed in 0..30 {
+            let run = run_in(Mode::Whole, seed, Detail::Story);
+            assert_eq!(run.violation, None, "seed {seed}:\n{}", run.timeline);
+            marks += &run.marks;
+        }
+        let own = marks.iter(Mode::Whole).filter(|(path, _)| path.starts_with("whole"));
+        assert_eq!(own.filter(|(_, count)| *count == 0).collect::<Vec<_>>(), []);
     }
 }

@@ -10,9 +10,9 @@ use raft_ext::raft::eraftpb::MessageType::MsgAppend;
 use raft_ext::{Config, Envelope, Operator, Plan, ProtocolLevel, SecretKey, SignedPlan};
 use raft_ext_proto as pb;
 
-use super::dice::Dice;
 use super::marks::Mark;
 use super::world::World;
+use crate::dice::Dice;
 use crate::{OPERATOR, next_key, operator_key};
 
 /// The operator's old key and new key. Deriving one takes longer than many ticks.

@@ -50,6 +50,7 @@ impl World {
         self.cluster.note(format_args!("the faults end, and the runbook begins"));
         self.cluster.heal();
         self.cluster.clear_filters();
+        self.cluster.repair_drives();
         // A member may have been taken back to the old binary just as an adoption ended.
         self.cluster.ids().into_iter().for_each(|id| self.deploy_layer(id, 0));
         for id in self.cluster.running() {

@@ -10,10 +10,11 @@ use raft_ext::CommitRule;
 
 use super::adoption::OLD_HABITS;
 use super::autopilots::OUTAGES;
-use super::dice::Dice;
+use super::drives::{DRIVES, draw_shell};
 use super::quirks::{Quirks, SharedQuirks};
 use super::versions::FOUNDING;
 use super::{Mode, World};
+use crate::dice::Dice;
 use crate::{Cluster, Detail};
 
 const TOPOLOGIES: [&str; 11] = [
@@ -162,6 +163,9 @@ pub(super) fn draw_moves(dice: &mut Dice, mode: Mode) -> Vec<(u32, Move)> {
         Mode::Liveness => &[FAULTS, MEMBERSHIP],
         Mode::Adoption => &[FAULTS, OLD_HABITS, MEMBERSHIP, EMERGENCIES],
         Mode::Autopilot => &[FAULTS, LOST_DISKS, MEMBERSHIP, EMERGENCIES, OUTAGES],
+        Mode::Whole => {
+            &[FAULTS, DRIVES, LOST_DISKS, MEMBERSHIP, VERSIONS, EMERGENCIES, OUTAGES, MANOEUVRES]
+        }
     };
     for &family in families {
         let emphasis = dice.of([0, 1, 1, 2, 4]);
@@ -179,7 +183,8 @@ pub(super) fn draw_cluster(
     focused: bool,
     detail: Detail,
 ) -> (Cluster, SharedQuirks) {
-    let (adopts, has_pilots) = (mode == Mode::Adoption, mode == Mode::Autopilot);
+    let (adopts, has_pilots) = (mode == Mode::Adoption, mode.has_autopilots());
+    let shell = (mode == Mode::Whole).then(|| draw_shell(dice));
     let zones = if has_pilots { dice.of(TWO_ZONES) } else { dice.of(TOPOLOGIES) };
     let emergencies = has_pilots || dice.chance(90);
     let (founders, is_plain) =
@@ -188,13 +193,16 @@ pub(super) fn draw_cluster(
     let own_quirks = quirks.clone();
     let durable_state = dice.chance(30);
     // It matters most where the state machine outlives a crash.
-    let tells_applied = adopts || dice.chance(if durable_state { 50 } else { 80 });
+    let tells_applied =
+        adopts || shell.is_some() || dice.chance(if durable_state { 50 } else { 80 });
     quirks.borrow_mut().hides_applied = durable_state && !tells_applied;
+    // Whole members have drivers of their own.
+    quirks.borrow_mut().lowers_commits &= shell.is_none();
     let windows = (dice.of([2, 3, 6, 256, 256, 256]), dice.of([1, 2, 128, 128, 128]));
     let uncommitted = dice.of([200, u64::MAX, u64::MAX, u64::MAX]);
     let rule = match mode {
         Mode::Adoption => CommitRule::Majority,
-        Mode::Autopilot if dice.chance(80) => CommitRule::CrossZone,
+        Mode::Autopilot | Mode::Whole if dice.chance(80) => CommitRule::CrossZone,
         _ => dice.of([CommitRule::Majority, CommitRule::CrossZone]),
     };
     let (heartbeat, batch) = (dice.of([1, 2, 3, 3]), dice.chance(30));
@@ -207,6 +215,7 @@ pub(super) fn draw_cluster(
         .emergencies(emergencies)
         .adopting(adopts)
         .autopilot(has_pilots)
+        .whole(shell.clone())
         .durable_state(durable_state)
         .tells_applied(tells_applied)
         .windows(windows.0, windows.1)
@@ -226,5 +235,8 @@ pub(super) fn draw_cluster(
          tells applied {tells_applied}, windows {windows:?}, {:?}",
         quirks.borrow()
     ));
+    if let Some(shell) = shell {
+        cluster.note(format_args!("{shell}"));
+    }
     (cluster, quirks)
 }

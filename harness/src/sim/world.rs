@@ -7,10 +7,10 @@ use raft_ext::{Envelope, Scope, SignedPlan};
 use super::Mode;
 use super::ambushes::{Ambush, Glance};
 use super::autopilots::{self, Flight};
-use super::dice::Dice;
 use super::marks::Marks;
 use super::quirks::SharedQuirks;
 use super::setup::{self, Move, Rates};
+use crate::dice::Dice;
 use crate::{Cluster, Detail, Request, Stage, Violation};
 
 /// Turns that every member gets in one tick. A message takes one turn unless it is delayed.
@@ -70,13 +70,13 @@ impl World {
         let mut dice = Dice::new(seed);
         let focused = mode == Mode::Safety && dice.chance(setup::FOCUSED);
         let (mut cluster, quirks) = setup::draw_cluster(&mut dice, mode, focused, detail);
-        let is_mild = focused || mode == Mode::Autopilot && dice.chance(50);
+        let is_mild = focused || mode.has_autopilots() && dice.chance(50);
         let rates = if is_mild { Rates::draw_mild(&mut dice) } else { Rates::draw(&mut dice) };
         // An ambush may declare an emergency, which the liveness mode leaves to its own end.
         let rates =
             Rates { ambush: if mode == Mode::Liveness { 0 } else { rates.ambush }, ..rates };
         cluster.note(format_args!("{rates:?}"));
-        let has_pilots = mode == Mode::Autopilot;
+        let has_pilots = mode.has_autopilots();
         Self {
             moves: setup::draw_moves(&mut dice, mode),
             flights: if has_pilots { autopilots::draw_pilots(&mut dice, &cluster) } else { vec![] },
@@ -112,11 +112,16 @@ impl World {
             Mode::Liveness => self.dice.within(25..=100),
             Mode::Adoption => self.dice.of([20, 120]),
             Mode::Autopilot => self.dice.of([120, 200, 300]),
+            Mode::Whole => self.dice.of([100, 140, 200]),
         };
         if self.mode == Mode::Safety {
             self.schedule_surprises(length);
-        } else if self.mode == Mode::Autopilot {
+        } else if self.mode.has_autopilots() {
             self.schedule_outages(length);
+        }
+        if self.mode == Mode::Whole {
+            self.schedule_drive_faults(length);
+            self.lay_ambushes(length);
         }
         for tick in 0..length {
             self.tick(tick >= calm);
@@ -161,6 +166,7 @@ impl World {
             }
             if busy || turn == eventful {
                 busy = self.work() | self.carry_messages();
+                busy |= self.supervise();
             }
         }
     }
@@ -206,7 +212,10 @@ impl World {
             && !dice.chance(rates.slow_apply)
             && cluster.apply_one(id)
         {}
-        if cluster.runs(id, Stage::Snapshot) {
+        // The driver's snapshots take time, in which it goes on.
+        if cluster.runs(id, Stage::Snapshot)
+            && !(cluster.is_whole() && dice.chance(rates.slow_apply))
+        {
             cluster.take_wanted_snapshot(id);
         }
     }
@@ -247,7 +256,7 @@ impl World {
         let (to, now) = (envelope.to().0, self.cluster.now());
         if let Some((.., due)) = self.slow_link.filter(|&(id, until, _)| id == to && now <= until) {
             self.delayed.push((self.turn + TURNS * (due - now), envelope));
-        } else if self.dice.chance(self.rates.loss) {
+        } else if self.dice.chance(self.rates.loss) || self.breaks_transfer(&envelope) {
             self.cluster.lose(&envelope);
         } else if self.dice.chance(self.rates.delay) {
             self.delay(envelope);

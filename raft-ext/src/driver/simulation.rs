@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Export;
 pub use super::job::{Job, Notice, Outgoing};
-pub use super::log::Log;
+pub use super::log::{Log, records};
 pub use super::shell::mailbox::Mailbox;
 pub use super::shell::runner::Runner;
 pub use super::step::host::{Host, Seen, Work};

@@ -116,6 +116,12 @@ rules! {
     PatientSeals,
     /// A cluster can commit only if one of its voters can be elected.
     ElectableVoter,
+    /// On opening, the driver writes again what a failed sync may have left only in the page cache.
+    #[cfg(feature = "mutants")]
+    WriteAgain,
+    /// The driver leaves an append's commit index alone. `ProvenCommit` is removed with this.
+    #[cfg(feature = "mutants")]
+    UnalteredAppends,
 }
 
 #[cfg(feature = "mutants")]
@@ -129,9 +135,20 @@ pub fn remove(rule: Option<Rule>) {
 
 #[cfg(feature = "mutants")]
 impl Rule {
-    pub(crate) fn holds(self) -> bool {
-        REMOVED.get() != Some(self)
+    /// Whether the rule is in place on this thread.
+    pub fn holds(self) -> bool {
+        let removed = REMOVED.get();
+        removed != Some(self)
+            && (self, removed) != (Self::ProvenCommit, Some(Self::UnalteredAppends))
     }
+}
+
+/// Without `UnalteredAppends`, a copy of this append that commits none of its own entries.
+#[cfg(feature = "mutants")]
+pub fn with_lowered_commit(append: &crate::Envelope) -> Option<crate::Envelope> {
+    let mut lowered = (!Rule::UnalteredAppends.holds()).then(|| append.clone())?;
+    lowered.message.commit = lowered.message.commit.min(lowered.message.index);
+    Some(lowered)
 }
 
 #[cfg(not(feature = "mutants"))]

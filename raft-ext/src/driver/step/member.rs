@@ -162,15 +162,16 @@ impl<M: StateMachine> Member<M> {
         let with_entries = envelope.raft_message().filter(|message| !message.entries.is_empty());
         let kind = with_entries.map(|message| message.get_msg_type());
         // Heartbeats are still answered, appends are sent again, and a proposal is refused.
-        if matches!(kind, Some(MsgAppend | MsgPropose)) && self.is_backed_up() {
-            self.cx.shared.count_dropped(1);
-            return self.cx.node.decline(envelope);
-        }
-        if kind == Some(MsgPropose) && self.shutdown.iter().any(|s| s.is_handing_over(&self.cx)) {
-            return self.cx.node.decline(envelope);
-        }
+        let is_dropped = matches!(kind, Some(MsgAppend | MsgPropose)) && self.is_backed_up();
+        let is_handing_over = || self.shutdown.iter().any(|s| s.is_handing_over(&self.cx));
         host.see(&self.cx.node, Seen::Stepping(&envelope));
-        let stepped = self.cx.node.step(envelope);
+        let stepped = if is_dropped || kind == Some(MsgPropose) && is_handing_over() {
+            self.cx.shared.count_dropped(is_dropped.into());
+            self.cx.node.decline(envelope);
+            Ok(())
+        } else {
+            self.cx.node.step(envelope)
+        };
         host.see(&self.cx.node, Seen::Stepped(&stepped));
         if let Err(error) = stepped {
             slog::debug!(self.cx.shared.options.logger, "dropped a message"; "why" => %error);

@@ -100,6 +100,10 @@ pub fn open<M: StateMachine>(
 /// Makes durable what the node has just read, before it tells anyone and before a file is removed on
 /// the strength of it. The last run may have ended on a failed sync, whose data can still be read.
 fn confirm(store: &dyn Store, records: &Records) -> Result<(), StoreError> {
+    #[cfg(feature = "mutants")]
+    if !crate::mutants::Rule::WriteAgain.holds() {
+        return Ok(());
+    }
     if records.is_empty() {
         return Ok(());
     }

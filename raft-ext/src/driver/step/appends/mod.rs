@@ -141,6 +141,12 @@ impl Appends {
             *flight = Flight::following(append);
         }
         let end = append.index + append.entries.len() as u64;
+        #[cfg(feature = "mutants")]
+        if append.index < flight.end
+            && let leaves @ Some(_) = crate::mutants::with_lowered_commit(&envelope)
+        {
+            return Passage { leaves, is_lost: end > flight.end };
+        }
         let under_way = bytes_after(flight.acknowledged).saturating_sub(bytes_after(flight.end));
         if append.index == flight.end && (append.entries.is_empty() || under_way <= self.window) {
             flight.extend(&envelope, end, now);

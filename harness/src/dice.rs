@@ -6,7 +6,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub(super) struct Dice(ChaCha8Rng);
+pub(crate) struct Dice(ChaCha8Rng);
 
 impl Dice {
     pub fn new(seed: u64) -> Self {
@@ -19,6 +19,10 @@ impl Dice {
 
     pub fn within(&mut self, range: RangeInclusive<u64>) -> u64 {
         self.0.random_range(range)
+    }
+
+    pub fn fill(&mut self, bytes: &mut [u8]) {
+        self.0.fill(bytes);
     }
 
     /// One of a fixed list.
