@@ -4,17 +4,10 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::volume::{Device, Volume};
+use super::volume::{DATA, DATABASE, Device, JOURNAL, LOCK, SNAPSHOTS, Volume, WITNESS, at};
 use super::witness::Witness;
 use crate::store::{NewFile, StoreError};
 
-pub const DATABASE: &str = "raft.redb";
-pub const JOURNAL: &str = "journal";
-pub const WITNESS: &str = "batches";
-/// The files that a batch is durable in.
-pub const DATA: [&str; 3] = [DATABASE, JOURNAL, WITNESS];
-pub const LOCK: &str = "LOCK";
-pub const SNAPSHOTS: &str = "snapshots";
 /// A large file is synced as it grows. One sync at its end would hold up those of the log.
 const SYNC_EVERY_BYTES: u64 = 2 << 20;
 
@@ -174,12 +167,4 @@ fn found<T>(path: &Path, opened: io::Result<T>) -> Result<T, StoreError> {
 
 fn missing(path: &Path) -> StoreError {
     StoreError::Corrupt(format!("{} is missing", path.display()))
-}
-
-/// Adds the path to an error.
-pub fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> StoreError {
-    move |error| {
-        let error = error.into();
-        StoreError::Io(io::Error::new(error.kind(), format!("{}: {error}", path.display())))
-    }
 }

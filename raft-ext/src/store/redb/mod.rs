@@ -26,9 +26,10 @@ use raft::eraftpb::Entry;
 
 use super::{Batch, NewFile, Op, Page, Store, StoreError};
 use database::{Database, Tables};
-use directory::{DATABASE, Directory, JOURNAL, WITNESS, at};
+use directory::Directory;
 use journal::Journal;
 pub use volume::Volume;
+use volume::{DATABASE, JOURNAL, WITNESS, at};
 use witness::Witness;
 
 /// What a file system writes as one. A power cut may leave anything in a block that was being

@@ -8,8 +8,15 @@ use std::path::{Path, PathBuf};
 use redb::StorageBackend;
 use redb::backends::FileBackend;
 
-use super::directory::{DATA, LOCK, SNAPSHOTS, at};
 use crate::store::StoreError;
+
+pub const DATABASE: &str = "raft.redb";
+pub const JOURNAL: &str = "journal";
+pub const WITNESS: &str = "batches";
+/// The files that a batch is durable in.
+pub const DATA: [&str; 3] = [DATABASE, JOURNAL, WITNESS];
+pub const LOCK: &str = "LOCK";
+pub const SNAPSHOTS: &str = "snapshots";
 
 /// An open file.
 pub type Device = Box<dyn StorageBackend>;
@@ -128,5 +135,13 @@ fn make_private(root: &Path) {
         && fs::read_dir(root).is_ok_and(|mut files| files.all(is_own))
     {
         let _ = fs::set_permissions(root, fs::Permissions::from_mode(mode & !0o077));
+    }
+}
+
+/// Adds the path to an error.
+pub fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> StoreError {
+    move |error| {
+        let error = error.into();
+        StoreError::Io(io::Error::new(error.kind(), format!("{}: {error}", path.display())))
     }
 }
