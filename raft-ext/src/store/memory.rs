@@ -41,9 +41,7 @@ fn positions(log: &VecDeque<Entry>, indexes: Range<u64>) -> Range<usize> {
 
 impl Contents {
     fn entries(&self, log: u64, range: Range<u64>, max_bytes: u64) -> Vec<Entry> {
-        let Some(log) = self.logs.get(&log) else {
-            return Vec::new();
-        };
+        let Some(log) = self.logs.get(&log) else { return Vec::new() };
         let (wanted, mut page) = (positions(log, range), Page::new(max_bytes));
         if max_bytes == u64::MAX {
             return log.range(wanted).cloned().collect();
@@ -93,8 +91,7 @@ impl Store for MemoryStore {
     }
 
     fn create_file(&self, id: u64) -> Result<Box<dyn NewFile>, StoreError> {
-        let (store, bytes) = (self.clone(), Vec::new());
-        Ok(Box::new(MemoryFile { store, id, bytes }))
+        Ok(Box::new(MemoryFile { store: self.clone(), id, bytes: Vec::new() }))
     }
 
     fn open_file(&self, id: u64) -> Result<Box<dyn Read + Send>, StoreError> {

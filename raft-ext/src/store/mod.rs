@@ -207,8 +207,7 @@ struct Page {
 
 impl Page {
     fn new(max_bytes: u64) -> Self {
-        let (entries, room) = (Vec::new(), max_bytes);
-        Self { entries, room }
+        Self { entries: Vec::new(), room: max_bytes }
     }
 
     fn has_room(&self) -> bool {

@@ -178,8 +178,7 @@ impl Changing<'_> {
         match op {
             Op::Append { log, entries } => self.append(log, &entries)?,
             Op::Remove { log, range } => {
-                let keys = (log, range.start)..(log, range.end);
-                self.entries.retain_in(keys, |_, _| false)?;
+                self.entries.retain_in((log, range.start)..(log, range.end), |_, _| false)?;
             }
             Op::Copy { from, to, range } => self.copy(from, to, range)?,
             Op::Set { name, value: None } => drop(self.records.remove(&*name)?),
@@ -192,8 +191,7 @@ impl Changing<'_> {
     }
 
     fn append(&mut self, log: u64, entries: &[Entry]) -> Result<(), Failure> {
-        let last = Bound::Included((log, u64::MAX));
-        let mut end = self.entries.upper_bound_mut(last)?;
+        let mut end = self.entries.upper_bound_mut(Bound::Included((log, u64::MAX)))?;
         for entry in entries {
             values::encode_entry(log, entry, &mut self.value)?;
             end.insert_before((log, entry.index), &*self.value)?;
@@ -205,9 +203,7 @@ impl Changing<'_> {
         loop {
             let mut page = Page::new(COPY_BYTES);
             read(&self.entries, from, range.clone(), &mut page)?;
-            let Some(last) = page.entries.last() else {
-                return Ok(());
-            };
+            let Some(last) = page.entries.last() else { return Ok(()) };
             range.start = last.index + 1;
             self.append(to, &page.entries)?;
         }

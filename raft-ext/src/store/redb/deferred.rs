@@ -12,13 +12,10 @@ use redb::{BackendError, StorageBackend};
 use super::volume::Device;
 
 #[derive(Clone, Debug)]
-pub struct Deferred(Arc<Inner>);
-
-#[derive(Debug)]
-struct Inner {
-    device: Device,
+pub struct Deferred {
+    device: Arc<dyn StorageBackend>,
     /// `None` once changes go straight to the device.
-    held: Mutex<Option<Held>>,
+    held: Arc<Mutex<Option<Held>>>,
 }
 
 #[derive(Debug)]
@@ -39,13 +36,12 @@ impl Deferred {
     pub fn new(device: Device) -> io::Result<Self> {
         let len = device.len()?;
         let held = Held { device_len: len, len, changes: Vec::new() };
-        Ok(Self(Arc::new(Inner { device, held: Mutex::new(Some(held)) })))
+        Ok(Self { device: device.into(), held: Arc::new(Mutex::new(Some(held))) })
     }
 
     /// Makes the changes held so far, and holds no more.
     pub fn write_through(&self) -> io::Result<()> {
-        let mut held = self.held();
-        let device = &self.0.device;
+        let (mut held, device) = (self.held(), &self.device);
         for change in held.iter().flat_map(|held| &held.changes) {
             match change {
                 Change::Write(offset, data) => device.write(*offset, data),
@@ -58,15 +54,13 @@ impl Deferred {
     }
 
     fn held(&self) -> MutexGuard<'_, Option<Held>> {
-        self.0.held.lock().unwrap_or_else(PoisonError::into_inner)
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Whether the change was held back.
     fn hold(&self, change: impl FnOnce() -> Change) -> bool {
         let mut held = self.held();
-        let Some(held) = held.as_mut() else {
-            return false;
-        };
+        let Some(held) = held.as_mut() else { return false };
         let change = change();
         if let Change::Resize(len) = change {
             held.len = len;
@@ -104,34 +98,34 @@ impl Held {
 impl StorageBackend for Deferred {
     fn len(&self) -> Result<u64, BackendError> {
         let held = self.held().as_ref().map(|held| held.len);
-        held.map_or_else(|| self.0.device.len(), Ok)
+        held.map_or_else(|| self.device.len(), Ok)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
         if let Some(held) = self.held().as_ref() {
-            return Ok(held.read(&*self.0.device, offset, out)?);
+            return Ok(held.read(&*self.device, offset, out)?);
         }
-        self.0.device.read(offset, out)
+        self.device.read(offset, out)
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
         if self.hold(|| Change::Resize(len)) {
             return Ok(());
         }
-        self.0.device.set_len(len)
+        self.device.set_len(len)
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
         if self.hold(|| Change::Sync) {
             return Ok(());
         }
-        self.0.device.sync_data()
+        self.device.sync_data()
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
         if self.hold(|| Change::Write(offset, data.to_vec())) {
             return Ok(());
         }
-        self.0.device.write(offset, data)
+        self.device.write(offset, data)
     }
 }

@@ -169,14 +169,12 @@ pub fn decode(ops: &Bytes, apply: &mut impl FnMut(Op)) -> Option<()> {
             APPEND => {
                 let (log, count) = (input.read_uint64().ok()?, input.read_uint64().ok()?);
                 let entries = (0..count).map(|_| read_entry(&mut input).ok());
-                let entries = entries.collect::<Option<_>>()?;
-                Op::Append { log, entries }
+                Op::Append { log, entries: entries.collect::<Option<_>>()? }
             }
             kind @ (SET | DELETE) => {
                 let name = input.read_string().ok()?.into();
                 let value = (kind == SET).then(|| input.read_bytes().map(Bytes::from));
-                let value = value.transpose().ok()?;
-                Op::Set { name, value }
+                Op::Set { name, value: value.transpose().ok()? }
             }
             _ => return None,
         });

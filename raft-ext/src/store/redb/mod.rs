@@ -137,11 +137,8 @@ impl View {
     fn journalled(&self) -> Vec<Op> {
         let appends = self.appended.clone().into_iter();
         let appends = appends.map(|(log, entries)| Op::Append { log, entries });
-        let sets = self.records.clone().into_iter().map(|(name, value)| {
-            let name = name.into();
-            Op::Set { name, value }
-        });
-        appends.chain(sets).collect()
+        let sets = self.records.clone().into_iter();
+        appends.chain(sets.map(|(name, value)| Op::Set { name: name.into(), value })).collect()
     }
 }
 
