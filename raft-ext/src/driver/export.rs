@@ -1,6 +1,5 @@
 //! Reading and deleting quarantines. They never change, so the Raft thread is not involved.
 
-use std::fmt;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
@@ -34,12 +33,16 @@ pub struct QuarantinedEntry {
 type Command = Result<QuarantinedEntry, StoreError>;
 
 /// The contents of one quarantine, read from the store as they are asked for.
+#[derive(derive_more::Debug)]
+#[debug("Export({:?})", stored.summary)]
 pub struct Export {
     store: Arc<dyn Store>,
     stored: StoredQuarantine,
 }
 
 /// What a member's state machine held before it started over.
+#[derive(derive_more::Debug)]
+#[debug("OldState {{ .. }}")]
 #[non_exhaustive]
 pub struct OldState {
     /// Restore this first, if there is one.
@@ -148,17 +151,5 @@ impl Export {
         self.store.write(Batch::new(vec![record, abandoned, Op::Remove { log, range }]))?;
         let file = self.stored.snapshot.map(|snapshot| snapshot.file.id);
         file.map_or(Ok(()), |id| self.store.remove_file(id))
-    }
-}
-
-impl fmt::Debug for Export {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Export").field(self.quarantine()).finish()
-    }
-}
-
-impl fmt::Debug for OldState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OldState").finish_non_exhaustive()
     }
 }

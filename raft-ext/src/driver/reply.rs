@@ -1,7 +1,6 @@
 //! Answers that a thread can block on and a task can await, under any runtime.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
@@ -26,7 +25,8 @@ pub struct Applied<T> {
 ///
 /// The request is already under way, and dropping this does not cancel it.
 #[must_use = "the request may have failed"]
-pub struct Reply<T>(Arc<Mutex<Slot<T>>>);
+#[derive(derive_more::Debug)]
+pub struct Reply<T>(#[debug(skip)] Arc<Mutex<Slot<T>>>);
 
 /// This is no crate's one-shot channel: those wake the receiver as each value is sent, which
 /// [`send_all`] must put off.
@@ -106,12 +106,6 @@ impl<T> Future for Reply<T> {
         }
         slot.waker = Some(context.waker().clone());
         Poll::Pending
-    }
-}
-
-impl<T> fmt::Debug for Reply<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reply").finish_non_exhaustive()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The file that holds a snapshot's state, in [chunks](super::chunks).
+//! The file that holds a snapshot's state, in [chunks].
 
 use std::io::{self, Read, Write};
 

@@ -5,7 +5,6 @@
 //! would do that too, but cannot go back to what came before a subscriber did.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -67,6 +66,8 @@ pub enum SubscriptionError {
 /// println!("this member leads");
 /// # Ok::<(), raft_ext::driver::BoxError>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Subscription {{ next: {cursor}, .. }}")]
 pub struct Subscription<T> {
     feed: Feed<T>,
     id: u64,
@@ -112,12 +113,6 @@ impl<T> Drop for Subscription<T> {
         // Dropping a waker can drop a task, and its subscriptions, so that is not done under the lock.
         let waker = lock(&self.feed.0).wakers.remove(&self.id);
         drop(waker);
-    }
-}
-
-impl<T> fmt::Debug for Subscription<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscription").field("next", &self.cursor).finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Reading a backup.
 
-use std::fmt;
 use std::io::{self, Read};
 
 use super::{BackupError, BackupInfo, FORMAT, MAGIC, explain};
@@ -10,6 +9,8 @@ use crate::driver::chunks::ChunkReader;
 ///
 /// Its [`Read`] gives the state, as [`restore`](crate::driver::StateMachine::restore) takes it. That
 /// never yields a damaged byte, and ends only if the whole backup was there.
+#[derive(derive_more::Debug)]
+#[debug("BackupReader({info:?})")]
 pub struct BackupReader<R> {
     chunks: ChunkReader<R>,
     info: BackupInfo,
@@ -54,11 +55,5 @@ impl<R: Read> Read for BackupReader<R> {
             next.map_err(|error| io::Error::other(explain(error)))?;
         }
         self.chunks.chunk().read(out)
-    }
-}
-
-impl<R> fmt::Debug for BackupReader<R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("BackupReader").field(&self.info).finish()
     }
 }

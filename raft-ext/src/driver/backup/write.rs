@@ -1,6 +1,5 @@
 //! Writing a backup.
 
-use std::fmt;
 use std::io::Write;
 use std::time::SystemTime;
 
@@ -33,6 +32,8 @@ use crate::driver::{BoxError, SnapshotWriter, StateMachine, chunks};
 /// # Ok::<(), driver::BoxError>(())
 /// ```
 #[must_use = "nothing is saved until it is written"]
+#[derive(derive_more::Debug)]
+#[debug("Backup({info:?})")]
 pub struct Backup {
     info: BackupInfo,
     view: SnapshotWriter,
@@ -81,11 +82,5 @@ impl Backup {
         out.flush()?;
         progress(size);
         Ok(size)
-    }
-}
-
-impl fmt::Debug for Backup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Backup").field(&self.info).finish()
     }
 }

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Once};
 use std::thread::{self, JoinHandle};
@@ -49,7 +48,8 @@ use crate::{
 /// member.shutdown().wait();
 /// # Ok::<(), raft_ext::driver::BoxError>(())
 /// ```
-pub struct Handle<M: StateMachine>(Arc<Running<M>>);
+#[derive(derive_more::Debug)]
+pub struct Handle<M: StateMachine>(#[debug(skip)] Arc<Running<M>>);
 
 struct Running<M: StateMachine> {
     mailbox: Arc<Mailbox<M>>,
@@ -283,11 +283,5 @@ impl<M: StateMachine> Drop for Running<M> {
 impl<M: StateMachine> Clone for Handle<M> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<M: StateMachine> fmt::Debug for Handle<M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").finish_non_exhaustive()
     }
 }
