@@ -90,9 +90,15 @@ impl<M: StateMachine> Member<M> {
     ) -> Step {
         (self.cx.now, self.cx.wall) = (now.instant, now.wall);
         self.cx.node.mut_store().begin_step(now.instant);
+        let is_tick = now.instant >= self.next_tick;
+        // Not between the inputs and their `Ready`. One answer makes raft-rs send again what the next
+        // shows to have arrived, and those copies would leave if the run were forgotten meanwhile.
+        if is_tick {
+            self.outbound.tick(&self.cx);
+        }
         inputs.for_each(|input| self.on_input(input, host));
         notices.try_for_each(|notice| self.on_notice(notice, host))?;
-        if now.instant >= self.next_tick {
+        if is_tick {
             self.tick(host);
         }
         self.follow_epoch();
@@ -236,7 +242,6 @@ impl<M: StateMachine> Member<M> {
         cx.node.set_wall_clock(since_1970.as_secs());
         cx.node.tick();
         self.disk.tick(cx.now, host);
-        self.outbound.tick(cx);
         self.snapshots.tick();
         self.transfers.tick(self.applier.last_change(), cx);
         if !self.start_over.is_waiting() {
