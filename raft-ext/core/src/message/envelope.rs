@@ -89,6 +89,15 @@ impl Envelope {
             .map(Message::get_snapshot)
     }
 
+    /// Without the rule `UnalteredAppends`, a copy of this append that commits none of its own entries.
+    #[cfg(feature = "mutants")]
+    #[doc(hidden)]
+    pub fn with_lowered_commit(&self) -> Option<Self> {
+        let mut lowered = (!crate::types::Rule::UnalteredAppends.holds()).then(|| self.clone())?;
+        lowered.message.commit = lowered.message.commit.min(lowered.message.index);
+        Some(lowered)
+    }
+
     /// What kind of message it is, for logs and tests.
     pub fn kind(&self) -> &'static str {
         self.signal.as_deref().map_or_else(|| raft_kind(self.message.get_msg_type()), Signal::kind)

@@ -143,14 +143,6 @@ impl Rule {
     }
 }
 
-/// Without `UnalteredAppends`, a copy of this append that commits none of its own entries.
-#[cfg(feature = "mutants")]
-pub fn with_lowered_commit(append: &crate::Envelope) -> Option<crate::Envelope> {
-    let mut lowered = (!Rule::UnalteredAppends.holds()).then(|| append.clone())?;
-    lowered.message.commit = lowered.message.commit.min(lowered.message.index);
-    Some(lowered)
-}
-
 #[cfg(not(feature = "mutants"))]
 impl Rule {
     #[inline(always)]

@@ -143,7 +143,7 @@ impl Appends {
         let end = append.index + append.entries.len() as u64;
         #[cfg(feature = "mutants")]
         if append.index < flight.end
-            && let leaves @ Some(_) = crate::mutants::with_lowered_commit(&envelope)
+            && let leaves @ Some(_) = envelope.with_lowered_commit()
         {
             return Passage { leaves, is_lost: end > flight.end };
         }
