@@ -197,6 +197,11 @@ fn people_take_the_same_claim() {
     assert_eq!(cluster.ok("claim show"), json!([]));
     std::fs::remove_file(cluster.path("claim")).unwrap();
     cluster.refused("claim show", "claim_missing");
+    // Its value is still in the directory beside it, and must not be started afresh.
+    cluster.refused("claim create", "claim_exists");
+    assert_eq!(cluster.ok("claim show"), json!([]));
+    std::fs::remove_file(cluster.path("claim")).unwrap();
+    std::fs::remove_dir_all(cluster.path("claim.d")).unwrap();
     cluster.ok("claim create");
     assert_eq!(cluster.ok("claim show"), json!([]));
 }

@@ -115,14 +115,18 @@ fn the_claim_must_be_named_within_reach_and_free() {
 }
 
 #[test]
-fn a_level_on_which_no_autopilot_acts_is_noted() {
+fn keys_that_are_not_published_are_noted_and_a_downgrade_keeps_them() {
     let mut cluster = Cluster::init(TWO_PLUS_ONE, AUTOPILOT).with(QUICK);
     cluster.version = "1.3.0";
-    let cluster = cluster.running();
-    let is_noted = || cluster.ok("doctor")["notes"].to_string().contains("autopilot_unready");
-    until("the keys are not published", || !is_noted());
+    let is_noted = |c: &Cluster| c.run("--json doctor").stdout.contains("autopilot_unready");
+    cluster.start(&[1, 3]);
+    until("the voter that has never run is not noted", || is_noted(&cluster));
+    cluster.start(&[2]);
+    until("the keys are not published", || !is_noted(&cluster));
+    cluster.await_faults("", &[]);
     cluster.ok("downgrade enable 1.2");
-    until("the level's fall is not noted", is_noted);
+    assert_eq!(cluster.http.status(cluster.leader(1))["protocol_level"], 2);
+    assert!(!cluster.ok("doctor")["notes"].to_string().contains("autopilot_unready"));
 }
 
 #[test]

@@ -170,7 +170,8 @@ impl Checkup {
         let is_unpublished = |one: &MemberView| one.role == "voter" && !one.keys_published;
         if !autopilots.is_empty() && status.members.iter().any(is_unpublished) {
             let cause = "no autopilot acts until every voter has published its keys";
-            let remedy = "that takes protocol level 2; `status` says what the level waits for";
+            let remedy =
+                "start every voter; on protocol level 1, `status` says what the rise waits for";
             self.notes.push(Finding::new("autopilot_unready", cause, remedy));
         }
         for heard in autopilots {
