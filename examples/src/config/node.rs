@@ -28,6 +28,7 @@ pub struct NodeConfig {
     zone: Spanned<Typed<Zone>>,
     pub(crate) data_dir: FilePath,
     pub(crate) client_address: Typed<Endpoint>,
+    advertise: Option<Spanned<Typed<Endpoint>>>,
     pub(crate) peer_address: Typed<Endpoint>,
     pub(crate) peer_listen: Option<Typed<Endpoint>>,
     #[serde(default)]
@@ -121,6 +122,14 @@ impl NodeConfig {
         let source = TomlFile::new(path, bytes)?;
         let mut config: Self = source.parse(FORMAT)?;
         config.check_founders(&source)?;
+        if let Some(advertise) =
+            config.advertise.as_ref().filter(|at| at.get_ref().0.host.is_wildcard())
+        {
+            return Err(source.complain(
+                advertise,
+                "nobody can reach a wildcard; give this host's name or address",
+            ));
+        }
         config.tls.iter().try_for_each(|tls| tls.check(&source))?;
         let tls = config.tls.iter_mut().flat_map(|tls| {
             [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca)
@@ -157,6 +166,17 @@ impl NodeConfig {
     pub(crate) fn member(&self) -> Result<MemberInfo> {
         let zone = self.zone.get_ref().0.clone();
         Ok(MemberInfo::new(MemberId(self.id.get_ref().0), zone, self.peer_address.0.to_address()?))
+    }
+
+    /// Where clients are told to reach it. A member that listens on every address of its host is
+    /// taken to be where its peers reach it.
+    pub(crate) fn advertised_address(&self) -> Result<Address> {
+        let given = self.advertise.as_ref().map_or(&self.client_address, Spanned::get_ref);
+        let mut endpoint = given.0.clone();
+        if endpoint.host.is_wildcard() {
+            endpoint.host = self.peer_address.0.host.clone();
+        }
+        endpoint.to_address()
     }
 
     pub(crate) fn founders(&self) -> Result<Vec<(MemberInfo, Role)>> {

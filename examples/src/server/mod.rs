@@ -244,7 +244,10 @@ fn core_config(node: &NodeConfig, binary: Binary, operators: &[Operator]) -> Res
     // A member of the release before takes conditional writes only while all declare this. With a
     // version too long for it, this member only makes them wait for the upgrade.
     let binary = binary.with_ability("conditions").unwrap_or(binary);
+    // That release lacks this one, so a member that goes back to it publishes anew, without a card.
+    let binary = binary.with_ability("card").unwrap_or(binary);
     let mut config = Config::new(node.cluster.0, node.member()?, binary, driver::random_seed());
+    config.card.client_address = Some(node.advertised_address()?);
     config.founders = node.founders()?;
     if let Some(rule) = &node.commit_rule {
         config.commit_rule = rule.0;

@@ -60,8 +60,8 @@ pub use node::status::{Mode, PeerStatus, Status};
 pub use node::storage::{SnapshotWanted, Storage, Write};
 pub use registry::control::application_entry;
 pub use registry::{
-    Change, Checkpoint, Downgrade, Emergency, Forecast, JoinPolicy, Member, Outcome, Outlook,
-    Position, Recovered, Registry, Role, VersionWait,
+    Card, Change, Checkpoint, Downgrade, Drain, Emergency, Forecast, JoinPolicy, Member, Outcome,
+    Outlook, Position, Recovered, Registry, Role, VersionWait,
 };
 #[cfg(feature = "mutants")]
 #[doc(hidden)]

@@ -27,6 +27,11 @@ impl Host {
     pub fn is_loopback(&self) -> bool {
         self.0 == "localhost" || self.0.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
+
+    /// Whether it is `0.0.0.0` or `::`, which can be listened on and not reached.
+    pub fn is_wildcard(&self) -> bool {
+        self.0.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+    }
 }
 
 impl FromStr for Host {

@@ -8,6 +8,7 @@
 mod access;
 pub(crate) mod answers;
 mod certificate;
+mod drain;
 mod epoch;
 mod history;
 pub(crate) mod plain;
@@ -18,6 +19,7 @@ mod warnings;
 
 pub use access::ClientAccess;
 pub use certificate::CertificateView;
+pub use drain::DrainView;
 pub use epoch::EpochView;
 pub use history::{ChangeView, EmergencyView, EventView, GivenUpView, QuarantineView, TermView};
 pub use request::Request;

@@ -171,6 +171,11 @@ pub enum ChangeForm {
     },
     CancelDowngrade,
     MarkClaim(#[serde(with = "plain")] ClaimMark),
+    Pause {
+        until_ms: u64,
+    },
+    Drain(#[serde(with = "plain")] Zone),
+    EndDrain(#[serde(with = "plain")] Zone),
 }
 
 impl Plain for Change {
@@ -196,6 +201,9 @@ impl Plain for Change {
             Self::EnableDowngrade { target, join } => ChangeForm::EnableDowngrade { target, join },
             Self::CancelDowngrade => ChangeForm::CancelDowngrade,
             Self::MarkClaim(mark) => ChangeForm::MarkClaim(mark),
+            Self::Pause { until_ms } => ChangeForm::Pause { until_ms },
+            Self::Drain(zone) => ChangeForm::Drain(zone),
+            Self::EndDrain(zone) => ChangeForm::EndDrain(zone),
             other => return Err(format!("no request carries {other:?}; propose it on a member")),
         })
     }
@@ -218,6 +226,9 @@ impl Plain for Change {
             ChangeForm::EnableDowngrade { target, join } => Self::EnableDowngrade { target, join },
             ChangeForm::CancelDowngrade => Self::CancelDowngrade,
             ChangeForm::MarkClaim(mark) => Self::MarkClaim(mark),
+            ChangeForm::Pause { until_ms } => Self::Pause { until_ms },
+            ChangeForm::Drain(zone) => Self::Drain(zone),
+            ChangeForm::EndDrain(zone) => Self::EndDrain(zone),
         })
     }
 }

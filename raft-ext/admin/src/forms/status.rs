@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::signers::SightingForm;
 use super::{
-    AutopilotView, CertificateView, ClientAccess, EpochView, KeyView, Problem, Warning, plain,
+    AutopilotView, CertificateView, ClientAccess, DrainView, EpochView, KeyView, Problem, Warning,
+    plain,
 };
 
 /// One member's [`Status`]. It needs no quorum, and may be stale.
@@ -79,6 +80,11 @@ pub struct StatusView {
     pub commit_rule_named: Option<bool>,
     /// Whether every acknowledged write is, right now, held in two zones.
     pub protected: bool,
+    /// The zones that are drained for planned work.
+    #[serde(default)]
+    pub drains: Vec<DrainView>,
+    /// For how much longer the autopilots are paused.
+    pub paused_for_ms: Option<u64>,
     /// Whether its node has an operator's key.
     pub emergencies_enabled: bool,
     /// The keys that its node holds.
@@ -171,6 +177,8 @@ impl StatusView {
             commit_rule: registry.commit_rule().to_string(),
             commit_rule_named: Some(config.commit_rule != CommitRule::Unnamed),
             protected: status.protected,
+            drains: registry.drains().iter().map(DrainView::from).collect(),
+            paused_for_ms: status.paused_for.map(|left| left.as_millis() as u64),
             emergencies_enabled: status.emergencies_enabled,
             keys: status.operators.iter().map(KeyView::from).collect(),
             autopilots: Vec::new(),
@@ -262,6 +270,9 @@ pub struct MemberView {
     /// Where its peers reach it.
     #[serde(with = "plain")]
     pub address: Address,
+    /// Where clients and operators reach it, if its [card](raft_ext_core::Card) says.
+    #[serde(default, with = "plain")]
+    pub client_address: Option<Address>,
     /// The role that an emergency took from it, until it has that role back.
     pub former_role: Option<String>,
     /// How long ago it was heard from. Followers seldom hear from each other.
@@ -277,6 +288,7 @@ impl MemberView {
         let peer = status.peers.iter().find(|peer| peer.id == member.info.id);
         let own_level = (member.info.id == status.id).then_some(status.max_level);
         let max_level = own_level.or(peer.and_then(|peer| peer.max_level));
+        let card = status.registry.card(member.info.id);
         let ticks = peer.and_then(|peer| peer.ticks_since_heard);
         // A new leader starts from 0 for every member, which is true only of one that never ran.
         let is_known = |matched: &u64| *matched > 0 || member.binary.is_none();
@@ -290,6 +302,7 @@ impl MemberView {
             max_protocol_level: max_level.map(ProtocolLevel::number),
             keys_published: member.keys.is_some(),
             address: member.info.address.clone(),
+            client_address: card.and_then(|card| card.client_address.clone()),
             former_role: member.owed.map(|role| role.to_string()),
             last_heard_ms: ticks.map(|ticks| milliseconds(ticks, tick)),
             disk_stalled: has_stalled(status, member.info.id),

@@ -52,7 +52,7 @@ pub(crate) struct Header {
     pub lineage: Lineage,
     pub vitals: Vitals,
     pub phase: Phase,
-    /// The sender applies marks of the claim. Some builds on level 2 do not.
+    /// The sender applies marks of the claim, and the board. Some builds on level 2 do not.
     pub knows_marks: bool,
 }
 

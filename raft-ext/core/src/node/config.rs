@@ -3,7 +3,7 @@
 use raft::ReadOnlyOption;
 
 use crate::emergency::Operator;
-use crate::registry::{Founder, Position, Registry, Role};
+use crate::registry::{Card, Founder, Position, Registry, Role};
 use crate::types::ids::mix;
 use crate::types::limits::{MAX_MEMBERS, MAX_ZONE_LEN};
 use crate::types::names::is_plain_text;
@@ -26,6 +26,8 @@ pub struct Config {
     pub member: MemberInfo,
     /// This binary.
     pub binary: Binary,
+    /// What this member publishes in the [registry](Registry::card). By default, nothing.
+    pub card: Card,
     /// The node's only randomness. **It must differ on every start**: it makes the disk's identity,
     /// and tells answers to this run from delayed answers to an earlier one. The driver sees to that.
     pub seed: u64,
@@ -80,6 +82,7 @@ impl Config {
             cluster,
             member,
             binary,
+            card: Card::default(),
             seed,
             founders: Vec::new(),
             commit_rule: CommitRule::Unnamed,
@@ -160,6 +163,8 @@ impl Config {
             Some("emergencies need pre_vote and check_quorum; turn both on")
         } else if let Some(fault) = operators_fault(&self.operators) {
             Some(fault)
+        } else if !self.card.fits() {
+            Some("a card holds at most 1024 bytes of data")
         } else if self.bare && !self.adopt {
             Some("a bare member adopts what a RawNode wrote; set `adopt` too")
         } else if self.adopt && self.founding_rule() != CommitRule::Majority {

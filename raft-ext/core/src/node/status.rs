@@ -1,6 +1,7 @@
 //! One member's view of its cluster.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::emergency::{LoggedChange, Losses, Operator, Plan, Unready};
 use crate::node::event::Exclusion;
@@ -77,6 +78,9 @@ pub struct Status {
     pub registry: Arc<Registry>,
     /// Whether every acknowledged write is, right now, held in two zones.
     pub protected: bool,
+    /// What is left of the [pause](crate::Change::Pause), by its [wall clock](crate::Node::set_wall_clock).
+    /// The end of its log counts, since the zone that knows it to be committed may have stopped.
+    pub paused_for: Option<Duration>,
     /// Whether an operator's key is configured.
     pub emergencies_enabled: bool,
     /// The keys that it holds now.

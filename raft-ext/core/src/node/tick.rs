@@ -6,7 +6,7 @@ use crate::node::{Node, greetings, health, heartbeats};
 
 impl<S: Storage> Node<S> {
     /// Gives the node the time, in seconds since 1970. It goes into plans and the audit history,
-    /// and decides nothing.
+    /// and tells when a [pause](crate::Status::paused_for) is over. Safety never rests on it.
     #[inline]
     pub fn set_wall_clock(&mut self, seconds: u64) {
         self.parts.clock.set_wall(seconds);

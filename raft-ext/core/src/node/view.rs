@@ -129,6 +129,7 @@ impl<S: Storage> Node<S> {
             protected: parts.is_established()
                 && promises.fenced_by().is_none()
                 && registry.is_protected(),
+            paused_for: parts.timeline.projected(u64::MAX).paused_for(parts.clock.wall()),
             emergencies_enabled: !parts.settings.operators().is_empty(),
             operators: parts.settings.operators().to_vec(),
             bare: parts.local.is_bare(),

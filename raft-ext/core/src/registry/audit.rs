@@ -158,6 +158,7 @@ impl Registry {
         }
         self.layout.incoming = self.voters();
         self.layout.outgoing = Vec::new();
+        self.end_drains_of(&self.layout.voters().map(|voter| voter.id).collect::<Vec<_>>());
         self.layout_at = index;
         self.unsettled = Vec::new();
         if let Some(span) = self.spans.last_mut() {

@@ -7,7 +7,7 @@ use derive_more::Display;
 use crate::emergency::ClaimMark;
 use crate::types::names::choose;
 use crate::types::{
-    Address, Binary, CommitRule, MemberId, MemberInfo, ParseError, Refusal, ReleaseLine,
+    Address, Binary, CommitRule, MemberId, MemberInfo, ParseError, Refusal, ReleaseLine, Zone,
 };
 
 /// A change to the [`Registry`](crate::Registry), for [`Node::propose_change`](crate::Node::propose_change).
@@ -59,9 +59,24 @@ pub enum Change {
     /// Names the claim that drew this [mark](crate::Claim::marked) as the cluster's only one. It is
     /// refused as invalid if another mark or an emergency has come first.
     MarkClaim(ClaimMark),
+    /// Keeps every autopilot from acting, in place of any earlier pause.
+    Pause {
+        /// When it ends, in milliseconds since 1970. With 0 it ends now.
+        until_ms: u64,
+    },
+    /// Notes a zone's voters as a [`Drain`](crate::Drain), before they are [demoted](Self::Demote).
+    /// The drain ends when they all vote again.
+    Drain(Zone),
+    /// Forgets a zone's drain, and promotes nobody.
+    EndDrain(Zone),
 }
 
 impl Change {
+    /// Whether it is to the board, of which an earlier release knows nothing.
+    pub(crate) fn is_to_board(&self) -> bool {
+        matches!(self, Self::Pause { .. } | Self::Drain(_) | Self::EndDrain(_))
+    }
+
     /// The learners that this change makes voters.
     pub(crate) fn promoted(&self) -> &[MemberId] {
         match self {

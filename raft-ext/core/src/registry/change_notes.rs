@@ -56,6 +56,10 @@ fn describe(change: &Change) -> Option<String> {
         Change::ReleaseVersion => "release the version".into(),
         Change::EnableDowngrade { target, .. } => format!("enable the downgrade to {target}"),
         Change::CancelDowngrade => "cancel the downgrade".into(),
+        Change::Pause { until_ms: 0 } => "end the pause".into(),
+        Change::Pause { .. } => "pause the autopilots".into(),
+        Change::Drain(zone) => format!("drain zone {zone}"),
+        Change::EndDrain(zone) => format!("end the drain of zone {zone}"),
         Change::MarkClaim(_) => return None,
     })
 }

@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes};
 use raft::eraftpb::{Entry, EntryType};
 
 use crate::emergency::{Account, DecisionRecord, PublishedKey};
-use crate::registry::{Change, Role};
+use crate::registry::{Change, Posting, Role};
 use crate::types::limits::MAX_SIGNAL_BYTES;
 use crate::types::{
     Binary, CommitRule, DecodeError, DiskId, Epoch, MemberId, MemberInfo, ProtocolLevel, Refusal,
@@ -55,6 +55,7 @@ pub(crate) enum Op {
         member: MemberId,
         binary: Binary,
         disk: DiskId,
+        posting: Option<Box<Posting>>,
     },
     Raise(ReleaseLine),
     /// The member holds nothing from before the downgrade at `lowered_at`.
@@ -135,7 +136,7 @@ impl Op {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Control {
-    /// The appender's wall clock, for the audit history only.
+    /// The appender's wall clock, which is only shown.
     pub at: u64,
     pub op: Op,
 }

@@ -75,7 +75,7 @@ impl Registry {
         let mut registry = self.clone();
         registry.leave_joint();
         let was_safe = self.founded && is_safe(&registry);
-        let is_valid = registry.change(self.versions.changed_at, change).is_ok();
+        let is_valid = registry.change(self.versions.changed_at, 0, change).is_ok();
         registry.leave_joint();
         was_safe && is_valid && !is_safe(&registry)
     }

@@ -59,6 +59,9 @@ impl Registry {
         }
         self.check_disk(info.id, disk)?;
         self.check_skew(info.id, binary)?;
+        if self.find(info.id)?.binary.as_ref() != Some(binary) {
+            self.board.set_card(info.id, None);
+        }
         let rejoined = self.epoch().plan();
         let member = self.find_mut(info.id)?;
         if member.role == Role::Fenced {
@@ -170,6 +173,7 @@ impl Registry {
         self.layout.outgoing.clear();
         let left = self.members.extract_if(.., |member| member.leaving);
         self.retired.extend(left.map(|member| member.info.id));
+        self.tidy_board();
     }
 
     /// Whether the member is removed and no leader can still need its vote.

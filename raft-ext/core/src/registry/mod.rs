@@ -10,6 +10,7 @@
 //! before it appends a change.
 
 mod audit;
+mod board;
 mod change;
 mod change_notes;
 mod checkpoint;
@@ -26,6 +27,8 @@ mod versions;
 use raft::eraftpb::ConfState;
 
 pub use audit::{Emergency, Recovered};
+pub(crate) use board::{Board, MemberCard, Posting};
+pub use board::{Card, Drain};
 pub use change::{Change, JoinPolicy, Outcome};
 pub(crate) use change_notes::ChangeNotes;
 pub use checkpoint::Checkpoint;
@@ -126,6 +129,8 @@ pub struct Registry {
     pub(crate) founding: Evidence,
     /// A build that knows of no marks drops this, so nothing else here may depend on it.
     pub(crate) claim_mark: Option<ClaimMark>,
+    /// The same goes for this.
+    pub(crate) board: Board,
 }
 
 impl Registry {
@@ -328,8 +333,11 @@ impl Registry {
             _ if op.level() > self.level() => return Err(Refusal::Busy),
             Op::PublishKeys { member, keys } => self.publish_keys(*member, keys)?,
             Op::Disown(epoch) => self.disown(*epoch),
-            Op::Requested { change, .. } => self.change(index, change)?,
-            Op::Publish { member, binary, disk } => self.publish(index, *member, binary, *disk)?,
+            Op::Requested { change, .. } => self.change(index, at, change)?,
+            Op::Publish { member, binary, disk, posting } => {
+                self.publish(index, *member, binary, *disk)?;
+                self.post(*member, posting.as_deref())
+            }
             Op::Raise(line) => self.raise(index, *line)?,
             Op::DowngradeReady { member, lowered_at } => self.mark_ready(*member, *lowered_at)?,
             Op::Rejoin { member, binary, disk, account } => {
@@ -343,7 +351,7 @@ impl Registry {
         Ok(())
     }
 
-    fn change(&mut self, index: u64, change: &Change) -> Result<(), Refusal> {
+    fn change(&mut self, index: u64, at: u64, change: &Change) -> Result<(), Refusal> {
         if self.is_joint() {
             return Err(Refusal::Busy);
         }
@@ -368,7 +376,11 @@ impl Registry {
             // that one, and members must not differ for ever because of it.
             Change::MarkClaim(mark) if mark.epoch == self.epoch() => self.claim_mark = Some(*mark),
             Change::MarkClaim(_) => return Err(Refusal::MarkOvertaken),
+            Change::Pause { until_ms } => self.board.paused_until_ms = *until_ms,
+            Change::Drain(zone) => self.begin_drain(zone, at)?,
+            Change::EndDrain(zone) => self.board.end_drain(zone),
         }
+        self.end_drains_of(change.promoted());
         self.update_layout()
     }
 

@@ -6,6 +6,8 @@ pub const MAX_MEMBERS: usize = 64;
 pub const MAX_ZONE_LEN: usize = 63;
 /// Bytes in an address.
 pub const MAX_ADDRESS_LEN: usize = 255;
+/// Bytes of the store's own in a member's [card](crate::Card).
+pub const MAX_CARD_BYTES: usize = 1024;
 /// Bytes in the reason for an emergency.
 pub const MAX_REASON_LEN: usize = 1024;
 /// Bytes in one entry, data and context together.

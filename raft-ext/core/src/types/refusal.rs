@@ -411,8 +411,10 @@ pub enum Refusal {
         "no survivor knows that this adopted cluster's founding has committed, so lost writes could be neither stopped nor counted; bring back a majority of the voters, or found a new cluster on a survivor's data"
     )]
     FoundingUnconfirmed,
-    /// A member would ignore a mark of the claim, and go on making plans that any copy takes.
-    #[error("member {member} runs a build that knows of no marks of the claim; upgrade it")]
+    /// A member would ignore a mark of the claim, a pause or a drain.
+    #[error(
+        "member {member} runs a build that knows of no marks of the claim, pauses or drains; upgrade it"
+    )]
     MarksUnknown {
         /// The member.
         member: MemberId,

@@ -72,13 +72,13 @@ macro_rules! message {
 }
 
 /// An enum and the message whose `kind` has the same alternatives, each with its payload.
-/// `and New(field) beside Old` adds one that is sent in a field of its own, with an empty `Old` as
+/// `and New { payload: field } beside Old` adds one that is sent in a field of its own, with an empty `Old` as
 /// the kind. That is what a build reads which does not know the field.
 /// `New as Old(value)` adds one that is sent as a value which `Old` never has.
 macro_rules! oneof {
     ($ty:ident in $module:ident {
         $($variant:ident $(($($unnamed:ident),*))? $({ $($named:ident),* })? => $payload:ident),* $(,)?
-    } $(and $extra:ident($field:ident) beside $old:ident)? $(, $alias:ident as $meant:ident($value:expr))?) => {
+    } $(and $extra:ident { $inner:tt: $field:ident } beside $old:ident)* $(, $alias:ident as $meant:ident($value:expr))?) => {
         const _: () = {
             #[allow(unused_imports)]
             use pb::{$module::*, Nothing, OfEpoch, OfIndex, OfLine, OfMember, OfMembers};
@@ -88,17 +88,17 @@ macro_rules! oneof {
                     $($ty::$variant $(($($unnamed),*))? $({ $($named),* })? => Kind::$variant($payload {
                         $($($unnamed: Wire::put($unnamed)),*)? $($($named: Wire::put($named)),*)?
                     }.into()),)*
-                    $($ty::$extra(_) => Kind::$old(Default::default()),)?
+                    $($ty::$extra { .. } => Kind::$old(Default::default()),)*
                     $($ty::$alias => return Wire::put(&$ty::$meant($value)),)?
                 };
                 pb::$ty {
                     kind: Some(kind),
-                    $($field: if let $ty::$extra(extra) = this { Wire::put(extra) } else { None },)?
+                    $($field: if let $ty::$extra { $inner: extra } = this { Some(Wire::put(extra)) } else { None },)*
                 }
             }, |value| match value.kind {
                 $(Some(Kind::$old(old)) if value.$field.is_some() && old == Default::default() => {
-                    Wire::take(value.$field).map($ty::$extra)
-                })?
+                    Wire::take(value.$field.unwrap_or_default()).map(|extra| $ty::$extra { $inner: extra })
+                })*
                 $(Some(Kind::$variant(_payload)) => Ok($ty::$variant
                     $(($(Wire::take(_payload.$unnamed)?),*))?
                     $({ $($named: Wire::take(_payload.$named)?),* })?

@@ -10,8 +10,9 @@ use crate::emergency::{
     Promises, Quarantine, Returning, SignedBatch, SignedPlan, Stake, Survivor, Unplanned, Unready,
 };
 use crate::registry::{
-    Change, ChangeNotes, Checkpoint, Control, Downgrade, Emergency, Founder, Member, OlderSpans,
-    Op, Origin, Position, Recovered, Registry, SnapshotData, Versions,
+    Board, Card, Change, ChangeNotes, Checkpoint, Control, Downgrade, Drain, Emergency, Founder,
+    Member, MemberCard, OlderSpans, Op, Origin, Position, Posting, Recovered, Registry,
+    SnapshotData, Versions,
 };
 use crate::types::{DecodeError, ProtocolLevel};
 
@@ -85,14 +86,50 @@ oneof!(Change in change {
     ReleaseVersion => Nothing,
     EnableDowngrade { target, join } => EnableDowngrade,
     CancelDowngrade => Nothing,
-} and MarkClaim(claim_mark) beside Promote);
+} and MarkClaim { 0: claim_mark } beside Promote
+  and Pause { until_ms: pause_until_ms } beside Promote
+  and Drain { 0: drain } beside Promote
+  and EndDrain { 0: end_drain } beside Promote);
+convert!(
+    Card,
+    pb::Card,
+    |this| pb::Card { client_address: this.client_address.put(), data: this.data.clone() },
+    |value| {
+        // Copied, so that it does not keep its frame alive.
+        let data = Bytes::copy_from_slice(&value.data);
+        let card = Card { client_address: Wire::take(value.client_address)?, data };
+        card.fits().then_some(card).ok_or(DecodeError::malformed("invalid Card"))
+    }
+);
+required!(Card);
+message!(MemberCard { member, card });
+message!(Drain { zone, voters, since_ms });
+// An empty board is left out, so that a registry without one is stored as earlier releases store it.
+convert!(
+    Board,
+    Option<pb::Board>,
+    |this| (*this != Board::default()).then(|| pb::Board {
+        cards: this.cards.put(),
+        paused_until_ms: this.paused_until_ms,
+        drains: this.drains.put(),
+    }),
+    |value| {
+        let pb::Board { cards, paused_until_ms, drains } = value.unwrap_or_default();
+        let board =
+            Board { cards: Wire::take(cards)?, paused_until_ms, drains: Wire::take(drains)? };
+        board.is_well_formed().then_some(board).ok_or(DecodeError::malformed("invalid Board"))
+    }
+);
+message!(Posting { card, asked_at, board });
+convert!(Box<Posting>, pb::Posting, |this| Posting::put(this), |value| Posting::take(value)
+    .map(Box::new));
 message!(Account { newcomer, losses, lost_changes } and holders);
 message!(Origin { member, request });
 message!(Founder { info, role });
 oneof!(Op in op {
     Requested { origin, change } => Requested,
     Genesis { founders, rule, adopted, level } => Genesis,
-    Publish { member, binary, disk } => Publish,
+    Publish { member, binary, disk, posting } => Publish,
     Raise(line) => OfLine,
     DowngradeReady { member, lowered_at } => DowngradeReady,
     Rejoin { member, binary, disk, account } => Rejoin,
@@ -138,7 +175,7 @@ convert!(
 );
 message!(Registry {
     founded, members, retired, layout, layout_at, unsettled, versions, emergencies, disowned, spans,
-    older_spans, founders, founding, claim_mark,
+    older_spans, founders, founding, claim_mark, board,
 } if Registry::is_consistent);
 message!(Checkpoint { index, line, registry, notes } if |checkpoint| is_well_formed(&checkpoint.registry.spans, checkpoint.index),
     formats to 2, |checkpoint| checkpoint.registry.level().number());

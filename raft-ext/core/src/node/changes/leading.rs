@@ -73,12 +73,20 @@ impl Changes {
     }
 
     fn next_notice(&mut self, parts: &mut Parts<impl Storage>) -> Result<Option<Op>, Refusal> {
-        while let Some(op) = self.queue.as_mut().and_then(|queue| queue.next_notice()) {
+        while let Some(mut op) = self.queue.as_mut().and_then(|queue| queue.next_notice()) {
             let registry = parts.registry();
+            let mut lacks_board = false;
+            if let Op::Publish { posting: Some(posting), .. } = &mut op {
+                posting.board = registry.board.clone();
+                // It has applied every step that this leader has, and still misses its card.
+                lacks_board = posting.asked_at >= parts.timeline.since();
+            }
             let is_repeat = matches!(&op, Op::Rejoin { member, disk, .. }
                 if registry.has_rejoined(member.id) && !registry.is_other_disk(member.id, *disk));
             match (registry.trial(&op).and_then(|next| check_zone(&op, next)), &op) {
-                (Ok(next), _) if next != **registry && !is_repeat => return Ok(Some(op)),
+                (Ok(next), _) if lacks_board || next != **registry && !is_repeat => {
+                    return Ok(Some(op));
+                }
                 (
                     Err(refusal),
                     Op::Publish { binary, disk, .. } | Op::Rejoin { binary, disk, .. },
@@ -188,6 +196,9 @@ fn check_queued(
     if let Change::MarkClaim(mark) = change {
         check_mark(parts, mark).map_err(Obstacle::Final)?;
     }
+    if matches!(change, Change::Pause { until_ms: 1.. }) {
+        check_pause(parts).map_err(Obstacle::Final)?;
+    }
     if next.layout == parts.registry().layout {
         return Ok(());
     }
@@ -216,6 +227,13 @@ pub(super) fn check_mark(parts: &Parts<impl Storage>, mark: &ClaimMark) -> Resul
         }
     }
     mark.follows(last, registry.epoch()).then_some(()).ok_or(Refusal::MarkOvertaken)
+}
+
+/// A member that ignores pauses would let an autopilot act through it.
+fn check_pause(parts: &Parts<impl Storage>) -> Result<(), Refusal> {
+    let contacts = parts.registry().admitted().filter_map(|one| parts.contacts.get(one.info.id));
+    let old = contacts.filter(|contact| !contact.knows_marks).map(|contact| contact.id).min();
+    old.map_or(Ok(()), |member| Err(Refusal::MarksUnknown { member }))
 }
 
 /// A member is promoted on the strength of its return, perhaps before it has applied enough to see

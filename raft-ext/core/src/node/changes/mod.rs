@@ -42,7 +42,16 @@ pub(crate) fn check(parts: &Parts<impl Storage>, change: &Change) -> Result<(), 
     let op = Op::Requested { origin, change: change.clone() };
     op.check_size()?;
     check_fenced(parts.registry(), change)?;
+    if let Some(member) = leader_without_board(parts).filter(|_| change.is_to_board()) {
+        return Err(Refusal::MarksUnknown { member });
+    }
     parts.registry().trial(&op).map(drop)
+}
+
+/// The leader, if its build would take no card, pause or drain.
+fn leader_without_board(parts: &Parts<impl Storage>) -> Option<MemberId> {
+    let leader = parts.contacts.get(parts.raft.leader()?)?;
+    (leader.heard != 0 && !leader.knows_marks).then_some(leader.id)
 }
 
 /// A downgrade would go on without the fenced members, and could leave no admitted binary that

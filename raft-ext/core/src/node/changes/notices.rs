@@ -3,7 +3,7 @@
 use crate::message::{Header, Signal};
 use crate::node::parts::{Act, Parts};
 use crate::node::storage::Storage;
-use crate::registry::Op;
+use crate::registry::{Board, Op, Posting};
 use crate::types::ProtocolLevel;
 
 /// The first thing that the registry lacks about this member.
@@ -19,8 +19,15 @@ pub(super) fn due(parts: &Parts<impl Storage>) -> Option<Op> {
     }
     let registry = parts.registry();
     let own = registry.member(member).filter(|_| parts.raft.leader().is_some())?;
-    if own.disk != Some(disk) || own.binary.as_ref() != Some(binary) {
-        return Some(Op::Publish { member, binary: binary.clone(), disk });
+    let (card, posted) = (parts.settings.card.as_deref(), registry.card(member));
+    if own.disk != Some(disk)
+        || own.binary.as_ref() != Some(binary)
+        || card != posted && super::leader_without_board(parts).is_none()
+    {
+        let (asked_at, board) = (parts.timeline.index(), Board::default());
+        let posting = card.or(posted).map(|_| Posting { card: card.cloned(), asked_at, board });
+        let posting = posting.map(Box::new);
+        return Some(Op::Publish { member, binary: binary.clone(), disk, posting });
     }
     // The older binary must find nothing of the newer line, even after a crash.
     let lowered_at = registry.versions.lowered_at;

@@ -2,6 +2,7 @@
 
 use crate::emergency::{Operator, PublishedKey, readiness};
 use crate::node::config::Config;
+use crate::registry::Card;
 use crate::types::{Binary, MemberInfo, ProtocolLevel};
 
 /// Only the operators change while the node runs.
@@ -9,6 +10,7 @@ pub(crate) struct Settings {
     pub raft: raft::Config,
     pub member: MemberInfo,
     pub binary: Binary,
+    pub card: Option<Box<Card>>,
     pub founding_level: ProtocolLevel,
     pub announces_address: bool,
     pub adopt: bool,
@@ -24,6 +26,7 @@ impl Settings {
             raft,
             member: config.member.clone(),
             binary: config.binary.clone(),
+            card: (config.card != Card::default()).then(|| Box::new(config.card.clone())),
             founding_level: config.founding_level(),
             announces_address: config.announces_address,
             adopt: config.adopt,
