@@ -23,7 +23,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -124,6 +124,8 @@ impl Listener {
             member: member.clone(),
             routes: TowerToHyperService::new(super::routes(member)),
             max_connections: self.max_connections,
+            places: Arc::new(Semaphore::new(self.max_connections)),
+            strangers: Arc::new(Semaphore::new(self.max_connections.div_ceil(4))),
             timeout: self.timeout,
             stopping,
         };
@@ -162,7 +164,6 @@ impl Clients {
 
 /// Gives each connection an ordinary place if there is one, and otherwise a reserved one.
 async fn accept(listener: TcpListener, acceptor: Arc<Acceptor>, reserve: Reserve) {
-    let places = Arc::new(Semaphore::new(acceptor.max_connections));
     let mut stopping = acceptor.stopping.clone();
     loop {
         // Callers that are queued have sent their requests already, so they are let in first.
@@ -176,9 +177,13 @@ async fn accept(listener: TcpListener, acceptor: Arc<Acceptor>, reserve: Reserve
             continue;
         };
         let acceptor = acceptor.clone();
-        if let Ok(place) = places.clone().try_acquire_owned() {
+        if let Ok(stranger) = acceptor.strangers.clone().try_acquire_owned()
+            && let Ok(place) = acceptor.places.clone().try_acquire_owned()
+        {
+            // Without TLS nobody has a certificate to show.
+            let stranger = acceptor.member.identity.is_some().then_some(stranger);
             tokio::spawn(async move {
-                acceptor.admit(stream, None).await;
+                acceptor.admit(stream, None, stranger).await;
                 drop(place);
             });
         } else if let Some(place) = reserve.enter().await {
@@ -210,6 +215,10 @@ struct Acceptor {
     member: Arc<Member>,
     routes: TowerToHyperService<Router>,
     max_connections: usize,
+    /// The ordinary places.
+    places: Arc<Semaphore>,
+    /// The share of them that callers may hold who have not shown a certificate that opens the keys.
+    strangers: Arc<Semaphore>,
     timeout: Duration,
     stopping: watch::Receiver<()>,
 }
@@ -225,13 +234,18 @@ impl Acceptor {
         }
         tokio::select! {
             biased;
-            () = self.admit(stream, Some(place)) => {}
+            () = self.admit(stream, Some(place), None) => {}
             () = place.lost_by_delay() => {}
         }
     }
 
     /// A connection in a `reserved` place is closed after one answer.
-    async fn admit(&self, stream: TcpStream, reserved: Option<&Place>) {
+    async fn admit(
+        &self,
+        stream: TcpStream,
+        reserved: Option<&Place>,
+        stranger: Option<OwnedSemaphorePermit>,
+    ) {
         let _ = stream.set_nodelay(true);
         // Ends a connection whose client has stopped reading its answer.
         #[cfg(target_os = "linux")]
@@ -249,6 +263,12 @@ impl Acceptor {
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
         let mut identity = identity.subscribe();
         let is_uncertified = !identity.borrow_and_update().access.admits(&chain);
+        let _stranger = stranger.filter(|_| is_uncertified);
+        // Strangers may have sent a client to the reserve while there is room for it.
+        let moving = reserved.filter(|_| !is_uncertified);
+        let moved =
+            moving.and_then(|place| self.places.try_acquire().ok().inspect(|_| place.leave()));
+        let reserved = reserved.filter(|_| moved.is_none());
         tokio::select! {
             biased;
             () = distrusted(identity, &chain), if !is_uncertified => {}
@@ -277,10 +297,18 @@ impl Acceptor {
             });
         }
         // Clients ask for `/health` too, and it is slow just when an operator is needed.
-        if let Some(place) = reserved.filter(|_| path != "/health") {
-            place.keep();
+        let Some(place) = reserved.filter(|_| path != "/health") else {
+            return self.routes.call(request).await;
+        };
+        let needs_credential = path == "/admin";
+        let (head, body) = request.into_parts();
+        let (body, _under_way) = place.keep_after(body);
+        let response = self.routes.call(Request::from_parts(head, body)).await?;
+        // Only an operator may take long over an answer, such as a backup.
+        if !(needs_credential && response.status().is_success()) {
+            place.release();
         }
-        self.routes.call(request).await
+        Ok(response)
     }
 
     fn mark_if_last(&self, mut response: Response) -> Response {

@@ -9,7 +9,6 @@ mod guard;
 mod identity;
 mod import;
 mod listener;
-mod log;
 mod preconditions;
 mod reload;
 mod reserve;
@@ -24,7 +23,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use raft_ext::admin::cli::Console;
 use raft_ext::admin::server::{BodyReader, Rejection, Service};
-use raft_ext::admin::{Failure, operators_file};
+use raft_ext::admin::{Failure, log, operators_file};
 use raft_ext::driver::{self, Handle, StopReason};
 use raft_ext::store::{RedbStore, Store};
 use raft_ext::transport::{TcpConfig, TcpTransport};
@@ -73,6 +72,7 @@ pub fn serve(console: &Console, args: &ServeArgs) -> Result<()> {
 }
 
 fn live(args: &ServeArgs) -> Result<(), Ending> {
+    let logger = log::logger(args.log_level.into());
     let mut node = NodeConfig::load(&args.file)?;
     node.allow_plaintext |= args.allow_plaintext;
     let binary = args
@@ -80,7 +80,6 @@ fn live(args: &ServeArgs) -> Result<(), Ending> {
         .into_iter()
         .try_fold(args.binary_version.clone(), Binary::following)
         .map_err(Failure::usage)?;
-    let logger = log::to_stderr(args.log_level.into());
     // The driver's threads need the other cores more than HTTP does.
     let workers =
         std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8));
@@ -282,7 +281,7 @@ fn routes(member: &Member) -> Router {
         Rejection::new(
             StatusCode::NOT_FOUND,
             "no_such_route",
-            "the routes are /kv/KEY, /status, /health and /metrics",
+            "the routes are /kv/KEY, /status, /health, /livez and /metrics",
         )
     };
     member.admin.clone().routes().fallback(unknown)

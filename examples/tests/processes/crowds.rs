@@ -1,6 +1,7 @@
 //! Clients in great numbers.
 
 use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use zonekv::limits::{MAX_VALUE_BYTES, RESERVED_CONNECTIONS};
@@ -20,7 +21,9 @@ fn the_operator_gets_through_a_crowd_of_clients() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let mut crowd = Vec::new();
-    for opening in ["", "GET /kv/key HT", "GET /kv/key HTTP/1.1\r\n\r\n"] {
+    let no_body = |path| format!("POST {path} HTTP/1.1\r\nContent-Length: 100\r\n\r\n");
+    let (signed, keyless) = (no_body("/admin"), no_body("/admin/keyless"));
+    for opening in ["", "GET /kv/key HT", "GET /kv/key HTTP/1.1\r\n\r\n", &signed, &keyless] {
         crowd.extend((0..RESERVED_CONNECTIONS + 20).map(|_| connect(port, opening)));
         assert_mentions(&ask("/status"), &["200"]);
         assert_mentions(&ask("/metrics"), &["200"]);
@@ -28,6 +31,46 @@ fn the_operator_gets_through_a_crowd_of_clients() {
     assert_eq!(cluster.http.ask(3, "GET /kv/key", &[]).refusal(), "503 too_many_connections");
     cluster.recover("--lost-zone a", "lossless");
     cluster.await_healthy(3);
+}
+
+#[test]
+fn callers_with_no_certificate_leave_room_for_clients() {
+    let cluster = Cluster::init("--member 1:a", "--tls").with("max_connections = 16");
+    let mut cluster = cluster.with("client_timeout_ms = 3600000").running();
+    let (port, ca) = (cluster.sandbox.base_port(), cluster.path("ca.crt"));
+    let strangers = [(); 20].map(|()| Http::showing(None, port, "127.0.0.1", Some(&ca)));
+    strangers.iter().for_each(|stranger| drop(stranger.status(1)));
+    // These begin a handshake, and never go on with it.
+    let _stalled = [(); 20].map(|()| connect(cluster.http.port(1), "\x16"));
+    cluster.http = Http::new(port, "127.0.0.1", Some(&ca));
+    cluster.http.put(1, "key", "value");
+}
+
+#[test]
+fn monitors_that_ask_without_pause_cost_an_operator_no_plan() {
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, CROSS_ZONE).running();
+    cluster.edit("client.toml", |text| text.replace("\noperator_key", "\n# operator_key"));
+    cluster.kill(&[1, 2]);
+    cluster.plan("--lost-zone a");
+    let plan = br#"{"op":"plan-emergency","scope":{"survivors":[3]},"reason":"monitor"}"#;
+    let (has_ended, http) = (AtomicBool::new(false), &cluster.http);
+    let plans = std::thread::scope(|scope| {
+        for request in ["POST /admin/keyless", "GET /status", "GET /metrics"].repeat(6) {
+            let (has_ended, body) =
+                (&has_ended, if request.starts_with("POST") { &plan[..] } else { &[] });
+            scope.spawn(move || {
+                while !has_ended.load(Relaxed) {
+                    drop(http.send(3, request, &[], body));
+                    std::thread::sleep(std::time::Duration::from_millis(10));
+                }
+            });
+        }
+        let plan = "--node 3 emergency plan --lost-zone a --reason drill --out plan.json";
+        let plans = [(); 8].map(|()| cluster.run(plan));
+        has_ended.store(true, Relaxed);
+        plans
+    });
+    assert!(plans.iter().all(|ran| ran.status == 0), "{plans:?}");
 }
 
 #[test]

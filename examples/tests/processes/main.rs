@@ -25,6 +25,7 @@ mod membership;
 mod observability;
 mod offline_keys;
 mod one_history;
+mod outsiders;
 mod partial;
 mod partitions;
 mod plans;

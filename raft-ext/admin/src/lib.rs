@@ -5,7 +5,8 @@
 //! both ends, and needs only `raft-ext-core`. `raft-ext` re-exports it as `raft_ext::admin`.
 //!
 //! It always has what does not depend on a carrier: the JSON [`forms`], the [`plan_file`], signed
-//! requests ([`OperatorKey`], [`Authenticator`]), advice ([`Survey`]) and Prometheus text ([`Report`]).
+//! requests ([`OperatorKey`], [`Authenticator`]), advice ([`Survey`]), Prometheus text ([`Report`])
+//! and a [`log`] that never blocks.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -50,7 +51,9 @@
 mod program;
 mod text;
 
+mod bounded;
 mod failure;
+pub mod log;
 
 mod external;
 pub mod forms;

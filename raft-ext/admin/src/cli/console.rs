@@ -1,7 +1,7 @@
 //! A command's way to the cluster and to the terminal.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use super::{MemberSetup, Options, Replayer};
 use crate::claim::ClaimStore;
 use crate::client::{Carrier, Client, ClientFile};
 use crate::failure::{Failure, FailureKind, Result};
+use crate::log;
 use crate::program::Program;
 use crate::text::plain;
 
@@ -98,7 +99,7 @@ impl Console {
         } else {
             plain(&text.to_string())
         };
-        Ok(io::stdout().write_all((output + "\n").as_bytes())?)
+        Ok(log::print(output)?)
     }
 
     /// Prints what has been done. It stays done, and the exit status says so, if nobody is reading.
@@ -111,7 +112,8 @@ impl Console {
         to_stderr(self.program(), &message.to_string());
     }
 
-    /// Prints why a command failed, if it did, and gives the exit status.
+    /// Prints why a command failed, if it did, [flushes the log](log::flush), and gives the exit
+    /// status.
     ///
     /// | Status | Meaning |
     /// |---|---|
@@ -120,17 +122,22 @@ impl Console {
     /// | 2 | Bad usage |
     /// | 3 | Outcome unknown |
     pub fn exit(&self, result: Result<()>) -> ExitCode {
-        let Err(failure) = result else { return ExitCode::SUCCESS };
+        let status = result.map_or_else(|failure| self.explain(&failure), |()| 0);
+        log::flush();
+        ExitCode::from(status)
+    }
+
+    fn explain(&self, failure: &Failure) -> u8 {
         let (status, outcome) = match failure.kind() {
             FailureKind::Refused | FailureKind::Transient => (1, "refused"),
             FailureKind::Usage => (2, "bad-usage"),
             FailureKind::Unknown => (3, "unknown"),
         };
-        self.warn(&failure);
+        self.warn(failure);
         if self.options().json {
             self.announce(&failure.to_json(outcome), "");
         }
-        ExitCode::from(status)
+        status
     }
 
     pub(super) fn program(&self) -> Program {
@@ -139,5 +146,5 @@ impl Console {
 }
 
 pub(super) fn to_stderr(program: Program, message: &str) {
-    let _ = writeln!(io::stderr(), "{program}: {}", plain(message));
+    log::say(format!("{program}: {}", plain(message)));
 }

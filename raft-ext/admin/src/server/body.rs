@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::Rejection;
 
-const SMALL_BODY_BYTES: usize = 16 << 10;
+pub(super) const SMALL_BODY_BYTES: usize = 16 << 10;
 
 /// Reads request bodies within limits of size, time and total memory.
 ///

@@ -8,21 +8,26 @@
 //! | `GET /status`, `/events`, `/emergencies`, `/quarantines` | This member's view, as JSON [forms](crate::forms) | nothing |
 //! | `GET /metrics` | Prometheus text | nothing |
 //! | `GET /health` | 200 after a linearizable read has just succeeded | a quorum |
+//! | `GET /livez` | 200 while the member's thread answers, whether or not the cluster serves | nothing |
 //! | `GET /admin/challenge` | A challenge to sign | nothing |
 //! | `POST /admin` | The outcome of a [`Request`](crate::forms::Request) | an operator's credential |
 //! | `POST /admin/keyless` | A plan, or the outcome of applying a signed one | nothing, or that plan's signature |
+//!
+//! `/health` and `/livez` answer `HEAD` and `OPTIONS` too, as load balancers send those.
 //!
 //! Left out: the socket, and so TLS, limits on connections and time-outs on headers.
 
 mod automatic;
 mod backup;
 mod body;
+mod coalesced;
 mod guards;
 mod keyless;
 mod member;
 mod observe;
 mod rejection;
 mod requests;
+mod seats;
 mod seen;
 mod stream;
 mod upkeep;
@@ -51,8 +56,6 @@ use crate::failure::{BoxError, Result};
 use crate::keys::Authenticator;
 use crate::program::Program;
 
-/// The memory for all large admin requests that are still arriving.
-const UPLOAD_BYTES: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Exporter<M> = dyn Fn(&M, &mut ExportWriter<'_>) -> Result<(), BoxError> + Send + Sync;
@@ -82,8 +85,11 @@ pub struct Service<M> {
     tick: Duration,
     member: M,
     authenticator: Authenticator,
+    /// Its memory is bounded by `seats`.
     bodies: BodyReader,
-    keyless_turn: Arc<Semaphore>,
+    seats: seats::Seats,
+    questions: coalesced::Questions,
+    keyless_plans: keyless::Queue,
     check_ins: automatic::CheckIns,
     exporter: Box<Exporter<M>>,
     rebuilder: Option<Arc<backup::Rebuilder<M>>>,
@@ -108,8 +114,10 @@ impl<M: LocalMember> Service<M> {
             tick,
             member,
             authenticator: Authenticator::new(program, cluster, id, operators)?,
-            bodies: BodyReader::new(UPLOAD_BYTES, BODY_TIMEOUT),
-            keyless_turn: Arc::new(Semaphore::new(1)),
+            bodies: BodyReader::new(usize::MAX, BODY_TIMEOUT),
+            seats: seats::Seats::default(),
+            questions: coalesced::Questions::default(),
+            keyless_plans: keyless::Queue::default(),
             check_ins: automatic::CheckIns::default(),
             exporter: Box::new(M::write_quarantine),
             rebuilder: None,
@@ -127,7 +135,7 @@ impl<M: LocalMember> Service<M> {
 
     /// Waits so long for the body of an admin request. The default is 30 s.
     pub fn with_body_timeout(self, timeout: Duration) -> Self {
-        Self { bodies: BodyReader::new(UPLOAD_BYTES, timeout), ..self }
+        Self { bodies: BodyReader::new(usize::MAX, timeout), ..self }
     }
 
     /// Has `exporter` write each quarantine, in place of [`LocalMember::write_quarantine`]. That is
@@ -148,7 +156,8 @@ impl<M: LocalMember> Service<M> {
     pub fn routes(self: Arc<Self>) -> Router {
         Router::new()
             .route("/status", get(observe::status))
-            .route("/health", get(observe::health))
+            .route("/health", get(observe::health).options(observe::health))
+            .route("/livez", get(observe::livez).options(observe::livez))
             .route("/metrics", get(observe::metrics))
             .route("/events", get(observe::events))
             .route("/emergencies", get(observe::emergencies))

@@ -70,7 +70,7 @@ impl<M: LocalMember> Service<M> {
     /// The body is neither decoded nor logged until an operator is known to have signed it.
     async fn answer(self: &Arc<Self>, request: extract::Request) -> Answer {
         let (head, body) = request.into_parts();
-        let body = self.bodies.read(&head.headers, body, Request::MAX_BYTES).await?;
+        let body = self.seats.read(&self.bodies, &head.headers, body).await?;
         let operator = self.admit(&head.headers, &body)?;
         let (name, request) = (&operator.name, Request::decode(&body));
         let is_routine = matches!(
@@ -230,8 +230,8 @@ impl<M: LocalMember> Service<M> {
     }
 
     /// A member that has stopped has no status, and can still give its quarantines.
-    pub(super) async fn views(&self, quarantines: &[Quarantine]) -> Vec<QuarantineView> {
-        let registry = self.member.status().await.map(|status| status.registry);
+    pub(super) async fn views(self: &Arc<Self>, quarantines: &[Quarantine]) -> Vec<QuarantineView> {
+        let registry = self.member_report().await.map(|report| report.status.registry);
         let view = |one| QuarantineView {
             unacknowledged: registry.as_ref().is_ok_and(|known| !known.may_have_acknowledged(one)),
             ..QuarantineView::from(one)

@@ -39,7 +39,7 @@ impl<M: LocalMember> Service<M> {
     }
 
     pub(super) async fn report(self: &Arc<Self>) -> Result<Report> {
-        let mut report = self.member.report().await?;
+        let mut report = self.member_report().await?;
         report.autopilots = self.check_ins.views(&self.authenticator.operators());
         self.count_quarantined().await;
         let upkeep = self.upkeep();
