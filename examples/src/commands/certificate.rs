@@ -1,4 +1,4 @@
-//! `zonekv certificate` and `client-certificate`. They only write local files.
+//! `zonekv certificate` and `client-certificate`. They change only local files.
 
 use raft_ext::MemberId;
 use raft_ext::admin::Failure;
@@ -12,10 +12,8 @@ use crate::pki::Authority;
 
 pub fn run(console: &Console, id: MemberId, mut hosts: Vec<Host>) -> Result<()> {
     let client = console.client()?;
-    client.remote(id)?;
+    hosts.push(client.find(id)?.endpoint().host.clone());
     let file = client.file();
-    let listed = file.members().iter().filter(|(member, _)| *member == id);
-    hosts.extend(listed.map(|(_, address)| address.host.clone()));
     let authority = Authority::load(file)?;
     // The operator's own would otherwise expire, or be left behind by a change of authority.
     let (files, own) = (authority.issue(id, &hosts)?, authority.renew_operator()?);

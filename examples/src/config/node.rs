@@ -293,3 +293,24 @@ fn founding_section(rule: CommitRule, founders: &[(MemberInfo, Role)]) -> String
         founders.iter().map(line).collect::<String>()
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_advertises_an_address_that_can_be_reached() {
+        let advertised = |listen: &str, more: &str| {
+            let text = format!(
+                "cluster = '00000000000000ab'\nid = 1\nzone = 'a'\ndata_dir = 'd'\noperators = 'o'\n\
+                 client_address = '{listen}'\npeer_address = 'db1:3'\n{more}"
+            );
+            let node = NodeConfig::parse("node.toml".as_ref(), text.as_bytes());
+            node.ok().map(|node| node.advertised_address().unwrap().to_string())
+        };
+        assert_eq!(advertised("10.0.0.1:2", "").unwrap(), "10.0.0.1:2");
+        assert_eq!(advertised("0.0.0.0:2", "").unwrap(), "db1:2");
+        assert_eq!(advertised("[::]:2", "advertise = 'gate:9'").unwrap(), "gate:9");
+        assert_eq!(advertised("[::]:2", "advertise = '[::]:2'"), None);
+    }
+}

@@ -227,7 +227,7 @@ impl Stage {
 
     fn remote(&self, id: u64) -> Result<Remote> {
         let file = ClientFile::load(PROGRAM, &self.sandbox.directory().join("client.toml"))?;
-        Client::new(file)?.remote(MemberId(id)).cloned()
+        Client::new(file)?.remote(MemberId(id))
     }
 }
 

@@ -13,10 +13,10 @@ use crate::support::*;
 pub const AUTOPILOT: &str = "--autopilot --commit-rule cross-zone";
 /// Autopilots run in the sandbox as if they were these members.
 const PILOTS: [u64; 2] = [14, 15];
-const PILOT: u64 = PILOTS[0];
+pub const PILOT: u64 = PILOTS[0];
 
 impl Cluster {
-    fn start_autopilot(&mut self, id: u64, arguments: &str) {
+    pub fn start_autopilot(&mut self, id: u64, arguments: &str) {
         let line = format!("autopilot {arguments} --grace-ms 200 --exit-with-stdin");
         let command = self.command(&line.split_whitespace().collect::<Vec<_>>());
         self.sandbox.spawn(id, command).unwrap();
@@ -24,7 +24,7 @@ impl Cluster {
     }
 
     /// As `running`, and waits for what an autopilot needs to know of every member.
-    fn running_with_keys_published(self) -> Self {
+    pub fn running_with_keys_published(self) -> Self {
         let cluster = self.running();
         let has_all = |status: &Value| {
             cluster.founders.iter().all(|&id| member(status, id)["keys_published"] == true)
@@ -34,13 +34,13 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn await_log(&self, id: u64, words: &str) {
+    pub fn await_log(&self, id: u64, words: &str) {
         until(&format!("no {words:?} in the log"), || self.sandbox.log(id).contains(words));
     }
 
     /// Waits until all of `ids` are normal in one epoch, and returns its number.
     #[track_caller]
-    fn await_calm(&self, ids: &[u64]) -> u64 {
+    pub fn await_calm(&self, ids: &[u64]) -> u64 {
         eventually(|| {
             let statuses: Vec<_> = ids.iter().map(|&id| self.http.status(id)).collect();
             for status in &statuses {
@@ -60,7 +60,7 @@ impl Cluster {
     }
 }
 
-fn with_quick_promotion(cluster: Cluster) -> Cluster {
+pub fn with_quick_promotion(cluster: Cluster) -> Cluster {
     cluster.edit("autopilot.toml", |text| text.replace("after_ms = 10000", "after_ms = 10"));
     cluster.with("tick_ms = 30")
 }

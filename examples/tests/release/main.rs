@@ -5,6 +5,7 @@
 
 mod builds;
 mod claim;
+mod planned_work;
 mod stored;
 #[allow(dead_code, unused_imports, reason = "the process tests use the rest")]
 #[path = "../processes/support/mod.rs"]

@@ -137,7 +137,11 @@ impl Cluster {
         let is_within_reach =
             |table: &&str| !ids.iter().any(|id| table.starts_with(&format!("\nid = {id}\n")));
         let tables: Vec<_> = whole.split("[[members]]").filter(is_within_reach).collect();
-        self.edit("client.toml", |_| tables.join("[[members]]"));
+        // An earlier release looks for no other member, and refuses the key.
+        let is_latest = self.program.as_os_str() == env!("CARGO_BIN_EXE_zonekv");
+        let only =
+            if is_latest && !whole.contains("only_listed") { "only_listed = true\n" } else { "" };
+        self.edit("client.toml", |_| only.to_owned() + &tables.join("[[members]]"));
         let result = commands();
         self.edit("client.toml", |_| whole);
         result

@@ -1,5 +1,6 @@
 //! Clients that keep writing new keys, and remember which writes were acknowledged.
 
+use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -27,15 +28,22 @@ pub struct Load {
 struct Shared {
     stopped: AtomicBool,
     acknowledged: Mutex<Vec<Acknowledged>>,
+    /// The writes that may or may not have taken effect, each with what came back.
+    unknown: Mutex<Vec<String>>,
 }
 
 impl Load {
     /// Starts one client for each of `ids`.
     pub fn start(http: &Http, prefix: &str, ids: &[u64]) -> Self {
+        Self::patient(&http.impatient(), prefix, ids)
+    }
+
+    /// The same, with clients that wait for as long as `http` does.
+    pub fn patient(http: &Http, prefix: &str, ids: &[u64]) -> Self {
         let shared = Arc::new(Shared::default());
         let start = |(client, &id): (usize, &u64)| {
             let (shared, http, prefix) =
-                (shared.clone(), http.impatient(), format!("{prefix}-{client}"));
+                (shared.clone(), http.clone(), format!("{prefix}-{client}"));
             std::thread::spawn(move || shared.write(&http, id, &prefix))
         };
         Self { clients: ids.iter().enumerate().map(start).collect(), shared }
@@ -50,6 +58,16 @@ impl Load {
     pub fn await_progress(&self) {
         let goal = self.count() + 20;
         until("no write is acknowledged", || self.count() >= goal);
+    }
+
+    /// As `finish`, and every other write must have been refused, or never sent.
+    #[track_caller]
+    pub fn finish_without_doubt(self) -> Vec<Acknowledged> {
+        let shared = self.shared.clone();
+        let acknowledged = self.finish();
+        let unknown = shared.unknown.lock().unwrap();
+        assert!(unknown.is_empty(), "outcomes are unknown: {unknown:#?}");
+        acknowledged
     }
 
     pub fn finish(self) -> Vec<Acknowledged> {
@@ -72,9 +90,17 @@ impl Shared {
             let (key, value, sent) =
                 (format!("{prefix}-{serial}"), format!("value-{serial}"), Instant::now());
             let answer = http.send(id, &format!("PUT /kv/{key}"), &[], value.as_bytes());
-            if let Some(answer) = answer.ok().filter(|answer| answer.status == 200) {
-                let epoch = answer.epoch.unwrap();
-                self.acknowledged.lock().unwrap().push(Acknowledged { key, value, epoch, sent });
+            match answer {
+                Ok(answer) if answer.status == 200 => {
+                    let write = Acknowledged { key, value, epoch: answer.epoch.unwrap(), sent };
+                    self.acknowledged.lock().unwrap().push(write);
+                }
+                Ok(answer) if answer.json()["applied"] == false => {}
+                Err(ureq::Error::Io(error)) if error.kind() == ErrorKind::ConnectionRefused => {}
+                other => {
+                    let came = other.map(|answer| answer.text());
+                    self.unknown.lock().unwrap().push(format!("{key} on member {id}: {came:?}"));
+                }
             }
             std::thread::sleep(PACE);
         }

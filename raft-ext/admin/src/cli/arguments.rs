@@ -63,6 +63,11 @@ pub enum Operation {
     /// Change the membership
     #[command(subcommand)]
     Member(MemberCommand),
+    /// Take a zone out of the vote for planned work, or put it back
+    #[command(subcommand)]
+    Zone(ZoneCommand),
+    /// Keep every autopilot from acting for a time
+    Pause(PauseArgs),
     /// Stop the cluster version from rising, or let it rise
     #[command(subcommand)]
     Version(VersionCommand),
@@ -108,6 +113,33 @@ pub enum Goal {
     Serving,
     /// That, and every member that answers is in normal mode with no alarm
     Normal,
+}
+
+#[derive(Subcommand)]
+pub enum ZoneCommand {
+    /// Move the lead away and demote the zone's voters; returns once its members can be stopped
+    Drain(ZoneArgs),
+    /// Give back the votes that the drain took, once the members have caught up
+    Resume(ZoneArgs),
+}
+
+#[derive(Args)]
+pub struct ZoneArgs {
+    pub zone: Zone,
+    /// Give up after this long without headway
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "30")]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct PauseArgs {
+    /// For how long from now, such as 90s, 30m or 2h; it replaces any earlier pause
+    #[arg(long = "for", value_name = "TIME", value_parser = milliseconds)]
+    pub for_ms: Option<u64>,
+    /// End the pause
+    #[arg(long)]
+    pub end: bool,
 }
 
 #[derive(Args)]
@@ -388,6 +420,12 @@ fn seconds(text: &str) -> Result<Duration, String> {
     let time =
         text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     time.ok_or_else(|| "give a number of seconds, such as 30 or 0.5".to_owned())
+}
+
+fn milliseconds(text: &str) -> Result<u64, String> {
+    let time = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+    let count = time.and_then(|time| u64::try_from(time.as_millis()).ok()).filter(|ms| *ms > 0);
+    count.ok_or_else(|| "give a time with its unit, such as 90s, 30m or 1h30m".to_owned())
 }
 
 #[cfg(test)]

@@ -149,7 +149,7 @@ fn list_member(client: &Client, id: MemberId, address: &Endpoint) {
 /// Makes a `change` that retires member `id`, and takes that member out of `client.toml`.
 ///
 /// One that an emergency has touched stays listed. It may have to be fenced by hand, or hold lost
-/// writes that no other member has, and commands reach only the members that the file lists.
+/// writes that no other member has, and the registry no longer says where a removed member is.
 fn retiring(
     client: &Client,
     id: MemberId,
@@ -178,7 +178,7 @@ fn retiring(
             "member {id} stays in {path}, because it may hold lost writes; take it out once its quarantine is dealt with"
         ));
     } else if file.members().len() > 1
-        && client.remote(id).is_ok()
+        && file.lists(id)
         && let Err(failure) = file.without_member(id).and_then(|file| file.write())
     {
         client.warn(format!("{failure}; take member {id} out of it yourself"));

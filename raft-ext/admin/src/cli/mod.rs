@@ -3,8 +3,8 @@
 //! Flatten [`Options`] into your arguments and [`Command`] into your subcommands. A [`Console`] then
 //! runs them, and turns any command's result into the exit status.
 //!
-//! They are `status`, `doctor`, `wait`, `events`, `audit`, `member`, `version`, `downgrade`,
-//! `commit-rule`, `emergency`, `sign`, `autopilot`, `claim`, `quarantine` and `operator`.
+//! They are `status`, `doctor`, `wait`, `events`, `audit`, `member`, `zone`, `pause`, `version`,
+//! `downgrade`, `commit-rule`, `emergency`, `sign`, `autopilot`, `claim`, `quarantine` and `operator`.
 //!
 //! # Example
 //!
@@ -51,12 +51,14 @@ mod history;
 mod interrupt;
 mod member;
 mod operator;
+mod pause;
 mod progress;
 mod quarantine;
 mod replay;
 mod sign;
 mod status;
 mod wait;
+mod zone;
 
 pub use arguments::{Command, Options};
 pub use backup::{BackupArgs, BackupFormat, BackupLabel, TakenOn};
@@ -79,6 +81,8 @@ impl Console {
             Operation::Events => history::events(self, &self.client()?),
             Operation::Audit => history::audit(self, &self.client()?),
             Operation::Member(command) => member::run(self, &self.client()?, command),
+            Operation::Zone(command) => zone::run(self, &self.client()?, command),
+            Operation::Pause(args) => pause::run(self, &self.client()?, &args),
             Operation::Version(command) => change::version(self, &self.client()?, command),
             Operation::Downgrade(command) => change::downgrade(self, &self.client()?, command),
             Operation::CommitRule { rule, protection } => {

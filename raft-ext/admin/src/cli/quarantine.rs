@@ -12,11 +12,11 @@ use crate::text::{joined, table};
 
 pub(super) fn run(console: &Console, client: &Client, command: QuarantineCommand) -> Result<()> {
     match command {
-        QuarantineCommand::List => list(console, client, named(client)?),
-        QuarantineCommand::Export { epoch } => export(client, named(client)?, epoch),
+        QuarantineCommand::List => list(console, client, &named(client)?),
+        QuarantineCommand::Export { epoch } => export(client, &named(client)?, epoch),
         QuarantineCommand::Replay(args) => super::replay::run(console, client, &args),
         QuarantineCommand::Delete { epoch, all, accept_data_loss } => {
-            let remote = named(client)?;
+            let remote = &named(client)?;
             if epoch.is_none() && !all {
                 check_only_one(remote)?;
             }
@@ -25,7 +25,7 @@ pub(super) fn run(console: &Console, client: &Client, command: QuarantineCommand
     }
 }
 
-pub(super) fn named(client: &Client) -> Result<&Remote> {
+pub(super) fn named(client: &Client) -> Result<Remote> {
     if client.node().is_none() {
         return Err(Failure::usage(
             "a quarantine is on one member's disk; name a member that was fenced with --node ID",

@@ -30,7 +30,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
 pub trait Carrier: Send + Sync + 'static {
     /// Sends `request` at most once, and gives the answer whatever its status.
     ///
-    /// The request's URI names the member as `client.toml` does. `timeout` is for the whole
+    /// The request's URI names the member as `client.toml` or its card does. `timeout` is for the whole
     /// exchange; without one, still give up on a member that has fallen silent. Reading a body that
     /// was broken off must fail, and not just end.
     fn carry(

@@ -71,7 +71,7 @@ impl Client {
             return Ok(own);
         }
         let leader = remote.status()?.leader.filter(|leader| *leader != remote.id());
-        Ok(leader.and_then(|leader| witness_of(self.remote(leader).ok()?).ok()).unwrap_or(own))
+        Ok(leader.and_then(|leader| witness_of(&self.remote(leader).ok()?).ok()).unwrap_or(own))
     }
 }
 

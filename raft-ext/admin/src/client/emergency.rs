@@ -201,7 +201,7 @@ impl Client {
     }
 
     fn look_before_applying(&self, plan: &Plan, wait: Duration) -> Result<Inquiry> {
-        let coordinator = self.remote(plan.coordinator())?.id();
+        let coordinator = self.find(plan.coordinator())?.id();
         let (mut inquiry, wait) = (self.ask_all(), wait.min(2 * PROBE_TIMEOUT));
         inquiry.wait(|status| if status.id == coordinator { wait } else { PROBE_TIMEOUT + wait });
         if !is_spent(plan, &inquiry.survey) {

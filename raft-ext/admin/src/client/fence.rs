@@ -82,7 +82,7 @@ impl Client {
         let plans = courier.latest_plans()?;
         Ok(Fenced {
             carried: plans.iter().flat_map(|plan| courier.carry(plan)).collect(),
-            silent: self.ids().filter(|id| survey.status_of(*id).is_none()).collect(),
+            silent: self.ids().into_iter().filter(|id| survey.status_of(*id).is_none()).collect(),
         })
     }
 }
@@ -135,8 +135,19 @@ impl Courier<'_> {
         let request = self.fetch(plan).map(|record| Request::AcceptRecord { record });
         ask_each(&unaware, |id| {
             let request = request.as_ref().map_err(Failure::clone);
+            let request = self.check_may_tell(id).and(request);
             Delivery::new(id, plan, request.and_then(|request| self.ask(id, request)))
         })
+    }
+
+    /// An operator who has named a member means to change no other that the file does not list.
+    fn check_may_tell(&self, id: MemberId) -> Result<()> {
+        if self.client.node.is_none_or(|named| named == id) || self.client.file.lists(id) {
+            return Ok(());
+        }
+        let message =
+            "client.toml does not list it, so that takes `emergency fence` without --node";
+        Err(Failure::refused("not_listed", message))
     }
 
     /// The record of `plan`, from the first member that can give it.

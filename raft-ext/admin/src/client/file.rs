@@ -40,6 +40,7 @@ pub struct ClientFile {
     identity: Option<(PathBuf, PathBuf)>,
     base_port: Option<u16>,
     claim: Option<Place>,
+    only_listed: bool,
     members: Vec<(MemberId, Endpoint)>,
 }
 
@@ -54,6 +55,8 @@ struct Contents {
     identity: Option<Spanned<Identity>>,
     base_port: Option<Spanned<i64>>,
     claim: Option<Spanned<PlaceForm>>,
+    #[serde(default)]
+    only_listed: bool,
     members: Spanned<Vec<Listed>>,
 }
 
@@ -103,6 +106,7 @@ impl ClientFile {
             identity: identity.map(|files| (resolve(files.certificate), resolve(files.key))),
             base_port: contents.base_port.map(port).transpose()?,
             claim: contents.claim.map(claim).transpose()?,
+            only_listed: contents.only_listed,
             members: contents
                 .members
                 .into_inner()
@@ -132,9 +136,18 @@ impl ClientFile {
         self.base_port
     }
 
-    /// Each member, and where its routes are.
+    /// The members that it lists, and where their routes are. A [`Client`](super::Client) finds the rest.
     pub fn members(&self) -> &[(MemberId, Endpoint)] {
         &self.members
+    }
+
+    pub(crate) fn lists(&self, id: MemberId) -> bool {
+        self.members.iter().any(|(listed, _)| *listed == id)
+    }
+
+    /// Whether no address is to be taken from members' cards.
+    pub(crate) fn is_only_listed(&self) -> bool {
+        self.only_listed
     }
 
     pub(crate) fn program(&self) -> Program {
@@ -193,6 +206,7 @@ impl Serialize for ClientFile {
             }),
             "base_port": self.base_port,
             "claim": self.claim.as_ref().map(Place::describe),
+            "only_listed": self.only_listed,
             "members": self.members.iter().map(member).collect::<Vec<_>>(),
         });
         fields.serialize(serializer)

@@ -9,6 +9,7 @@
 mod carrier;
 mod claiming;
 mod cross_check;
+mod directory;
 mod emergency;
 mod endpoint;
 mod fence;
@@ -27,6 +28,7 @@ pub use ureq::http;
 
 pub(crate) use carrier::PROBE_TIMEOUT;
 pub use carrier::{Carrier, CarryError};
+use directory::Directory;
 pub(crate) use emergency::PlanOrder;
 pub use emergency::{Installed, Planned};
 pub use endpoint::{Endpoint, Host};
@@ -54,12 +56,13 @@ const STRAGGLERS: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-/// Reaches the members that a [`ClientFile`] lists.
+/// Reaches the members that a [`ClientFile`] lists, and those that it learns of from them.
 #[derive(derive_more::Debug)]
 #[debug("Client({file:?})")]
 pub struct Client {
     file: ClientFile,
-    remotes: Vec<Remote>,
+    directory: Arc<Directory>,
+    timeout: Option<Duration>,
     node: Option<MemberId>,
     key_override: Option<PathBuf>,
     claim_store: Option<Arc<dyn ClaimStore>>,
@@ -84,12 +87,9 @@ impl Client {
 
     /// A client whose requests `carrier` takes.
     pub fn with_carrier(file: ClientFile, carrier: Arc<dyn Carrier>) -> Self {
-        let scheme = if file.ca().is_some() { "https" } else { "http" };
-        let remote = |(id, endpoint): &(MemberId, Endpoint)| {
-            Remote::new(file.cluster(), *id, format!("{scheme}://{endpoint}"), carrier.clone())
-        };
         Self {
-            remotes: file.members().iter().map(remote).collect(),
+            directory: Arc::new(Directory::new(&file, carrier)),
+            timeout: None,
             claim_store: file.claim().map(Place::open),
             file,
             node: None,
@@ -102,7 +102,7 @@ impl Client {
 
     /// Turns to member `id` only, as `--node` does. An emergency is still checked against all.
     pub fn with_node(self, id: MemberId) -> Result<Self> {
-        self.remote(id)?;
+        self.find(id)?;
         Ok(Self { node: Some(id), ..self })
     }
 
@@ -137,8 +137,7 @@ impl Client {
 
     /// Gives up on any request that takes longer.
     pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
-        let remotes = self.remotes.iter().map(|remote| remote.with_timeout(timeout)).collect();
-        Self { remotes, ..self }
+        Self { timeout: Some(timeout), ..self }
     }
 
     pub(crate) fn with_key_file(self, key_override: Option<PathBuf>) -> Self {
@@ -187,12 +186,57 @@ impl Client {
         })
     }
 
-    /// Member `id`, if the file lists it.
-    pub fn remote(&self, id: MemberId) -> Result<&Remote> {
-        self.remotes.iter().find(|remote| remote.id() == id).ok_or_else(|| {
+    /// Takes the addresses in the cards that `status` shows. Every survey does so by itself.
+    pub fn learn(&self, status: &StatusView) {
+        self.directory.learn(status);
+    }
+
+    /// The same client, having [learned](Self::learn) from `status`.
+    pub fn following(self, status: &StatusView) -> Self {
+        self.learn(status);
+        self
+    }
+
+    /// The members that it has an address for.
+    pub fn ids(&self) -> Vec<MemberId> {
+        self.directory.ids()
+    }
+
+    /// Member `id` at the address that last answered, if it has one. It contacts nobody.
+    pub fn remote(&self, id: MemberId) -> Result<Remote> {
+        let remote = self.directory.remote(id).ok_or_else(|| {
             let (path, known) = (self.file.path().display(), joined(self.ids(), ", "));
-            let message = format!("{path} has no address for member {id}; it lists {known}");
+            let message = format!(
+                "{path} has no address for member {id}, and none was learned; the members with one are {known}"
+            );
             Failure::refused("unknown_member", message)
+        })?;
+        Ok(self.timeout.map(|timeout| remote.with_timeout(timeout)).unwrap_or(remote))
+    }
+
+    /// As [`remote`](Self::remote), but first asks the others about a member that has no address.
+    pub fn find(&self, id: MemberId) -> Result<Remote> {
+        self.remote(id).or_else(|_| {
+            self.ask_all().wait(|_| GRACE);
+            self.remote(id)
+        })
+    }
+
+    /// The status of member `id`, from the address that last answered or else from its other one.
+    pub fn status_of(&self, id: MemberId) -> Result<StatusView> {
+        let ask = |remote: &Remote| {
+            let status = remote.status()?;
+            self.directory.note_answer(remote);
+            self.learn(&status);
+            Ok(status)
+        };
+        let first = self.remote(id)?;
+        ask(&first).or_else(|failure: Failure| {
+            let mut ways = self.directory.ways_to(id).into_iter();
+            match ways.find(|way| way.endpoint() != first.endpoint()) {
+                Some(way) => ask(&way).map_err(|later| inquiry::more_telling(Some(failure), later)),
+                None => Err(failure),
+            }
         })
     }
 
@@ -267,22 +311,29 @@ impl Client {
         (self.on_warning)(&message.to_string());
     }
 
-    fn ids(&self) -> impl Iterator<Item = MemberId> {
-        self.remotes.iter().map(Remote::id)
-    }
-
     /// Asks every member, even if one was named, and waits for none.
     pub(crate) fn ask_all(&self) -> Inquiry {
-        Inquiry::begin(self.remotes.iter())
+        Inquiry::begin(&self.directory, None)
     }
 
     /// A survey of the named member, or else of all, that at least one answered. Stragglers get
     /// less time after an answer that is `good` than after one that is not.
     pub(crate) fn candidates(&self, good: impl Fn(&StatusView) -> bool) -> Result<Survey> {
-        let is_asked = |remote: &&Remote| self.node.is_none_or(|id| id == remote.id());
-        let mut inquiry = Inquiry::begin(self.remotes.iter().filter(is_asked));
-        inquiry.wait(|status| if good(status) { GRACE } else { 4 * GRACE });
-        inquiry.finish()
+        let ask = || {
+            let mut inquiry = Inquiry::begin(&self.directory, self.node);
+            inquiry.wait(|status| if good(status) { GRACE } else { 4 * GRACE });
+            inquiry.finish()
+        };
+        ask().or_else(|failure| if self.node_has_moved() { ask() } else { Err(failure) })
+    }
+
+    /// Asks the others where the named member is, and says whether that gave an address to try.
+    fn node_has_moved(&self) -> bool {
+        self.node.is_some_and(|id| {
+            let before = self.directory.ways_to(id).len();
+            self.ask_all().wait(|_| GRACE);
+            self.directory.ways_to(id).len() > before
+        })
     }
 
     /// What it would mean to turn to the member that gave `status`.
@@ -310,7 +361,7 @@ impl Client {
         self.tell_doubts(&choice);
         let (remote, epoch) = (self.remote(choice.status.id)?, choice.status.epoch_view());
         if self.node.is_none() {
-            self.follow(remote, &epoch)?;
+            self.follow(&remote, &epoch)?;
         }
         Ok(remote.in_epoch(epoch))
     }

@@ -10,6 +10,7 @@ use raft_ext_core::{ClusterId, MemberId, Plan};
 use serde::de::DeserializeOwned;
 use ureq::http::{self, Method, Response, StatusCode, header, request};
 
+use super::Endpoint;
 use super::carrier::{Carrier, CarryError, PROBE_TIMEOUT};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::forms::answers::Challenge;
@@ -27,6 +28,7 @@ type Body = Box<dyn Read + Send>;
 pub struct Remote {
     cluster: ClusterId,
     id: MemberId,
+    endpoint: Endpoint,
     url: String,
     carrier: Arc<dyn Carrier>,
     /// A limit on the whole of each request that is sent.
@@ -41,11 +43,13 @@ impl Remote {
     pub(super) fn new(
         cluster: ClusterId,
         id: MemberId,
-        url: String,
+        has_tls: bool,
+        endpoint: Endpoint,
         carrier: Arc<dyn Carrier>,
     ) -> Self {
         let marks_unapplied = Arc::default();
-        Self { cluster, id, url, carrier, timeout: None, epoch: None, marks_unapplied }
+        let url = format!("{}://{endpoint}", if has_tls { "https" } else { "http" });
+        Self { cluster, id, endpoint, url, carrier, timeout: None, epoch: None, marks_unapplied }
     }
 
     pub(crate) fn with_timeout(&self, timeout: Duration) -> Self {
@@ -60,6 +64,11 @@ impl Remote {
     /// The member.
     pub fn id(&self) -> MemberId {
         self.id
+    }
+
+    /// Where it is reached.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
     }
 
     /// Its status. It fails if another member, or another cluster, answers at its address.

@@ -19,7 +19,7 @@ mod warnings;
 
 pub use access::ClientAccess;
 pub use certificate::CertificateView;
-pub use drain::DrainView;
+pub use drain::{DrainView, OneZoneView};
 pub use epoch::EpochView;
 pub use history::{ChangeView, EmergencyView, EventView, GivenUpView, QuarantineView, TermView};
 pub use request::Request;

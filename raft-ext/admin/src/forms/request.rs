@@ -38,6 +38,11 @@ pub enum Request {
         #[serde(with = "plain")]
         change: Change,
     },
+    /// Pauses the autopilots. The member works out the end, since the sender's clock may be wrong.
+    Pause {
+        /// For how long. With 0 the pause ends.
+        for_ms: u64,
+    },
     /// Moves the lead.
     TransferLeader {
         /// The voter that is to lead.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::signers::SightingForm;
 use super::{
-    AutopilotView, CertificateView, ClientAccess, DrainView, EpochView, KeyView, Problem, Warning,
-    plain,
+    AutopilotView, CertificateView, ClientAccess, DrainView, EpochView, KeyView, OneZoneView,
+    Problem, Warning, plain,
 };
 
 /// One member's [`Status`]. It needs no quorum, and may be stale.
@@ -80,6 +80,11 @@ pub struct StatusView {
     pub commit_rule_named: Option<bool>,
     /// Whether every acknowledged write is, right now, held in two zones.
     pub protected: bool,
+    /// Where writes live in one zone: which, why and since when.
+    pub one_zone: Option<OneZoneView>,
+    /// Whether the last change of voters or commit rule has yet to bind every leader.
+    #[serde(default)]
+    pub unsettled: bool,
     /// The zones that are drained for planned work.
     #[serde(default)]
     pub drains: Vec<DrainView>,
@@ -177,6 +182,8 @@ impl StatusView {
             commit_rule: registry.commit_rule().to_string(),
             commit_rule_named: Some(config.commit_rule != CommitRule::Unnamed),
             protected: status.protected,
+            one_zone: OneZoneView::of(registry),
+            unsettled: !registry.is_settled(),
             drains: registry.drains().iter().map(DrainView::from).collect(),
             paused_for_ms: status.paused_for.map(|left| left.as_millis() as u64),
             emergencies_enabled: status.emergencies_enabled,
@@ -210,6 +217,16 @@ impl StatusView {
     /// What this member knows of member `id`.
     pub fn member(&self, id: MemberId) -> Option<&MemberView> {
         self.members.iter().find(|member| member.id == id)
+    }
+
+    /// The members that vote.
+    pub fn voters(&self) -> impl Iterator<Item = &MemberView> {
+        self.members.iter().filter(|member| member.is_voter())
+    }
+
+    /// The drain of `zone`, if it has one.
+    pub fn drain(&self, zone: &Zone) -> Option<&DrainView> {
+        self.drains.iter().find(|drain| drain.zone == *zone)
     }
 
     /// Why a request to this member would fail. `status`, `/health` and the metrics all go by this.
@@ -308,6 +325,10 @@ impl MemberView {
             disk_stalled: has_stalled(status, member.info.id),
             lag: matched.map(|matched| status.last_index.saturating_sub(matched)),
         }
+    }
+
+    pub(crate) fn is_voter(&self) -> bool {
+        self.role == "voter"
     }
 
     pub(crate) fn is_fenced(&self) -> bool {

@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use axum::http::StatusCode;
 use raft_ext_core::{Change, MemberId, Operator, Plan, Role, Scope, Verdict};
 
 use super::{LocalMember, Rejection, Service};
 use crate::forms::{AutopilotView, Problem, Request};
-use crate::text::plain_line;
+use crate::text::{duration, plain_line};
 
 const MAX_CODE_CHARS: usize = 32;
 const MAX_CONCERN_CHARS: usize = 1024;
@@ -62,11 +62,40 @@ impl<M: LocalMember> Service<M> {
             _ => false,
         };
         let message = "an automatic key only recovers without loss, and promotes members that have returned; use a person's key with --key";
-        is_allowed.then_some(()).ok_or(Rejection::new(
-            StatusCode::FORBIDDEN,
-            "needs_person",
-            message,
-        ))
+        if !is_allowed {
+            return Err(Rejection::new(StatusCode::FORBIDDEN, "needs_person", message));
+        }
+        match request {
+            Request::PlanEmergency { .. } => self.check_not_paused().await,
+            Request::Change { change: Change::Promote(ids) } => {
+                self.check_not_paused().await.and(self.check_not_drained(ids).await)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn pause(&self, for_ms: u64) -> Result<u64, Rejection> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let until_ms = if for_ms == 0 { 0 } else { now.saturating_add(for_ms) };
+        Ok(self.member.change(Change::Pause { until_ms }).await?)
+    }
+
+    /// An autopilot heeds a pause by itself, unless its build is old or its view is stale.
+    pub(super) async fn check_not_paused(&self) -> Result<(), Rejection> {
+        let Some(left) = self.member.status().await?.paused_for else { return Ok(()) };
+        let message = format!(
+            "the autopilots are paused for another {}; run `pause --end`, or act with a person's key",
+            duration(left.as_millis() as u64)
+        );
+        Err(Rejection::new(StatusCode::CONFLICT, "paused", message))
+    }
+
+    async fn check_not_drained(&self, ids: &[MemberId]) -> Result<(), Rejection> {
+        let registry = self.member.status().await?.registry;
+        let drain_of = |id: &MemberId| registry.drain(&registry.member(*id)?.info.zone);
+        let Some(drain) = ids.iter().find_map(drain_of) else { return Ok(()) };
+        let message = format!("zone {0} is drained; run `zone resume {0}`", drain.zone);
+        Err(Rejection::new(StatusCode::CONFLICT, "drained", message))
     }
 
     async fn have_returned(&self, ids: &[MemberId]) -> Result<bool, Rejection> {

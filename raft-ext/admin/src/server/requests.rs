@@ -116,6 +116,7 @@ impl<M: LocalMember> Service<M> {
                 self.member.check_change(change).await?;
                 done(None)
             }
+            Request::Pause { for_ms } => done(Some(self.pause(for_ms).await?)),
             Request::TransferLeader { id } => {
                 self.member.transfer_leader(id).await?;
                 done(None)
@@ -162,6 +163,10 @@ impl<M: LocalMember> Service<M> {
     }
 
     pub(super) async fn apply(&self, signed: SignedPlan) -> Answer {
+        // Whoever brings it, with or without a key.
+        if signed.plan().is_automatic() && !self.has_applied(signed.plan()).await {
+            self.check_not_paused().await?;
+        }
         let failure = match self.member.apply_emergency(signed.clone()).await {
             Ok(epoch) => {
                 let serving = self.serves_soon().await;

@@ -9,6 +9,8 @@ mod dissent;
 mod exposure;
 mod next_step;
 mod outage;
+#[cfg(feature = "cli")]
+mod zone_work;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -19,6 +21,8 @@ use raft_ext_core::MemberId;
 pub(crate) use checkup::{Checkup, Finding};
 pub use dissent::Dissent;
 pub use next_step::Step;
+#[cfg(feature = "cli")]
+pub(crate) use zone_work::{Due, ZoneWork};
 
 use crate::failure::Failure;
 use crate::forms::{AutopilotView, StatusView};

@@ -75,6 +75,7 @@ impl Advice<'_> {
             self.ailing();
             self.silent_members();
             self.failback();
+            self.drains();
             self.downgrade();
             self.unready();
         } else if status.gated && status.last_index == 0 {
@@ -196,7 +197,9 @@ impl Advice<'_> {
 
     fn silent_members(&mut self) {
         let is_silent = |member: &MemberView| !self.answers(member) && !self.fails_tls(member);
-        let silent = self.ids(|member| !member.is_fenced() && is_silent(member));
+        let is_needed =
+            |member: &MemberView| !member.is_fenced() && self.status.drain(&member.zone).is_none();
+        let silent = self.ids(|member| is_needed(member) && is_silent(member));
         if !silent.is_empty() {
             let why = format!(
                 "No emergency is needed. Start the silent members ({}), or replace any that is gone for good.",
@@ -239,6 +242,13 @@ impl Advice<'_> {
                 "Give the returned members their votes back:",
                 format!("member promote {}", joined(&returned, " ")),
             );
+        }
+    }
+
+    fn drains(&mut self) {
+        for drain in &self.status.drains {
+            let why = format!("Once the work on zone {} is done, and its members run:", drain.zone);
+            self.say(why, format!("zone resume {}", drain.zone));
         }
     }
 

@@ -139,7 +139,7 @@ impl Registry {
         self.check_zone_is_known(zone)?;
         let (inside, outside): (Vec<_>, Vec<_>) =
             self.voters().into_iter().partition(|voter| voter.zone == *zone);
-        if outside.is_empty() {
+        if outside.iter().all(|voter| self.drain(&voter.zone).is_some()) {
             return Err(Refusal::LastVoter);
         }
         let since_ms = now.saturating_mul(1000);

@@ -109,6 +109,9 @@ impl Registry {
         let outside = self.layout.incoming.len() - inside;
         Some(match outlook {
             Outlook::CarriesOn | Outlook::Lossless => return None,
+            _ if !self.drains().is_empty() => {
+                format!("resume zone {} once the work on it is done", self.drains()[0].zone)
+            }
             _ if self.is_degraded() => {
                 "promote the members that were given up once they are back, or replace them".into()
             }

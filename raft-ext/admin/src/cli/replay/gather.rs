@@ -72,7 +72,7 @@ pub(super) fn gather(
     let mut gathered = Gathered { unheard, ..Gathered::default() };
     let mut progress = Progress::new(console);
     for own in survey.by_id() {
-        gathered.fetch(client.remote(own.id)?, &key, &present, args, &mut progress)?;
+        gathered.fetch(&client.remote(own.id)?, &key, &present, args, &mut progress)?;
     }
     gathered.histories.values_mut().for_each(|writes| *writes = merge(std::mem::take(writes)));
     Ok(gathered)

@@ -1,5 +1,7 @@
 //! The text of `status`.
 
+use std::time::Duration;
+
 use raft_ext_core::MemberId;
 
 use super::overview::{Answered, Overview, Silent};
@@ -94,6 +96,7 @@ fn summary(overview: &Overview) -> String {
         ("protection", protection.to_owned()),
         ("emergencies", if status.emergencies_enabled { "enabled" } else { "off" }.to_owned()),
     ];
+    rows.extend(planned_work(status));
     let autopilots = latest_check_ins(overview.statuses());
     rows.extend(autopilots.into_iter().map(|heard| ("autopilot", describe_autopilot(heard))));
     rows.extend(overview.claim_fault.iter().map(|fault| ("CLAIM", text::plain_line(&fault.error))));
@@ -106,6 +109,28 @@ fn summary(overview: &Overview) -> String {
         rows.extend(status.changes_lost.iter().map(|one| ("change lost", describe_change(one))));
     }
     table(&rows.into_iter().map(|(name, text)| [name.to_owned(), text]).collect::<Vec<_>>())
+}
+
+/// Where writes live in one zone, the drains and the pause.
+fn planned_work(status: &StatusView) -> Vec<(&'static str, String)> {
+    let lasting = |age: Duration| format!(" for {}", text::duration(age.as_millis() as u64));
+    let one_zone = status.one_zone.iter().map(|alone| {
+        let time = alone.age().map(lasting).unwrap_or_default();
+        ("writes live", format!("in zone {} alone{time}: {}", alone.zone, alone.why))
+    });
+    let drains = status.drains.iter().map(|drain| {
+        let owed = drain.voters.iter().filter_map(|id| status.member(*id));
+        let (voting, demoted): (Vec<_>, Vec<_>) = owed.partition(|member| member.is_voter());
+        let state = match joined(voting.iter().map(|member| member.id), ", ") {
+            ids if ids.is_empty() => format!("votes taken: {}", demoted.len()),
+            ids => format!("NOT FINISHED, so do not stop these voters: {ids}"),
+        };
+        ("drained", format!("zone {}{}; {state}", drain.zone, lasting(drain.age())))
+    });
+    let pause = status
+        .paused_for_ms
+        .map(|left| ("PAUSED", format!("no autopilot acts for another {}", text::duration(left))));
+    one_zone.chain(drains).chain(pause).collect()
 }
 
 fn describe_autopilot(heard: &AutopilotView) -> String {
@@ -186,7 +211,7 @@ fn describe_state(member: &MemberView, overview: &Overview) -> String {
     let Some(Answered { status: own, behind }) = overview.answer_of(member.id) else {
         let silent = overview.silent.iter().find(|silent| silent.id == member.id);
         let silence = match silent.map(|silent| silent.problem.code.as_str()) {
-            Some("unknown_member") => "not in client.toml",
+            Some("unknown_member") => "no address known",
             Some("tls") => "TLS FAILS",
             Some("wrong_member") => "ANOTHER MEMBER ANSWERS",
             _ => "NO ANSWER",
