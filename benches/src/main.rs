@@ -35,6 +35,10 @@ struct Arguments {
     #[cfg(feature = "peers")]
     #[arg(long, value_name = "FILE")]
     zonekv: Option<PathBuf>,
+    /// Measure only these rows of `etcd-api`
+    #[cfg(feature = "peers")]
+    #[arg(long, value_delimiter = ',', value_name = "ROWS,...")]
+    rows: Vec<process::Rows>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -54,6 +58,9 @@ enum Group {
     /// Linearizable reads from zonekv, beside etcd
     #[cfg(feature = "peers")]
     Reads,
+    /// etcd's API on zonekv, beside etcd
+    #[cfg(feature = "peers")]
+    EtcdApi,
     /// Synced puts under the cross-zone rule, beside the majority rule
     #[cfg(feature = "peers")]
     CrossZone,
@@ -72,29 +79,26 @@ enum Group {
 }
 
 fn main() -> Result<()> {
-    let Arguments {
-        mut groups,
-        chart,
-        #[cfg(feature = "peers")]
-        zonekv,
-    } = Arguments::parse();
+    let arguments = Arguments::parse();
+    let mut groups = arguments.groups.clone();
     ensure!(!cfg!(debug_assertions), "an unoptimised build measures nothing of use; add --release");
     if groups.is_empty() {
         groups = Group::value_variants().to_vec();
     }
     #[cfg(feature = "peers")]
-    prepare(&groups, zonekv)?;
+    prepare(&groups, arguments.zonekv.clone())?;
     println!("{}\n", machine::describe());
     table::print_header();
     let start = Instant::now();
-    groups.into_iter().try_for_each(measure)?;
+    groups.into_iter().try_for_each(|group| measure(group, &arguments))?;
     println!("\nMeasured in {} s.", start.elapsed().as_secs());
-    let Some(path) = chart else { return Ok(()) };
+    let Some(path) = arguments.chart else { return Ok(()) };
     let svg = chart::draw(&table::take_ratios())?;
     std::fs::write(&path, svg).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn measure(group: Group) -> Result<()> {
+#[cfg_attr(not(feature = "peers"), expect(unused_variables))]
+fn measure(group: Group, arguments: &Arguments) -> Result<()> {
     match group {
         Group::Node => node::throughput(),
         Group::Idle => node::idle(),
@@ -105,6 +109,8 @@ fn measure(group: Group) -> Result<()> {
         Group::Puts => process::puts(),
         #[cfg(feature = "peers")]
         Group::Reads => process::reads(),
+        #[cfg(feature = "peers")]
+        Group::EtcdApi => process::etcd_api(&arguments.rows),
         #[cfg(feature = "peers")]
         Group::CrossZone => process::cross_zone(),
         #[cfg(feature = "peers")]
@@ -121,8 +127,8 @@ fn measure(group: Group) -> Result<()> {
 /// Finds or builds the servers first, so that none is missed minutes into a run.
 #[cfg(feature = "peers")]
 fn prepare(groups: &[Group], zonekv: Option<PathBuf>) -> Result<()> {
-    use Group::{Driver, Failover, Idle, ManyGroups, Node, Puts, Reads, Recovery};
-    if groups.iter().any(|group| matches!(group, Puts | Reads | Recovery | Failover)) {
+    use Group::{Driver, EtcdApi, Failover, Idle, ManyGroups, Node, Puts, Reads, Recovery};
+    if groups.iter().any(|group| matches!(group, Puts | Reads | EtcdApi | Recovery | Failover)) {
         println!("{}", process::etcd_version()?);
     }
     if groups.iter().any(|group| !matches!(group, Node | Idle | ManyGroups | Driver)) {

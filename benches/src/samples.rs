@@ -47,6 +47,8 @@ pub enum Unit {
     PerSecond,
     Seconds,
     Times,
+    #[cfg(feature = "peers")]
+    Mebibytes,
 }
 
 impl Unit {
@@ -58,6 +60,8 @@ impl Unit {
             Self::Seconds if value >= 1e-4 => (1e-3, " ms"),
             Self::Seconds => (1e-9, " ns"),
             Self::Times => (1.0, "×"),
+            #[cfg(feature = "peers")]
+            Self::Mebibytes => (1.0, " MiB"),
         }
     }
 }

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper::{Method, Request};
+use hyper::{Method, Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use raft_ext::Bytes;
@@ -130,22 +131,35 @@ impl Grpc {
         Ok(Self(sender))
     }
 
-    /// A unary call. Each message is prefixed by a compression flag and its length.
-    pub async fn call(&mut self, method: &str, message: &impl Message) -> Result<Bytes> {
-        let mut body = Vec::with_capacity(5 + message.encoded_len());
-        body.push(0);
-        body.extend(u32::try_from(message.encoded_len())?.to_be_bytes());
-        message.encode(&mut body)?;
+    /// Sends `message` so many `times`. Each is prefixed by a compression flag and its length.
+    pub async fn send(
+        &mut self,
+        method: &str,
+        message: &impl Message,
+        times: usize,
+    ) -> Result<Response<Incoming>> {
+        let length = message.encoded_len();
+        let mut body = Vec::with_capacity(times * (5 + length));
+        for _ in 0..times {
+            body.push(0);
+            body.extend(u32::try_from(length)?.to_be_bytes());
+            message.encode(&mut body)?;
+        }
         let request = Request::post(format!("http://localhost/etcdserverpb.{method}"))
             .header("content-type", "application/grpc")
             .header("te", "trailers")
             .body(Full::new(body.into()))?;
         self.0.ready().await?;
-        let (head, body) = self.0.send_request(request).await?.into_parts();
+        Ok(self.0.send_request(request).await?)
+    }
+
+    /// A call of one request and one answer.
+    pub async fn call(&mut self, method: &str, message: &impl Message) -> Result<Bytes> {
+        let (head, body) = self.send(method, message, 1).await?.into_parts();
         let body = body.collect().await?;
         let outcome = body.trailers().unwrap_or(&head.headers);
         let status = outcome.get("grpc-status").context("no gRPC status")?;
-        ensure!(status == "0", "etcd said {:?}", outcome.get("grpc-message"));
+        ensure!(status == "0", "{method}: {:?}", outcome.get("grpc-message"));
         let body = body.to_bytes();
         Ok(body.slice(body.len().min(5)..))
     }

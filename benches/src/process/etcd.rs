@@ -1,4 +1,4 @@
-//! Three members of the `etcd` on `PATH`, with its default settings.
+//! One or three members of the `etcd` on `PATH`, with its default settings.
 
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
@@ -28,14 +28,19 @@ pub struct Etcd {
     members: Vec<Server>,
     base_port: u16,
     /// Where the others reach each member.
-    advertised: [SocketAddr; 3],
+    advertised: Vec<SocketAddr>,
     directory: TempDir,
 }
 
 impl Etcd {
     pub fn start() -> Result<Self> {
         let base_port = free_ports()?;
-        Self::advertising(base_port, [1, 2, 3].map(|id| loopback(peer_port(base_port, id))))
+        Self::advertising(base_port, &[1, 2, 3].map(|id| loopback(peer_port(base_port, id))))
+    }
+
+    pub fn alone() -> Result<Self> {
+        let base_port = free_ports()?;
+        Self::advertising(base_port, &[loopback(peer_port(base_port, 1))])
     }
 
     /// A cluster whose links are those of `network`. A member has one address for all its peers, so
@@ -48,16 +53,27 @@ impl Etcd {
             let identify = move |stream: &_| caller(stream, proxies.wait()).unwrap_or(UNNAMED);
             network.shared_link(identify, id.into(), peer_port(base_port, id))
         });
-        Self::advertising(base_port, *proxies.get_or_init(|| advertised))
+        Self::advertising(base_port, proxies.get_or_init(|| advertised))
     }
 
-    fn advertising(base_port: u16, advertised: [SocketAddr; 3]) -> Result<Self> {
+    fn advertising(base_port: u16, advertised: &[SocketAddr]) -> Result<Self> {
+        let advertised = advertised.to_vec();
         let mut etcd = Self { members: Vec::new(), base_port, advertised, directory: scratch()? };
-        for id in 1..=3 {
-            let member = etcd.spawn(id, &format!("data-{id}"), &[])?;
-            etcd.members.push(member);
-        }
+        etcd.serve()?;
         Ok(etcd)
+    }
+
+    /// Starts every member.
+    pub fn serve(&mut self) -> Result<()> {
+        for id in 1..=self.advertised.len() as u16 {
+            let member = self.spawn(id, &format!("data-{id}"), &[])?;
+            self.members.push(member);
+        }
+        Ok(())
+    }
+
+    pub fn kill_at_once(&mut self) {
+        self.members.clear();
     }
 
     pub fn process(&self, id: u16) -> &Server {
@@ -122,7 +138,8 @@ impl Etcd {
         let peer_url = |id: u16| format!("http://{}", self.advertised[usize::from(id) - 1]);
         let listen_url = format!("http://{}", loopback(peer_port(self.base_port, id)));
         let client_url = format!("http://{}", self.client_address(id));
-        let cluster = [1, 2, 3].map(|id| format!("m{id}={}", peer_url(id)));
+        let ids = 1..=self.advertised.len() as u16;
+        let cluster: Vec<_> = ids.map(|id| format!("m{id}={}", peer_url(id))).collect();
         let mut command = Command::new("etcd");
         command
             .current_dir(&self.directory)

@@ -7,6 +7,7 @@ mod client;
 mod disks;
 mod distance;
 mod etcd;
+mod etcd_api;
 mod failover;
 mod load;
 #[allow(dead_code, reason = "the process tests use the rest")]
@@ -25,6 +26,7 @@ use anyhow::{Context, Result};
 pub use autopilot::autopilot;
 pub use catch_up::catch_up;
 pub use etcd::version as etcd_version;
+pub use etcd_api::{Rows, etcd_api};
 pub use failover::failover;
 pub use rates::{cross_zone, puts, reads};
 pub use recovery::recovery;

@@ -35,6 +35,12 @@ impl Zonekv {
         Self::apart(commit_rule, Duration::ZERO)
     }
 
+    pub fn alone() -> Result<Self> {
+        let mut cluster = Self::init_with("--member 1:a")?;
+        cluster.serve(1)?;
+        Ok(cluster)
+    }
+
     /// A cluster in which messages between the zones take `distance`.
     pub fn apart(commit_rule: &str, distance: Duration) -> Result<Self> {
         let mut cluster = Self::init(commit_rule)?;
@@ -184,7 +190,7 @@ impl Zonekv {
         http.call(Method::GET, path, Bytes::new()).await
     }
 
-    fn address(&self, id: u16) -> SocketAddr {
+    pub fn address(&self, id: u16) -> SocketAddr {
         loopback(self.base_port + 2 * id)
     }
 
