@@ -83,6 +83,8 @@ async fn serve(file: &ClientFile, id: MemberId, zone: &str) -> Result<(), BoxErr
     };
     let (binary, seed) = ("1.0.0".parse()?, driver::random_seed());
     let mut config = Config::new(file.cluster(), info(id, zone)?, binary, seed);
+    let [at, _] = endpoints(id, file.base_port())?;
+    config.card.client_address = Some(at.to_address()?);
     // Named so that a drill has writes to get back. The default, cross-zone, loses none.
     config.commit_rule = raft_ext::CommitRule::Majority;
     config.operators = operators_file::load(&file.directory().join("operators.toml"))?;
@@ -97,7 +99,6 @@ async fn serve(file: &ClientFile, id: MemberId, zone: &str) -> Result<(), BoxErr
 
     let admin = Arc::new(Service::new(PROGRAM, &config, options.tick, map.clone())?).routes();
     let routes = Router::new().route("/map", get(read).post(write)).with_state(map.clone());
-    let [at, _] = endpoints(id, file.base_port())?;
     let listener = tokio::net::TcpListener::bind(at.to_string()).await?;
     tokio::spawn(axum::serve(listener, routes.merge(admin)).into_future());
     Err(map.stopped().await.into())

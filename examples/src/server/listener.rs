@@ -164,13 +164,17 @@ impl Clients {
 
 /// Gives each connection an ordinary place if there is one, and otherwise a reserved one.
 async fn accept(listener: TcpListener, acceptor: Arc<Acceptor>, reserve: Reserve) {
-    let mut stopping = acceptor.stopping.clone();
+    let (mut stopping, mut closes_at) = (acceptor.stopping.clone(), None);
     loop {
         // Callers that are queued have sent their requests already, so they are let in first.
         let accepted = tokio::select! {
             biased;
             accepted = listener.accept() => accepted,
-            _ = stopping.changed() => return,
+            _ = stopping.changed(), if closes_at.is_none() => {
+                closes_at = Some(super::closing::begin(&listener));
+                continue;
+            }
+            Some(()) = async { tokio::time::sleep_until(closes_at?).await; Some(()) } => return,
         };
         let Ok((stream, _)) = accepted else {
             tokio::time::sleep(Duration::from_millis(50)).await;

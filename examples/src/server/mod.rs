@@ -1,6 +1,7 @@
 //! `zonekv serve`: one member, which is the library's driver with HTTP in front of it.
 
 mod access;
+mod closing;
 mod data;
 mod download;
 mod ending;

@@ -34,7 +34,7 @@ fn one_listed_member_leads_to_the_rest_even_in_an_outage() {
     let mut cluster = Cluster::init(TWO_PLUS_ONE, &format!("{CROSS_ZONE} --tls")).running();
     (1..=3).for_each(|id| cluster.await_card(1, id, &cluster.address(id)));
     cluster.list_only_member_1();
-    cluster.await_faults("", &[]);
+    assert_mentions(&cluster.await_faults("", &[])["notes"].to_string(), &["list member 3 at"]);
     assert_eq!(cluster.ok("--node 3 status")["id"], 3);
     cluster.ok("certificate 3");
 
@@ -63,12 +63,16 @@ fn a_member_that_has_moved_is_found_and_a_listed_address_that_works_is_kept() {
 
 #[test]
 fn whatever_answers_at_a_cards_address_must_be_that_member() {
-    let cluster = Cluster::init(TWO_PLUS_ONE, "");
-    let wrong = cluster.address(2);
-    cluster.configure(3, &format!("advertise = '{wrong}'"));
+    let stranger = Cluster::init("--member 1:a", "--tls").running();
+    let cluster = Cluster::init(TWO_PLUS_ONE, "--tls");
+    let wrong = [(2, stranger.address(1)), (3, cluster.address(1))];
+    wrong.iter().for_each(|(id, at)| cluster.configure(*id, &format!("advertise = '{at}'")));
     let cluster = cluster.running();
-    cluster.await_card(1, 3, &wrong);
+    wrong.iter().for_each(|(id, at)| cluster.await_card(1, *id, at));
     cluster.list_only_member_1();
-    until("member 3 is not missed", || cluster.ok("status")["silent"][0]["code"] == "wrong_member");
-    assert_mentions(&cluster.run("--node 3 version hold").stderr, &["but is member 2"]);
+    until("the impostors are not named", || {
+        let silent = cluster.ok("status")["silent"].take();
+        silent[0]["code"] == "tls" && silent[1]["code"] == "wrong_member"
+    });
+    assert_mentions(&cluster.run("--node 3 version hold").stderr, &["but is member 1"]);
 }

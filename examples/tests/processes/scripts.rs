@@ -43,7 +43,8 @@ fn a_member_that_fails_tls_is_not_called_silent() {
     let cluster = Cluster::init(members, &format!("--tls {MAJORITY}")).running();
     let stranger = Cluster::init("--member 1:a", "--tls").running();
     let (own, strange) = (cluster.http.port(2), stranger.http.port(1));
-    cluster.edit("client.toml", |text| text.replace(&format!(":{own}"), &format!(":{strange}")));
+    let misdirect = |text: String| text.replace(&format!(":{own}"), &format!(":{strange}"));
+    cluster.edit("client.toml", |text| format!("only_listed = true\n{}", misdirect(text)));
     let text = cluster.text("status");
     assert_mentions(&text, &["TLS FAILS", "Asking member 2: TLS with", "Check their certificates"]);
     assert!(!text.contains("NO ANSWER") && !text.contains("Start the silent"), "{text}");

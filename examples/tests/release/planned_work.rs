@@ -15,28 +15,29 @@ fn await_cards(cluster: &Cluster, witnesses: &[u64], ids: &[u64]) {
 
 #[test]
 #[ignore = "needs the release"]
-fn a_drain_carries_the_last_zone_through_its_upgrade_and_a_card_goes_with_its_build() {
+fn a_card_goes_with_its_build_and_brings_back_what_the_release_has_dropped() {
     let mut cluster = Cluster::released(CROSS_ZONE);
     cluster.switch_to(Build::Today);
     let load = Load::start(&cluster.http, "key", &ALL);
-    cluster.refused("zone drain b", "marks_unknown");
     [1, 2].into_iter().for_each(|id| cluster.move_to(id, Build::Today, &load));
-    cluster.ok("member transfer-leader 3");
-    assert_eq!(cluster.ok("zone drain b")["voters"], json!([1, 2]));
-    cluster.refused("pause --for 1h", "marks_unknown");
+    cluster.ok("member transfer-leader 1");
     await_cards(&cluster, &[1, 2], &[1, 2]);
-
-    // Member 3's snapshot then holds nothing of the others' cards, or of the drain.
-    let drained_at = cluster.http.status(1)["commit_index"].as_u64().unwrap();
-    cluster
-        .http
-        .await_status(3, |status| status["applied_index"].as_u64() > Some(drained_at + 100));
+    cluster.refused("zone drain b", "marks_unknown");
+    cluster.refused("pause --for 1h", "marks_unknown");
     cluster.move_to(3, Build::Today, &load);
     await_cards(&cluster, &ALL, &ALL);
-    assert_eq!(cluster.http.status(3)["drains"][0]["voters"], json!([3]));
-    assert_eq!(cluster.ok("zone resume b")["voters"], json!(ALL));
 
-    cluster.move_to(2, Build::Released, &load);
-    await_cards(&cluster, &[1], &[1, 3]);
+    cluster.ok("pause --for 1h");
+    cluster.ok("zone drain b");
+    cluster.move_to(3, Build::Released, &load);
+    await_cards(&cluster, &[1, 2], &[1, 2]);
+    // By then member 3 has made a snapshot, which holds no card, pause or drain.
+    let later = cluster.http.status(1)["commit_index"].as_u64().unwrap() + 100;
+    cluster.http.await_status(3, |status| status["applied_index"].as_u64() > Some(later));
+    cluster.move_to(3, Build::Today, &load);
+    await_cards(&cluster, &ALL, &ALL);
+    let status = cluster.http.status(3);
+    assert!(status["drains"][0]["voters"] == json!([3]) && status["paused_for_ms"].is_u64());
+    assert_eq!(cluster.ok("zone resume b")["voters"], json!(ALL));
     cluster.http.assert_holds(&ALL, &load.finish());
 }

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Console;
-use crate::client::{Client, PROBE_TIMEOUT, ask_each};
+use crate::client::{Client, Endpoint, PROBE_TIMEOUT, ask_each};
 use crate::failure::{Failure, Result};
 use crate::forms::{EpochView, Request, StatusView};
 use crate::keys::OperatorKey;
@@ -49,6 +49,7 @@ fn examine(client: &Client) -> Checkup {
     });
     let members = status.map(|status| survey.members_of(status)).unwrap_or_default();
     checkup.faults.extend(absentees(client, &survey, status));
+    checkup.notes.extend(status.and_then(|status| listed_in_one_zone(client, status)));
     try_key(client, &members, &mut checkup);
     checkup.faults.extend(try_claim(client, &members, status));
     let witness = status.and_then(StatusView::claim_witness).filter(|_| client.has_claim());
@@ -78,6 +79,20 @@ fn absentees(client: &Client, survey: &Survey, status: Option<&StatusView>) -> V
         Some(Finding::new(failure.code(), &failure, remedy).about(id))
     };
     ids.into_iter().filter_map(finding).collect()
+}
+
+/// The other members are found through those that are listed, so one of those must outlast any zone.
+fn listed_in_one_zone(client: &Client, status: &StatusView) -> Option<Finding> {
+    let is_listed = |(id, at): &&(MemberId, Endpoint)| {
+        client.remote(*id).is_ok_and(|remote| remote.endpoint() == at)
+    };
+    let listed = client.file().members().iter().filter(is_listed);
+    let zones: BTreeSet<_> = listed.filter_map(|(id, _)| Some(&status.member(*id)?.zone)).collect();
+    let zone = zones.first().filter(|_| zones.len() == 1)?;
+    let other = status.members.iter().find(|member| member.zone != **zone)?;
+    let address = client.remote(other.id).ok()?.endpoint().to_string();
+    let cause = format!("if zone {zone} is lost, no address in client.toml will lead to a member");
+    Some(Finding::new("one_zone_listed", cause, format!("list member {} at {address}", other.id)))
 }
 
 fn try_key(client: &Client, members: &[&StatusView], checkup: &mut Checkup) {

@@ -128,12 +128,13 @@ fn drained(client: &Client, status: &StatusView, zone: &Zone) -> String {
 }
 
 fn resumed(client: &Client, status: &StatusView, zone: &Zone) -> String {
-    let ids = status.voters().filter(|member| member.zone == *zone).map(|member| member.id);
-    match joined(ids, ", ") {
-        ids if ids.is_empty() => format!(
-            "Zone {zone} is not drained, but has no voter. To give it one:\n  {}",
-            client.command("member promote ID")
-        ),
-        ids => format!("Zone {zone} is not drained. Its voters are: {ids}."),
+    let own = status.voters().filter(|member| member.zone == *zone);
+    let ids: Vec<_> = own.map(|member| member.id).collect();
+    if ids.is_empty() {
+        let promote = client.command("member promote ID");
+        return format!(
+            "Zone {zone} is not drained, but has no voter. To give it one:\n  {promote}"
+        );
     }
+    format!("Zone {zone} is in service. Its voters are: {}.", joined(ids, ", "))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use raft_ext_core::{Change, MemberId, Refusal, Zone};
+use raft_ext_core::{Change, Refusal, Zone};
 
 use super::Survey;
 use crate::failure::{Failure, Result};
@@ -54,18 +54,18 @@ impl ZoneWork<'_> {
         {
             return Ok(due);
         }
-        let lead = |heir: &MemberView| Due::Ask(Request::TransferLeader { id: heir.id });
         // The drain is noted before any vote is taken, so that none is forgotten.
         if !is_noted {
-            let Some(member) = status.leader.filter(|id| self.is_old(*id)) else {
-                return Ok(Due::Ask(Request::Change { change: Change::Drain(zone.clone()) }));
+            // The builds that know of no marks would not understand the request.
+            let old = self.survey.statuses().iter().find(|own| own.claim_witness().is_none());
+            return match old {
+                Some(own) => Err(Refusal::MarksUnknown { member: own.id }.into()),
+                None => Ok(Due::Ask(Request::Change { change: Change::Drain(zone.clone()) })),
             };
-            let newer = ready.iter().find(|heir| !self.is_old(heir.id));
-            return newer.map(|heir| lead(heir)).ok_or(Refusal::MarksUnknown { member }.into());
         }
         if inside.iter().any(|voter| Some(voter.id) == status.leader) {
-            let best = ready.iter().min_by_key(|heir| (self.is_old(heir.id), heir.lag));
-            return Ok(lead(best.expect("most of the heirs are ready")));
+            let best = ready.iter().min_by_key(|heir| heir.lag).expect("most heirs are ready");
+            return Ok(Due::Ask(Request::TransferLeader { id: best.id }));
         }
         // A voter that is down goes first, so that each layout on the way has a live quorum.
         let next = inside.iter().min_by_key(|voter| self.await_member(voter).is_none());
@@ -169,10 +169,5 @@ impl ZoneWork<'_> {
                 wait(Failure::refused("unsettled", message))
             }
         }
-    }
-
-    /// Whether the member's build knows of no drains. The same builds know of no marks.
-    fn is_old(&self, id: MemberId) -> bool {
-        self.survey.status_of(id).is_some_and(|own| own.claim_witness().is_none())
     }
 }

@@ -184,3 +184,97 @@ impl Registry {
         self.board.drains.iter_mut().for_each(|drain| drain.voters.retain(is_member));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::registry::{Change, Control, Founder, Op, Origin};
+    use crate::types::{CommitRule, DiskId, MemberInfo, RequestId};
+    use crate::wire;
+
+    fn zone(name: &str) -> Zone {
+        name.parse().unwrap()
+    }
+
+    /// The registry after `op` has been through the wire, and has settled.
+    fn after(registry: &Registry, op: Op) -> Result<Registry, Refusal> {
+        let control = wire::decode(wire::encode(&Control { at: 7, op })).unwrap();
+        let mut next = registry.after(1, &control)?;
+        next.leave_joint();
+        next.unsettled.clear();
+        assert_eq!(wire::decode(wire::encode(&next)).as_ref(), Ok(&next));
+        Ok(next)
+    }
+
+    fn changed(registry: &Registry, change: Change) -> Result<Registry, Refusal> {
+        let origin = Origin { member: MemberId(1), request: RequestId(1) };
+        after(registry, Op::Requested { origin, change })
+    }
+
+    fn posted(registry: &Registry, id: u64, leaders: Option<&Registry>) -> Registry {
+        let card = Some(Card { data: vec![id as u8].into(), ..Card::default() });
+        let posting = leaders.map(|l| Posting { card, asked_at: 0, board: l.board.clone() }.into());
+        let (member, binary) = (MemberId(id), "1.0.0".parse().unwrap());
+        after(registry, Op::Publish { member, binary, disk: DiskId(id), posting }).unwrap()
+    }
+
+    /// Voters 1 and 2 in zone a, and 3 in zone b, each with a card.
+    fn founded() -> Registry {
+        let founder = |(id, name): (u64, &str)| Founder {
+            info: MemberInfo::new(MemberId(id), zone(name), format!("m{id}:1").parse().unwrap()),
+            role: Role::Voter,
+        };
+        let founders = [(1, "a"), (2, "a"), (3, "b")].map(founder);
+        let seed = Registry { founded: true, ..Registry::seed(&founders, CommitRule::CrossZone) };
+        (1..=3).fold(seed, |registry, id| posted(&registry, id, Some(&registry)))
+    }
+
+    fn with_planned_work() -> Registry {
+        let changes = [
+            Change::Pause { until_ms: 9500 },
+            Change::Drain(zone("a")),
+            Change::Demote(MemberId(1)),
+            Change::Drain(zone("a")),
+            Change::Demote(MemberId(2)),
+        ];
+        changes.into_iter().fold(founded(), |registry, change| changed(&registry, change).unwrap())
+    }
+
+    #[test]
+    fn a_drain_ends_with_the_last_vote_that_it_took() {
+        let drained = with_planned_work();
+        let voters = vec![MemberId(1), MemberId(2)];
+        assert_eq!(drained.drains(), [Drain { zone: zone("a"), voters, since_ms: 7000 }]);
+        let half = changed(&drained, Change::Promote(vec![MemberId(1)])).unwrap();
+        assert_eq!(half.drains(), drained.drains());
+        assert_eq!(changed(&half, Change::Drain(zone("b"))), Err(Refusal::LastVoter));
+        assert_eq!(changed(&half, Change::Promote(vec![MemberId(2)])).unwrap().drains(), []);
+
+        let removed = changed(&half, Change::Remove(MemberId(2))).unwrap();
+        assert_eq!(removed.drains()[0].voters, [MemberId(1)]);
+        assert_eq!(removed.card(MemberId(2)), None);
+    }
+
+    #[test]
+    fn a_pause_runs_out_by_the_clock() {
+        let left = [9, 10].map(|now| with_planned_work().paused_for(now));
+        assert_eq!(left, [Some(Duration::from_millis(500)), None]);
+    }
+
+    #[test]
+    fn a_card_restates_the_board_and_a_leader_that_lacks_it_ends_no_pause_or_drain() {
+        let whole = with_planned_work();
+        let lacking = Registry { board: Board::default(), ..whole.clone() };
+        assert_eq!(posted(&lacking, 2, Some(&whole)), whole);
+
+        let board = posted(&whole, 2, Some(&lacking)).board;
+        assert_eq!(board, Board { cards: board.cards.clone(), ..whole.board.clone() });
+        assert_eq!(board.cards, whole.board.cards[1..2]);
+    }
+
+    #[test]
+    fn a_build_that_knows_of_no_cards_leaves_none_behind() {
+        let registry = posted(&founded(), 2, None);
+        assert_eq!([1, 2].map(|id| registry.card(MemberId(id)).is_some()), [true, false]);
+    }
+}

@@ -196,8 +196,8 @@ fn check_queued(
     if let Change::MarkClaim(mark) = change {
         check_mark(parts, mark).map_err(Obstacle::Final)?;
     }
-    if matches!(change, Change::Pause { until_ms: 1.. }) {
-        check_pause(parts).map_err(Obstacle::Final)?;
+    if matches!(change, Change::Pause { until_ms: 1.. } | Change::Drain(_)) {
+        check_all_know_board(parts).map_err(Obstacle::Final)?;
     }
     if next.layout == parts.registry().layout {
         return Ok(());
@@ -229,8 +229,9 @@ pub(super) fn check_mark(parts: &Parts<impl Storage>, mark: &ClaimMark) -> Resul
     mark.follows(last, registry.epoch()).then_some(()).ok_or(Refusal::MarkOvertaken)
 }
 
-/// A member that ignores pauses would let an autopilot act through it.
-fn check_pause(parts: &Parts<impl Storage>) -> Result<(), Refusal> {
+/// A member that ignores pauses would let an autopilot act through it. The same builds can be
+/// elected under a layout that is out of date, so no drain begins beside them either.
+pub(super) fn check_all_know_board(parts: &Parts<impl Storage>) -> Result<(), Refusal> {
     let contacts = parts.registry().admitted().filter_map(|one| parts.contacts.get(one.info.id));
     let old = contacts.filter(|contact| !contact.knows_marks).map(|contact| contact.id).min();
     old.map_or(Ok(()), |member| Err(Refusal::MarksUnknown { member }))

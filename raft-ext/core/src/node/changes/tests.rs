@@ -106,3 +106,16 @@ fn a_mark_is_applied_alike_whichever_mark_a_registry_had_before() {
         assert_eq!(before.trial(&op).unwrap().claim_mark(), Some(mark(5, 9)));
     }
 }
+
+#[test]
+fn nothing_for_the_board_is_asked_of_an_earlier_release_or_begun_beside_one() {
+    let (mut parts, member) = (Parts::founder(2, "a a b"), MemberId(1));
+    parts.follow(1, 1);
+    parts.contacts.hear(&parts.header_of(1), 1);
+    assert_eq!(leader_without_board(&parts), None);
+    assert_eq!(leading::check_all_know_board(&parts), Ok(()));
+    parts.contacts.hear(&Header { knows_marks: false, ..parts.header_of(1) }, 2);
+    let refused = Err(Refusal::MarksUnknown { member });
+    assert_eq!(check(&parts, &Change::Pause { until_ms: 1 }), refused);
+    assert_eq!(leading::check_all_know_board(&parts), refused);
+}
