@@ -37,7 +37,7 @@ mod timeline;
 
 pub use check::{Promise, Violation};
 pub use cluster::{
-    Builder, ClaimBackup, ClaimPlace, Cluster, Fate, Filter, Op, Pilot, Reply, Request, Stage,
+    Builder, ClaimBackup, ClaimPlace, Cluster, Fate, Filter, Loss, Op, Pilot, Reply, Request, Stage,
 };
 pub use disk::{Disk, Image, Quarantined};
 pub use fixtures::{

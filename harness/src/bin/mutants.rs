@@ -111,6 +111,7 @@ fn breaks_only_without(rule: Rule, seed: u64) -> Option<Violation> {
         _ if matches!(rule, Rule::WriteAgain | Rule::UnalteredAppends) => Mode::Whole,
         Some(Promise::P11) => Mode::Liveness,
         Some(Promise::P13) => Mode::Autopilot,
+        Some(Promise::P14) => Mode::Whole,
         _ => Mode::Safety,
     };
     let run_without = |removed| {

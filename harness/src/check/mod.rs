@@ -14,6 +14,7 @@ mod p10_one_history;
 mod p11_progress;
 mod p12_proposals;
 mod p13_claim;
+mod p14_cover;
 mod p1_carriage;
 mod p1_elections;
 mod p1_messages;
@@ -42,6 +43,7 @@ use raft_ext::{
 
 pub(crate) use self::facts::{Call, Facts};
 pub(crate) use self::p11_progress::Progress;
+pub(crate) use self::p14_cover::Failover;
 pub(crate) use self::state::{Running, Stance, State};
 use crate::cluster::ClaimNews;
 use crate::{Command, Image, Op, Reply};
@@ -75,6 +77,8 @@ pub enum Promise {
     P12,
     /// Signers that share a claim never make rivals, and an automatic emergency is lossless.
     P13,
+    /// The loss of a covered zone is recovered by one emergency, and only a plan that stands fences.
+    P14,
     /// Once faults end, the runbook brings every member to one working cluster.
     Convergence,
     /// Nothing panics.
@@ -197,6 +201,8 @@ pub(crate) enum Seen<'a> {
     Authorised(&'a Plan),
     /// This is at no member.
     Claim(ClaimNews<'a>),
+    /// Nor is this.
+    Failover(Failover<'a>),
 }
 
 /// What a member holds, and what it says of itself.
@@ -275,6 +281,7 @@ impl Auditor {
                 (Promise::P11, Box::new(p11_progress::Liveness)),
                 (Promise::P12, Box::<p12_proposals::Proposals>::default()),
                 (Promise::P13, Box::<p13_claim::SharedClaim>::default()),
+                (Promise::P14, Box::<p14_cover::Cover>::default()),
             ],
             violation: None,
         }

@@ -189,7 +189,7 @@ impl Cluster {
         Ok(plan)
     }
 
-    fn wait_for<T>(
+    pub(super) fn wait_for<T>(
         &mut self,
         request: Request,
         read: fn(&Self, Request) -> Option<T>,

@@ -2,20 +2,21 @@
 
 use std::time::Duration;
 
-use raft_ext::autopilot::{Action, Answer, Autopilot, Concern, Settings, Sighting};
+use raft_ext::autopilot::{Action, Answer, Autopilot, Concern, Proof, Settings, Sighting};
 use raft_ext::{Change, Claim, Outcome, Refusal};
 
-use super::{ClaimPlace, Cluster, Request};
+use super::{ClaimPlace, Cluster, Request, Stage};
+use crate::check::{Failover, Seen};
 use crate::{AUTOPILOT, ELECTION_TICKS, autopilot_key};
 
 /// What a tick stands for. Only ratios matter.
-const TICK: Duration = Duration::from_millis(100);
+pub(super) const TICK: Duration = Duration::from_millis(100);
 /// How long a member is given to answer.
 const PATIENCE: u64 = 6 * ELECTION_TICKS;
 
 /// A process that runs an [`Autopilot`]. It moves only in [`Cluster::fly`].
 pub struct Pilot {
-    settings: Settings,
+    pub(super) settings: Settings,
     autopilot: Autopilot,
     /// The member whose links it shares. With none it reaches everyone.
     beside: Option<u64>,
@@ -23,6 +24,8 @@ pub struct Pilot {
     action: Action,
     /// The request that it has made for that action, and when it stops waiting.
     asked: Option<(Request, u64)>,
+    /// Its last proof, when that rehearsal began, and the members that it told.
+    pub(super) proof: Option<(Proof, u64, Vec<u64>)>,
 }
 
 impl Pilot {
@@ -42,6 +45,7 @@ impl Pilot {
             claim: ClaimPlace::FIRST,
             action: Action::Observe,
             asked: None,
+            proof: None,
         }
     }
 
@@ -74,19 +78,27 @@ impl Pilot {
     pub(crate) fn beside(&self) -> Option<u64> {
         self.beside
     }
-
-    /// Ends the present action, whatever has really come of it.
-    pub(crate) fn hear(&mut self, now: u64, answer: Answer) {
-        self.action = self.autopilot.next(TICK * now as u32, answer);
-        self.asked = None;
-    }
 }
 
 impl Cluster {
     /// Lets an autopilot carry out one action, or see whether that has ended.
     pub fn fly(&mut self, pilot: &mut Pilot) {
         if let Some(answer) = self.act_for(pilot) {
-            pilot.hear(self.now, answer);
+            self.tell(pilot, answer);
+        }
+    }
+
+    /// Ends the autopilot's action, whatever has really come of it.
+    pub(crate) fn tell(&mut self, pilot: &mut Pilot, answer: Answer) {
+        pilot.action = pilot.autopilot.next(TICK * self.now as u32, answer);
+        pilot.asked = None;
+        if let Action::Fence(plan) = &pilot.action {
+            let is_alongside =
+                |id: &u64| plan.survivors().iter().all(|own| own.epoch == self.core(*id).epoch());
+            let alongside = self.running().into_iter().filter(is_alongside);
+            let committed = alongside.filter_map(|id| self.core(id).last_committed()).max();
+            let fencing = Failover::Fencing { plan, committed: committed.unwrap_or_default() };
+            self.observe(plan.coordinator().0, Seen::Failover(fencing));
         }
     }
 
@@ -130,10 +142,15 @@ impl Cluster {
         None
     }
 
-    fn reached_from(&self, beside: Option<u64>) -> Vec<u64> {
+    /// A member that takes no turn is frozen, and answers nobody.
+    pub(super) fn reached_from(&self, beside: Option<u64>) -> Vec<u64> {
         let reaches =
             |&id: &u64| beside.is_none_or(|own| self.connects(own, id) && self.connects(id, own));
-        self.running().into_iter().filter(reaches).collect()
+        self.running()
+            .into_iter()
+            .filter(|&id| self.runs(id, Stage::Ready))
+            .filter(reaches)
+            .collect()
     }
 
     fn ask_for(&mut self, via: u64, action: Action) -> Result<Request, Refusal> {

@@ -6,6 +6,7 @@
 
 mod claim;
 mod commits;
+mod cover;
 mod driver;
 mod gate;
 mod levels;
@@ -77,6 +78,9 @@ pub const CASES: &[Case] = &[
     case("OneCandidate", Promise::P11, progress::candidates_on_slow_disks),
     case("PatientSeals", Promise::P11, progress::emergency_on_slow_disks),
     case("ElectableVoter", Promise::P11, progress::only_a_learner_knows_the_layout),
+    case("RestartLoops", Promise::P14, cover::zone_keeps_restarting),
+    case("OneEmergency", Promise::P14, cover::survivor_is_slow_to_catch_up),
+    case("LookAgain", Promise::P14, cover::outage_ends_while_the_claim_is_taken),
     case("WriteAgain", Promise::P1, driver::restart_after_a_failed_sync),
     case("UnalteredAppends", Promise::P1, driver::probe_with_committed_entries),
 ];

@@ -1,17 +1,13 @@
 //! Autopilots that crash, stall and lose answers at any step, on links that flap.
 
+use raft_ext::ClaimRefusal;
 use raft_ext::autopilot::{Action, Answer, Concern};
-use raft_ext::{ClaimRefusal, CommitRule, ProtocolLevel, ReleaseLine, Role, Verdict};
 
 use super::marks::Mark;
 use super::setup::Move;
 use super::world::{Later, World};
 use crate::dice::Dice;
-use crate::{Cluster, ELECTION_TICKS, Pilot, Promise, Violation};
-
-/// How long autopilots may take to recover, or to fail back, once nothing else goes wrong. It
-/// allows for the longest wait after flapping.
-const DEADLINE: u64 = 200 * ELECTION_TICKS;
+use crate::{Cluster, Pilot};
 
 /// Zone trouble that nobody calls a person for.
 pub(super) const OUTAGES: &[(u32, Move)] =
@@ -65,7 +61,7 @@ impl World {
         if is_acting && self.dice.chance(self.rates.loss) {
             answer = Answer::Failed("the answer was lost".into());
         }
-        flight.pilot.hear(self.cluster.now(), answer);
+        self.cluster.tell(&mut flight.pilot, answer);
         if is_acting {
             self.note_concern(flight.pilot.concern());
             self.trouble_pilot(flight);
@@ -127,98 +123,4 @@ impl World {
         self.then(5..=30, |world| world.cluster.set_people_claim(true));
         Some(())
     }
-
-    /// Whatever the storm has left in the claim, a protected cluster must get over the loss of either
-    /// zone with nobody typing, and take the zone back.
-    pub fn leave_a_zone_loss_to_autopilots(&mut self) -> Result<(), Violation> {
-        self.await_published_keys()?;
-        self.settle_on_one_claim();
-        // A change from the storm may have been queued behind the mark.
-        if !self.converge()? {
-            return Ok(());
-        }
-        let Some(leader) = self.cluster.leader() else { return Ok(()) };
-        let (registry, lost) = (self.cluster.registry(leader), self.dice.of(["a", "b"]));
-        let is_in_two_zones = registry.members().iter().all(|m| m.info.zone.as_str() != "c");
-        let is_protected = registry.commit_rule() == CommitRule::CrossZone
-            && self.cluster.status(leader).protected;
-        if !is_protected || !is_in_two_zones {
-            return Ok(());
-        }
-        let is_left =
-            |pilot: &Pilot| pilot.beside().is_none_or(|id| self.cluster.zone_of(id) != lost);
-        let pilots = std::mem::take(&mut self.flights).into_iter().map(|flight| flight.pilot);
-        let mut pilots: Vec<_> = pilots.filter(is_left).collect();
-        self.cluster.note(format_args!("zone {lost} is lost, and left to the autopilots"));
-        self.cluster.crash_zone(lost);
-        let serves_anew = |cluster: &Cluster| {
-            let leader = cluster.leader().filter(|&id| cluster.serves(id));
-            leader.filter(|&id| cluster.core(id).epoch() > registry.epoch())
-        };
-        if !self.fly_until(&mut pilots, "recover", |cluster| serves_anew(cluster).is_some())? {
-            return Ok(());
-        }
-        self.marks.hit(Mark::LastLossRecovered);
-        self.cluster.zone(lost).into_iter().for_each(|id| self.start(id));
-        let is_whole = |cluster: &Cluster| {
-            serves_anew(cluster).is_some_and(|id| cluster.status(id).mode == raft_ext::Mode::Normal)
-        };
-        self.fly_until(&mut pilots, "fail back", is_whole).map(drop)
-    }
-
-    /// An autopilot acts only once every voter has published its keys. That takes level 2, and the
-    /// level does not rise while an upgrade is under way, so the operator finishes any.
-    fn await_published_keys(&mut self) -> Result<(), Violation> {
-        let has_published = |cluster: &Cluster| {
-            cluster.leader().is_none_or(|leader| {
-                let registry = cluster.registry(leader);
-                registry.members().iter().all(|m| m.role != Role::Voter || m.keys.is_some())
-            })
-        };
-        // Each member is upgraded at most once. A change from the storm may still add one.
-        for _ in 0..=self.cluster.ids().len() {
-            self.fly_until(&mut [], "learn of every voter's keys", |cluster| {
-                has_published(cluster) || upgrade_due(cluster).is_some()
-            })?;
-            let Some((id, line)) = upgrade_due(&self.cluster) else { return Ok(()) };
-            self.cluster.stop(id);
-            self.start_on_one_of(id, &[line]);
-            self.converge()?;
-        }
-        Err(Violation { promise: Promise::Convergence, detail: "the upgrade does not end".into() })
-    }
-
-    /// False if a person's plan that may lose writes is rightly in the way.
-    fn fly_until(
-        &mut self,
-        pilots: &mut [Pilot],
-        aim: &str,
-        is_done: impl Fn(&Cluster) -> bool,
-    ) -> Result<bool, Violation> {
-        let is_blocked = |pilot: &Pilot| matches!(pilot.concern(), Some(Concern::Claim(ClaimRefusal::Held(plan))) if plan.verdict() == Verdict::MayLose);
-        for _ in 0..DEADLINE {
-            if is_done(&self.cluster) {
-                return Ok(true);
-            }
-            if pilots.iter().any(is_blocked) {
-                self.marks.hit(Mark::LastLossBlocked);
-                return Ok(false);
-            }
-            pilots.iter_mut().for_each(|pilot| self.cluster.fly(pilot));
-            self.cluster.tick(1);
-            self.read_events(0);
-        }
-        let concerns: Vec<_> = pilots.iter().map(|p| p.concern().map(Concern::to_string)).collect();
-        let detail = format!("the autopilots do not {aim}: {concerns:?}");
-        Err(Violation { promise: Promise::Convergence, detail })
-    }
-}
-
-/// A member whose old binary keeps the cluster on level 1, and the line that others run.
-fn upgrade_due(cluster: &Cluster) -> Option<(u64, ReleaseLine)> {
-    let registry = cluster.registry(cluster.leader()?);
-    let ids = registry.members().iter().map(|member| member.info.id.0);
-    let lines = ids.map(|id| (cluster.binary_of(id).line(), id));
-    let ((oldest, id), (newest, _)) = (lines.clone().min()?, lines.max()?);
-    (oldest < newest && registry.level() == ProtocolLevel::ONE).then_some((id, newest))
 }

@@ -94,8 +94,18 @@ marks! {
     PlanDropped: "P13: plan dropped from the claim",
     ClaimOverruled: "P13: runbook does without the claim",
     PersonHeldBack: "P13: claim refuses a person",
-    LastLossRecovered: "P13: last zone loss recovered with nobody typing",
-    LastLossBlocked: "P13: last zone loss waits on a person's unused plan",
+    LastLossBlocked: "P13: a person's unused plan takes cover away",
+    LastLossRecovered: "P14: loss of a covered zone recovered with nobody typing",
+    CoveredKilled: "P14: a covered zone dies",
+    CoveredFrozen: "P14: a covered zone freezes",
+    CoveredCutOff: "P14: a covered zone is cut off, perhaps one way",
+    CoveredRestarting: "P14: a covered zone keeps restarting",
+    SlowCatchUp: "P14: a voter is slow to catch up",
+    HostReplaced: "P14: a member is replaced",
+    DowngradeBegun: "P14: a downgrade is under way",
+    Paused: "P14: autopilots are paused",
+    ProofLapsed: "P14: autopilots stop rehearsing",
+    NotCovered: "P14: the zone is not covered",
     StoppedZone: "P7: stopped zone back behind a partition",
     LostWrite: "P8: lost write found in a quarantine",
     SyncFailed: "whole: a sync fails",
@@ -128,7 +138,6 @@ const ALSO_WHOLE: &[Mark] = &[
     Mark::ProposalRefused,
     Mark::Automatic,
     Mark::ClaimHeld,
-    Mark::LastLossRecovered,
     Mark::LostWrite,
 ];
 
@@ -153,6 +162,7 @@ impl Marks {
     pub fn iter(&self, mode: Mode) -> impl Iterator<Item = (&'static str, u64)> {
         let is_meant = move |&at: &usize| match DESCRIPTIONS[at].split(':').next() {
             Some("whole") => mode == Mode::Whole,
+            Some("P14") => mode.has_autopilots(),
             _ if mode == Mode::Whole => ALSO_WHOLE.iter().any(|&mark| mark as usize == at),
             Some("P11") => mode == Mode::Liveness,
             Some("P13") => mode == Mode::Autopilot,

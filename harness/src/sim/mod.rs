@@ -13,6 +13,7 @@ mod adoption;
 mod ambushes;
 mod autopilots;
 mod claims;
+mod cover;
 mod disks;
 mod drives;
 mod emergencies;

@@ -6,13 +6,20 @@
 //!
 //! 1. It plans. If the plan may lose writes, it raises a [`Concern`] and leaves it to a person.
 //! 2. It takes the [`Claim`], so that an autopilot on the other side cannot make a rival.
-//! 3. It lets you fence the other zone, then signs and applies.
+//! 3. It looks at the survivors again, and lets you fence the other zone if the plan still stands.
+//! 4. It signs and applies.
 //!
 //! It does no I/O and reads no clock. Each call of [`Autopilot::next`] gives one [`Action`] to carry
 //! out, and takes the [`Answer`] to the last. It keeps nothing that must outlast a restart, and
 //! safety rests on none of its timing: that only decides how soon it acts.
+//!
+//! While all is well, a [`Rehearsal`] goes through the same steps without effect. Members turn its
+//! [`Proof`] into each zone's [`Cover`].
 
+mod action;
+mod cover;
 mod promotion;
+mod rehearsal;
 mod sighting;
 mod witness;
 
@@ -20,17 +27,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use bytes::Bytes;
-
+use self::action::check_plan;
+pub use self::action::{Action, Answer, Concern};
+pub use self::cover::{Cover, Exposure, Gap, Heard};
 use self::promotion::Promotion;
+pub use self::rehearsal::{Basis, Flaw, Proof, Rehearsal, Step};
 pub use self::sighting::Sighting;
-use crate::emergency::{
-    Claim, ClaimRefusal, Plan, PlanRequest, Scope, SecretKey, SignedPlan, Unready, Verdict,
-};
-use crate::types::{DecodeError, MemberId, ParseError, Zone};
+use crate::emergency::{Claim, Plan, PlanRequest, Scope, SecretKey};
+use crate::types::{MemberId, ParseError, Rule, Zone};
 
 /// How often in a row it tries a claim that others are changing too.
 const MAX_SWAPS: u32 = 8;
+/// How long the survivors have to answer the last look, and how old their answers may be.
+const LOOK: Duration = Duration::from_secs(2);
 
 /// How an [`Autopilot`] behaves.
 #[derive(Clone, Debug)]
@@ -45,108 +54,23 @@ pub struct Settings {
     /// If set, it promotes a returned member that has been caught up for this long. The wait doubles
     /// each time that a zone is lost again soon after. By default members stay learners.
     pub promote_after: Option<Duration>,
+    /// Whether [`Action::Fence`] stops anything. If so, as by default, it must first see every
+    /// survivor again.
+    pub fences: bool,
+    /// The zones that it runs in or keeps its claim in. It proves no cover for those.
+    pub relies_on: Vec<Zone>,
 }
 
 impl Settings {
     /// The default settings.
     pub fn new(operator: impl Into<String>, key: SecretKey) -> Self {
-        Self { operator: operator.into(), key, grace: Duration::from_secs(5), promote_after: None }
-    }
-}
-
-/// What to do for an [`Autopilot`]. Whatever it is, [`Answer::Failed`] is an answer.
-///
-/// A runner must carry out them all, so this list is closed.
-#[derive(Clone, Debug)]
-pub enum Action {
-    /// After a short pause, ask every member for its status. Answer [`Answer::Observed`].
-    Observe,
-    /// Have a member plan an emergency. Answer [`Answer::Planned`].
-    Plan {
-        /// The coordinator.
-        member: MemberId,
-        /// What to ask it.
-        request: PlanRequest,
-    },
-    /// Read the claim. Answer [`Answer::Claim`].
-    ReadClaim,
-    /// Replace the claim, atomically and durably, if it is as expected. Answer [`Answer::Swapped`].
-    SwapClaim {
-        /// What was read, or `None` if there was no claim yet.
-        expected: Option<Bytes>,
-        /// What to put there.
-        new: Bytes,
-    },
-    /// Stop the members that the plan gives up, if you have a way. Answer [`Answer::Done`].
-    Fence(Plan),
-    /// Apply the plan on its coordinator. Answer [`Answer::Done`].
-    Apply(SignedPlan),
-    /// Propose [`Change::Promote`](crate::Change::Promote). Answer [`Answer::Done`].
-    Promote {
-        /// The member to ask.
-        via: MemberId,
-        /// The learners.
-        members: Vec<MemberId>,
-    },
-}
-
-/// What came of an [`Action`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Answer {
-    /// The members that answered. A new autopilot expects this first.
-    Observed(Vec<Sighting>),
-    /// The plan.
-    Planned(Plan),
-    /// The claim's bytes, or `None` if there is none yet.
-    Claim(Option<Bytes>),
-    /// Whether the claim was as expected, and so has been replaced.
-    Swapped(bool),
-    /// It worked.
-    Done,
-    /// It was refused, or failed, or its outcome is unknown, for this reason.
-    Failed(String),
-}
-
-/// Why writes have stopped and the autopilot has not brought them back. Tell a person.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Concern {
-    /// The plan may lose writes.
-    #[error("recovering may lose writes, so a person must decide. {}", .0.explanation())]
-    MayLose(Plan),
-    /// The coordinator does not hold the key as an automatic one.
-    #[error("member {0} does not hold the autopilot's key as an automatic one; mark it so there")]
-    NotAutomatic(MemberId),
-    /// A member could not take part, or be fenced.
-    #[error("{0}")]
-    Unready(Unready),
-    /// The claim does not take the plan.
-    #[error(transparent)]
-    Claim(#[from] ClaimRefusal),
-    /// The claim cannot be decoded.
-    #[error("the claim cannot be read: {0}")]
-    UnreadableClaim(#[from] DecodeError),
-    /// A step failed. It is tried again after the grace period.
-    #[error("{step} failed: {why}")]
-    Failed {
-        /// Which.
-        step: &'static str,
-        /// Why.
-        why: String,
-    },
-}
-
-impl Concern {
-    /// A stable `snake_case` name, for metrics and machine-readable output.
-    pub fn code(&self) -> &'static str {
-        match self {
-            Self::MayLose(_) => "may_lose",
-            Self::NotAutomatic(_) => "not_automatic",
-            Self::Unready(_) => "unready",
-            Self::Claim(refusal) => refusal.code(),
-            Self::UnreadableClaim(_) => "claim_unreadable",
-            Self::Failed { .. } => "step_failed",
+        Self {
+            operator: operator.into(),
+            key,
+            grace: Duration::from_secs(5),
+            promote_after: None,
+            fences: true,
+            relies_on: Vec::new(),
         }
     }
 }
@@ -155,19 +79,26 @@ impl Concern {
 #[derive(Debug)]
 enum Awaited {
     Sightings,
-    Plan,
-    Claim { plan: Plan, swaps: u32 },
-    Swap { plan: Plan, swaps: u32 },
+    Plan { lost: Zone },
+    Claim { attempt: Attempt, swaps: u32 },
+    Swap { attempt: Attempt, swaps: u32 },
+    Look { attempt: Attempt, since: Duration },
     Fence(Plan),
     Apply,
     Promotion,
 }
 
+#[derive(Debug)]
+struct Attempt {
+    plan: Plan,
+    lost: Zone,
+}
+
 impl Awaited {
     fn step(&self) -> &'static str {
         match self {
-            Self::Sightings => "asking the members",
-            Self::Plan => "planning",
+            Self::Sightings | Self::Look { .. } => "asking the members",
+            Self::Plan { .. } => "planning",
             Self::Claim { .. } | Self::Swap { .. } => "taking the claim",
             Self::Fence(_) => "fencing",
             Self::Apply => "applying the plan",
@@ -185,8 +116,10 @@ const OBSERVE: Next = Ok((Awaited::Sightings, Action::Observe));
 pub struct Autopilot {
     settings: Settings,
     awaited: Awaited,
-    /// Since when nothing has committed, or since the last attempt ended.
+    /// When the cluster was last seen to make progress, or the last attempt ended.
     stuck_since: Option<Duration>,
+    /// The highest epoch number and commit index that it has seen.
+    committed: (u64, u64),
     /// How many plans it has asked for since something last committed.
     attempts: usize,
     concern: Option<Concern>,
@@ -197,8 +130,15 @@ impl Autopilot {
     /// An autopilot that has seen nothing yet. Its operator's name must be one that a plan can carry.
     pub fn new(settings: Settings) -> Result<Self, ParseError> {
         PlanRequest::new(Scope::ResolveConflict, &settings.operator, "none")?;
-        let (awaited, promotion) = (Awaited::Sightings, Promotion::default());
-        Ok(Self { settings, awaited, stuck_since: None, attempts: 0, concern: None, promotion })
+        Ok(Self {
+            settings,
+            awaited: Awaited::Sightings,
+            stuck_since: None,
+            committed: (0, 0),
+            attempts: 0,
+            concern: None,
+            promotion: Promotion::default(),
+        })
     }
 
     /// What keeps it from recovering, until it sees the cluster commit again.
@@ -206,12 +146,19 @@ impl Autopilot {
         self.concern.as_ref()
     }
 
+    /// Whether it is only watching, and in the middle of nothing.
+    pub fn is_watching(&self) -> bool {
+        matches!(self.awaited, Awaited::Sightings)
+    }
+
     /// Takes the answer to the last action, and gives the next. `now` is the time since any fixed
     /// moment, by a clock that does not go back.
     pub fn next(&mut self, now: Duration, answer: Answer) -> Action {
+        if !self.is_watching() {
+            self.stuck_since = Some(now);
+        }
         let awaited = std::mem::replace(&mut self.awaited, Awaited::Sightings);
-        let was_acting = !matches!(awaited, Awaited::Sightings);
-        let action = match self.advance(now, awaited, answer) {
+        match self.advance(now, awaited, answer) {
             Ok((awaited, action)) => {
                 self.awaited = awaited;
                 action
@@ -220,30 +167,39 @@ impl Autopilot {
                 self.concern = Some(concern);
                 Action::Observe
             }
-        };
-        if was_acting {
-            self.stuck_since = None;
         }
-        action
     }
 
     fn advance(&mut self, now: Duration, awaited: Awaited, answer: Answer) -> Next {
         match (awaited, answer) {
             (Awaited::Sightings, Answer::Observed(sightings)) => self.on_sightings(now, &sightings),
-            (Awaited::Plan, Answer::Planned(plan)) => {
+            (Awaited::Plan { lost }, Answer::Planned(plan)) => {
                 check_plan(&plan)?;
-                Ok((Awaited::Claim { plan, swaps: 0 }, Action::ReadClaim))
+                Ok((
+                    Awaited::Claim { attempt: Attempt { plan, lost }, swaps: 0 },
+                    Action::ReadClaim,
+                ))
             }
-            (Awaited::Claim { plan, swaps }, Answer::Claim(expected)) => {
-                let read = expected.clone().map(Claim::decode).transpose()?;
-                let new = read.unwrap_or(Claim::new(plan.cluster())).admit(&plan)?.encode();
-                Ok((Awaited::Swap { plan, swaps: swaps + 1 }, Action::SwapClaim { expected, new }))
+            (Awaited::Claim { attempt, swaps }, Answer::Claim(expected)) => {
+                let (plan, read) =
+                    (&attempt.plan, expected.clone().map(Claim::decode).transpose()?);
+                let new = read.unwrap_or(Claim::new(plan.cluster())).admit(plan)?.encode();
+                Ok((
+                    Awaited::Swap { attempt, swaps: swaps + 1 },
+                    Action::SwapClaim { expected, new },
+                ))
             }
-            (Awaited::Swap { plan, .. }, Answer::Swapped(true)) => {
-                Ok((Awaited::Fence(plan.clone()), Action::Fence(plan)))
+            (Awaited::Swap { attempt, .. }, Answer::Swapped(true)) => {
+                if self.settings.fences && Rule::LookAgain.holds() {
+                    return Ok((Awaited::Look { attempt, since: now }, Action::Observe));
+                }
+                fence(attempt.plan)
             }
-            (Awaited::Swap { plan, swaps }, Answer::Swapped(false)) if swaps < MAX_SWAPS => {
-                Ok((Awaited::Claim { plan, swaps }, Action::ReadClaim))
+            (Awaited::Swap { attempt, swaps }, Answer::Swapped(false)) if swaps < MAX_SWAPS => {
+                Ok((Awaited::Claim { attempt, swaps }, Action::ReadClaim))
+            }
+            (Awaited::Look { attempt, since }, Answer::Observed(sightings)) => {
+                look_again(attempt, since, now, &sightings)
             }
             // This is the only place that signs, and only the claim leads here.
             (Awaited::Fence(plan), Answer::Done) => match self.settings.key.sign_plan(&plan, false)
@@ -267,34 +223,49 @@ impl Autopilot {
         // A member of an earlier epoch is about to be fenced, whatever it says.
         let newest = sightings.iter().map(|sighting| sighting.epoch_number).max();
         let current = || sightings.iter().filter(|sighting| Some(sighting.epoch_number) == newest);
-        let leader = current().find(|sighting| sighting.leads && sighting.hears_commits);
-        let due =
-            self.settings.promote_after.and_then(|wait| self.promotion.due(now, wait, leader));
-        if current().any(|sighting| sighting.hears_commits) {
-            self.stuck_since = None;
-            self.attempts = 0;
-            self.concern = None;
-            return due.map_or(OBSERVE, |(via, members)| {
-                Ok((Awaited::Promotion, Action::Promote { via, members }))
-            });
-        }
+        current().for_each(|sighting| self.note_progress(now, sighting));
         let waited = now.saturating_sub(*self.stuck_since.get_or_insert(now));
-        let sides = sides(current());
-        if sides.is_empty() || waited < self.settings.grace {
+        // Only some members may hold the pause, if the others were lost just after it began.
+        let is_paused = current().any(|sighting| sighting.is_paused);
+
+        let leader = current().find(|sighting| sighting.leads && sighting.hears_commits);
+        let wait = self.settings.promote_after.filter(|_| !is_paused);
+        if let Some((via, members)) = wait.and_then(|wait| self.promotion.due(now, wait, leader)) {
+            return Ok((Awaited::Promotion, Action::Promote { via, members }));
+        }
+        if waited < self.settings.grace || current().any(|sighting| sighting.hears_commits) {
             return OBSERVE;
+        }
+        let sides = sides(current());
+        if sides.is_empty() {
+            return OBSERVE;
+        }
+        if is_paused {
+            return Err(Concern::Paused);
         }
         // The first side may lack the claim, or a write. So each gets its turn.
         let side = sides[self.attempts % sides.len()];
         self.attempts += 1;
-        self.plan(side.id, &side.silent_zones[0], waited)
+        self.plan(side.id, side.silent_zones[0].clone(), waited)
     }
 
-    fn plan(&self, member: MemberId, lost: &Zone, waited: Duration) -> Next {
-        let reason = format!("zone {lost} is silent, and nothing has committed for {waited:.1?}");
-        match PlanRequest::new(Scope::LostZone(lost.clone()), &self.settings.operator, &reason) {
-            Ok(request) => Ok((Awaited::Plan, Action::Plan { member, request: request.claimed() })),
-            Err(error) => Err(Concern::Failed { step: "planning", why: error.to_string() }),
+    /// Only a rising commit index is progress, or that nothing waits for one. A leader's word that
+    /// it can commit is not: that rests on answers, which a failing zone may go on giving.
+    fn note_progress(&mut self, now: Duration, sighting: &Sighting) {
+        let committed = (sighting.epoch_number, sighting.commit_index);
+        if committed > self.committed || sighting.at_rest {
+            self.committed = self.committed.max(committed);
+            self.stuck_since = self.stuck_since.max(Some(now.saturating_sub(sighting.age)));
+            (self.attempts, self.concern) = (0, None);
         }
+    }
+
+    fn plan(&self, member: MemberId, lost: Zone, waited: Duration) -> Next {
+        let reason = format!("zone {lost} is silent, and nothing has committed for {waited:.1?}");
+        let request =
+            PlanRequest::new(Scope::LostZone(lost.clone()), &self.settings.operator, &reason)
+                .map_err(|error| Concern::Failed { step: "planning", why: error.to_string() })?;
+        Ok((Awaited::Plan { lost }, Action::Plan { member, request: request.claimed() }))
     }
 }
 
@@ -309,13 +280,42 @@ fn sides<'a>(sightings: impl Iterator<Item = &'a Sighting>) -> Vec<&'a Sighting>
     able
 }
 
-fn check_plan(plan: &Plan) -> Result<(), Concern> {
-    if plan.verdict() != Verdict::Lossless {
-        return Err(Concern::MayLose(plan.clone()));
+fn fence(plan: Plan) -> Next {
+    Ok((Awaited::Fence(plan.clone()), Action::Fence(plan)))
+}
+
+/// Members refuse a plan that is void, but by then the other zone would be switched off, and it may
+/// be the only one. Any time can have passed since the plan was made, so every survivor must say
+/// afresh that it stands. The other zone commits nothing without one of them.
+fn look_again(attempt: Attempt, since: Duration, now: Duration, sightings: &[Sighting]) -> Next {
+    let (plan, waited) = (&attempt.plan, now.saturating_sub(since));
+    let not_fenced = |why| Err(Concern::Failed { step: "the last look before fencing", why });
+    let mut unseen = None;
+    for survivor in plan.survivors() {
+        let id = survivor.member.id;
+        let is_fresh = |one: &&Sighting| one.id == id && one.age <= waited.min(LOOK);
+        let Some(seen) = sightings.iter().find(is_fresh) else {
+            unseen = Some(id);
+            continue;
+        };
+        if seen.is_paused {
+            return Err(Concern::Paused);
+        }
+        let end = (seen.last_term, seen.last_index);
+        let stands = seen.can_coordinate
+            && seen.epoch_number == survivor.epoch.number()
+            && !seen.hears_commits
+            && seen.commit_index <= plan.highest_commit_heard()
+            && (survivor.last_term, survivor.last_index) <= end
+            && Some(end) <= plan.bound()
+            && (id != plan.coordinator() || seen.silent_zones.contains(&attempt.lost));
+        if !stands {
+            return not_fenced(format!("member {id} has moved on, so the plan is void"));
+        }
     }
-    if !plan.is_automatic() {
-        return Err(Concern::NotAutomatic(plan.coordinator()));
+    match unseen {
+        None => fence(attempt.plan),
+        Some(id) if waited > LOOK => not_fenced(format!("survivor {id} did not answer")),
+        Some(_) => Ok((Awaited::Look { attempt, since }, Action::Observe)),
     }
-    // A member without the key would also call a person's plan lossless without the claim.
-    plan.unready().first().map_or(Ok(()), |why| Err(Concern::Unready(why.clone())))
 }

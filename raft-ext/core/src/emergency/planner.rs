@@ -36,6 +36,7 @@ pub struct PlanRequest {
     claimed: bool,
     checks_marks: bool,
     above: u64,
+    is_rehearsal: bool,
 }
 
 impl PlanRequest {
@@ -60,6 +61,7 @@ impl PlanRequest {
             claimed: false,
             checks_marks: false,
             above: 0,
+            is_rehearsal: false,
         })
     }
 
@@ -83,6 +85,18 @@ impl PlanRequest {
     #[must_use]
     pub fn above(self, number: u64) -> Self {
         Self { above: number, ..self }
+    }
+
+    /// Asks a member that serves for the plan that it would make if those to be given up fell silent
+    /// now. Like any plan, that one is refused at the seal while the cluster commits.
+    #[must_use]
+    pub fn rehearsal(self) -> Self {
+        Self { is_rehearsal: true, ..self }
+    }
+
+    /// Whether it is for a [rehearsal](Self::rehearsal).
+    pub fn is_rehearsal(&self) -> bool {
+        self.is_rehearsal
     }
 
     /// Whether the operator has said that this member is to be left out.
@@ -270,9 +284,27 @@ impl Draft<'_> {
             (true, true) => Ok(()),
             (true, false) => Err(Refusal::NoConflict),
             (false, true) => Err(Refusal::Conflict),
+            (false, false) if self.request.is_rehearsal => Ok(()),
             (false, false) if self.can_commit() => Err(Refusal::CanCommit),
+            (false, false) if self.is_automatic() && self.awaits_only_a_catch_up() => {
+                Err(Refusal::CatchingUp)
+            }
             (false, false) => Ok(()),
         }
+    }
+
+    /// Whether the last emergency's entry has yet to commit, although all its survivors are at work
+    /// in its epoch. Another would have the same survivors, and start their transfers again.
+    fn awaits_only_a_catch_up(&self) -> bool {
+        let is_at_work = |id: &MemberId| {
+            let answer = self.answers.iter().find(|answer| answer.id() == *id);
+            answer
+                .is_some_and(|own| own.epoch == self.own.epoch && !own.fenced && !own.disk_stalled)
+        };
+        let last = self.own.took_part.iter().find(|part| part.epoch == self.own.epoch);
+        !self.own.established
+            && last.is_some_and(|part| part.survivors.iter().all(is_at_work))
+            && Rule::OneEmergency.holds()
     }
 
     /// Whether some voter could be elected by those who answered, and then commit with them.

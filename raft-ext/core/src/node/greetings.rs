@@ -73,10 +73,11 @@ fn wants_word(parts: &Parts<impl Storage>) -> bool {
     parts.gate.nonce().is_some() && may_be_given_up(parts)
 }
 
-/// A leader has a word, and may be the only one that does, so it is asked at once.
+/// A leader has a word, and may be the only one that does, so it is asked at once. The others hear
+/// the hello too, since it is their only sign that this member has restarted.
 pub(crate) fn ask_leader_for_word(parts: &mut Parts<impl Storage>) {
-    if let Some(leader) = parts.raft.leader().filter(|_| wants_word(parts)) {
-        parts.send(leader, hello(parts));
+    if parts.raft.leader().is_some() && wants_word(parts) {
+        say_hello(parts);
     }
 }
 
@@ -85,7 +86,7 @@ pub(crate) fn ask_leader_for_word(parts: &mut Parts<impl Storage>) {
 pub(crate) fn tick(parts: &mut Parts<impl Storage>) {
     let is_retry = parts.clock.is_every(Wait::Retry);
     if parts.gate.is_closed() && parts.clock.is_every(Wait::Heartbeat)
-        || is_retry && (wants_word(parts) || health::doubts_leader(parts))
+        || is_retry && (wants_word(parts) || health::asks_around(parts))
     {
         say_hello(parts);
     } else if is_retry && parts.settings.announces_address && parts.is_leader() {
@@ -115,6 +116,7 @@ pub(crate) fn on_hello(
     sealed_for: Option<Epoch>,
 ) {
     parts.contacts.note_seal(from, sealed_for);
+    parts.contacts.note_run(from, nonce, parts.raft.committed());
     // The plan that sealed this member may be giving up the one that asks.
     if parts.promises().seal().is_some() {
         return;

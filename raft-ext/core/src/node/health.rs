@@ -1,10 +1,11 @@
 //! Whether this member and its leader can commit, and what stands in the way if they cannot.
 
 use crate::emergency::Operator;
+use crate::emergency::report::distinct;
 use crate::message::{Activity, Hindrance};
 use crate::node::parts::{Contact, Parts, Wait};
 use crate::node::storage::Storage;
-use crate::types::{CommitRule, MemberId, Tick};
+use crate::types::{CommitRule, MemberId, Rule, Tick, Voter, Zone};
 
 /// Bytes that any usable link carries many times over while entries may wait.
 const SMALL_BACKLOG: u64 = 64 << 10;
@@ -21,7 +22,7 @@ pub(crate) fn tick(parts: &mut Parts<impl Storage>) {
         }
         parts.leadership.lead(activity, hindrance, now);
     } else {
-        parts.progress.follow(now, doubts_leader(parts));
+        parts.progress.follow(now, asks_around(parts));
     }
     if parts.leadership.hears_commits(&parts.clock) {
         parts.progress.note_commits(now);
@@ -46,10 +47,13 @@ fn judge_own_lead(
     waiting_since: Tick,
 ) -> (Activity, Option<Hindrance>) {
     let (layout, live, clock) = (&parts.registry().layout, parts.liveness(), &parts.clock);
+    // Answers are no commits. A member that keeps restarting gives them, and stores nothing.
+    let is_waiting = clock.is_past(waiting_since, Wait::Retry);
+    let helps = |id| live.can_acknowledge(id) && !(is_waiting && keeps_restarting(parts, id));
     // A leader applies only what is on its own disk, so it can do nothing without that.
     if live.has_stalled(parts.id()) {
         (Activity::Stalled, Some(Hindrance::Disk(parts.id())))
-    } else if layout.can_commit(|voter| live.can_acknowledge(voter.id)) {
+    } else if layout.can_commit(|voter| helps(voter.id)) {
         let is_past = |sync| clock.is_past(waiting_since, Wait::Backlog(sync));
         if is_past(0) && is_past(live.sync_ticks_under(layout.rule, |id| live.answers(id))) {
             (Activity::Stalled, Some(backlog(parts)))
@@ -105,7 +109,53 @@ pub(crate) fn ticks_unanswered(parts: &Parts<impl Storage>, id: MemberId) -> u64
     if is_called { parts.clock.now().saturating_sub(since) } else { 0 }
 }
 
-/// Whether a follower has reason to find out who else it can reach.
+/// Whether a peer has started twice with no commit in between, so its first run came to nothing.
+pub(crate) fn keeps_restarting(parts: &Parts<impl Storage>, id: MemberId) -> bool {
+    let starts = parts.contacts.get(id).map_or(0, |peer| peer.starts_at(parts.raft.committed()));
+    starts >= 2 && Rule::RestartLoops.holds()
+}
+
+/// Whether a peer is of no use for a commit, although its envelopes may arrive: it keeps
+/// restarting, or it has long answered none of this member's calls.
+pub(crate) fn is_unhelpful(parts: &Parts<impl Storage>, id: MemberId) -> bool {
+    let answered = parts.contacts.get(id).map_or(0, |peer| peer.answered.max(peer.greeted));
+    let since = parts.progress.followed().max(answered) + parts.clock.ticks(Wait::Retry);
+    keeps_restarting(parts, id) || parts.clock.now() >= since + parts.clock.ticks(Wait::Probe)
+}
+
+/// While it hears of no commits: the other zones that have voters, none of which could help.
+pub(crate) fn silent_zones(parts: &Parts<impl Storage>) -> Vec<Zone> {
+    // A member that has only just started has heard nobody yet.
+    if parts.leadership.hears_commits(&parts.clock) || !parts.clock.is_past(0, Wait::Timeout) {
+        return Vec::new();
+    }
+    let (live, voters) = (parts.liveness(), || parts.registry().layout.voters());
+    let could_help = |Voter { id, .. }: &Voter| {
+        *id == parts.id() || live.hears(*id) && !live.has_stalled(*id) && !is_unhelpful(parts, *id)
+    };
+    let mut zones = distinct(voters().map(|voter| voter.zone.clone()));
+    zones.retain(|zone| {
+        *zone != parts.settings.member.zone
+            && !voters().any(|voter| voter.zone == *zone && could_help(voter))
+    });
+    zones
+}
+
+/// Whether all that it knows of has committed, under a leader that could commit a moment ago.
+pub(crate) fn is_at_rest(parts: &Parts<impl Storage>) -> bool {
+    parts.leadership.activity() == Activity::Committing
+        && parts.clock.is_within(parts.leadership.heard(), Wait::JustNow)
+        && parts.raft.committed() == parts.raft.last_index().max(highest_commit_heard(parts))
+}
+
+/// Whether a follower says hello to every member. It begins before its election time-out, so that
+/// a plan need not wait long to learn who is silent.
+pub(crate) fn asks_around(parts: &Parts<impl Storage>) -> bool {
+    let is_past = |wait| parts.clock.is_past(parts.leadership.heard(), wait);
+    doubts_leader(parts) || !parts.is_leader() && is_past(Wait::Retry) && is_past(Wait::JustNow)
+}
+
+/// Whether a follower has reason to think that another member would lead better.
 pub(crate) fn doubts_leader(parts: &Parts<impl Storage>) -> bool {
     let live = parts.liveness();
     let is_doubtful = |leader| {

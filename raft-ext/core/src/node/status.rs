@@ -18,7 +18,7 @@ pub enum Mode {
     Normal,
     /// It has stopped taking part in Raft until a plan is decided or aborted.
     Sealed,
-    /// An emergency fenced members that do not yet have their old roles back.
+    /// An emergency fenced members that do not yet have their old roles back, or that has yet to settle.
     Degraded,
     /// An emergency left it out, and it has not rejoined.
     Fenced,
@@ -64,11 +64,16 @@ pub struct Status {
     pub applied_index: u64,
     /// The last index in its log.
     pub last_index: u64,
+    /// The term of that entry.
+    pub last_term: u64,
     /// The highest commit index it has heard of in this epoch: what a catch-up has to reach.
     pub highest_commit_heard: u64,
     /// Whether it has just heard from a leader that can commit, or is one.
     pub hears_commits: bool,
-    /// While it has not: the other zones in which it hears no voter that can write to its disk.
+    /// Whether it heard that a moment ago, and no entry waits to commit.
+    pub at_rest: bool,
+    /// While it hears of no commits: the other zones in which no voter could help. Each is silent,
+    /// has a stalled disk, keeps restarting or cannot hear this member.
     pub silent_zones: Vec<Zone>,
     /// Whether it is far behind that index, and falling further behind.
     pub losing_ground: bool,
@@ -188,6 +193,9 @@ impl Status {
     }
 
     fn explain_degraded(&self) -> String {
+        if !self.registry.is_degraded() {
+            return "Serving. The change that ends the emergency is settling.".into();
+        }
         let owed = self.registry.members().iter().filter(|member| member.owed.is_some());
         let with_role = |role| {
             list(owed.clone().filter(|member| member.role == role).map(|member| member.info.id))

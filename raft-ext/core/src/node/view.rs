@@ -116,13 +116,11 @@ impl<S: Storage> Node<S> {
             commit_index: parts.raft.committed(),
             applied_index: parts.delivery.applied(),
             last_index: parts.raft.last_index(),
+            last_term: parts.raft.position().0,
             highest_commit_heard: health::highest_commit_heard(parts),
             hears_commits: parts.leadership.hears_commits(&parts.clock),
-            silent_zones: if parts.leadership.hears_commits(&parts.clock) {
-                Vec::new()
-            } else {
-                parts.liveness().silent_zones(&parts.settings.member.zone)
-            },
+            at_rest: health::is_at_rest(parts),
+            silent_zones: health::silent_zones(parts),
             losing_ground: health::is_losing_ground(parts),
             disk_wait_ticks: parts.durability.pace().waiting.into(),
             registry: registry.clone(),
@@ -164,7 +162,7 @@ impl<S: Storage> Node<S> {
                 Mode::Fenced
             }
             _ if is_in_conflict(parts, &self.alarms) => Mode::Conflict,
-            _ if parts.registry().is_degraded() || !parts.is_established() => Mode::Degraded,
+            _ if parts.registry().is_recovering() || !parts.is_established() => Mode::Degraded,
             Standing::Member | Standing::Joining => Mode::Normal,
         }
     }

@@ -90,6 +90,14 @@ impl Registry {
         self.members.iter().any(|member| member.owed.is_some())
     }
 
+    /// The same, or the change that ended that has yet to settle. Until then the survivors may
+    /// still commit alone.
+    pub(crate) fn is_recovering(&self) -> bool {
+        let end = self.emergencies.last().and_then(|emergency| emergency.recovered);
+        self.is_degraded()
+            || !self.unsettled.is_empty() && end.is_some_and(|end| end.index == self.layout_at)
+    }
+
     /// What was lost in the current or last spell of degraded mode, which may hold several emergencies.
     pub fn losses(&self) -> Losses {
         total(&self.emergencies[self.spell_start()..])

@@ -43,6 +43,12 @@ impl Registry {
         Ok(())
     }
 
+    /// The level that a downgrade to `target` would leave it on.
+    pub fn level_on(&self, target: ReleaseLine) -> ProtocolLevel {
+        let kept = self.versions.level_lines.iter().filter(|line| **line <= target);
+        ProtocolLevel(1 + kept.count() as u8)
+    }
+
     /// Goes back to the level that `target` ran with. What is left must be exactly the registry
     /// that a member on that level would read from a snapshot.
     pub(super) fn lower_level(&mut self, target: ReleaseLine) {

@@ -116,6 +116,12 @@ rules! {
     PatientSeals,
     /// A cluster can commit only if one of its voters can be elected.
     ElectableVoter,
+    /// A member that keeps restarting while nothing commits may be given up, although it answers.
+    RestartLoops,
+    /// No automatic plan is made while all survivors of the last one are still catching up.
+    OneEmergency,
+    /// An autopilot looks at the survivors again before it shuts the other zone off.
+    LookAgain,
     /// On opening, the driver writes again what a failed sync may have left only in the page cache.
     #[cfg(feature = "mutants")]
     WriteAgain,

@@ -240,6 +240,11 @@ pub enum Refusal {
         "the cluster can still commit, so no emergency is needed; use ordinary membership changes"
     )]
     CanCommit,
+    /// An automatic plan would only repeat the last emergency.
+    #[error(
+        "the last emergency's survivors all answer, and writes resume once they have caught up; another would start that again"
+    )]
+    CatchingUp,
     /// A member to be given up is alive.
     #[error("member {member} would be given up but still answers; make it a survivor, or stop it")]
     StillAnswers {

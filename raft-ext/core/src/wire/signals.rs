@@ -212,5 +212,6 @@ oneof!(Refusal in refusal {
     FoundingUnconfirmed => Nothing,
     MarksUnknown { member } => OfMember,
     MarkOvertaken => Nothing,
+    CatchingUp => Nothing,
     SealRefused { member, cause } => Relayed,
 });

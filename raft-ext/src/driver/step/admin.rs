@@ -16,6 +16,7 @@ const MAX_SNAPSHOT_REQUESTS: usize = 256;
 enum Asker {
     Change(Responder<u64>),
     Plan(Responder<Plan>),
+    Rehearsal(Responder<Plan>),
     Emergency(Responder<Epoch>),
 }
 
@@ -23,7 +24,7 @@ impl Asker {
     fn fail(self, error: Error, shared: &Shared) {
         match self {
             Self::Change(responder) => shared.fail(responder, error),
-            Self::Plan(responder) => shared.fail(responder, error),
+            Self::Plan(responder) | Self::Rehearsal(responder) => shared.fail(responder, error),
             Self::Emergency(responder) => shared.fail(responder, error),
         }
     }
@@ -61,6 +62,9 @@ impl Admin {
                 verb.fail(Error::Stopped, shared);
             }
             Verb::Change(change, to) => track(node.propose_change(change), Asker::Change(to)),
+            Verb::Plan(request, to) if request.is_rehearsal() => {
+                track(node.plan_emergency(request), Asker::Rehearsal(to))
+            }
             Verb::Plan(request, to) => track(node.plan_emergency(request), Asker::Plan(to)),
             Verb::Emergency(plan, to) => track(node.apply_emergency(*plan), Asker::Emergency(to)),
             Verb::TransferLeader(leader, to) => match node.transfer_leader(leader) {
@@ -97,6 +101,12 @@ impl Admin {
         self.unwritten.drain(..).for_each(|answer| disk.after_sync(answer, cx));
     }
 
+    /// Whether `event` only ends a rehearsal. Those would push all else out of the recent events.
+    pub fn is_routine(&self, event: &Event) -> bool {
+        let Event::Planned { request, .. } = event else { return false };
+        matches!(self.requests.get(request), Some((_, Asker::Rehearsal(_))))
+    }
+
     pub fn on_event(&mut self, event: Event, shared: &Shared) {
         let (Event::ChangeEnded { request, .. }
         | Event::Planned { request, .. }
@@ -111,7 +121,10 @@ impl Admin {
                 Outcome::Refused(refusal) => shared.fail(responder, refusal),
                 _ => shared.fail(responder, Error::Unknown(Uncertainty::LeaderChanged)),
             },
-            (Event::Planned { result, .. }, Asker::Plan(responder)) => {
+            (
+                Event::Planned { result, .. },
+                Asker::Plan(responder) | Asker::Rehearsal(responder),
+            ) => {
                 shared.answer(responder, result.map(|plan| *plan));
             }
             (Event::EmergencyEnded { result, .. }, Asker::Emergency(responder)) => {

@@ -328,7 +328,9 @@ impl<M: StateMachine> Member<M> {
 
     fn on_event(&mut self, event: Event, host: &mut impl Host<M>) {
         let cx = &mut self.cx;
-        observe::record(event.clone(), cx);
+        if !self.admin.is_routine(&event) {
+            observe::record(event.clone(), cx);
+        }
         match event {
             Event::PeersChanged => host.set_peers(&cx.node.peers()),
             Event::ReadFailed { context, refusal } => self.reads.refuse(&context, refusal, cx),

@@ -110,7 +110,8 @@ impl Elections {
 /// more than `ticks` to sync.
 fn could_commit_within(parts: &Parts<impl Storage>, ticks: u64) -> bool {
     let live = parts.liveness();
-    let counts = |id| live.greets(id) && !live.has_stalled(id) && live.sync_ticks_of(id) <= ticks;
+    let works = |id| !live.has_stalled(id) && !health::keeps_restarting(parts, id);
+    let counts = |id| live.greets(id) && works(id) && live.sync_ticks_of(id) <= ticks;
     counts(parts.id()) && parts.registry().layout.can_commit(|voter| counts(voter.id))
 }
 

@@ -13,7 +13,7 @@ pub(crate) enum Wait {
     Heartbeat,
     /// An answer that shows a member to be running right now.
     JustNow,
-    /// Before an unanswered signal is sent again.
+    /// Before an unanswered signal is sent again, or a follower asks around for a quiet leader.
     Retry,
     /// One election time-out. A sign of life counts for that long.
     Timeout,

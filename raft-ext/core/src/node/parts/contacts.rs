@@ -33,9 +33,24 @@ pub(crate) struct Contact {
     /// When it was last told that it is out of step, and to raise an alarm.
     told: Tick,
     alarmed: Tick,
+    starts: Starts,
+}
+
+/// How often a peer has started while this member's commit index stood still. Only the low halves
+/// of the peer's nonce and of that index are kept, since no safety rule rests on the count.
+#[derive(Clone, Copy, Debug, Default)]
+struct Starts {
+    nonce: u32,
+    commit: u32,
+    count: u8,
 }
 
 impl Contact {
+    /// How many of its runs have begun since this member's commit index reached `commit`.
+    pub fn starts_at(&self, commit: u64) -> u8 {
+        if self.starts.commit == commit as u32 { self.starts.count } else { 0 }
+    }
+
     /// When its last envelope came, admitted or not.
     pub fn last_sign(&self) -> Tick {
         self.heard.max(self.told).max(self.alarmed)
@@ -91,6 +106,16 @@ impl Contacts {
 
     pub fn note_seal(&mut self, id: MemberId, sealed_for: Option<Epoch>) {
         self.update(id, |contact| contact.sealed_for = sealed_for);
+    }
+
+    /// Notes the nonce of a hello, which each run draws afresh.
+    pub fn note_run(&mut self, id: MemberId, nonce: u64, commit: u64) {
+        self.update(id, |contact| {
+            if nonce != 0 && nonce as u32 != contact.starts.nonce {
+                let count = contact.starts_at(commit).saturating_add(1);
+                contact.starts = Starts { nonce: nonce as u32, commit: commit as u32, count };
+            }
+        });
     }
 
     pub fn note_greeting(&mut self, id: MemberId, now: Tick) {
@@ -170,6 +195,7 @@ impl Contacts {
             greeted: 0,
             told: 0,
             alarmed: 0,
+            starts: Starts::default(),
         });
         self.contacts.len() - 1
     }

@@ -2,10 +2,9 @@
 
 use super::clock::{Clock, Wait};
 use super::contacts::{Contact, Contacts};
-use crate::emergency::report::distinct;
 use crate::message::Pace;
 use crate::registry::Registry;
-use crate::types::{CommitRule, MemberId, ReleaseLine, Rule, Tick, Voter, Zone};
+use crate::types::{CommitRule, MemberId, ReleaseLine, Rule, Tick};
 
 /// Election time-outs beyond which one long write earns the next no more time.
 const SLOWEST: u64 = 20;
@@ -67,17 +66,6 @@ impl<'a> Liveness<'a> {
             }),
         };
         self.registry.admitted().map(|member| member.info.id).filter(|id| !is_live(*id)).collect()
-    }
-
-    /// The zones other than `own` that have voters, none of which is heard from and can write.
-    pub fn silent_zones(self, own: &Zone) -> Vec<Zone> {
-        let voters = || self.registry.layout.voters();
-        let is_alive = |voter: &Voter| {
-            voter.id == self.me || self.hears(voter.id) && !self.has_stalled(voter.id)
-        };
-        let mut zones = distinct(voters().map(|voter| voter.zone.clone()));
-        zones.retain(|zone| zone != own && !voters().any(|v| v.zone == *zone && is_alive(v)));
-        zones
     }
 }
 

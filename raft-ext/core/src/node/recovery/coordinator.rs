@@ -25,6 +25,11 @@ impl Probe {
         self.answers.iter().flat_map(|answer| answer.members.iter().map(|known| &known.info))
     }
 
+    /// Whether it is a rehearsal of this member's loss, and so takes no answer from it.
+    pub fn pretends_lost(&self, member: &MemberInfo) -> bool {
+        self.request.is_rehearsal() && self.request.gives_up(member)
+    }
+
     /// Whether waiting can add nothing. A member in another epoch is about to be installed or
     /// fenced, so its answer is not its last.
     pub fn is_complete(
@@ -35,6 +40,7 @@ impl Probe {
     ) -> bool {
         peers.iter().all(|peer| match self.answers.iter().find(|answer| answer.id() == peer.id) {
             Some(answer) => answer.epoch == epoch,
+            None if self.pretends_lost(peer) => true,
             None => self.request.gives_up(peer) && is_long_silent(peer.id),
         })
     }

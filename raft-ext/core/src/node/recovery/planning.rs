@@ -24,15 +24,17 @@ impl<S: Storage> Recovering<'_, S> {
         {
             return Err(Refusal::UnknownOperator);
         }
-        self.parts.may(Act::Plan)?;
+        self.parts.may(if request.is_rehearsal() { Act::TakeRequests } else { Act::Plan })?;
         if self.state.probes.len() == MAX_PROBES {
             return Err(Refusal::Busy);
         }
         let deadline = self.parts.clock.after(Wait::Probe);
         let id = RequestId(self.parts.nonces.draw());
         self.parts.read_new_entries();
+        if !request.is_rehearsal() {
+            self.parts.emit(Event::PeersChanged);
+        }
         self.state.probes.push(Probe { id, request, deadline, answers: Vec::new() });
-        self.parts.emit(Event::PeersChanged);
         self.parts.broadcast(&Signal::Probe { nonce: id.0 });
         self.end_probes();
         Ok(id)
@@ -54,7 +56,9 @@ impl<S: Storage> Recovering<'_, S> {
 
     pub fn on_state(&mut self, nonce: u64, report: Report) {
         let known = self.parts.peers().len();
-        if let Some(probe) = self.state.probes.iter_mut().find(|probe| probe.id.0 == nonce) {
+        if let Some(probe) = self.state.probes.iter_mut().find(|probe| probe.id.0 == nonce)
+            && !probe.pretends_lost(&report.member)
+        {
             report::file(&mut probe.answers, report);
         }
         self.note_probed();
@@ -80,6 +84,10 @@ impl<S: Storage> Recovering<'_, S> {
         for Probe { id, request, deadline, mut answers } in
             self.state.probes.extract_if(.., has_ended).collect::<Vec<_>>()
         {
+            // For a plan that gives it up, a member that keeps restarting is as one whose disk hangs.
+            for answer in answers.iter_mut().filter(|answer| request.gives_up(&answer.member)) {
+                answer.disk_stalled |= health::keeps_restarting(self.parts, answer.id());
+            }
             let own = self.report();
             report::file(&mut answers, own.clone());
             let draft = Draft {
@@ -100,6 +108,10 @@ impl<S: Storage> Recovering<'_, S> {
                 !plan.resolves_conflict() && survivors.any(|survivor| survivor.hears_commits)
             };
             match result {
+                // Rehearsals come every few seconds, and are not worth a line in the log.
+                result if request.is_rehearsal() => {
+                    self.parts.outbox.emit(Event::Planned { request: id, result })
+                }
                 Ok(plan) if is_early(&plan) && now < deadline + patience => {
                     self.state.probes.push(Probe { id, request, deadline, answers })
                 }

@@ -1,6 +1,6 @@
 //! Sealing the survivors, and deciding or aborting the plan.
 
-use crate::emergency::{Plan, Report, SignedBatch, SignedPlan};
+use crate::emergency::{Plan, Report, SignedBatch, SignedPlan, Verdict};
 use crate::message::{Activity, Header, Signal};
 use crate::node::event::Event;
 use crate::node::health;
@@ -102,6 +102,9 @@ impl<S: Storage> Recovering<'_, S> {
             self.parts.liveness().hears(contact.id)
                 && contact.activity != Activity::Fenced
                 && !self.parts.liveness().has_stalled(contact.id)
+                // A lossless plan is safe whatever they do, so it need not wait for them to stop.
+                && !(plan.verdict() == Verdict::Lossless
+                    && health::is_unhelpful(self.parts, contact.id))
         });
         match alive.map(|contact| contact.id).min() {
             // A leader that was elected just now has yet to say that it commits.
