@@ -60,7 +60,7 @@ impl World {
     }
 
     /// False if anything was done that may rightly take cover away.
-    fn work_and_rehearse(&mut self, pilots: &mut Vec<Pilot>) -> bool {
+    fn work_and_rehearse(&mut self, pilots: &mut [Pilot]) -> bool {
         let [before, breaks, after, stops] = [35, 50, 10, 3].map(|odds| self.dice.chance(odds));
         self.try_one_of(ROUTINE_WORK, before);
         self.try_one_of(BREAKAGES, breaks);

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use raft_ext_core::Zone;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 use toml::Spanned;
@@ -26,6 +27,7 @@ pub struct AutopilotFile {
     pub(crate) grace: Duration,
     pub(crate) promote: bool,
     pub(crate) promote_after: Duration,
+    pub(crate) relies_on: Vec<Zone>,
     pub(crate) fence: Option<External>,
 }
 
@@ -40,6 +42,8 @@ struct Contents {
     #[serde(default)]
     promote: bool,
     promote_after_ms: Option<Spanned<i64>>,
+    #[serde(default)]
+    relies_on: Vec<Field<Zone>>,
     fence: Option<Fence>,
 }
 
@@ -73,6 +77,7 @@ impl AutopilotFile {
             grace: time(contents.grace_ms, GRACE)?,
             promote: contents.promote,
             promote_after: time(contents.promote_after_ms, PROMOTE_AFTER)?,
+            relies_on: contents.relies_on.into_iter().map(|zone| zone.0).collect(),
             fence: contents.fence.map(fence).transpose()?,
         })
     }
@@ -87,6 +92,7 @@ impl Serialize for AutopilotFile {
             "grace_ms": self.grace.as_millis() as u64,
             "promote": self.promote,
             "promote_after_ms": self.promote_after.as_millis() as u64,
+            "relies_on": self.relies_on.iter().map(Zone::as_str).collect::<Vec<_>>(),
             "fence": self.fence.as_ref().map(External::describe),
         });
         fields.serialize(serializer)
@@ -124,6 +130,8 @@ mod tests {
             ("fence = { command = [] }", "name a program"),
             ("fence = { command = 'off a' }", "expected a sequence"),
             ("fence = 'off'", "such as"),
+            ("relies_on = 'a'", "expected a sequence"),
+            ("relies_on = ['']", "must not be empty"),
         ] {
             let failure = parse(line).unwrap_err().to_string();
             assert!(failure.contains("autopilot.toml:3: ") && failure.contains(cause), "{failure}");

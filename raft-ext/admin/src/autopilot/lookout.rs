@@ -1,96 +1,42 @@
 //! Keeps an eye on every member, with a thread for each, so that a dead one delays nothing.
 //!
-//! The same threads tell the members that the autopilot is alive, and what troubles it. That is how
-//! its alarm reaches `status`, `doctor` and the metrics with no port of its own.
+//! The same threads tell the members that the autopilot is alive, what it has proved, and what
+//! troubles it. That is how it all reaches `status`, `doctor` and the metrics with no port of its own.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use raft_ext_core::MemberId;
-use raft_ext_core::autopilot::Sighting;
 
-use crate::client::{Client, PROBE_TIMEOUT, Remote};
+use super::board::{Look, SharedBoard};
+use super::kit::Kit;
+use crate::client::PROBE_TIMEOUT;
 use crate::failure::{FailureKind, Result};
 use crate::forms::answers::Done;
-use crate::forms::{Problem, Request};
-use crate::keys::OperatorKey;
-
-/// How often members hear from the autopilot when nothing changes.
-const CHECK_IN: Duration = Duration::from_secs(5);
-const CHORES: Duration = Duration::from_secs(1);
-
-/// Its threads end when it is dropped.
-pub(super) struct Lookout {
-    board: Arc<Mutex<Board>>,
-    pause: Duration,
-    /// For how long a sighting counts. A dead leader's last word must not outlast the grace period.
-    freshness: Duration,
-    chores_done: Instant,
-}
+use crate::forms::{ProofView, Request};
 
 #[derive(Default)]
-struct Board {
-    sightings: BTreeMap<MemberId, (Instant, Sighting)>,
-    /// What to tell members, and when that was posted. Only the main loop renews it, so members
-    /// notice if that hangs.
-    report: Option<(Instant, Option<Problem>)>,
-    /// The latest change in how each member answers.
-    news: BTreeMap<MemberId, String>,
-}
-
-fn lock(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
-    board.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub(super) struct Lookout(BTreeMap<MemberId, JoinHandle<()>>);
 
 impl Lookout {
-    pub fn post(client: &Client, key: &OperatorKey, grace: Duration) -> Result<Self> {
-        let millis = Duration::from_millis;
-        let (board, pause) = (Arc::default(), (grace / 20).clamp(millis(20), millis(250)));
-        for (id, _) in client.file().members() {
-            let remote = client.remote(*id)?.with_timeout(PROBE_TIMEOUT);
-            let watch = Watch { remote, key: key.clone(), reported: None, refusal: None };
-            let board = Arc::downgrade(&board);
-            std::thread::Builder::new().spawn(move || watch.keep(&board, pause))?;
+    /// Watches each member that the client has come to know of. A watch ends with its member.
+    pub fn follow(&mut self, board: &SharedBoard) {
+        self.0.retain(|_, thread| !thread.is_finished());
+        for id in board.kit().client.ids() {
+            if !self.0.contains_key(&id) {
+                let watch = Watch { id, board: board.clone(), reported: None, refusal: None };
+                let thread = std::thread::Builder::new().spawn(move || watch.keep());
+                self.0.extend(thread.map(|thread| (id, thread)));
+            }
         }
-        let freshness = (grace / 2).clamp(millis(500), PROBE_TIMEOUT);
-        Ok(Self { board, pause, freshness, chores_done: Instant::now() })
-    }
-
-    /// Waits until there may be new sightings. It says `true` about once a second.
-    pub fn pause(&mut self) -> bool {
-        std::thread::sleep(self.pause);
-        let is_due = self.chores_done.elapsed() >= CHORES;
-        if is_due {
-            self.chores_done = Instant::now();
-        }
-        is_due
-    }
-
-    pub fn sightings(&self) -> Vec<Sighting> {
-        let board = lock(&self.board);
-        let fresh = board.sightings.values().filter(|(at, _)| at.elapsed() <= self.freshness);
-        fresh.map(|(_, sighting)| sighting.clone()).collect()
-    }
-
-    pub fn report(&self, concern: Option<&Problem>) {
-        let report = &mut lock(&self.board).report;
-        let stands = |(at, last): &(Instant, Option<Problem>)| {
-            at.elapsed() < CHECK_IN && last.as_ref() == concern
-        };
-        if !report.as_ref().is_some_and(stands) {
-            *report = Some((Instant::now(), concern.cloned()));
-        }
-    }
-
-    pub fn take_news(&self) -> impl Iterator<Item = String> {
-        std::mem::take(&mut lock(&self.board).news).into_values()
     }
 }
 
 struct Watch {
-    remote: Remote,
-    key: OperatorKey,
+    id: MemberId,
+    board: SharedBoard,
     /// When the report that this member last got was posted.
     reported: Option<Instant>,
     /// Why it did not take that.
@@ -98,35 +44,46 @@ struct Watch {
 }
 
 impl Watch {
-    fn keep(mut self, board: &Weak<Mutex<Board>>, pause: Duration) {
-        let (id, mut last_fault) = (self.remote.id(), None);
-        while let Some(board) = board.upgrade() {
-            let fault = match self.look(&board) {
+    fn keep(mut self) {
+        let (id, mut was_faulty) = (self.id, false);
+        while let Some(kit) = Some(self.board.kit()).filter(|kit| kit.client.ids().contains(&id)) {
+            let fault = match self.look(&kit) {
                 Ok(()) => self.refusal.clone(),
                 Err(failure) => {
-                    lock(&board).sightings.remove(&id);
+                    self.board.lock().looks.remove(&id);
                     self.reported = None;
                     Some(failure.to_string())
                 }
             };
-            if fault.is_some() != last_fault.is_some() {
-                let news = fault.clone().unwrap_or_else(|| format!("member {id} answers"));
-                lock(&board).news.insert(id, news);
+            if std::mem::replace(&mut was_faulty, fault.is_some()) != fault.is_some() {
+                self.board.tell("member", fault.unwrap_or_else(|| format!("member {id} answers")));
             }
-            last_fault = fault;
-            drop(board);
-            std::thread::sleep(pause);
+            let millis = Duration::from_millis;
+            std::thread::sleep((kit.file.grace / 20).clamp(millis(20), millis(100)));
         }
+        self.board.lock().looks.remove(&id);
     }
 
-    fn look(&mut self, board: &Mutex<Board>) -> Result<()> {
-        let sighting = self.remote.status()?.to_sighting();
-        lock(board).sightings.insert(sighting.id, (Instant::now(), sighting));
-        let report = lock(board).report.clone();
-        let Some((at, concern)) = report.filter(|(at, _)| self.reported != Some(*at)) else {
-            return Ok(());
-        };
-        self.refusal = match self.remote.ask(&self.key, &Request::CheckIn { concern }) {
+    fn look(&mut self, kit: &Kit) -> Result<()> {
+        let asked = Instant::now();
+        let status = Arc::new(kit.client.status_of(self.id)?);
+        let look = Look { asked, answered: Instant::now(), status: status.clone() };
+        self.board.lock().looks.insert(self.id, look);
+
+        let report = self.board.lock().report.clone();
+        // A member that has restarted between two looks has forgotten the last report.
+        let is_unheard = status
+            .autopilots
+            .iter()
+            .any(|heard| heard.operator == kit.key.name() && heard.last_heard_ms.is_none())
+            && self.refusal.is_none();
+        let is_due = |(at, _): &(Instant, _)| self.reported != Some(*at) || is_unheard;
+        let Some((at, findings)) = report.filter(is_due) else { return Ok(()) };
+        let proof = findings.proof.filter(|_| status.basis().is_some());
+        let proof = proof.map(|(began, proof)| ProofView::new(&proof, began.elapsed()));
+        let request = Request::CheckIn { concern: findings.concern, proof };
+        let remote = kit.client.remote(self.id)?.with_timeout(PROBE_TIMEOUT);
+        self.refusal = match remote.ask(&kit.key, &request) {
             Ok(Done { .. }) => None,
             Err(failure) if failure.kind() == FailureKind::Refused => Some(failure.to_string()),
             Err(failure) => return Err(failure),

@@ -1,103 +1,109 @@
 //! Runs the core's [`Autopilot`] against a real cluster.
 //!
-//! The core decides, and this carries out each action with a [`Client`], the claim and the fencing
-//! command. It may be killed at any moment: all that must be remembered is in the claim.
+//! The core decides, and this carries out each action with a client, the claim and the fencing
+//! command. Other threads watch the members and rehearse. It may be killed at any moment: all that
+//! must be remembered is in the claim.
 
+mod board;
 mod file;
+mod kit;
 mod lookout;
-mod steward;
+mod rehearser;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raft_ext_core::autopilot::{Action, Answer, Autopilot, Concern, Settings};
+use raft_ext_core::autopilot::{Action, Answer, Autopilot, Concern, Proof};
 use raft_ext_core::{Change, MemberId, Plan, PlanRequest, SignedPlan};
 
+use board::{Findings, Look, SharedBoard};
 pub use file::AutopilotFile;
+use kit::Kit;
+pub(crate) use kit::Source;
 use lookout::Lookout;
-use steward::Steward;
+use rehearser::Rehearser;
 
-use crate::client::Client;
 use crate::external::External;
 use crate::failure::Result;
 use crate::forms::answers::Done;
-use crate::forms::{Problem, Request};
-use crate::keys::OperatorKey;
+use crate::forms::{Problem, Request, StatusView};
 use crate::plan_file;
+use crate::survey::Survey;
 use crate::text::joined;
 
-/// A member that is lost in the middle of a request must not hold up the next attempt for long.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// How often it goes over what the members have said.
+const PAUSE: Duration = Duration::from_millis(20);
+/// How long its first check-in waits for a proof, so that "running" and "covered" come together.
+const FIRST_PROOF: Duration = Duration::from_secs(3);
 
 /// Takes a stable name for something that has happened, and its text.
 pub(crate) type Log<'a> = &'a dyn Fn(&str, &str);
 
 pub(crate) struct Runner<'a> {
-    file: &'a AutopilotFile,
-    connect: &'a dyn Fn() -> Result<Client>,
     log: Log<'a>,
-    key: OperatorKey,
-    client: Arc<Client>,
+    began: Instant,
+    board: SharedBoard,
+    /// It changes only between attempts, so each is made with one key and one claim.
+    kit: Arc<Kit>,
     lookout: Lookout,
-    steward: Steward,
     concern: Option<Problem>,
 }
 
 impl<'a> Runner<'a> {
-    /// `connect` reads `client.toml`. It is called again and again, so that members can be added.
-    pub fn new(
-        file: &'a AutopilotFile,
-        connect: &'a dyn Fn() -> Result<Client>,
-        log: Log<'a>,
-    ) -> Result<Self> {
-        let client = connect()?.with_timeout(REQUEST_TIMEOUT);
-        client.claim()?;
-        let key = OperatorKey::load(client.file().program(), &file.key)?;
-        let lookout = Lookout::post(&client, &key, file.grace)?;
-        let (client, steward) = (Arc::new(client), Steward::default());
-        Ok(Self { file, connect, log, key, client, lookout, steward, concern: None })
-    }
-
     /// Returns only if it cannot start.
-    pub fn run(mut self) -> Result<()> {
-        let mut settings = Settings::new(self.key.name(), self.key.secret_key());
-        settings.grace = self.file.grace;
-        settings.promote_after = self.file.promote.then_some(self.file.promote_after);
-        let (mut autopilot, began) = (Autopilot::new(settings)?, Instant::now());
-        (self.log)("started", &self.greeting());
+    pub fn run(source: impl Source, log: Log<'a>) -> Result<()> {
+        let kit = Arc::new(Kit::load(&source, source.file()?)?);
+        let mut autopilot = Autopilot::new(kit.settings())?;
+        let (board, began) = (SharedBoard::new(kit.clone()), Instant::now());
+        let rehearser = Rehearser::new(Box::new(source), board.clone());
+        std::thread::Builder::new().spawn(move || rehearser.run())?;
+        let mut runner =
+            Self { log, began, board, kit, lookout: Lookout::default(), concern: None };
+        log("started", &runner.greeting());
         let mut action = Action::Observe;
         loop {
-            let answer = self.perform(action);
+            if autopilot.is_watching() && runner.take_up_new_kit() {
+                autopilot = Autopilot::new(runner.kit.settings())?;
+                log("reloaded", &runner.greeting());
+            }
+            let answer = runner.perform(action);
             let answer = answer.unwrap_or_else(|failure| Answer::Failed(failure.to_string()));
             action = autopilot.next(began.elapsed(), answer);
-            self.note(autopilot.concern());
+            runner.note(autopilot.concern());
         }
     }
 
+    /// Says whether its settings or its key have changed.
+    fn take_up_new_kit(&mut self) -> bool {
+        let old = std::mem::replace(&mut self.kit, self.board.kit());
+        !Arc::ptr_eq(&old, &self.kit) && !old.has_settings_of(&self.kit)
+    }
+
     fn greeting(&self) -> String {
-        let AutopilotFile { grace, promote_after, .. } = self.file;
-        let returned = match self.file.promote {
+        let AutopilotFile { grace, promote, promote_after, .. } = &self.kit.file;
+        let returned = match promote {
             true => format!("are promoted after {promote_after:?}"),
             false => "stay learners".to_owned(),
         };
-        let (cluster, name) = (self.client.file().cluster(), self.key.name());
+        let (cluster, name) = (self.kit.client.file().cluster(), self.kit.key.name());
         format!(
             "watching cluster {cluster} as {name}; the grace period is {grace:?}, and returned members {returned}"
         )
     }
 
     fn perform(&mut self, action: Action) -> Result<Answer> {
+        let Kit { client, file, .. } = &*self.kit.clone();
         match action {
             Action::Observe => Ok(self.observe()),
             Action::Plan { member, request } => self.plan(member, &request).map(Answer::Planned),
-            Action::ReadClaim => Ok(Answer::Claim(Some(self.client.claim()?.bytes()?))),
+            Action::ReadClaim => Ok(Answer::Claim(Some(client.claim()?.bytes()?))),
             Action::SwapClaim { expected, new } => {
-                self.client.claim()?.swap(expected.as_deref(), &new).map(Answer::Swapped)
+                client.claim()?.swap(expected.as_deref(), &new).map(Answer::Swapped)
             }
             Action::Fence(plan) => {
                 (self.log)("claimed", &format!("took the claim for epoch {}", plan.epoch()));
-                self.file.fence.iter().try_for_each(|command| self.fence(command, &plan))?;
+                file.fence.iter().try_for_each(|command| self.fence(command, &plan))?;
                 Ok(Answer::Done)
             }
             Action::Apply(signed) => self.apply(&signed).map(|()| Answer::Done),
@@ -106,56 +112,50 @@ impl<'a> Runner<'a> {
     }
 
     fn observe(&mut self) -> Answer {
-        if self.lookout.sightings().iter().any(|sighting| sighting.hears_commits) {
-            self.check_claim();
-        }
-        self.lookout.report(self.concern.as_ref().or(self.steward.fault()));
-        if self.lookout.pause() {
-            self.follow_client_file();
-        }
-        self.lookout.take_news().for_each(|news| (self.log)("member", &news));
-        Answer::Observed(self.lookout.sightings())
-    }
-
-    fn check_claim(&mut self) {
-        if self.steward.tend(&self.client, &self.key) {
-            let fault = self.steward.fault();
-            let text = fault.map_or("the claim can be taken again", |fault| &fault.error);
-            (self.log)(if fault.is_some() { "alarm" } else { "calm" }, text);
-        }
-    }
-
-    /// A file that cannot be used, perhaps because it is being edited, changes nothing.
-    fn follow_client_file(&mut self) {
-        let Ok(client) = (self.connect)().map(|client| client.with_timeout(REQUEST_TIMEOUT)) else {
-            return;
+        self.lookout.follow(&self.board);
+        self.report();
+        self.board.take_news().into_iter().for_each(|(kind, text)| (self.log)(kind, &text));
+        std::thread::sleep(PAUSE);
+        let sight = |look: &Look| {
+            let mut sighting = look.status.to_sighting();
+            sighting.age = look.asked.elapsed();
+            sighting
         };
-        let (old, new) = (self.client.file(), client.file());
-        if old.cluster() != new.cluster() || old.members() == new.members() {
-            return;
+        Answer::Observed(self.board.fresh_looks().iter().map(sight).collect())
+    }
+
+    fn report(&self) {
+        let mut board = self.board.lock();
+        let concern = self.concern.clone().or(board.findings.concern.clone());
+        let findings = Findings { concern, proof: board.findings.proof.clone() };
+        let stands = match &board.report {
+            Some((at, last)) => at.elapsed() < Proof::INTERVAL && *last == findings,
+            None => findings == Findings::default() && self.began.elapsed() < FIRST_PROOF,
+        };
+        if !stands {
+            board.report = Some((Instant::now(), findings));
         }
-        if let Ok(lookout) = Lookout::post(&client, &self.key, self.file.grace) {
-            let ids = joined(new.members().iter().map(|(id, _)| id), ", ");
-            (self.log)("reloaded", &format!("client.toml now lists members {ids}"));
-            // It keeps the claim that it started with, since a second would know nothing of the first.
-            self.client = Arc::new(client.with_claim_of(&self.client));
-            self.lookout = lookout;
-        }
+    }
+
+    /// The members are watched all the time, so one that is frozen need not be waited for.
+    fn survey(&self) -> Survey {
+        self.board.fresh_looks().iter().map(|look| StatusView::clone(&look.status)).collect()
     }
 
     fn plan(&self, member: MemberId, request: &PlanRequest) -> Result<Plan> {
         (self.log)("planning", &format!("{}; member {member} plans", request.reason()));
-        let (scope, reason) = (request.scope().clone(), request.reason().to_owned());
-        let checks_marks = self.client.remote(member)?.status()?.claim_witness().is_some();
+        let Kit { client, key, .. } = &*self.kit;
         let request = Request::PlanEmergency {
-            scope,
-            reason,
+            scope: request.scope().clone(),
+            reason: request.reason().to_owned(),
             claimed: true,
-            checks_marks,
+            checks_marks: client.status_of(member)?.claim_witness().is_some(),
             operator: None,
             above: None,
         };
-        Ok(self.client.draft(self.client.ask_all(), Some(&self.key), member, &request)?.0)
+        let plan = client.remote(member)?.ask_for_plan(Some(key), &request)?;
+        client.cross_check(&plan, &self.survey())?;
+        Ok(plan)
     }
 
     fn fence(&self, command: &External, plan: &Plan) -> Result<()> {
@@ -171,7 +171,7 @@ impl<'a> Runner<'a> {
     }
 
     fn apply(&self, signed: &SignedPlan) -> Result<()> {
-        self.client.apply_claimed(&self.key, signed)?;
+        self.kit.client.apply_claimed(&self.kit.key, signed, &self.survey())?;
         let survivors = joined(signed.plan().survivors().iter().map(|kept| kept.member.id), ", ");
         let text = format!(
             "epoch {} is installed, with no write lost; its survivors are {survivors}",
@@ -184,7 +184,7 @@ impl<'a> Runner<'a> {
     fn promote(&self, via: MemberId, members: Vec<MemberId>) -> Result<()> {
         let text = format!("gave members {} their votes back", joined(&members, ", "));
         let request = Request::Change { change: Change::Promote(members) };
-        let Done { .. } = self.client.remote(via)?.ask(&self.key, &request)?;
+        let Done { .. } = self.kit.client.remote(via)?.ask(&self.kit.key, &request)?;
         (self.log)("promoted", &text);
         Ok(())
     }

@@ -294,6 +294,9 @@ pub enum DowngradeCommand {
         /// Which new members may join meanwhile: target-or-next or target-only
         #[arg(long, default_value = "target-or-next", value_name = "POLICY")]
         join: JoinPolicy,
+        /// Go ahead although the autopilot will not act until the cluster is upgraded again
+        #[arg(long)]
+        accept_loss_of_protection: bool,
     },
     /// Give up a downgrade
     Cancel,

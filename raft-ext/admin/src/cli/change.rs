@@ -71,13 +71,13 @@ pub(super) fn downgrade(
             submit(console, client, Request::CheckChange { change }, text)
                 .map_err(Failure::harmless)
         }
-        DowngradeCommand::Enable { target, join } => {
+        DowngradeCommand::Enable { target, join, accept_loss_of_protection } => {
             let change = Change::EnableDowngrade { target, join };
             let text = format!(
                 "The cluster version is now {target}. Restart each member on {target}, one at a time, once status shows it ready.\nNext:\n  {}",
                 client.command("status")
             );
-            submit(console, client, Request::Change { change }, text)
+            submit_guarded(console, client, change, Protection { accept_loss_of_protection }, text)
         }
         DowngradeCommand::Cancel => {
             let text = "The downgrade is cancelled. Unless held, the cluster version rises again once every member runs the later line.";

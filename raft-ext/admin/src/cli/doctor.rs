@@ -4,6 +4,7 @@
 //! signed request that changes nothing, and the claim is tried in a way that leaves it as it is.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use raft_ext_core::{MemberId, Plan, Verdict};
 use serde::de::IgnoredAny;
@@ -16,6 +17,9 @@ use crate::forms::{EpochView, Request, StatusView};
 use crate::keys::OperatorKey;
 use crate::survey::{Checkup, Finding, Survey};
 use crate::text::joined;
+
+/// An autopilot rehearses as soon as it sees a change, so a script's next command waits for that.
+const REHEARSAL: Duration = Duration::from_secs(4);
 
 pub(super) fn run(console: &Console, client: Client) -> Result<()> {
     let checkup = examine(&client.with_timeout(PROBE_TIMEOUT));
@@ -41,7 +45,7 @@ fn describe(Checkup { faults, notes }: &Checkup) -> Vec<String> {
 }
 
 fn examine(client: &Client) -> Checkup {
-    let survey = client.patient_survey();
+    let survey = survey_once_rehearsed(client);
     let named = client.node().and_then(|id| survey.status_of(id));
     let status = named.or(survey.statuses().first());
     let mut checkup = status.map_or_else(Checkup::default, |status| {
@@ -60,6 +64,19 @@ fn examine(client: &Client) -> Checkup {
         checkup.notes.push(Finding::new("claim_unmarked", cause, remedy));
     }
     checkup
+}
+
+fn survey_once_rehearsed(client: &Client) -> Survey {
+    let began = Instant::now();
+    loop {
+        let survey = client.patient_survey();
+        let mut zones = survey.statuses().iter().take(1).flat_map(|best| &best.zones);
+        let is_due = zones.any(|zone| zone.cover.reason_code.as_deref() == Some("not_rehearsed"));
+        if !is_due || began.elapsed() > REHEARSAL {
+            return survey;
+        }
+        std::thread::sleep(REHEARSAL / 40);
+    }
 }
 
 /// A member that cannot be asked may be the only survivor of the next outage.

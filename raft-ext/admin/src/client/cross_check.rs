@@ -12,7 +12,7 @@ use crate::text::joined;
 impl Client {
     /// Refuses a plan that would make a rival of an emergency that some member has taken part in.
     /// Otherwise warns of the members that it gives up while they serve, and gives their ids.
-    pub(super) fn cross_check(&self, plan: &Plan, survey: &Survey) -> Result<Vec<MemberId>> {
+    pub(crate) fn cross_check(&self, plan: &Plan, survey: &Survey) -> Result<Vec<MemberId>> {
         // Survivors check the plan for themselves.
         let outsiders = || survey.statuses().iter().filter(|status| !is_survivor(plan, status.id));
         outsiders().try_for_each(|status| self.refuse_rival(plan, status))?;

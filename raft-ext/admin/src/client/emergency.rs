@@ -6,7 +6,7 @@ use raft_ext_core::{Epoch, MemberId, Plan, PlanRequest, Scope, SignedPlan};
 
 use super::carrier::PROBE_TIMEOUT;
 use super::fence::Courier;
-use super::{Client, Delivery, GRACE, Inquiry};
+use super::{Client, Delivery, GRACE, Inquiry, Remote};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::forms::plain::Plain;
 use crate::forms::{Request, StatusView, answers};
@@ -113,21 +113,14 @@ impl Client {
 
     /// The plan that `coordinator` makes for `request`, and the members given up that still serve.
     /// The others answer `inquiry` while the coordinator probes, so a dead one costs no time.
-    pub(crate) fn draft(
+    fn draft(
         &self,
         mut inquiry: Inquiry,
         key: Option<&OperatorKey>,
         coordinator: MemberId,
         request: &Request,
     ) -> Result<(Plan, Vec<MemberId>)> {
-        let answer: answers::Planned =
-            self.remote(coordinator)?.ask_with(key, request).map_err(Failure::harmless)?;
-        let plan = Plan::from_form(answer.plan).map_err(|error| {
-            Failure::refused(
-                "bad_plan",
-                format!("cannot read member {coordinator}'s plan: {error}"),
-            )
-        })?;
+        let plan = self.remote(coordinator)?.ask_for_plan(key, request)?;
         inquiry.wait_at_most(GRACE);
         let still_serving = self.cross_check(&plan, &inquiry.survey)?;
         Ok((plan, still_serving))
@@ -185,8 +178,13 @@ impl Client {
 
     /// For an autopilot, which has taken the claim before it signed. Its key may carry no record.
     /// The side that it gives up cannot commit, and is fenced when it meets a survivor.
-    pub(crate) fn apply_claimed(&self, key: &OperatorKey, signed: &SignedPlan) -> Result<()> {
-        self.look_before_applying(signed.plan(), GRACE)?;
+    pub(crate) fn apply_claimed(
+        &self,
+        key: &OperatorKey,
+        signed: &SignedPlan,
+        survey: &Survey,
+    ) -> Result<()> {
+        self.cross_check(signed.plan(), survey)?;
         self.submit_plan(Some(key), signed).map(drop)
     }
 
@@ -223,6 +221,21 @@ impl Client {
         } else {
             failure
         }
+    }
+}
+
+impl Remote {
+    /// The plan that this member drafts for `request`.
+    pub(crate) fn ask_for_plan(
+        &self,
+        key: Option<&OperatorKey>,
+        request: &Request,
+    ) -> Result<Plan> {
+        let answer: answers::Planned = self.ask_with(key, request).map_err(Failure::harmless)?;
+        Plan::from_form(answer.plan).map_err(|error| {
+            let message = format!("cannot read member {}'s plan: {error}", self.id());
+            Failure::refused("bad_plan", message)
+        })
     }
 }
 

@@ -296,7 +296,9 @@ impl Founding {
              client = \"{FILE_NAME}\"\nkey = \"{AUTOPILOT_KEY_FILE_NAME}\"\n\n\
              # For how long nothing must commit before a silent zone is given up.\ngrace_ms = 5000\n\
              # Whether members that return get their votes back, and for how long they must be stable.\n\
-             promote = false\npromote_after_ms = 10000\n\n\
+             promote = true\npromote_after_ms = 10000\n\n\
+             # The zones that it runs in, or keeps its claim in. It cannot cover their loss.\n\
+             # relies_on = [\"a\"]\n\n\
              # Must succeed before a plan is signed.\n\
              # fence = {{ command = [\"./power-off\"], timeout_ms = 30000 }}\n",
             self.program

@@ -131,10 +131,6 @@ impl Client {
         Self { claim_store: Some(store), ..self }
     }
 
-    pub(crate) fn with_claim_of(self, other: &Self) -> Self {
-        Self { claim_store: other.claim_store.clone(), ..self }
-    }
-
     /// Gives up on any request that takes longer.
     pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }

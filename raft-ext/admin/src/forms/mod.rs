@@ -8,6 +8,7 @@
 mod access;
 pub(crate) mod answers;
 mod certificate;
+mod cover;
 mod drain;
 mod epoch;
 mod history;
@@ -19,6 +20,7 @@ mod warnings;
 
 pub use access::ClientAccess;
 pub use certificate::CertificateView;
+pub use cover::{CoverView, ProofView};
 pub use drain::{DrainView, OneZoneView};
 pub use epoch::EpochView;
 pub use history::{ChangeView, EmergencyView, EventView, GivenUpView, QuarantineView, TermView};

@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use base64::prelude::*;
 use bytes::Bytes;
+use raft_ext_core::autopilot::Basis;
 use raft_ext_core::{
     Address, Binary, ClaimMark, ClaimWitness, ClusterId, CommitRule, DecodeError, EmergencyRecord,
     JoinPolicy, MemberId, Plan, PublicKey, ReleaseLine, SignedPlan, Zone,
@@ -51,6 +52,19 @@ impl Plain for MemberId {
 
     fn from_form(id: u64) -> Result<Self, String> {
         Ok(Self(id))
+    }
+}
+
+/// As text, since many readers of JSON round a number of 64 bits.
+impl Plain for Basis {
+    type Form = String;
+
+    fn to_form(&self) -> Result<String, String> {
+        Ok(format!("{:016x}", self.0))
+    }
+
+    fn from_form(text: String) -> Result<Self, String> {
+        u64::from_str_radix(&text, 16).map(Self).map_err(|error| error.to_string())
     }
 }
 

@@ -8,8 +8,8 @@ use raft_ext_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Problem;
 use super::plain::{self, Plain};
+use super::{Problem, ProofView};
 use crate::failure::{Failure, FailureKind, Result};
 
 /// A request that needs an operator's credential. Its format's version is that of the credential.
@@ -88,6 +88,15 @@ pub enum Request {
     CheckIn {
         /// What keeps it from recovering, or would.
         concern: Option<Problem>,
+        /// What its last rehearsal showed. An older member refuses the field.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        proof: Option<ProofView>,
+    },
+    /// Drafts the plan that the autopilot with this key would get, if a zone were lost now.
+    Rehearse {
+        /// The zone.
+        #[serde(with = "plain")]
+        zone: Zone,
     },
     /// Fetches quarantined writes.
     ExportQuarantine {
@@ -118,6 +127,16 @@ pub enum Request {
 }
 
 impl Request {
+    /// Whether an autopilot sends it every few seconds.
+    pub(crate) fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Self::CheckIn { .. }
+                | Self::Rehearse { .. }
+                | Self::Change { change: Change::MarkClaim(_) }
+        )
+    }
+
     /// The most bytes of a request that a member reads.
     pub const MAX_BYTES: usize = 256 << 10;
 

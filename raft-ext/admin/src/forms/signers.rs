@@ -1,6 +1,6 @@
 //! Who can sign an emergency on a member, and what an autopilot needs of its status.
 
-use raft_ext_core::autopilot::Sighting;
+use raft_ext_core::autopilot::{Basis, Sighting};
 use raft_ext_core::{ClaimWitness, MemberId, Operator, Status, Zone};
 use serde::{Deserialize, Serialize};
 
@@ -69,13 +69,25 @@ pub(crate) struct SightingForm {
     returned: Vec<MemberId>,
     #[serde(default, with = "plain")]
     claim_witness: Option<ClaimWitness>,
+    at_rest: Option<bool>,
+    last_term: Option<u64>,
+    #[serde(default, with = "plain")]
+    basis: Option<Basis>,
 }
 
 impl From<&Status> for SightingForm {
     fn from(status: &Status) -> Self {
         let Sighting { hears_commits, silent_zones, can_coordinate, returned, .. } = status.into();
-        let claim_witness = Some(status.claim_witness());
-        Self { hears_commits, silent_zones, can_coordinate, returned, claim_witness }
+        Self {
+            hears_commits,
+            silent_zones,
+            can_coordinate,
+            returned,
+            claim_witness: Some(status.claim_witness()),
+            at_rest: Some(status.at_rest),
+            last_term: Some(status.last_term),
+            basis: Some(Basis::of(&status.registry)),
+        }
     }
 }
 
@@ -85,11 +97,20 @@ impl StatusView {
         self.sighting.claim_witness.as_ref()
     }
 
+    /// What a proof must be made for, to count on this member. An older build takes no proofs.
+    pub(crate) fn basis(&self) -> Option<Basis> {
+        self.sighting.basis
+    }
+
     /// What an [`Autopilot`](raft_ext_core::autopilot::Autopilot) needs of it.
     pub(crate) fn to_sighting(&self) -> Sighting {
         let mut sighting = Sighting::new(self.id);
         sighting.epoch_number = self.epoch;
         sighting.last_index = self.last_index;
+        sighting.last_term = self.sighting.last_term.unwrap_or(self.term);
+        sighting.commit_index = self.commit_index;
+        sighting.at_rest = self.sighting.at_rest.unwrap_or(self.sighting.hears_commits);
+        sighting.is_paused = self.paused_for_ms.is_some();
         sighting.leads = self.leader == Some(self.id);
         sighting.hears_commits = self.sighting.hears_commits;
         sighting.silent_zones = self.sighting.silent_zones.clone();

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::signers::SightingForm;
 use super::{
-    AutopilotView, CertificateView, ClientAccess, DrainView, EpochView, KeyView, OneZoneView,
-    Problem, Warning, plain,
+    AutopilotView, CertificateView, ClientAccess, CoverView, DrainView, EpochView, KeyView,
+    OneZoneView, Problem, Warning, plain,
 };
 
 /// One member's [`Status`]. It needs no quorum, and may be stale.
@@ -369,6 +369,9 @@ pub struct ZoneView {
     pub advice: Option<String>,
     /// The members that the emergency could fail on.
     pub unready: Vec<Warning>,
+    /// Whether an autopilot has proved that it would see to all that.
+    #[serde(flatten)]
+    pub cover: CoverView,
 }
 
 impl From<&Forecast> for ZoneView {
@@ -385,6 +388,7 @@ impl From<&Forecast> for ZoneView {
             explanation: forecast.outlook.to_string(),
             advice: forecast.advice.clone(),
             unready: forecast.unready.iter().map(Warning::from).collect(),
+            cover: CoverView::default(),
         }
     }
 }

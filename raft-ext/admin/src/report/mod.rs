@@ -9,9 +9,10 @@ mod prometheus;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use raft_ext_core::autopilot::Heard;
 use raft_ext_core::{Config, MemberId, Status};
 
-use crate::forms::{AutopilotView, CertificateView, StatusView, TransferView};
+use crate::forms::{AutopilotView, CertificateView, CoverView, StatusView, TransferView};
 use crate::program::Program;
 
 /// A node's [`Status`], with the figures of whatever runs it.
@@ -28,6 +29,8 @@ pub struct Report {
     pub(crate) unacknowledged_writes: u64,
     pub(crate) certificate_expiry: Option<SystemTime>,
     pub(crate) autopilots: Vec<AutopilotView>,
+    /// Their proofs, and for how long the member has listened for any.
+    pub(crate) proofs: (Vec<Heard>, Duration),
     refusals: BTreeMap<&'static str, u64>,
     figures: Vec<Figure>,
 }
@@ -57,6 +60,7 @@ impl From<Status> for Report {
             unacknowledged_writes: 0,
             certificate_expiry: None,
             autopilots: Vec::new(),
+            proofs: (Vec::new(), Duration::MAX),
             refusals: BTreeMap::new(),
             figures: Vec::new(),
         }
@@ -116,6 +120,10 @@ impl Report {
         view.certificate =
             self.certificate_expiry.map(|expiry| CertificateView::new(expiry, SystemTime::now()));
         view.autopilots = self.autopilots.clone();
+        let covers = self.status.cover(&self.proofs.0, self.proofs.1);
+        for (zone, cover) in view.zones.iter_mut().zip(&covers) {
+            zone.cover = CoverView::new(cover, &self.status.registry);
+        }
         view
     }
 

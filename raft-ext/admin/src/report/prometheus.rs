@@ -7,7 +7,7 @@ use raft_ext_core::Config;
 
 use super::page::Page;
 use super::{Figure, Report, Value};
-use crate::forms::{AutopilotView, MemberView, StatusView, Warning};
+use crate::forms::{AutopilotView, MemberView, StatusView, Warning, ZoneView};
 use crate::program::Program;
 use crate::text::unix_seconds;
 
@@ -28,6 +28,7 @@ pub(super) fn text(
     readiness(&mut page, status);
     upkeep(&mut page, report);
     autopilots(&mut page, status, report);
+    cover(&mut page, status);
     versions(&mut page, status);
     availability(&mut page, status, report);
     replication(&mut page, status, report);
@@ -97,6 +98,25 @@ fn autopilots(page: &mut Page, status: &StatusView, report: &Report) {
     for AutopilotView { operator, concern, .. } in running {
         if let Some(concern) = concern {
             page.sample(&[("operator", operator), ("reason", &concern.code)], 1);
+        }
+    }
+}
+
+fn cover(page: &mut Page, status: &StatusView) {
+    let help =
+        "1 for each zone whose loss an autopilot has just proved that it would recover from.";
+    page.family("zone_covered", "gauge", help);
+    for ZoneView { zone, cover, .. } in &status.zones {
+        page.sample(&[("zone", zone)], u8::from(cover.covered));
+    }
+    page.family("zone_cover_expected", "gauge", "1 for each zone that should be covered.");
+    for ZoneView { zone, cover, .. } in &status.zones {
+        page.sample(&[("zone", zone)], u8::from(cover.cover_expected));
+    }
+    page.family("zone_uncovered", "gauge", "1 for the reason that a zone is not covered.");
+    for ZoneView { zone, cover, .. } in &status.zones {
+        if let Some(code) = &cover.reason_code {
+            page.sample(&[("zone", zone), ("reason", code)], 1);
         }
     }
 }

@@ -1,48 +1,16 @@
-//! An autopilot, as a member sees it: what its key may ask for, and when it was last heard from.
+//! What an autopilot's key may ask of a member.
 //!
 //! The key sits on a running host, where it is easier to steal than a person's. So it can do nothing
 //! that loses a write, shows one, or changes who the members are.
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use axum::http::StatusCode;
-use raft_ext_core::{Change, MemberId, Operator, Plan, Role, Scope, Verdict};
+use raft_ext_core::{Change, MemberId, Plan, Role, Scope, Verdict};
 
 use super::{LocalMember, Rejection, Service};
-use crate::forms::{AutopilotView, Problem, Request};
-use crate::text::{duration, plain_line};
-
-const MAX_CODE_CHARS: usize = 32;
-const MAX_CONCERN_CHARS: usize = 1024;
-
-/// The last word of each autopilot, by the name of its key.
-#[derive(Default)]
-pub(super) struct CheckIns(Mutex<BTreeMap<String, (Instant, Option<Problem>)>>);
-
-impl CheckIns {
-    pub fn note(&self, operator: &str, concern: Option<Problem>) {
-        let cut = |text: &str, most| plain_line(text).chars().take(most).collect();
-        let concern = concern.map(|Problem { code, error }| Problem {
-            code: cut(&code, MAX_CODE_CHARS),
-            error: cut(&error, MAX_CONCERN_CHARS),
-        });
-        let mut heard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        heard.insert(operator.to_owned(), (Instant::now(), concern));
-    }
-
-    /// One for each automatic key in use.
-    pub fn views(&self, operators: &[Operator]) -> Vec<AutopilotView> {
-        let heard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let view = |Operator { name, .. }: &Operator| AutopilotView {
-            operator: name.clone(),
-            last_heard_ms: heard.get(name).map(|(at, _)| at.elapsed().as_millis() as u64),
-            concern: heard.get(name).and_then(|(_, concern)| concern.clone()),
-        };
-        operators.iter().filter(|key| key.automatic && !key.retired).map(view).collect()
-    }
-}
+use crate::forms::Request;
+use crate::text::duration;
 
 fn is_harmless(plan: &Plan) -> bool {
     plan.is_automatic() && plan.verdict() == Verdict::Lossless
@@ -53,7 +21,7 @@ impl<M: LocalMember> Service<M> {
     /// includes a record: only the plan in it is signed, and the rest says which entries to drop.
     pub(super) async fn limit_automatic(&self, request: &Request) -> Result<(), Rejection> {
         let is_allowed = match request {
-            Request::CheckIn { .. } | Request::Change { change: Change::MarkClaim(_) } => true,
+            _ if request.is_routine() => true,
             Request::PlanEmergency { scope: Scope::LostZone(_), claimed, operator, .. } => {
                 *claimed && operator.is_none()
             }

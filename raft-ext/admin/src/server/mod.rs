@@ -20,6 +20,7 @@
 mod automatic;
 mod backup;
 mod body;
+mod check_ins;
 mod coalesced;
 mod guards;
 mod keyless;
@@ -90,7 +91,7 @@ pub struct Service<M> {
     seats: seats::Seats,
     questions: coalesced::Questions,
     keyless_plans: keyless::Queue,
-    check_ins: automatic::CheckIns,
+    check_ins: check_ins::CheckIns,
     exporter: Box<Exporter<M>>,
     rebuilder: Option<Arc<backup::Rebuilder<M>>>,
     /// Requests turned away before they reached the member, which counts its own.
@@ -118,7 +119,7 @@ impl<M: LocalMember> Service<M> {
             seats: seats::Seats::default(),
             questions: coalesced::Questions::default(),
             keyless_plans: keyless::Queue::default(),
-            check_ins: automatic::CheckIns::default(),
+            check_ins: check_ins::CheckIns::new(),
             exporter: Box::new(M::write_quarantine),
             rebuilder: None,
             refusals: Mutex::default(),

@@ -8,7 +8,7 @@ use axum::Json;
 use axum::extract::{self, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use raft_ext_core::{Change, Operator, Plan, PlanRequest, Quarantine, SignedPlan};
+use raft_ext_core::{Operator, Plan, PlanRequest, Quarantine, Scope, SignedPlan};
 use slog::{info, warn};
 
 use super::{LocalMember, Rejection, Service, guards, stream};
@@ -73,11 +73,7 @@ impl<M: LocalMember> Service<M> {
         let body = self.seats.read(&self.bodies, &head.headers, body).await?;
         let operator = self.admit(&head.headers, &body)?;
         let (name, request) = (&operator.name, Request::decode(&body));
-        let is_routine = matches!(
-            request,
-            Ok(Request::CheckIn { .. } | Request::Change { change: Change::MarkClaim(_) })
-        );
-        if !(is_routine && operator.automatic) {
+        if !(operator.automatic && request.as_ref().is_ok_and(Request::is_routine)) {
             let text = plain_line(&String::from_utf8_lossy(&body));
             info!(self.logger, "admin request"; "operator" => name, "request" => text);
         }
@@ -124,14 +120,21 @@ impl<M: LocalMember> Service<M> {
             Request::PlanEmergency { .. } => {
                 self.plan(plan_request(request, || Ok(operator.name.clone()))?).await
             }
-            Request::CheckIn { concern } if operator.automatic => {
-                self.check_ins.note(&operator.name, concern);
+            Request::CheckIn { concern, proof } if operator.automatic => {
+                self.check_ins.note(operator, concern, proof);
                 done(None)
             }
-            Request::CheckIn { .. } => Err(Rejection::bad_request(format!(
-                "member {} holds the key of {} as a person's; give it `automatic = true` in operators.toml",
-                self.config.member.id, operator.name
-            ))),
+            Request::Rehearse { zone } if operator.automatic => {
+                let request =
+                    PlanRequest::new(Scope::LostZone(zone), &operator.name, "a rehearsal");
+                self.plan(request.map_err(Rejection::bad_request)?.claimed().rehearsal()).await
+            }
+            Request::CheckIn { .. } | Request::Rehearse { .. } => {
+                Err(Rejection::bad_request(format!(
+                    "member {} holds the key of {} as a person's; give it `automatic = true` in operators.toml",
+                    self.config.member.id, operator.name
+                )))
+            }
             Request::ApplyEmergency { signed_plan } => self.apply(signed_plan).await,
             Request::LatestRecord => {
                 let record =

@@ -40,7 +40,7 @@ impl<M: LocalMember> Service<M> {
 
     pub(super) async fn report(self: &Arc<Self>) -> Result<Report> {
         let mut report = self.member_report().await?;
-        report.autopilots = self.check_ins.views(&self.authenticator.operators());
+        self.check_ins.add_to(&mut report, &self.authenticator.operators());
         self.count_quarantined().await;
         let upkeep = self.upkeep();
         report.certificate_expiry = upkeep.certificate_expiry;

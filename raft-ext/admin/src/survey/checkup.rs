@@ -59,6 +59,9 @@ impl Survey {
         checkup.client_access(&members);
         checkup.outlook(status);
         checkup.autopilots(status, &members);
+        let mut pooled = status.clone();
+        self.pool_cover(&mut pooled);
+        checkup.cover(&pooled);
         checkup
     }
 

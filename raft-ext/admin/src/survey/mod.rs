@@ -5,6 +5,7 @@
 //! fetching them is left out.
 
 mod checkup;
+mod cover;
 mod dissent;
 mod exposure;
 mod next_step;

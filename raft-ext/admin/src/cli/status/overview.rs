@@ -48,6 +48,7 @@ impl Overview {
         let listed = client.file().members().iter().map(|(id, _)| *id);
         let ids: BTreeSet<_> = listed.chain(status.members.iter().map(|one| one.id)).collect();
         let silent = |id| Some(Silent { id, problem: (&client.silence_of(survey, id)?).into() });
+        survey.pool_cover(&mut status);
         let mut next = survey.next_steps(client.file().program(), &status, &dissent);
         next.iter_mut().for_each(|step| step.command = client.command(&step.command));
         Self {

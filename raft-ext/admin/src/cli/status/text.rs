@@ -266,8 +266,16 @@ fn forecast(status: &StatusView) -> String {
             ids if ids.is_empty() => ids,
             ids => format!("\n    Members that are not ready for that emergency: {ids}."),
         };
+        let cover = match &zone.cover.reason {
+            _ if zone.cover.covered => {
+                "\n    Covered: an autopilot has just rehearsed that.".into()
+            }
+            Some(why) if !status.autopilots.is_empty() => format!("\n    NOT COVERED: {why}."),
+            Some(why) if !status.protected && status.epoch > 0 => format!("\n    Now {why}."),
+            _ => String::new(),
+        };
         format!(
-            "  If zone {} is lost: {}{}.{unready}{advice}",
+            "  If zone {} is lost: {}{}.{cover}{unready}{advice}",
             zone.zone,
             zone.explanation,
             if off { " (but emergencies are off)" } else { "" }
