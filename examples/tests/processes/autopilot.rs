@@ -110,13 +110,17 @@ fn it_signs_nothing_without_the_claim_or_the_fence_and_promotes_only_if_asked() 
     let mut cluster =
         with_quick_promotion(Cluster::init(TWO_PLUS_ONE, AUTOPILOT)).running_with_keys_published();
     cluster.edit("autopilot.toml", |text| text + "fence = { command = ['cat', 'power-is-off'] }\n");
+    cluster.edit("autopilot.toml", |text| text.replace("promote = true", ""));
     std::fs::rename(cluster.path("claim"), cluster.path("unmounted")).unwrap();
     cluster.start_autopilot(PILOT, "autopilot.toml");
     let concern = |code: &'static str| {
         move |status: &Value| status["autopilots"][0]["concern"]["code"] == code
     };
     cluster.http.await_status(3, concern("claim_missing"));
-    cluster.await_faults("", &["autopilot_concern", "claim_missing"]);
+    cluster.await_faults(
+        "",
+        &["autopilot_concern", "autopilot_claim", "autopilot_claim", "claim_missing"],
+    );
     assert_mentions(&cluster.text("status"), &["CANNOT ACT", "there is no claim"]);
     cluster.kill(&[1, 2]);
     cluster.await_log(PILOT, "taking the claim failed");

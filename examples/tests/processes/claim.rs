@@ -50,7 +50,7 @@ fn a_copy_is_shown_as_one_and_takes_no_plan_until_it_is_adopted() {
     assert_eq!(cluster.forecast_for("", "a"), "may-lose");
 
     cluster.ok("claim adopt");
-    cluster.await_faults("", &[]);
+    cluster.await_other_faults(&[]);
     cluster.recover_zone_b_behind_a_partition();
     cluster.use_claim("file = 'claim'");
     cluster.out_of_reach(&[3], || cluster.await_refusal_to_plan("--lost-zone b", "claim_copied"));
@@ -59,7 +59,7 @@ fn a_copy_is_shown_as_one_and_takes_no_plan_until_it_is_adopted() {
 #[test]
 fn a_claim_that_is_created_beside_another_is_adopted_only_while_the_cluster_serves() {
     let cluster = with_claim();
-    assert_mentions(&cluster.await_faults("", &[])["notes"].to_string(), &["claim_unmarked"]);
+    assert_mentions(&cluster.await_other_faults(&[])["notes"].to_string(), &["claim_unmarked"]);
     cluster.use_claim("file = 'second'");
     assert_eq!(cluster.ok("claim create")["adopted"], true);
     cluster.recover_zone_b_behind_a_partition();
@@ -96,7 +96,7 @@ fn an_autopilot_whose_store_cannot_tell_a_copy_is_found_out_by_the_members() {
     cluster.sandbox.spawn(PILOT, command).unwrap();
     let is_shown = |status: &Value| status["autopilots"][0]["concern"]["code"] == "claim_copied";
     cluster.http.await_status(3, is_shown);
-    cluster.await_faults("", &["autopilot_concern", "claim_copied"]);
+    cluster.await_other_faults(&["autopilot_concern", "claim_copied"]);
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn a_claim_that_is_moved_with_its_directory_is_adopted_by_one_command() {
     cluster.shell("mkdir moved; cp -Rp claim claim.d moved");
     cluster.use_claim("file = 'moved/claim'");
     cluster.ok("claim adopt");
-    cluster.await_faults("", &[]);
+    cluster.await_other_faults(&[]);
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn a_refused_lossless_plan_without_the_claim_stops_counting_or_is_a_fault() {
 #[test]
 fn a_claim_that_shows_no_plan_once_all_are_dropped_holds_nobody_back() {
     let mut cluster = with_claim();
-    cluster.await_faults("", &[]);
+    cluster.await_other_faults(&[]);
     cluster.edit("autopilot.toml", |text| text + "fence = { command = ['false'] }\n");
     let arguments = ["autopilot", "autopilot.toml", "--grace-ms", "200", "--exit-with-stdin"];
     let command = cluster.command(&arguments);

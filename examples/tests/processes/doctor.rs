@@ -20,11 +20,26 @@ impl Cluster {
     /// Waits until `doctor` finds just these faults, each a code and any member. Gives its JSON.
     #[track_caller]
     pub fn await_faults(&self, options: &str, expected: &[&str]) -> Value {
+        self.await_findings(options, expected, |_| true)
+    }
+
+    /// The same, apart from zones that are not covered. That is for a cluster with an automatic
+    /// key, in a test that is not about its autopilot.
+    #[track_caller]
+    pub fn await_other_faults(&self, expected: &[&str]) -> Value {
+        let is_other = |fault: &Value| !fault["cause"].to_string().contains("is not covered");
+        self.await_findings("", expected, is_other)
+    }
+
+    #[track_caller]
+    fn await_findings(&self, options: &str, codes: &[&str], counts: fn(&Value) -> bool) -> Value {
         eventually(|| {
             let ran = self.run(&format!("--json {options} doctor"));
-            let found = codes(&ran.json()["faults"]);
-            assert_eq!(ran.status, i32::from(!found.is_empty()), "{ran:?}");
-            if found == expected { Ok(ran.json()) } else { Err(format!("{ran:?}")) }
+            let mut faults = ran.json()["faults"].as_array().unwrap().clone();
+            assert_eq!(ran.status, i32::from(!faults.is_empty()), "{ran:?}");
+            faults.retain(counts);
+            let is_just_so = self::codes(&faults.into()) == codes;
+            if is_just_so { Ok(ran.json()) } else { Err(format!("{ran:?}")) }
         })
     }
 }
@@ -89,17 +104,17 @@ fn keys_that_differ_and_members_out_of_reach_are_named() {
 fn the_claim_must_be_named_within_reach_and_free() {
     let mut cluster =
         Cluster::init(TWO_PLUS_ONE, "--autopilot --commit-rule majority").with(QUICK).running();
-    let notes = codes(&cluster.await_faults("", &[])["notes"]);
+    let notes = codes(&cluster.await_other_faults(&[])["notes"]);
     assert!(notes.contains(&"autopilot_silent".to_owned()), "{notes:?}");
     let client = cluster.read("client.toml");
     cluster.edit("client.toml", |text| text.replace("claim = ", "# claim = "));
-    cluster.await_faults("", &["no_claim"]);
+    cluster.await_other_faults(&["no_claim"]);
     let reads_only = "claim = { command = ['sh', '-c', 'test $0 = read && cat claim'] }\n";
     cluster.edit("client.toml", |text| format!("{reads_only}{text}"));
-    cluster.await_faults("", &["claim_unreachable"]);
+    cluster.await_other_faults(&["claim_unreachable"]);
     cluster.edit("client.toml", |_| client);
     std::fs::rename(cluster.path("claim"), cluster.path("unmounted")).unwrap();
-    cluster.await_faults("", &["claim_missing"]);
+    cluster.await_other_faults(&["claim_missing"]);
     std::fs::rename(cluster.path("unmounted"), cluster.path("claim")).unwrap();
 
     // The claim is taken, and then the plan finds its coordinator gone.
@@ -108,10 +123,10 @@ fn the_claim_must_be_named_within_reach_and_free() {
     cluster.kill(&[3]);
     assert_eq!(cluster.run("emergency apply plan.json --accept-data-loss").status, 1);
     cluster.start(&[1, 2, 3]);
-    cluster.await_faults("", &["claim_held"]);
+    cluster.await_other_faults(&["claim_held"]);
     let plan = cluster.ok("claim show")[0]["plan_id"].take();
     cluster.ok(&format!("claim drop {} --accept-two-histories", plan.as_str().unwrap()));
-    cluster.await_faults("", &[]);
+    cluster.await_other_faults(&[]);
 }
 
 #[test]
@@ -123,10 +138,10 @@ fn keys_that_are_not_published_are_noted_and_a_downgrade_keeps_them() {
     until("the voter that has never run is not noted", || is_noted(&cluster));
     cluster.start(&[2]);
     until("the keys are not published", || !is_noted(&cluster));
-    cluster.await_faults("", &[]);
+    cluster.await_other_faults(&[]);
     cluster.ok("downgrade enable 1.2");
     assert_eq!(cluster.http.status(cluster.leader(1))["protocol_level"], 2);
-    assert!(!cluster.ok("doctor")["notes"].to_string().contains("autopilot_unready"));
+    assert!(!is_noted(&cluster));
 }
 
 #[test]
@@ -160,7 +175,7 @@ fn a_member_moves_to_another_host_with_its_disk() {
     });
     cluster.start(&[3]);
     cluster.ok("--node 3 wait serving --timeout 60");
-    cluster.await_faults("", &[]);
+    cluster.await_other_faults(&[]);
     assert_eq!(cluster.text("--node 3 get key"), "value");
     assert_eq!(member(&cluster.ok("status"), 3)["address"], json!(peer));
 }

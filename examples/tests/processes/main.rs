@@ -8,6 +8,7 @@ mod bounds;
 mod claim;
 mod clients;
 mod conditions;
+mod cover;
 mod crashes;
 mod crowds;
 mod dashboard;
