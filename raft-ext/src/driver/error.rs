@@ -25,6 +25,9 @@ pub enum Error {
     /// The closure of a read panicked. The member goes on.
     #[error("the query panicked: {0}")]
     QueryPanicked(String),
+    /// The state machine [refuses](super::StateMachine::check_downgrade) the downgrade.
+    #[error("the state cannot go back: {0}")]
+    Irreversible(String),
     /// It may have taken effect, or may yet.
     #[error("the outcome is unknown: {0}; check before trying again")]
     Unknown(Uncertainty),
@@ -41,7 +44,7 @@ impl Error {
         match self {
             Self::Refused(refusal) => refusal.is_transient(),
             Self::Overloaded | Self::Stopped => true,
-            Self::QueryPanicked(_) | Self::Unknown(_) => false,
+            Self::QueryPanicked(_) | Self::Irreversible(_) | Self::Unknown(_) => false,
         }
     }
 
@@ -52,6 +55,7 @@ impl Error {
             Self::Overloaded => "overloaded",
             Self::Stopped => "stopped",
             Self::QueryPanicked(_) => "query_panicked",
+            Self::Irreversible(_) => "irreversible",
             Self::Unknown(_) => "unknown",
         }
     }

@@ -1,6 +1,6 @@
 //! Reading and deleting quarantines. They never change, so the Raft thread is not involved.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -83,27 +83,32 @@ impl Export {
         Ok(Some(OldState { snapshot, entries }))
     }
 
-    /// Rebuilds the [old state](Self::old_state) in `spare`, which no member may be running, and
-    /// gives a backup of it. `config` is the member's own. It blocks for as long as a restore.
-    pub fn backup(
-        &self,
-        config: &Config,
-        mut spare: impl StateMachine,
-    ) -> Result<Option<Backup>, BoxError> {
-        let Some(OldState { snapshot, entries }) = self.old_state()? else { return Ok(None) };
-        let commit_rule = snapshot.as_ref().map(|(at, _)| at.registry().commit_rule());
+    /// Rebuilds the [old state](Self::old_state) in `spare`, which no member may be running, and says
+    /// whether there is one. It blocks for as long as a restore.
+    pub fn rebuild(&self, spare: &mut impl StateMachine) -> Result<bool, BoxError> {
+        let Some(OldState { snapshot, entries }) = self.old_state()? else { return Ok(false) };
         match snapshot {
-            Some((at, mut state)) => {
-                spare.restore(at.index(), at.line(), &mut state)?;
-                // Reading on to the end checks that the file has one.
-                io::copy(&mut state, &mut io::sink())?;
-            }
+            Some((at, mut state)) => super::machine::restore(spare, &at, &mut state)?,
             None => spare.reset()?,
         }
         for entry in entries {
             let QuarantinedEntry { index, command, .. } = entry?;
             spare.apply(index, command)?;
         }
+        Ok(true)
+    }
+
+    /// [Rebuilds](Self::rebuild) the old state, and gives a backup of it. `config` is the member's own.
+    pub fn backup(
+        &self,
+        config: &Config,
+        mut spare: impl StateMachine,
+    ) -> Result<Option<Backup>, BoxError> {
+        if !self.rebuild(&mut spare)? {
+            return Ok(None);
+        }
+        let snapshot = self.stored.snapshot.as_ref();
+        let commit_rule = snapshot.map(|stored| stored.checkpoint.registry().commit_rule());
         let origin = BackupOrigin {
             cluster: config.cluster,
             member: config.member.id,

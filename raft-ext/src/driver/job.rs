@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use raft::SnapshotStatus;
 
 use super::error::Fault;
@@ -25,16 +26,19 @@ pub enum Job<M> {
     Check,
     Save(Box<Save>),
     Restore(M, Box<Restore>),
+    /// A slow command, and its index.
+    Apply(M, u64, Bytes),
     Remove(Vec<u64>),
 }
 
 /// These must not be lost, and are few: one for each piece of work under way.
-pub enum Notice<M> {
+pub enum Notice<M: StateMachine> {
     Synced(Duration),
     Checked,
     /// `None` if it was abandoned.
     Saved(Option<SavedState>),
     Restored(M, u64),
+    Applied(M, M::Output),
     Removed,
     SnapshotSent(MemberId, SnapshotStatus),
     SnapshotReceived(Box<Envelope>, StoredSnapshot),
@@ -49,6 +53,7 @@ impl<M: StateMachine> Job<M> {
             Self::Check => "check",
             Self::Save(_) => "snapshot",
             Self::Restore(..) => "restore",
+            Self::Apply(..) => "apply",
             Self::Remove(_) => "remove",
         }
     }
@@ -67,6 +72,10 @@ impl<M: StateMachine> Job<M> {
             Self::Restore(mut machine, restore) => {
                 let index = restore.run(&mut machine)?;
                 Notice::Restored(machine, index)
+            }
+            Self::Apply(mut machine, index, command) => {
+                let output = machine.apply(index, command).map_err(Fault::machine(index))?;
+                Notice::Applied(machine, output)
             }
             Self::Remove(files) => {
                 files.into_iter().try_for_each(|id| store.remove_file(id))?;
@@ -128,10 +137,8 @@ impl Restore {
 
     /// Gives the snapshot's index.
     pub(super) fn run(mut self, machine: &mut impl StateMachine) -> Result<u64, Fault> {
-        let (index, line) = (self.checkpoint.index(), self.checkpoint.line());
-        let restored = machine.restore(index, line, &mut self.state);
-        // Reading on to the end checks that the file has one.
-        let restored = restored.and_then(|()| Ok(io::copy(&mut self.state, &mut io::sink())?));
+        let index = self.checkpoint.index();
+        let restored = super::machine::restore(machine, &self.checkpoint, &mut self.state);
         self.state.check()?;
         restored.map_err(Fault::machine(index))?;
         if let Some(disk) = machine.on_disk() {
@@ -139,6 +146,7 @@ impl Restore {
             let synced = end_batch(disk, self.position).and_then(|()| disk.sync()?());
             synced.map_err(Fault::machine(index))?;
         }
+        machine.batch_applied();
         Ok(index)
     }
 }
@@ -158,7 +166,7 @@ impl Outgoing {
     }
 
     /// Damage that was found in the state stops the sender.
-    pub fn end<M>(&mut self, status: SnapshotStatus) -> Notice<M> {
+    pub fn end<M: StateMachine>(&mut self, status: SnapshotStatus) -> Notice<M> {
         match self.state.check() {
             Ok(()) => Notice::SnapshotSent(self.to, status),
             Err(error) => Notice::Stop(error.into()),

@@ -3,7 +3,7 @@ use std::io::{Read, Write};
 use bytes::Bytes;
 
 use super::{BoxError, OnDisk};
-use crate::{Registry, ReleaseLine};
+use crate::{Checkpoint, Emergency, Registry, ReleaseLine};
 
 /// Streams one point-in-time view of a state machine. It runs on a thread of its own, and its
 /// writer is buffered.
@@ -42,6 +42,24 @@ pub trait StateMachine: Send + 'static {
     /// buffer: copy what you keep.
     fn apply(&mut self, index: u64, command: Bytes) -> Result<Self::Output, BoxError>;
 
+    /// Whether applying `command` next would take long, as a delete of a million keys does.
+    ///
+    /// It is then applied on another thread, as a batch of its own. Later commands and reads wait
+    /// for it, but the member goes on with its heartbeats and its votes. Members need not agree.
+    fn is_slow(&self, _command: &Bytes) -> bool {
+        false
+    }
+
+    /// Comes after each batch of entries and after a restore, before anyone is answered. Wake those
+    /// who watch the state here, and not for each command.
+    fn batch_applied(&mut self) {}
+
+    /// Comes once a tick, between batches, for housekeeping in small steps. Members tick at
+    /// different places in the log, so it must change nothing that a command can see.
+    fn tick(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
     /// Captures the state as it is now, to be written in a form that `line` can read.
     ///
     /// It runs on the Raft thread, so take a cheap view, such as a read transaction or a clone of
@@ -60,6 +78,15 @@ pub trait StateMachine: Send + 'static {
         state: &mut dyn Read,
     ) -> Result<(), BoxError>;
 
+    /// Takes the place of `restore` for the backup that the cluster was [founded with](super::import),
+    /// which stands for entry 1. Whatever that says of log indexes or members is another cluster's.
+    ///
+    /// Each member that begins with the backup calls it, perhaps more than once, so what it makes of
+    /// the state must depend on nothing else.
+    fn import(&mut self, line: ReleaseLine, state: &mut dyn Read) -> Result<(), BoxError> {
+        self.restore(1, line, state)
+    }
+
     /// Returns to the empty state, durably if the state is on disk.
     fn reset(&mut self) -> Result<(), BoxError>;
 
@@ -70,6 +97,24 @@ pub trait StateMachine: Send + 'static {
     /// the log as they are. So keep what you learn from it in your snapshots.
     fn members_changed(&mut self, _index: u64, _registry: &Registry) -> Result<bool, BoxError> {
         Ok(false)
+    }
+
+    /// Takes in that entry `index` carries out an emergency, be it one that ends a conflict. Says
+    /// whether the state has changed for it. Like a change of members, it is part of the log.
+    ///
+    /// Unless the verdict is lossless, clients may have seen writes that this history lacks. This is
+    /// the place to give up the ids that those writes may have used.
+    fn emergency(&mut self, _index: u64, _emergency: &Emergency) -> Result<bool, BoxError> {
+        Ok(false)
+    }
+
+    /// Says why the state cannot be written for `line`, and what the operator can do about it. The
+    /// downgrade is then refused with [`Error::Irreversible`](super::Error::Irreversible).
+    ///
+    /// The member that takes the request asks its own machine, and a command that is under way can
+    /// still come first. So `snapshot` must then write something that the older binary refuses.
+    fn check_downgrade(&self, _line: ReleaseLine) -> Result<(), String> {
+        Ok(())
     }
 
     /// `Some(self)`, always, for a machine that keeps its state on disk.
@@ -87,4 +132,17 @@ pub trait StateMachine: Send + 'static {
     fn applied_index(&self) -> u64 {
         0
     }
+}
+
+pub(super) fn restore(
+    machine: &mut impl StateMachine,
+    at: &Checkpoint,
+    state: &mut dyn Read,
+) -> Result<(), BoxError> {
+    match at.is_import() {
+        true => machine.import(at.line(), state)?,
+        false => machine.restore(at.index(), at.line(), state)?,
+    }
+    // Reading on to the end checks that the file has one.
+    Ok(std::io::copy(state, &mut std::io::sink()).map(drop)?)
 }

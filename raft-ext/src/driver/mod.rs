@@ -30,6 +30,8 @@ mod shell;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;
+#[cfg(unix)]
+mod space;
 pub(crate) mod state_file;
 #[doc(hidden)]
 mod step;
@@ -49,4 +51,6 @@ pub use options::Options;
 pub use reply::{Applied, Reply};
 pub use shell::handle::Handle;
 pub use shell::threads::start;
+#[cfg(unix)]
+pub use space::{DiskSpace, Footprint};
 pub use subscription::{Leadership, Stopped, Subscription, SubscriptionError};

@@ -39,6 +39,15 @@ pub trait OnDisk {
     /// That includes the batches of an earlier run, which may have ended on a failed sync. Linux keeps
     /// such data readable and never writes it, so write it again when you open your files.
     fn sync(&mut self) -> Result<Syncer, BoxError>;
+
+    /// Whether the store must go on holding a copy of the state, as for a machine in memory. Say so
+    /// while the member may go back to a binary that knows nothing of the machine's files.
+    ///
+    /// Such a binary leaves those files as they are. If they turn out to be of a history that it
+    /// has since given up, the driver rebuilds the machine and does not refuse to start.
+    fn needs_copies(&self) -> bool {
+        false
+    }
 }
 
 pub(super) fn end_batch(disk: &mut dyn OnDisk, position: Option<Position>) -> Result<(), BoxError> {

@@ -21,6 +21,14 @@ pub struct Applied<T> {
     pub index: u64,
 }
 
+impl<T, E> Applied<Result<T, E>> {
+    /// Takes out the machine's own error, so that `?` can pass it on.
+    pub fn transpose(self) -> Result<Applied<T>, E> {
+        let Self { value, epoch, index } = self;
+        value.map(|value| Applied { value, epoch, index })
+    }
+}
+
 /// The answer to a request: [`wait`](Self::wait) for it or `.await` it.
 ///
 /// The request is already under way, and dropping this does not cancel it.

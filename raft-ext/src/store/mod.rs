@@ -20,11 +20,11 @@ use raft::eraftpb::Entry;
 
 use crate::common::payload;
 
-#[cfg(feature = "redb")]
-pub use self::redb::RedbStore;
 #[cfg(all(feature = "redb", feature = "simulation"))]
 #[doc(hidden)]
 pub use self::redb::Volume;
+#[cfg(feature = "redb")]
+pub use self::redb::{DeferredFile, RedbStore};
 pub use memory::MemoryStore;
 
 /// Logs, records and files that outlive the process. It is called from several threads at once.

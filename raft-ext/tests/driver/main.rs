@@ -7,6 +7,7 @@ mod catch_up;
 mod conformance;
 mod crashes;
 mod disks;
+mod hooks;
 mod lifecycle;
 mod limits;
 mod machines;

@@ -161,7 +161,22 @@ fn a_machine_put_back_from_before_an_emergency_is_refused_until_it_is_moved_asid
 }
 
 #[test]
-fn such_a_machine_is_rebuilt_if_it_knows_only_its_index() {
+fn a_machine_that_needs_copies_gets_them_and_is_rebuilt_if_it_is_stale() {
+    let mut cluster = on_disk("aab");
+    cluster.members.values_mut().for_each(|member| member.machine.needs_copies = true);
+    let (mut cluster, written) = with_stale_machine(cluster);
+    cluster.options.snapshot_entries = 10;
+    cluster.start(1);
+    assert_eq!(cluster.read_distinct(1), written);
+    until("it is copied twice", || {
+        cluster.write(1, &commands("filler", 1));
+        cluster.metrics(1).snapshots_taken > 1
+    });
+    assert_eq!((cluster.metrics(1).checkpoints_taken, format(&cluster, 1)), (0, 1));
+}
+
+#[test]
+fn a_stale_machine_is_rebuilt_if_it_knows_only_its_index() {
     let mut cluster = Cluster::new("aab");
     cluster.member(1).machine.durable = true;
     let (mut cluster, written) = with_stale_machine(cluster);

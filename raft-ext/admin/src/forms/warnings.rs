@@ -52,6 +52,9 @@ pub struct Warning {
 }
 
 impl Warning {
+    /// Begins the code of each alarm that a store raises itself.
+    pub(crate) const OF_STATE: &str = "state_";
+
     /// Whether the member has another history in the same epoch.
     pub(crate) fn is_other_history(&self) -> bool {
         ["other_founders", "other_history"].contains(&self.code.as_str())

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use raft_ext_core::autopilot::Heard;
 use raft_ext_core::{Config, MemberId, Status};
 
-use crate::forms::{AutopilotView, CertificateView, CoverView, StatusView, TransferView};
+use crate::forms::{AutopilotView, CertificateView, CoverView, StatusView, TransferView, Warning};
 use crate::program::Program;
 
 /// A node's [`Status`], with the figures of whatever runs it.
@@ -33,6 +33,7 @@ pub struct Report {
     pub(crate) proofs: (Vec<Heard>, Duration),
     refusals: BTreeMap<&'static str, u64>,
     figures: Vec<Figure>,
+    alarms: Vec<Warning>,
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +64,7 @@ impl From<Status> for Report {
             proofs: (Vec::new(), Duration::MAX),
             refusals: BTreeMap::new(),
             figures: Vec::new(),
+            alarms: Vec::new(),
         }
     }
 }
@@ -91,6 +93,12 @@ impl Report {
         self.figures.push(Figure { name, help, value });
     }
 
+    /// Adds an alarm about the state that `member` holds. Its code is `state_` and then `name`, and
+    /// `message` gives the cause and the remedy.
+    pub fn add_alarm(&mut self, name: &str, member: MemberId, message: String) {
+        self.alarms.push(Warning { code: format!("{}{name}", Warning::OF_STATE), member, message });
+    }
+
     /// Adds to the number of requests that were refused with `code`.
     pub fn add_refusals(&mut self, code: &'static str, count: u64) {
         *self.refusals.entry(code).or_default() += count;
@@ -114,6 +122,7 @@ impl Report {
         view.lag = view.lag.max(self.apply_lag.unwrap_or(0));
         view.disk_wait_ms =
             self.disk_wait.map_or(view.disk_wait_ms, |wait| wait.as_millis() as u64);
+        view.alarms.extend_from_slice(&self.alarms);
         view.transfers = self.transfers.clone();
         view.quarantined_writes = self.quarantined_writes;
         view.unacknowledged_writes = self.unacknowledged_writes;

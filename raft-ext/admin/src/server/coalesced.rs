@@ -23,7 +23,10 @@ pub(super) struct Questions {
 impl<M: LocalMember> Service<M> {
     pub(super) async fn member_report(self: &Arc<Self>) -> Result<Report> {
         let service = self.clone();
-        self.questions.report.ask(async move { service.member.report().await }).await
+        let mut report =
+            self.questions.report.ask(async move { service.member.report().await }).await?;
+        (self.reporter)(&mut report);
+        Ok(report)
     }
 }
 

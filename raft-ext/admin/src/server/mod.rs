@@ -56,6 +56,7 @@ use crate::export::ExportWriter;
 use crate::failure::{BoxError, Result};
 use crate::keys::Authenticator;
 use crate::program::Program;
+use crate::report::Report;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -93,6 +94,7 @@ pub struct Service<M> {
     keyless_plans: keyless::Queue,
     check_ins: check_ins::CheckIns,
     exporter: Box<Exporter<M>>,
+    reporter: Box<dyn Fn(&mut Report) + Send + Sync>,
     rebuilder: Option<Arc<backup::Rebuilder<M>>>,
     /// Requests turned away before they reached the member, which counts its own.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
@@ -121,6 +123,7 @@ impl<M: LocalMember> Service<M> {
             keyless_plans: keyless::Queue::default(),
             check_ins: check_ins::CheckIns::new(),
             exporter: Box::new(M::write_quarantine),
+            reporter: Box::new(|_| ()),
             rebuilder: None,
             refusals: Mutex::default(),
             upkeep: Mutex::default(),
@@ -146,6 +149,11 @@ impl<M: LocalMember> Service<M> {
         exporter: impl Fn(&M, &mut ExportWriter<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
         Self { exporter: Box::new(exporter), ..self }
+    }
+
+    /// Has `reporter` add the store's own figures and alarms to each report. It must not block.
+    pub fn with_reporter(self, reporter: impl Fn(&mut Report) + Send + Sync + 'static) -> Self {
+        Self { reporter: Box::new(reporter), ..self }
     }
 
     /// What checks credentials. Its operators can be replaced at any time.

@@ -135,7 +135,8 @@ impl Advice<'_> {
             );
             self.say(why, "status --watch");
         }
-        alarms().next().is_some()
+        // Trouble with the state is no reason to leave an outage as it is.
+        alarms().any(|alarm| !alarm.code.starts_with(crate::forms::Warning::OF_STATE))
     }
 
     /// Whether something is there, though this command cannot talk to it.

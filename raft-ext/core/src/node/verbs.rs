@@ -152,6 +152,18 @@ impl<S: Storage> Node<S> {
         Ok(())
     }
 
+    /// Replaces the data on this member's [card](crate::Config::card), and has it published. That
+    /// takes a control entry, so do it seldom.
+    pub fn set_card_data(&mut self, data: bytes::Bytes) -> Result<(), Refusal> {
+        let (size, limit) = (data.len() as u64, crate::limits::MAX_CARD_BYTES as u64);
+        if size > limit {
+            return Err(Refusal::TooLarge { size, limit });
+        }
+        self.parts.settings.card.get_or_insert_default().data = data;
+        self.requests.changes.hasten_notice();
+        Ok(())
+    }
+
     /// The record of the newest emergency that this member took part in or was fenced by.
     pub fn latest_record(&self) -> Option<EmergencyRecord> {
         fencing::latest_record(&self.parts)

@@ -10,7 +10,7 @@ use crate::node::parts::{Act, Parts, Standing};
 use crate::node::status::{Mode, PeerStatus, Status};
 use crate::node::storage::{SnapshotWanted, Storage};
 use crate::node::{Node, greetings, health};
-use crate::registry::{Checkpoint, Member, Position, Registry, VersionWait};
+use crate::registry::{Checkpoint, Emergency, Member, Position, Registry, VersionWait};
 use crate::types::{MemberId, MemberInfo, ProtocolLevel};
 
 impl<S: Storage> Node<S> {
@@ -72,6 +72,12 @@ impl<S: Storage> Node<S> {
     pub fn members_changed_at(&self, index: u64) -> Option<&Arc<Registry>> {
         let (after, before) = (self.registry_after(index)?, self.parts.timeline.at(index - 1)?);
         (!Arc::ptr_eq(after, before) && after.has_other_members(before)).then_some(after)
+    }
+
+    /// The emergency that entry `index` carries out, if it is one. Ask as for
+    /// [`members_changed_at`](Self::members_changed_at).
+    pub fn emergency_at(&self, index: u64) -> Option<&Emergency> {
+        self.registry_after(index)?.emergencies().last().filter(|last| last.index == index)
     }
 
     /// The `RawNode` inside, to look at: each peer's progress, the log, the state of an election.

@@ -39,6 +39,12 @@ impl Checkpoint {
         self.line
     }
 
+    /// Whether its state is the data that the founders [imported](crate::Config::import), which no
+    /// member of this cluster wrote.
+    pub fn is_import(&self) -> bool {
+        self.index == 1 && !self.registry.founded && self.registry.import_stamp().is_some()
+    }
+
     /// The registry at that index.
     pub fn registry(&self) -> &Arc<Registry> {
         &self.registry

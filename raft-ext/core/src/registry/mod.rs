@@ -85,6 +85,11 @@ pub struct Member {
 }
 
 impl Member {
+    /// Whether it has ever run. Until then its `binary` is at most the word of whoever added it.
+    pub fn has_started(&self) -> bool {
+        self.disk.is_some()
+    }
+
     fn new(info: MemberInfo, role: Role) -> Self {
         Self {
             info,

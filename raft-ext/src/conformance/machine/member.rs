@@ -68,7 +68,8 @@ impl<M: StateMachine, D> Member<'_, M, D> {
         let Some(last) = entries.last().map(|entry| entry.index) else { return Ok(()) };
         for entry in entries {
             let changed_members = self.node.members_changed_at(entry.index).map(Arc::as_ref);
-            self.machine.apply(entry, changed_members)?;
+            let emergency = self.node.emergency_at(entry.index);
+            self.machine.apply(entry, emergency, changed_members)?;
         }
         outside.may_crash()?;
         self.machine.end_batch(self.node.position(last))

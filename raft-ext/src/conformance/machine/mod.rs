@@ -16,8 +16,9 @@ use watched::{Files, Hooks};
 use crate::driver::{BoxError, StateMachine};
 
 /// The loop and the storage are the kit's own, so the usual guesses about those would mislead.
-const LIKELY: &str = "a method named above does not keep its contract; otherwise `apply` or \
-    `members_changed` is not deterministic, or depends on something that a snapshot leaves out";
+const LIKELY: &str = "a method named above does not keep its contract; otherwise `apply`, \
+    `members_changed` or `emergency` is not deterministic, or depends on something that a snapshot \
+    leaves out";
 
 /// Runs one cluster of a state machine in memory for each seed, through crashes, a bad network and
 /// emergencies, and stops at the first that goes wrong.

@@ -12,7 +12,7 @@ use raft_ext_core::conformance::Contents;
 
 use crate::common::into_bytes;
 use crate::driver::{BoxError, SnapshotWriter, StateMachine};
-use crate::{Checkpoint, Position, Registry, ReleaseLine};
+use crate::{Checkpoint, Emergency, Position, Registry, ReleaseLine};
 
 pub type Fallible<T = ()> = Result<T, BoxError>;
 
@@ -165,8 +165,16 @@ impl<'a, M: StateMachine, D> Watched<'a, M, D> {
     }
 
     /// The entry's context is the number of its write.
-    pub fn apply(&mut self, entry: Entry, changed_members: Option<&Registry>) -> Fallible {
+    pub fn apply(
+        &mut self,
+        entry: Entry,
+        emergency: Option<&Emergency>,
+        changed_members: Option<&Registry>,
+    ) -> Fallible {
         self.state.applied = entry.index;
+        if let Some(emergency) = emergency {
+            named("`emergency`", self.machine.emergency(entry.index, emergency))?;
+        }
         if let Ok(write) = entry.context[..].try_into() {
             self.state.writes.push(u64::from_be_bytes(write));
             named("`apply`", self.machine.apply(entry.index, into_bytes(entry.data)))?;
@@ -177,14 +185,18 @@ impl<'a, M: StateMachine, D> Watched<'a, M, D> {
     }
 
     pub fn end_batch(&mut self, position: Option<Position>) -> Fallible {
-        let Some(disk) = self.machine.on_disk() else {
-            return self.digest().map(|digest| self.state.digest = digest);
-        };
-        let position = position.ok_or("the node does not know which history that entry is in")?;
-        named("`end_batch`", disk.end_batch(position))?;
+        let mut saved = None;
+        if let Some(disk) = self.machine.on_disk() {
+            let position =
+                position.ok_or("the node does not know which history that entry is in")?;
+            named("`end_batch`", disk.end_batch(position))?;
+            saved = Some(position);
+        }
+        self.machine.batch_applied();
         self.state.digest = self.digest()?;
-        self.record.batches.push((position, self.state.clone()));
-        Ok(())
+        self.record.batches.extend(saved.map(|position| (position, self.state.clone())));
+        named("`tick`", self.machine.tick())?;
+        require(self.digest()? == self.state.digest, "`tick` changes the state")
     }
 
     pub fn sync(&mut self) -> Fallible {

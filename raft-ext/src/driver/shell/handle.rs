@@ -157,6 +157,12 @@ impl<M: StateMachine> Handle<M> {
         self.verb(|to| Verb::SetOperators(operators, to))
     }
 
+    /// Replaces the data on this member's [card](crate::Node::set_card_data). The registry shows it
+    /// some time after the answer.
+    pub fn set_card_data(&self, data: impl Into<Bytes>) -> Reply<()> {
+        self.verb(|to| Verb::SetCardData(data.into(), to))
+    }
+
     /// Takes a snapshot and compacts the log, and gives the snapshot's index once it is durable.
     pub fn snapshot(&self) -> Reply<u64> {
         self.verb(Verb::Snapshot)

@@ -74,6 +74,7 @@ impl Admin {
             Verb::CheckChange(change, to) => shared.answer(to, node.check_change(&change)),
             Verb::Campaign(to) => shared.answer(to, node.campaign()),
             Verb::SetOperators(operators, to) => to.send(Ok(node.set_operators(operators))),
+            Verb::SetCardData(data, to) => shared.answer(to, node.set_card_data(data)),
             Verb::LatestRecord(to) => self.once_synced(to, Ok(node.latest_record())),
             Verb::AcceptRecord(record, to) => match node.accept_record(*record) {
                 Ok(()) => self.once_synced(to, Ok(())),

@@ -69,6 +69,7 @@ pub enum Verb {
     LatestRecord(Responder<Option<EmergencyRecord>>),
     AcceptRecord(Box<EmergencyRecord>, Responder<()>),
     SetOperators(Vec<Operator>, Responder<Result<(), StartError>>),
+    SetCardData(Bytes, Responder<()>),
     Snapshot(Responder<u64>),
 }
 
@@ -121,6 +122,7 @@ impl Verb {
             Self::CheckChange(_, responder)
             | Self::TransferLeader(_, responder)
             | Self::Campaign(responder)
+            | Self::SetCardData(_, responder)
             | Self::AcceptRecord(_, responder) => shared.fail(responder, error),
             Self::Plan(_, responder) => shared.fail(responder, error),
             Self::Emergency(_, responder) => shared.fail(responder, error),

@@ -100,6 +100,7 @@ impl<M: StateMachine> Member<M> {
         notices.try_for_each(|notice| self.on_notice(notice, host))?;
         if is_tick {
             self.tick(host);
+            self.applier.tick()?;
         }
         self.follow_epoch();
         self.submit_requests();
@@ -208,6 +209,10 @@ impl<M: StateMachine> Member<M> {
             Notice::Restored(machine, index) => {
                 let backlog = self.applier.on_restored(machine, index, cx, host);
                 self.applier.apply(backlog, &mut self.proposals, self.epoch, cx, host)?;
+            }
+            Notice::Applied(machine, output) => {
+                let (applier, proposals) = (&mut self.applier, &mut self.proposals);
+                applier.on_applied((machine, output), proposals, self.epoch, cx, host)?;
             }
             Notice::Removed => {}
             Notice::SnapshotSent(to, status) => {

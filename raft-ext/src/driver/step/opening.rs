@@ -68,11 +68,16 @@ pub fn open<M: StateMachine>(
     if is_new && holds_data(&mut machine).map_err(StartFailure::StateMachine)? {
         return Err(StartFailure::MachineHoldsData);
     }
-    let kept = Kept::of(&mut machine, &records)?;
+    let mut kept = Kept::of(&mut machine, &records)?;
+    let has_copies = machine.on_disk().is_some_and(|disk| disk.needs_copies());
     let (index, relies_on_machine) = (log.snapshot_index(), log.relies_on_machine());
     let node = match open_node(config, &options, log, kept) {
         Ok(_) if relies_on_machine && kept.index < index => None,
         Err(StartFailure::Node(StartError::StaleMachine { .. })) if relies_on_machine => None,
+        Err(StartFailure::Node(StartError::StaleMachine { .. })) if has_copies => {
+            kept = Kept { index: 0, position: None };
+            Some(open_node(config, &options, Log::load(store.clone())?, kept)?)
+        }
         opened => Some(opened?),
     };
     let node = node.ok_or(StartFailure::MachineLost { index })?;

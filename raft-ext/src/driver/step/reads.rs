@@ -7,11 +7,11 @@ use raft::ReadState;
 
 use super::admin::Admin;
 use super::context::Context;
-use super::input::{Read, Wait};
+use super::input::{Read, Verb, Wait};
 use super::tags::Tags;
-use crate::Refusal;
 use crate::driver::error::Fault;
 use crate::driver::{Applied, Backup, BackupOrigin, Error, StateMachine, Uncertainty};
+use crate::{Change, Refusal};
 
 #[derive(Clone, Copy)]
 enum Until {
@@ -112,7 +112,13 @@ impl<M: StateMachine> Reads<M> {
         for (_, mut group) in self.groups.extract_if(.., is_due) {
             for read in group.take(cx) {
                 match (read, &mut state) {
-                    (Read::Verb(verb), _) => admin.begin(*verb, cx),
+                    (Read::Verb(verb), state) => {
+                        match check_downgrade(&verb, state.as_ref().map(|(machine, _)| &**machine))
+                        {
+                            Ok(()) => admin.begin(*verb, cx),
+                            Err(error) => verb.fail(error, &cx.shared),
+                        }
+                    }
                     (Read::Query(query), Some((machine, index))) => {
                         let state =
                             Applied { value: &**machine, epoch: cx.node.epoch(), index: *index };
@@ -144,6 +150,13 @@ impl<M> Group<M> {
             self.take(cx).into_iter().for_each(|read| read.fail(error.clone(), &cx.shared));
         }
     }
+}
+
+/// Only the machine knows whether its state can go back, so one that is away must be waited for.
+fn check_downgrade(verb: &Verb, machine: Option<&impl StateMachine>) -> Result<(), Error> {
+    let (Verb::Change(change, _) | Verb::CheckChange(change, _)) = verb else { return Ok(()) };
+    let Change::EnableDowngrade { target, .. } = change else { return Ok(()) };
+    machine.ok_or(Refusal::Busy)?.check_downgrade(*target).map_err(Error::Irreversible)
 }
 
 fn back_up(

@@ -49,14 +49,17 @@ impl Snapshots {
         applier: &mut Applier<M>,
         cx: &Context,
     ) -> Result<Option<Job<M>>, Fault> {
+        // A quarantine keeps only commands, so it can rebuild the state only from after an emergency.
+        let is_urgent = applier.last_emergency() > cx.log().snapshot_index();
         let Some((machine, applied)) = applier.current() else { return Ok(None) };
-        let (is_on_disk, copied) = (machine.on_disk().is_some(), cx.log().copied_index());
+        let is_on_disk = machine.on_disk().is_some_and(|disk| !disk.needs_copies());
+        let copied = cx.log().copied_index();
         let is_awaited = match cx.node.snapshot_wanted() {
             Some(wanted) => copied < wanted.index && wanted.index <= applied,
             None => cx.log().is_copy_wanted(),
         };
         let needs_copy = is_awaited || is_requested;
-        let is_wanted = || needs_copy || self.is_due(applied, is_on_disk, cx);
+        let is_wanted = || needs_copy || self.is_due(applied, is_on_disk, is_urgent, cx);
         let begins = !self.is_taking() && applied > copied && is_wanted();
         let Some(at) = begins.then(|| cx.node.checkpoint(applied)).flatten() else {
             return Ok(None);
@@ -66,16 +69,17 @@ impl Snapshots {
         self.save(at, copies, applier).map(Some)
     }
 
-    fn is_due(&self, applied: u64, is_on_disk: bool, cx: &Context) -> bool {
+    fn is_due(&self, applied: u64, is_on_disk: bool, is_urgent: bool, cx: &Context) -> bool {
         let (log, options) = (cx.log(), &cx.shared.options);
         let entries = applied.saturating_sub(log.snapshot_index());
         let bytes = log.outline().bytes_between(log.snapshot_index(), applied);
         let is_long = entries >= options.snapshot_entries || bytes >= options.snapshot_bytes;
         match log.stored_snapshot().map(|snapshot| snapshot.file.size) {
             // A checkpoint would remove the copy before raft-rs has asked for it again.
-            _ if is_long && is_on_disk && may_omit_copy(cx.node.registry(), cx) => {
+            _ if (is_long || is_urgent) && is_on_disk && may_omit_copy(cx.node.registry(), cx) => {
                 self.unsent_since.is_none_or(|at| cx.now - at >= cx.shared.election_timeout)
             }
+            _ if is_urgent => true,
             Some(size) if size > options.snapshot_bytes => bytes >= size,
             _ => is_long,
         }

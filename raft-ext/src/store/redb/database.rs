@@ -9,7 +9,7 @@ use bytes::Bytes;
 use raft::eraftpb::Entry;
 use redb::{ReadOnlyTable, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
-use super::deferred::Deferred;
+use super::deferred::DeferredFile;
 use super::values;
 use super::volume::Device;
 use crate::store::{Op, Page, StoreError};
@@ -30,7 +30,7 @@ const COPY_BYTES: u64 = 1 << 20;
 
 pub struct Database {
     database: redb::Database,
-    backend: Deferred,
+    backend: DeferredFile,
 }
 
 /// What the journal needs to know of its database.
@@ -42,7 +42,7 @@ pub struct About {
 
 impl Database {
     pub fn create(file: Device, salt: u64) -> Result<(), StoreError> {
-        let backend = Deferred::new(file)?;
+        let backend = DeferredFile::new(file)?;
         backend.write_through()?;
         guarded(|| {
             let database = redb::Database::builder().create_with_backend(backend)?;
@@ -64,7 +64,7 @@ impl Database {
     /// can have been lost to a failed sync: a commit's pages are synced before the header names them.
     pub fn open(device: Device) -> Result<(Self, About), StoreError> {
         check_file_format(&device)?;
-        let backend = Deferred::new(device)?;
+        let backend = DeferredFile::new(device)?;
         guarded(|| {
             let database = redb::Database::builder()
                 .set_cache_size(CACHE_BYTES)

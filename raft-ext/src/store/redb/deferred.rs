@@ -9,10 +9,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use redb::{BackendError, StorageBackend};
 
-use super::volume::Device;
-
+/// A backend for redb that leaves its file as it is until it is told to [write through](Self::write_through).
+///
+/// Open a state machine's database on it, and a member that is refused at start-up changes nothing.
 #[derive(Clone, Debug)]
-pub struct Deferred {
+pub struct DeferredFile {
     device: Arc<dyn StorageBackend>,
     /// `None` once changes go straight to the device.
     held: Arc<Mutex<Option<Held>>>,
@@ -32,8 +33,9 @@ enum Change {
     Sync,
 }
 
-impl Deferred {
-    pub fn new(device: Device) -> io::Result<Self> {
+impl DeferredFile {
+    /// Holds back every change to `device`.
+    pub fn new(device: Box<dyn StorageBackend>) -> io::Result<Self> {
         let len = device.len()?;
         let held = Held { device_len: len, len, changes: Vec::new() };
         Ok(Self { device: device.into(), held: Arc::new(Mutex::new(Some(held))) })
@@ -95,7 +97,7 @@ impl Held {
     }
 }
 
-impl StorageBackend for Deferred {
+impl StorageBackend for DeferredFile {
     fn len(&self) -> Result<u64, BackendError> {
         let held = self.held().as_ref().map(|held| held.len);
         held.map_or_else(|| self.device.len(), Ok)

@@ -26,6 +26,7 @@ use raft::eraftpb::Entry;
 
 use super::{Batch, NewFile, Op, Page, Store, StoreError};
 use database::{Database, Tables};
+pub use deferred::DeferredFile;
 use directory::Directory;
 use journal::Journal;
 pub use volume::Volume;

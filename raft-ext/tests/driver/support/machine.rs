@@ -2,7 +2,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::sync::{Arc, Mutex};
 
 use raft_ext::driver::{BoxError, OnDisk, SnapshotWriter, StateMachine, Syncer};
-use raft_ext::{Bytes, Position, Registry, ReleaseLine};
+use raft_ext::{Bytes, Emergency, Position, Registry, ReleaseLine};
 
 use super::Gate;
 
@@ -17,6 +17,11 @@ pub struct History {
     pub on_disk: bool,
     /// It lists the members' roles among the commands, whenever they change.
     pub follows_members: bool,
+    /// It lists its import and each emergency among the commands.
+    pub follows_history: bool,
+    pub needs_copies: bool,
+    /// Holds up the commands that begin with `slow`.
+    pub applying: Gate,
     pub writing: Gate,
     pub restoring: Gate,
     pub syncing: Gate,
@@ -35,6 +40,9 @@ struct State {
     synced: Files,
     resets: u64,
     batches: u64,
+    /// How many commands it held when it was last told of a batch.
+    published: usize,
+    ticks: u64,
     fails_to_sync: bool,
     calls: Vec<String>,
 }
@@ -69,6 +77,14 @@ impl History {
         self.state.lock().unwrap().batches
     }
 
+    pub fn published(&self) -> usize {
+        self.state.lock().unwrap().published
+    }
+
+    pub fn ticks(&self) -> u64 {
+        self.state.lock().unwrap().ticks
+    }
+
     /// The calls to `snapshot`, `restore` and `reset` since this was last asked.
     pub fn take_calls(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().unwrap().calls)
@@ -79,6 +95,9 @@ impl StateMachine for History {
     type Output = String;
 
     fn apply(&mut self, index: u64, command: Bytes) -> Result<String, BoxError> {
+        if self.is_slow(&command) {
+            self.applying.pass();
+        }
         let command = String::from_utf8(command.into())?;
         assert_ne!(command, "panic", "told to panic");
         let files = &mut self.state.lock().unwrap().files;
@@ -86,6 +105,39 @@ impl StateMachine for History {
         files.applied = index;
         files.commands.push(command.clone());
         Ok(command)
+    }
+
+    fn is_slow(&self, command: &Bytes) -> bool {
+        command.starts_with(b"slow")
+    }
+
+    fn batch_applied(&mut self) {
+        let mut state = self.state.lock().unwrap();
+        state.published = state.files.commands.len();
+    }
+
+    fn tick(&mut self) -> Result<(), BoxError> {
+        self.state.lock().unwrap().ticks += 1;
+        Ok(())
+    }
+
+    fn emergency(&mut self, index: u64, emergency: &Emergency) -> Result<bool, BoxError> {
+        if self.follows_history {
+            self.apply(index, format!("{:?} at {index}", emergency.verdict).into())?;
+        }
+        Ok(self.follows_history)
+    }
+
+    fn import(&mut self, line: ReleaseLine, from: &mut dyn Read) -> Result<(), BoxError> {
+        self.restore(1, line, from)?;
+        let mark = self.follows_history.then(|| "imported".to_owned());
+        self.state.lock().unwrap().files.commands.extend(mark);
+        Ok(())
+    }
+
+    fn check_downgrade(&self, line: ReleaseLine) -> Result<(), String> {
+        let is_new = self.commands().contains(&"new format".to_owned());
+        if is_new { Err(format!("{line} cannot read it")) } else { Ok(()) }
     }
 
     fn snapshot(&mut self, line: ReleaseLine) -> Result<SnapshotWriter, BoxError> {
@@ -146,6 +198,10 @@ impl OnDisk for History {
         state.files.position = Some(Position::decode(position.encode())?);
         state.batches += 1;
         Ok(())
+    }
+
+    fn needs_copies(&self) -> bool {
+        self.needs_copies
     }
 
     /// It saves the least that it may: the batches that had ended when it was asked.

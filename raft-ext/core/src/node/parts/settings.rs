@@ -5,7 +5,7 @@ use crate::node::config::Config;
 use crate::registry::Card;
 use crate::types::{Binary, MemberInfo, ProtocolLevel};
 
-/// Only the operators change while the node runs.
+/// Only the operators and the card change while the node runs.
 pub(crate) struct Settings {
     pub raft: raft::Config,
     pub member: MemberInfo,
