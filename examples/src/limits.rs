@@ -15,3 +15,15 @@ pub const MAX_UPLOAD_BYTES: usize = 64 << 20;
 pub const RESERVED_CONNECTIONS: usize = 1024;
 /// How many of the latest deletes are remembered, so that a quarantined snapshot can name them.
 pub const MAX_TOMBSTONES: usize = 100_000;
+/// The most comparisons, or steps in one list, in a transaction. An inner one has what is left.
+pub const MAX_TXN_STEPS: usize = 128;
+/// How many transactions may be one within another.
+pub const MAX_TXN_DEPTH: usize = 32;
+/// The keys and values that one request may read.
+pub const MAX_ANSWER_BYTES: u64 = 2 << 30;
+/// The longest time to live of a lease.
+pub const MAX_LEASE_SECONDS: i64 = 9_000_000_000;
+/// Writes to `/kv` keep at least this much of the history that they make, and at most twice that.
+pub const PLAIN_HISTORY_BYTES: u64 = 32 << 20;
+/// The size of the keys, the leases and the history, unless `quota_mib` names another.
+pub const DEFAULT_QUOTA_MIB: u64 = 8 << 10;

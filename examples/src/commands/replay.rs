@@ -10,11 +10,15 @@ use raft_ext::admin::client::http::{HeaderValue, Method, StatusCode, header};
 use super::data::path_of;
 use crate::Result;
 use crate::kv::{Etag, Op};
-use crate::limits::MAX_VALUE_BYTES;
-use crate::lost_write::Write;
+use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use crate::lost_write::{Line, Write};
 use crate::server::{RAFT_IF_UNMODIFIED, RAFT_INDEX, RAFT_MODIFIED, RAFT_POSITION};
 
 const UNSEEN: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+const OF_A_RANGE: &str = "it is a range; the keys that it is known to have deleted go one by one";
+const UNDECIDED: &str = "a transaction may have written it, and no member knows whether it did";
+const LEASED: &str = "it had a lease, and without that it would never expire";
 
 pub struct Keys;
 
@@ -48,13 +52,36 @@ impl State {
 
 impl Replayer for Keys {
     fn key(&self, write: &LostWrite) -> Option<String> {
-        Some(percent_encode(&Write::read(&write.fields)?.key, UNSEEN).to_string())
+        // No key shows a space, so the names with one stand for nothing else.
+        let shown = |key| percent_encode(key, UNSEEN).to_string();
+        Some(match &Line::read(&write.fields)? {
+            Line::Write(write) => shown(&write.key),
+            Line::Range(span) => format!("{} to {}", shown(&span.key), shown(&span.end)),
+            Line::Other(_) => "leases and compactions".to_owned(),
+        })
     }
 
     fn replay(&self, remote: &Remote, lost: &LostKey, dry_run: bool) -> Result<Replayed> {
-        let read = |lost: &LostWrite| Some((lost.index, Write::read(&lost.fields)?));
-        let writes: Vec<_> = lost.writes.iter().filter_map(read).collect();
+        let mut writes = Vec::new();
+        for LostWrite { index, fields, .. } in &lost.writes {
+            match Line::read(fields) {
+                Some(Line::Write(write)) => writes.push((*index, write)),
+                Some(Line::Range(_)) => return Ok(Replayed::Left(OF_A_RANGE.to_owned())),
+                Some(Line::Other(_)) | None => {}
+            }
+        }
+        // What a transaction did shows only in a line of the old state, which comes after it.
+        if let Some(doubt) = writes.iter().rposition(|(_, write)| write.is_undecided) {
+            let Some(known) = writes[doubt..].iter().position(|(_, write)| write.stands_alone())
+            else {
+                return Ok(Replayed::Left(UNDECIDED.to_owned()));
+            };
+            writes.drain(..doubt + known);
+        }
         let Some((_, last)) = writes.last() else { return Ok(Replayed::Present) };
+        if last.key.len() > MAX_KEY_BYTES {
+            return Ok(Replayed::Left("it is too long for /kv".to_owned()));
+        }
         let path = path_of(&last.key)?;
         let (now, read_at) = fetch(remote, &path).map_err(Failure::harmless)?;
         if now.modified > lost.fork {
@@ -62,8 +89,12 @@ impl Replayer for Keys {
         }
         // Nothing has touched the key since the fork, so the lost writes began with what it is now.
         let wanted = writes.iter().fold(now.clone(), State::after).value;
+        let last_whole = writes.iter().map(|(_, write)| write).rfind(|write| write.stands_alone());
         match wanted == now.value {
             true => Ok(Replayed::Present),
+            false if last_whole.is_some_and(|write| write.lease != 0) => {
+                Ok(Replayed::Left(LEASED.to_owned()))
+            }
             false if dry_run => Ok(Replayed::Written),
             false => swap(remote, &path, &now, read_at, wanted),
         }
@@ -72,9 +103,7 @@ impl Replayer for Keys {
 
 /// What the key held at the fork is gone, so only writes that do not depend on it can be compared.
 fn judge_clash(now: &State, writes: &[(u64, Write)]) -> Replayed {
-    let stands_alone =
-        |(_, write): &(u64, Write)| write.op != Op::Append && write.condition.is_empty();
-    let wanted = writes.iter().position(stands_alone);
+    let wanted = writes.iter().position(|(_, write)| write.stands_alone());
     let wanted = wanted.map(|first| writes[first..].iter().fold(now.clone(), State::after).value);
     let why = match wanted {
         Some(wanted) if wanted == now.value => return Replayed::Present,

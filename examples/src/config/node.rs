@@ -51,6 +51,7 @@ pub struct NodeConfig {
     snapshot_entries: Option<Within<1, 1_000_000_000>>,
     retain_entries: Option<Within<0, 1_000_000_000>>,
     catch_up_mib_per_second: Option<Within<1, 1_000_000>>,
+    quota_mib: Option<Within<1, 1_000_000_000>>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -215,6 +216,10 @@ impl NodeConfig {
 
     pub(crate) fn client_timeout(&self) -> Duration {
         Duration::from_millis(self.client_timeout_ms.map_or(30_000, |ms| ms.0))
+    }
+
+    pub(crate) fn quota_bytes(&self) -> u64 {
+        self.quota_mib.map_or(crate::limits::DEFAULT_QUOTA_MIB, |mib| mib.0) << 20
     }
 
     pub(crate) fn max_connections(&self) -> u64 {

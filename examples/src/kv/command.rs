@@ -1,4 +1,4 @@
-//! A write as it travels in the log: format, operation, key length (two bytes, little-endian),
+//! A write to `/kv` as it travels in the log: format, operation, key length (two bytes, little-endian),
 //! key, value. Format 2 has a condition before the key, and is used only when there is one.
 
 use raft_ext::ReleaseLine;

@@ -1,25 +1,69 @@
-//! Where values live: in memory at first, then in a scratch file, so that the state can be larger
-//! than memory.
-//!
-//! A value never changes, and gives its space back when the last table, view or reader lets go of it.
+//! Where values are: in memory until the file has them, and then in the file.
 
+use std::cmp::Ordering;
 use std::io;
-use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
-use super::condition::hash;
-use super::scratch::{Scratch, Stored};
+use super::file::{PIECE_BYTES, Stored};
+use super::tree::{Item, Tree};
+use super::version::Version;
 
-/// Smaller values always stay in memory, where they cost little more than their place in the table.
-const MIN_SPILLED_BYTES: usize = 1 << 10;
-/// The memory for larger values.
-const RESIDENT_BYTES: usize = 32 << 20;
-/// A value on disk has a checksum for each piece of this size, so it can be read piece by piece.
-const PIECE_BYTES: usize = 32 << 10;
+#[derive(Clone)]
+struct Fresh(u64, Bytes);
+
+impl Item for Fresh {
+    fn order(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+/// The value of every version in one state.
+#[derive(Clone, Default)]
+pub(super) struct Values {
+    stored: Option<Arc<Stored>>,
+    /// Those after the last that is stored, by id.
+    fresh: Tree<Fresh>,
+}
+
+impl Values {
+    pub fn add(&mut self, id: u64, value: Bytes) {
+        if !value.is_empty() {
+            self.fresh.insert(Fresh(id, value));
+        }
+    }
+
+    /// Lets go of what the file now has.
+    pub fn follow(&mut self, stored: Arc<Stored>) {
+        let rest = self.fresh.after(|fresh: &Fresh| fresh.0 <= stored.last_id);
+        self.fresh = Tree::from_sorted(rest.cloned().collect());
+        self.stored = Some(stored);
+    }
+
+    fn place(&self, version: &Version) -> Result<Bytes, &Arc<Stored>> {
+        match &self.stored {
+            _ if version.len == 0 => Ok(Bytes::new()),
+            Some(stored) if version.id <= stored.last_id => Err(stored),
+            _ => {
+                let fresh = self.fresh.get(|fresh| fresh.0.cmp(&version.id));
+                Ok(fresh.expect("a value is kept until it is stored").1.clone())
+            }
+        }
+    }
+
+    pub fn load(&self, version: &Version) -> io::Result<Bytes> {
+        self.place(version).or_else(|stored| stored.read(version.id, 0..version.len as usize))
+    }
+
+    pub fn get(&self, version: &Version) -> Value {
+        let (id, len) = (version.id, version.len as usize);
+        Value(match self.place(version) {
+            Ok(bytes) => Place::Memory(bytes),
+            Err(stored) => Place::File { stored: stored.clone(), id, len },
+        })
+    }
+}
 
 /// A handle on one value.
 #[derive(Clone)]
@@ -27,176 +71,38 @@ pub struct Value(Place);
 
 #[derive(Clone)]
 enum Place {
-    Small(Arc<[u8]>),
-    Resident(Arc<Resident>),
-    Spilled(Arc<Spilled>),
+    Memory(Bytes),
+    File { stored: Arc<Stored>, id: u64, len: usize },
 }
 
 impl Value {
     /// Its length in bytes.
     pub fn size(&self) -> usize {
         match &self.0 {
-            Place::Small(bytes) => bytes.len(),
-            Place::Resident(resident) => resident.bytes.len(),
-            Place::Spilled(spilled) => spilled.len,
-        }
-    }
-
-    pub(super) fn hash(&self) -> u64 {
-        match &self.0 {
-            Place::Small(bytes) => hash(bytes),
-            Place::Resident(resident) => resident.hash,
-            Place::Spilled(spilled) => spilled.hash,
+            Place::Memory(bytes) => bytes.len(),
+            Place::File { len, .. } => *len,
         }
     }
 
     /// Whether [`load`](Self::load) may block.
     pub fn is_on_disk(&self) -> bool {
-        matches!(self.0, Place::Spilled(_))
+        matches!(self.0, Place::File { .. })
     }
 
     /// Its bytes, or an error if the disk gave back others.
     pub fn load(&self) -> io::Result<Bytes> {
         match &self.0 {
-            Place::Small(bytes) => Ok(Bytes::from_owner(bytes.clone())),
-            Place::Resident(resident) => Ok(Bytes::from_owner(Shared(resident.clone()))),
-            Place::Spilled(spilled) => spilled.load(0..spilled.len),
+            Place::Memory(bytes) => Ok(bytes.clone()),
+            Place::File { stored, id, len } => stored.read(*id, 0..*len),
         }
     }
 
     /// Its bytes from `offset` on. If it is on disk, only to the end of the piece that they start in.
     pub(crate) fn load_from(&self, offset: usize) -> io::Result<Bytes> {
-        let Place::Spilled(spilled) = &self.0 else {
+        let Place::File { stored, id, len } = &self.0 else {
             return Ok(self.load()?.slice(offset..));
         };
         let start = offset - offset % PIECE_BYTES;
-        Ok(spilled.load(start..spilled.len.min(start + PIECE_BYTES))?.slice(offset - start..))
-    }
-}
-
-struct Resident {
-    bytes: Box<[u8]>,
-    hash: u64,
-    home: Arc<Values>,
-}
-
-/// Keeps a value counted as resident for as long as a reader has its bytes.
-struct Shared(Arc<Resident>);
-
-impl AsRef<[u8]> for Shared {
-    fn as_ref(&self) -> &[u8] {
-        &self.0.bytes
-    }
-}
-
-impl Drop for Resident {
-    fn drop(&mut self) {
-        self.home.resident.fetch_sub(self.bytes.len(), Ordering::Relaxed);
-    }
-}
-
-struct Spilled {
-    stored: Stored,
-    len: usize,
-    hash: u64,
-    checksums: Box<[u32]>,
-}
-
-impl Spilled {
-    /// `range` must be whole pieces.
-    fn load(&self, range: Range<usize>) -> io::Result<Bytes> {
-        let bytes = self.stored.read(range.clone())?;
-        let mut pieces =
-            bytes.chunks(PIECE_BYTES).zip(&self.checksums[range.start / PIECE_BYTES..]);
-        if pieces.any(|(piece, checksum)| crc32fast::hash(piece) != *checksum) {
-            let problem =
-                "a value in the scratch file is corrupt; check the disk and restart this member";
-            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
-        }
-        Ok(bytes.into())
-    }
-}
-
-pub(super) struct Values {
-    resident: AtomicUsize,
-    pub scratch: Arc<Scratch>,
-}
-
-impl Values {
-    pub fn new(directory: &Path) -> Arc<Self> {
-        Arc::new(Self { resident: AtomicUsize::new(0), scratch: Scratch::new(directory) })
-    }
-
-    /// Copies `bytes`, which may be a slice of a much larger network buffer.
-    pub fn store(self: &Arc<Self>, bytes: &[u8]) -> io::Result<Value> {
-        let len = bytes.len();
-        if len < MIN_SPILLED_BYTES {
-            return Ok(Value(Place::Small(bytes.into())));
-        }
-        let hash = hash(bytes);
-        if self.resident.load(Ordering::Relaxed) + len <= RESIDENT_BYTES {
-            self.resident.fetch_add(len, Ordering::Relaxed);
-            let resident = Resident { bytes: bytes.into(), hash, home: self.clone() };
-            return Ok(Value(Place::Resident(Arc::new(resident))));
-        }
-        let checksums = bytes.chunks(PIECE_BYTES).map(crc32fast::hash).collect();
-        let spilled = Spilled { stored: self.scratch.store(bytes)?, len, hash, checksums };
-        Ok(Value(Place::Spilled(Arc::new(spilled))))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::FileExt;
-
-    use super::*;
-
-    fn with_memory_full(directory: &Path) -> (Arc<Values>, Value) {
-        let values = Values::new(directory);
-        let filler = values.store(&vec![0; RESIDENT_BYTES]).unwrap();
-        (values, filler)
-    }
-
-    #[test]
-    fn space_is_reused_only_once_no_view_holds_the_value() {
-        let directory = tempfile::tempdir().unwrap();
-        let (values, filler) = with_memory_full(directory.path());
-        let held = values.store(&[1; 3000]).unwrap();
-        for round in 0..100 {
-            assert_eq!(values.store(&[round; 4000]).unwrap().load().unwrap(), [round; 4000][..]);
-        }
-        assert!(held.is_on_disk());
-        assert_eq!(held.load().unwrap(), [1; 3000][..]);
-        assert!(values.scratch.file().unwrap().metadata().unwrap().len() <= 2 * 4096);
-        drop(filler);
-        assert!(!values.store(&[2; 3000]).unwrap().is_on_disk());
-    }
-
-    #[test]
-    fn a_value_that_is_still_being_read_stays_counted() {
-        let directory = tempfile::tempdir().unwrap();
-        let (values, filler) = with_memory_full(directory.path());
-        let _being_sent = filler.load().unwrap();
-        drop(filler);
-        assert!(values.store(&[1; 3000]).unwrap().is_on_disk());
-    }
-
-    #[test]
-    fn each_piece_is_checked_by_itself() {
-        let directory = tempfile::tempdir().unwrap();
-        let (values, _filler) = with_memory_full(directory.path());
-        let value = values.store(&[1; 2 * PIECE_BYTES + 5]).unwrap();
-        values.scratch.file().unwrap().write_all_at(&[3], PIECE_BYTES as u64).unwrap();
-        let lengths = [0, 1, 2].map(|n| value.load_from(n * PIECE_BYTES).ok().map(|b| b.len()));
-        assert_eq!(lengths, [Some(PIECE_BYTES), None, Some(5)]);
-    }
-
-    #[test]
-    fn a_corrupt_value_is_never_served() {
-        let directory = tempfile::tempdir().unwrap();
-        let (values, _filler) = with_memory_full(directory.path());
-        let value = values.store(&[1; 3000]).unwrap();
-        values.scratch.file().unwrap().write_all_at(&[3], 1500).unwrap();
-        assert_eq!(value.load().unwrap_err().kind(), io::ErrorKind::InvalidData);
+        Ok(stored.read(*id, start..(start + PIECE_BYTES).min(*len))?.slice(offset - start..))
     }
 }

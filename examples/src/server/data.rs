@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::guard::{self, Guard, Present};
 use super::{Answer, Member, preconditions};
-use crate::kv::{Command, Etag, Op, Tags, Unapplied, append_line};
+use crate::kv::{Command, Etag, Op, Tags, append_line};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
 pub const RAFT_EPOCH: &str = EpochView::EPOCH_HEADER;
@@ -145,9 +145,10 @@ async fn answer(member: &Member, request: Request) -> Answer<Served> {
     let condition = preconditions::condition(&head.headers)?;
     let mut command = Command { op, key: &key, value: &value, condition };
     let gate = gate(member, &mut command, Guard::from_headers(&head.headers)?).await?;
-    let command = command.encode();
+    let write = member.store.write(gate, &command);
     drop(value);
-    write(member, gate, command).await
+    let applied = write.await?;
+    Ok(Served::at(&applied, StatusCode::OK).tagged(applied.value.etag()))
 }
 
 /// Puts `guard` into `command`, and gives the release line that it needs, if it needs one.
@@ -164,7 +165,9 @@ async fn gate(
         return Ok(for_append);
     }
     let key = command.key.to_vec();
-    let read = member.driver.read(move |machine| (machine.etag(&key), machine.is_restored()));
+    let read = member.driver.read(move |machine| {
+        (machine.find(&key).value.map(|(_, etag)| etag), machine.view().is_restored())
+    });
     let Applied { value: (current, is_restored), epoch, index, .. } = read.await?;
     // This only spares the log. One that holds now is judged again when the write is applied.
     if !command.condition.holds(current) {
@@ -182,19 +185,6 @@ async fn gate(
         }
     }
     Ok(for_append)
-}
-
-async fn write(member: &Member, gate: Option<ReleaseLine>, command: Vec<u8>) -> Answer<Served> {
-    let reply = match gate {
-        Some(line) => member.driver.propose_gated(line, command),
-        None => member.driver.propose(command),
-    };
-    let applied = reply.await?;
-    match applied.value {
-        Ok(etag) => Ok(Served::at(&applied, StatusCode::OK).tagged(etag)),
-        Err(Unapplied::TooLarge) => Err(Rejection::too_large(MAX_VALUE_BYTES)),
-        Err(Unapplied::ConditionFailed) => Err(preconditions::failed()),
-    }
 }
 
 fn no_append(member: &Member) -> Rejection {

@@ -20,6 +20,10 @@ impl Ending {
         Self { failure: Failure::file(directory, error), is_permanent: store_stays_so(error) }
     }
 
+    pub fn of_state(error: io::Error) -> Self {
+        Self { is_permanent: machine_stays_so(&error), failure: Failure::refused("start", error) }
+    }
+
     pub fn of_start(error: &StartFailure) -> Self {
         let is_permanent = match error {
             StartFailure::Store(error) => store_stays_so(error),
@@ -47,9 +51,9 @@ fn store_stays_so(error: &StoreError) -> bool {
     !matches!(error, StoreError::Locked(_) | StoreError::Io(_))
 }
 
-/// The scratch file is made anew at each start. What cannot be decoded stays so.
+/// What is damaged, or cannot be decoded, stays so.
 fn machine_stays_so(error: &(dyn Error + 'static)) -> bool {
-    !error.is::<io::Error>()
+    error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() == io::ErrorKind::InvalidData)
 }
 
 /// A port may come free, and a name may resolve. A file is put right by a person.

@@ -13,6 +13,9 @@ mod listener;
 mod preconditions;
 mod reload;
 mod reserve;
+#[allow(dead_code)]
+mod store;
+mod vigil;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,8 +28,8 @@ use axum::response::Response;
 use raft_ext::admin::cli::Console;
 use raft_ext::admin::server::{BodyReader, Rejection, Service};
 use raft_ext::admin::{Failure, log, operators_file};
-use raft_ext::driver::{self, Handle, StopReason};
-use raft_ext::store::{RedbStore, Store};
+use raft_ext::driver::{self, DiskSpace, Handle, StopReason};
+use raft_ext::store::{RedbStore, Store as _};
 use raft_ext::transport::{TcpConfig, TcpTransport};
 use raft_ext::{Binary, Config, Operator};
 use slog::{Logger, info, warn};
@@ -45,12 +48,15 @@ use crate::limits::MAX_UPLOAD_BYTES;
 use crate::{PROGRAM, Result};
 use ending::Ending;
 use listener::Listener;
+use store::Store;
+use vigil::Vigil;
 
 type Answer<T = Response> = Result<T, Rejection>;
 
 /// What every request handler shares.
 struct Member {
     driver: Handle<Machine>,
+    store: Store,
     config: Config,
     node: NodeConfig,
     identity: Option<watch::Sender<Identity>>,
@@ -147,7 +153,7 @@ fn close(member: Arc<Member>, reason: StopReason) -> Result<(), Ending> {
 /// Checks all that can be checked before the data directory is opened, and then starts the driver.
 fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Listener), Ending> {
     let operators = operators_file::load(&node.operators.0)?;
-    let config = core_config(&node, binary, &operators)?;
+    let mut config = core_config(&node, binary, &operators)?;
     let identity = Identity::load(&node)?;
     let [client_socket, peer_socket] = sockets(&node, &logger)?;
 
@@ -159,20 +165,29 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
     }
     let listener = Listener::bind(&node, client_socket)?;
     let transport = transport(&node, peer_socket, identity.as_ref(), &logger)?;
-    let machine = Machine::new(config.binary.line(), data_dir);
-    let mut options = node.driver_options();
+    let machine = Machine::open(config.binary.line(), data_dir).map_err(Ending::of_state)?;
+    let (mut options, disk, views) =
+        (node.driver_options(), DiskSpace::of(data_dir)?, machine.views());
+    disk.fit(&mut options);
     options.logger = logger.clone();
-    let tick = options.tick;
+    let (id, tick, space) = (config.member.id, options.tick, (node.quota_bytes(), disk));
+    let vigil = Vigil::new(id, data_dir.clone(), space, options.clone(), views.clone());
+    config.card.data = vigil.card_data().into();
     let driver = driver::start(&config, options, store, transport, machine)
         .map_err(|error| Ending::of_start(&error))?;
+    let (store, findings) =
+        (Store::new(driver.clone(), views.clone(), vigil.findings()), vigil.findings());
+    tokio::spawn(vigil.keep(driver.clone(), logger.clone()));
+    let export_dir = data_dir.clone();
     let (own_config, scratch_dir) = (config.clone(), data_dir.clone());
     let admin = Service::new(PROGRAM, &config, tick, driver.clone())?
         .with_logger(logger.clone())
         .with_body_timeout(node.client_timeout())
-        .with_exporter(export::write)
+        .with_reporter(move |report| findings.borrow().report(&views.borrow(), report))
+        .with_exporter(move |driver, out| export::write(driver, &export_dir, out))
         .with_quarantine_backups(move |member, epoch| {
             let export = member.export_quarantine(epoch)?.ok_or("the quarantine was deleted")?;
-            let spare = Machine::new(own_config.binary.line(), &scratch_dir);
+            let spare = Machine::scratch(own_config.binary.line(), &scratch_dir)?;
             Ok(export.backup(&own_config, spare)?.ok_or("the quarantine has no state")?)
         });
     // Operators change the cluster also while emergencies are off, when the node has none.
@@ -182,6 +197,7 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
     }
     let member = Member {
         driver,
+        store,
         admin: Arc::new(admin),
         uploads: BodyReader::new(MAX_UPLOAD_BYTES, node.client_timeout()),
         downloads: download::Downloads::new(logger.clone()),
@@ -245,7 +261,7 @@ fn core_config(node: &NodeConfig, binary: Binary, operators: &[Operator]) -> Res
     // version too long for it, this member only makes them wait for the upgrade.
     let binary = binary.with_ability("conditions").unwrap_or(binary);
     // That release lacks this one, so a member that goes back to it publishes anew, without a card.
-    let binary = binary.with_ability("card").unwrap_or(binary);
+    let binary = binary.with_ability(store::ABILITY).unwrap_or(binary);
     let mut config = Config::new(node.cluster.0, node.member()?, binary, driver::random_seed());
     config.card.client_address = Some(node.advertised_address()?);
     config.founders = node.founders()?;

@@ -1,3 +1,5 @@
+//! The commands of `/kv`, and the formats that the release before reads.
+
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
@@ -5,25 +7,12 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const OLD: ReleaseLine = ReleaseLine::new(1, 2);
-const NEW: ReleaseLine = ReleaseLine::new(1, 3);
-
-fn machine(binary: ReleaseLine) -> Machine {
-    Machine::new(binary, &std::env::temp_dir())
-}
-
-fn command(op: Op, key: &[u8], value: &[u8]) -> Bytes {
-    Command::new(op, key, value).encode().into()
-}
-
-fn written(snapshot: SnapshotWriter) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    snapshot(&mut bytes).unwrap();
-    bytes
-}
-
 fn value(machine: &Machine, key: &[u8]) -> Option<Vec<u8>> {
-    machine.get(key).map(|value| value.load().unwrap().into())
+    machine.find(key).value.map(|(value, _)| value.load().unwrap().into())
+}
+
+fn etag(machine: &Machine, key: &[u8]) -> Option<Etag> {
+    machine.find(key).value.map(|(_, etag)| etag)
 }
 
 #[test]
@@ -40,7 +29,7 @@ fn the_formats_are_fixed() {
 fn an_old_binary_reads_neither_an_append_nor_a_new_snapshot() {
     let append = command(Op::Append, b"k", b"v");
     let (mut old, mut new) = (machine(OLD), machine(NEW));
-    assert!(old.apply(1, append.clone()).unwrap_err().to_string().contains("newer binary"));
+    assert!(old.apply(1, append.clone()).err().unwrap().to_string().contains("newer binary"));
     new.apply(1, append).unwrap().unwrap();
     let mut restore = |line| old.restore(1, line, &mut &written(new.snapshot(line).unwrap())[..]);
     assert!(restore(NEW).unwrap_err().to_string().contains("newer binary"));
@@ -51,12 +40,6 @@ fn an_old_binary_reads_neither_an_append_nor_a_new_snapshot() {
 fn conditional(op: Op, value: &[u8], if_match: Option<Tags>, if_none_match: Option<Tags>) -> Bytes {
     let condition = Condition { if_match, if_none_match, if_unmodified: None };
     Command { op, key: b"k", value, condition }.encode().into()
-}
-
-fn restored(machine: &mut Machine, index: u64) -> Machine {
-    let mut copy = self::machine(NEW);
-    copy.restore(index, OLD, &mut &written(machine.snapshot(OLD).unwrap())[..]).unwrap();
-    copy
 }
 
 #[test]
@@ -78,8 +61,8 @@ fn tags_and_conditions_are_fixed() {
 
 #[test]
 fn a_condition_is_judged_when_its_write_is_applied() {
-    let (mut machine, failed) = (machine(NEW), Err(Unapplied::ConditionFailed));
-    let mut apply = |index, command| machine.apply(index, command).unwrap();
+    let (mut machine, failed) = (machine(NEW), Err(Refused::ConditionFailed));
+    let mut apply = |index, command| machine.apply(index, command).unwrap().map(|it| it.etag());
     let create = conditional(Op::Put, b"a", None, Some(Tags::Any));
     assert_eq!(apply(1, conditional(Op::Delete, b"", Some(Tags::Any), None)), failed);
     let first = apply(2, create.clone()).unwrap().unwrap();
@@ -89,7 +72,7 @@ fn a_condition_is_judged_when_its_write_is_applied() {
     // The value is as it was, but it has been written since.
     apply(5, command(Op::Put, b"k", b"a")).unwrap();
     assert_eq!(apply(6, extend), failed);
-    assert!(restored(&mut machine, 6).notes.has_conditions);
+    assert!(restored(&mut machine, 6).draft.state.header.notes.has_conditions);
 }
 
 #[test]
@@ -113,8 +96,8 @@ fn a_tag_survives_a_snapshot_and_differs_between_histories() {
             machine.apply(9, command(Op::Append, b"k", &vec![byte; size])).unwrap().unwrap();
             machine
         });
-        assert_ne!(lost.etag(b"k"), kept.etag(b"k"));
-        assert_eq!(restored(&mut lost, 9).etag(b"k"), Some(Etag::of(9, &vec![1; size])));
+        assert_ne!(etag(&lost, b"k"), etag(&kept, b"k"));
+        assert_eq!(etag(&restored(&mut lost, 9), b"k"), Some(Etag::of(9, &vec![1; size])));
         assert_eq!(restored(&mut kept, 1).find(b"k").modified, 1, "as from a backup");
     }
 }
@@ -131,7 +114,7 @@ fn a_forgotten_delete_never_passes_for_a_key_that_was_left_alone() {
     assert_eq!(modified(&machine), [5, 6]);
     assert_eq!(modified(&restored(&mut machine, 9 * many)), [5, 6]);
     // A build without notes has written since they were taken.
-    machine.notes.last_write -= 1;
+    machine.draft.state.header.notes.last_write -= 1;
     assert_eq!(modified(&restored(&mut machine, 9 * many)), [8 * many, 6]);
 }
 

@@ -1,0 +1,233 @@
+//! The way to the state for everything that serves clients: its views, and the writes that it admits.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use axum::http::StatusCode;
+use raft_ext::admin::server::Rejection;
+use raft_ext::driver::{self, Applied, Handle};
+use raft_ext::{MemberId, Registry, ReleaseLine, Verdict};
+use tokio::sync::{Mutex, watch};
+
+use super::vigil::{Findings, Trouble};
+use crate::kv::{
+    Action, Answer, Begin, Command, Machine, OVERHEAD_BYTES, Op, Refused, Request, View,
+    microseconds,
+};
+
+/// The ability of a binary that can read revisions.
+pub(super) const ABILITY: &str = "revisions";
+
+/// A member that has just been upgraded serves a moment before the registry shows its binary.
+const UPGRADE_TRIES: u32 = 10;
+const UPGRADE_PAUSE: Duration = Duration::from_millis(100);
+
+/// Kubernetes writes this key before each compaction, so it may go somewhat past the limit.
+const COMPACTION_KEY: &[u8] = b"compact_rev_key";
+const COMPACTION_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Driver(#[from] driver::Error),
+    #[error(transparent)]
+    Refused(#[from] Refused),
+    #[error("{0}")]
+    NoSpace(String),
+    #[error("{0}")]
+    NotUpgraded(String),
+}
+
+impl From<StoreError> for Rejection {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Driver(error) => error.into(),
+            StoreError::Refused(Refused::ConditionFailed) => super::preconditions::failed(),
+            StoreError::Refused(Refused::TooLarge) => {
+                Self::too_large(crate::limits::MAX_VALUE_BYTES)
+            }
+            StoreError::NoSpace(why) => Self::new(StatusCode::CONFLICT, "no_space", why),
+            error => Self::new(StatusCode::CONFLICT, "unsupported", error),
+        }
+    }
+}
+
+pub struct Store {
+    driver: Handle<Machine>,
+    views: watch::Receiver<View>,
+    findings: watch::Receiver<Findings>,
+    /// What the writes that this member has under way can add to the state.
+    promised: AtomicU64,
+    beginning: Mutex<()>,
+}
+
+/// Room for one write, until that has ended.
+struct Promise<'a>(&'a AtomicU64, u64);
+
+impl Drop for Promise<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
+    }
+}
+
+impl Store {
+    pub(super) fn new(
+        driver: Handle<Machine>,
+        views: watch::Receiver<View>,
+        findings: watch::Receiver<Findings>,
+    ) -> Self {
+        Self { driver, views, findings, promised: AtomicU64::new(0), beginning: Mutex::new(()) }
+    }
+
+    /// This member's state after the last batch. It may be stale.
+    pub fn view(&self) -> View {
+        self.views.borrow().clone()
+    }
+
+    pub fn views(&self) -> watch::Receiver<View> {
+        self.views.clone()
+    }
+
+    pub fn alarms(&self) -> Vec<(MemberId, Trouble)> {
+        self.findings.borrow().alarms(self.view().size())
+    }
+
+    /// Puts revisions in use, unless they are. From then on no member can go back.
+    pub async fn enable(&self) -> Result<(), StoreError> {
+        for _ in 1..UPGRADE_TRIES {
+            match self.begin().await {
+                Err(StoreError::NotUpgraded(_)) => tokio::time::sleep(UPGRADE_PAUSE).await,
+                result => return result,
+            }
+        }
+        self.begin().await
+    }
+
+    async fn begin(&self) -> Result<(), StoreError> {
+        if self.views.borrow().is_in_use() {
+            return Ok(());
+        }
+        // A crowd's first calls make one entry, and take one of the driver's few places for a status.
+        let _turn = self.beginning.lock().await;
+        let view = self.driver.read(Machine::view).await?.value;
+        if view.is_in_use() {
+            return Ok(());
+        }
+        let registry = self.driver.status().await?.registry;
+        check_upgraded(&registry).map_err(StoreError::NotUpgraded)?;
+        let has_lost = registry.emergencies().iter().any(|one| one.verdict == Verdict::MayLose);
+        let (now, follows_loss) = (microseconds(SystemTime::now()), has_lost || view.is_restored());
+        match self.submit(Request::Begin(Begin { now, follows_loss })).await {
+            // Whatever became of it, the client's own request has not been made.
+            Err(StoreError::Driver(driver::Error::Unknown(_))) => {
+                Err(driver::Error::from(raft_ext::Refusal::Busy).into())
+            }
+            result => result.map(drop),
+        }
+    }
+
+    /// Replicates a request, unless it could grow the state past its limit.
+    pub async fn submit(&self, request: Request) -> Result<Applied<Answer>, StoreError> {
+        let (growth, excess) = growth_of(&request, &self.views.borrow());
+        let _promise = self.admit(growth, excess).await?;
+        let command = request.to_command();
+        drop(request);
+        self.propose(None, command).await
+    }
+
+    /// The same for a write to `/kv`, which may need the release line `gate`.
+    pub(super) fn write<'a>(
+        &'a self,
+        gate: Option<ReleaseLine>,
+        command: &Command<'_>,
+    ) -> impl Future<Output = Result<Applied<Answer>, StoreError>> + use<'a> {
+        let (Command { op, key, value, .. }, bytes) = (command, command.encode());
+        let held = self.views.borrow().cost_of(key);
+        let new = (key.len() + value.len()) as u64 + OVERHEAD_BYTES;
+        // What it replaces does not count, since `/kv` compacts its own history when it must.
+        let growth = match op {
+            Op::Delete => 0,
+            Op::Append if held > 0 => value.len() as u64,
+            Op::Put | Op::Append => new.saturating_sub(held),
+        };
+        async move {
+            let _promise = self.admit(growth, 0).await?;
+            self.propose(gate, bytes).await
+        }
+    }
+
+    async fn propose(
+        &self,
+        gate: Option<ReleaseLine>,
+        command: Vec<u8>,
+    ) -> Result<Applied<Answer>, StoreError> {
+        let reply = match gate {
+            Some(line) => self.driver.propose_gated(line, command),
+            None => self.driver.propose(command),
+        };
+        Ok(reply.await?.transpose()?)
+    }
+
+    /// The machine refuses nothing for its size, so members cannot differ over it, whatever their
+    /// settings, disks and builds. Each keeps its own writes within the limit before it proposes.
+    async fn admit(&self, growth: u64, excess: u64) -> Result<Promise<'_>, StoreError> {
+        let others = self.promised.fetch_add(growth, Relaxed);
+        let (promise, limit) = (Promise(&self.promised, growth), self.findings.borrow().limit);
+        let fits =
+            |view: &View| view.size() + others + growth <= limit.bytes.saturating_add(excess);
+        if fits(&self.views.borrow()) || growth == 0 && !self.views.borrow().has_plain_history() {
+            return Ok(promise);
+        }
+        // The client may have just made room through another member.
+        let view = self.driver.read(Machine::view).await?.value;
+        if !fits(&view) && view.has_plain_history() {
+            // If it is refused, another has come first. Either way the caller's write is not made yet.
+            let _ = self.propose(None, Request::Compact(view.revision()).to_command()).await;
+        }
+        drop(view);
+        match growth == 0 || fits(&self.view()) {
+            true => Ok(promise),
+            false => Err(StoreError::NoSpace(limit.to_string())),
+        }
+    }
+}
+
+/// At most how much `request` adds to the state, and how far past the limit it may take that.
+fn growth_of(request: &Request, view: &View) -> (u64, u64) {
+    let Request::Txn(txn) = request else {
+        return (if matches!(request, Request::Grant(_)) { OVERHEAD_BYTES } else { 0 }, 0);
+    };
+    let (mut growth, mut excess) = (0, COMPACTION_BYTES);
+    txn.visit(&mut |action| {
+        if let Action::Put(put) = action {
+            let own = (put.key.len() + put.value.len()) as u64 + OVERHEAD_BYTES;
+            growth += if put.ignore_value { view.cost_of(&put.key).max(own) } else { own };
+            excess = if put.key == COMPACTION_KEY { excess } else { 0 };
+        }
+    });
+    (growth, excess)
+}
+
+/// A member that has never started has no build yet, and an old one would refuse to start.
+fn check_upgraded(registry: &Registry) -> Result<(), String> {
+    if let Some(downgrade) = registry.downgrade() {
+        let target = downgrade.target;
+        return Err(format!(
+            "etcd's API cannot come into use during the downgrade to {target}; finish or cancel that"
+        ));
+    }
+    // A version can be too long to declare an ability in. No earlier build has a card.
+    let is_able = |member: &&raft_ext::Member| {
+        !member.has_started()
+            || member.binary.as_ref().is_some_and(|binary| binary.has_ability(ABILITY))
+            || registry.card(member.info.id).is_some()
+    };
+    let old = registry.members().iter().filter(|member| !is_able(member));
+    match old.map(|member| member.info.id.to_string()).collect::<Vec<_>>().join(", ") {
+        old if old.is_empty() => Ok(()),
+        old => Err(format!(
+            "etcd's API needs every member on this release of zonekv; upgrade or remove member {old}"
+        )),
+    }
+}
