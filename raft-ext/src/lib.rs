@@ -30,6 +30,7 @@
 //! | `admin` | no | the operator's tools that need no carrier: JSON forms, plan and key files, signed requests, advice and Prometheus text |
 //! | `admin-server` | no | those, and a member's routes for `axum` |
 //! | `admin-cli` | no | those, and the operator's subcommands for `clap`, with an HTTP client |
+//! | `admin-s3` | no | those subcommands, and a claim in an S3-compatible object store |
 //!
 //! Turn on exactly one codec: the one that the rest of your program uses raft-rs with. The bytes on
 //! the wire and on disk are the same under both.

@@ -15,12 +15,12 @@ fn with_claim() -> Cluster {
 }
 
 impl Cluster {
-    fn shell(&self, script: &str) {
+    pub fn shell(&self, script: &str) {
         let ran = Command::new("sh").args(["-ec", script]).current_dir(self.path("")).status();
         assert!(ran.unwrap().success(), "{script}");
     }
 
-    fn use_claim(&self, place: &str) {
+    pub fn use_claim(&self, place: &str) {
         let set = |line: &str| match line.starts_with("claim = ") {
             true => format!("claim = {{ {place} }}\n"),
             false => format!("{line}\n"),

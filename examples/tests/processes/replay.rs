@@ -1,5 +1,9 @@
 //! Bringing lost writes back, and letting go of them.
 
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -128,6 +132,31 @@ fn the_last_write_wins_although_an_older_one_was_quarantined_from_a_later_epoch(
         cluster.ok("quarantine replay");
         assert_eq!(["key", "four"].map(|key| cluster.http.get(5, key).unwrap()), ["newer", "x"]);
     }
+}
+
+#[test]
+fn an_interrupted_replay_says_how_far_it_got_and_the_next_does_the_rest() {
+    const KEYS: usize = 40;
+    let mut cluster = Cluster::init(TWO_PLUS_ONE, MAJORITY).on_faulty_disks().running();
+    let writes: Vec<_> = (0..KEYS).map(|n| format!("PUT key{n} value")).collect();
+    lose(&mut cluster, &writes.iter().map(String::as_str).collect::<Vec<_>>());
+    cluster.start(&[1, 2]);
+    cluster.await_role(3, &[1, 2], "learner");
+    cluster.ok("quarantine replay --dry-run");
+    let before = cluster.http.status(3)["last_index"].as_u64();
+    cluster.disks().slow(3, Duration::from_secs(2));
+    let mut replay = cluster.command(&["-c", "client.toml", "--json", "quarantine", "replay"]);
+    let replay = replay.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    cluster.http.await_status(3, |status| status["last_index"].as_u64() > before);
+    cluster.disks().hang(3);
+    kill_process(Pid::from_child(&replay), Signal::TERM).unwrap();
+    let output = replay.wait_with_output().unwrap();
+    let said: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((output.status.code(), &said["code"]), (Some(3), &json!("interrupted")));
+    assert_mentions(said["error"].as_str().unwrap(), &["keys written", "run it again"]);
+    cluster.disks().mend(3);
+    cluster.ok("quarantine replay");
+    assert!((0..KEYS).all(|n| cluster.http.get(3, &format!("key{n}")).is_some()));
 }
 
 #[test]

@@ -12,6 +12,7 @@
 //! |---|---|
 //! | `server` | `server`: a member's routes, for `axum` |
 //! | `cli` | `cli`: the subcommands, for `clap`, with the autopilot; `client`, through which they reach the routes; and `claim` |
+//! | `s3` | A claim in an S3-compatible object store, through `object_store` |
 //! | `protobuf-codec` (default), `prost-codec` | The codec of raft-rs. Turn on exactly one |
 //!
 //! Name your store once, as a [`Program`]. That name appears in metrics, key files, credentials

@@ -3,5 +3,6 @@
 mod client;
 mod credentials;
 mod exports;
+mod liveness;
 mod requests;
 mod support;

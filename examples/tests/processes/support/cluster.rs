@@ -20,6 +20,8 @@ pub struct Cluster {
     /// The release that members are started as.
     pub version: &'static str,
     pub network: Network,
+    /// If there are any, commands and members get these variables and no others.
+    pub environment: Vec<(&'static str, String)>,
     disks: Option<Disks>,
 }
 
@@ -42,6 +44,7 @@ impl Cluster {
             founders: ids.collect(),
             version: "1.2.0",
             network: Network::default(),
+            environment: Vec::new(),
             disks: None,
             program,
             sandbox,
@@ -125,6 +128,9 @@ impl Cluster {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(args).current_dir(self.path("")).stdin(Stdio::null()).process_group(0);
+        if !self.environment.is_empty() {
+            command.env_clear().envs(self.environment.clone());
+        }
         command
     }
 

@@ -7,6 +7,8 @@
 //!
 //! A swap has to say its outcome in a word, so that a script that does nothing takes no claim.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 
 use super::{ClaimStore, from_line, to_line};
@@ -17,8 +19,8 @@ use crate::text::plain_line;
 pub(super) struct CommandClaim(pub External);
 
 impl CommandClaim {
-    fn run(&self, operation: &str, input: &str) -> Result<String> {
-        self.0.run(input, |command| {
+    fn run(&self, operation: &str, start: Instant, input: &str) -> Result<String> {
+        self.0.run_from(start, input, |command| {
             command.arg(operation);
         })
     }
@@ -30,14 +32,22 @@ impl CommandClaim {
 
 impl ClaimStore for CommandClaim {
     fn read(&self) -> Result<Option<Bytes>> {
-        let claim = from_line(self.run("read", "")?.as_bytes());
+        let claim = from_line(self.run("read", Instant::now(), "")?.as_bytes());
         let claim =
             claim.map_err(|why| self.misbehaves(&format!("what `read` printed is {why}")))?;
         Ok(Some(claim).filter(|claim| !claim.is_empty()))
     }
 
     fn swap(&self, expected: Option<&[u8]>, new: &[u8]) -> Result<bool> {
-        match self.run("swap", &(to_line(expected.unwrap_or_default()) + &to_line(new)))?.trim() {
+        self.swap_at(Instant::now(), expected, new)
+    }
+
+    /// Starting a program takes far longer than the gap in one that compares and then writes.
+    fn swap_at(&self, start: Instant, expected: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        match self
+            .run("swap", start, &(to_line(expected.unwrap_or_default()) + &to_line(new)))?
+            .trim()
+        {
             "swapped" => Ok(true),
             "differs" => Ok(false),
             _ => Err(self.misbehaves("`swap` must print `swapped` or `differs`, and nothing else")),

@@ -67,13 +67,18 @@ impl ClaimStore for FileClaim {
         if found.has_notice() {
             return paths.publish(&found, &claim);
         }
-        let _lock = paths.keep_older_signers_out()?;
+        let _lock = paths.keep_older_signers_out(&found.model)?;
         let Some(found) = paths.look()?.filter(is_expected) else { return Ok(false) };
         let is_published = paths.publish(&found, &claim)?;
         if is_published {
             NewFile::public(paths.file, format!("{NOTICE}\n")).write()?;
         }
         Ok(is_published)
+    }
+
+    fn rehearse(&self, _: &[u8]) -> Result<()> {
+        let paths = self.paths()?;
+        paths.look()?.iter().try_for_each(|found| paths.rehearse(found))
     }
 }
 
@@ -175,6 +180,9 @@ impl Paths {
         let mut draft = Draft::begin(&self.file, false)?;
         let create = || -> io::Result<bool> {
             let is_new = self.generations.latest()?.is_none();
+            // It holds no secret, and every signer must read it, whatever this one's umask is.
+            #[cfg(unix)]
+            draft.file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
             let site = site_of(&draft.file().metadata()?);
             let text = if is_new { line_at(claim, site) } else { format!("{NOTICE}\n") };
             draft.file().write_all(text.as_bytes())?;
@@ -185,10 +193,13 @@ impl Paths {
 
     /// Signers of an older release replace the file under this lock. Among the others nothing
     /// depends on it. It is opened for writing, since NFS gives an exclusive lock on no other file.
-    fn keep_older_signers_out(&self) -> Result<File> {
+    fn keep_older_signers_out(&self, model: &Metadata) -> Result<File> {
         let path = self.file.with_added_extension("lock");
         let lock = || {
-            let file = File::options().write(true).create(true).truncate(false).open(&path)?;
+            if !path.try_exists()? {
+                Draft::like(path.clone(), model, false)?.finish_if_new()?;
+            }
+            let file = File::options().write(true).open(&path)?;
             let began = Instant::now();
             while let Err(TryLockError::WouldBlock) = file.try_lock() {
                 if began.elapsed() > LOCK_PATIENCE {

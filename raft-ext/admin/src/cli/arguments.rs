@@ -170,6 +170,8 @@ pub struct AutopilotArgs {
 pub enum ClaimCommand {
     /// List the plans that it has been taken for
     Show,
+    /// Race writers for it, to show that its store's compare-and-set is atomic; it may be in use
+    Check,
     /// Make an empty claim where client.toml says, for a cluster that has never had one
     Create,
     /// Make this claim the cluster's only one, after it was moved, copied or restored

@@ -3,8 +3,8 @@
 use raft_ext_core::{Claim, ClaimRefusal, Epoch, MemberId, Plan, Verdict};
 use serde_json::{Value, json};
 
-use super::Console;
 use super::arguments::ClaimCommand;
+use super::{Console, Progress};
 use crate::client::Client;
 use crate::failure::{Failure, Result};
 use crate::forms::EpochView;
@@ -15,6 +15,14 @@ pub(super) fn run(console: &Console, client: &Client, command: ClaimCommand) -> 
     let (claim, done) = (client.claim()?, json!({ "outcome": "done" }));
     match command {
         ClaimCommand::Show => return show(console, &claim.read()?),
+        ClaimCommand::Check => {
+            let mut progress = Progress::new(console);
+            let races = claim.check(|races| progress.tell(format_args!("{races} races so far")))?;
+            let text = format!(
+                "In each of {races} races for the claim, one writer won. The claim is as it was."
+            );
+            console.announce(&json!({ "outcome": "done", "races": races }), text);
+        }
         ClaimCommand::Create => {
             claim.create()?;
             // This fails if the cluster has the mark of another claim.

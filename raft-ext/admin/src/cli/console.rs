@@ -127,6 +127,11 @@ impl Console {
         ExitCode::from(status)
     }
 
+    /// As [`exit`](Self::exit), for a command whose work cannot be waited for.
+    pub(super) fn abort(&self, failure: Failure) -> ! {
+        std::process::exit(self.explain(&failure).into())
+    }
+
     fn explain(&self, failure: &Failure) -> u8 {
         let (status, outcome) = match failure.kind() {
             FailureKind::Refused | FailureKind::Transient => (1, "refused"),

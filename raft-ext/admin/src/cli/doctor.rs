@@ -157,7 +157,7 @@ fn try_claim(client: &Client, members: &[&StatusView], best: Option<&StatusView>
     if !client.has_claim() && !keys.any(|key| key.automatic && !key.retired) {
         return Vec::new();
     }
-    let claim = match client.claim().and_then(|claim| claim.probe()) {
+    let claim = match client.claim().and_then(|claim| claim.inspect()) {
         Ok(claim) => claim,
         Err(failure) => {
             let remedy = "let this shell read and write the claim that the other signers use";

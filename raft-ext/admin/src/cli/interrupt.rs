@@ -8,15 +8,21 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::failure::Result;
 
+/// A flag that SIGINT and SIGTERM set from now on, in place of ending the process.
+pub(super) fn interruption() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}
+
 /// Gives the result of `work`, or `None` after SIGINT or SIGTERM. The work then goes on until the
 /// process ends, which it should do at once: from here on, those signals no longer end it.
 pub(super) fn until_signal<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<Option<T>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
+    let interrupted = interruption()?;
     let worker = std::thread::Builder::new().spawn(work)?;
     while !worker.is_finished() {
         if interrupted.load(Ordering::Relaxed) {

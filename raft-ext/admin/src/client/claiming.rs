@@ -1,11 +1,11 @@
 //! What a client does with the claim while it is not taking it for a plan.
 
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use raft_ext_core::{Change, Claim, ClaimMark, ClaimWitness};
 
 use super::{Client, Remote};
+use crate::bounded;
 use crate::claim::StoredClaim;
 use crate::failure::{Failure, Result};
 use crate::forms::Request;
@@ -14,8 +14,6 @@ use crate::keys::OperatorKey;
 
 /// How long a command that can do without the claim waits for it.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// How many threads may wait for a mount that hangs.
-const MAX_WAITING: usize = 4;
 
 impl Client {
     /// The result of `work` on the claim, unless there is no claim or that takes long.
@@ -24,14 +22,10 @@ impl Client {
         work: impl FnOnce(StoredClaim) -> Result<T> + Send + 'static,
     ) -> Option<Result<T>> {
         let (store, cluster) = (self.claim_store.clone()?, self.file.cluster());
-        let (sender, result) = mpsc::channel();
-        // Each thread that is still waiting holds the store.
-        if Arc::strong_count(&store) <= MAX_WAITING + 2 {
-            let run = move || sender.send(work(StoredClaim { cluster, store: &*store })).is_ok();
-            _ = std::thread::Builder::new().spawn(run);
-        }
+        let work = move || work(StoredClaim { cluster, store: &*store });
+        let result = bounded::within(PATIENCE, &format!("the claim of {cluster}"), work);
         let late = |_| Failure::refused("claim_unreachable", "the claim did not answer in time");
-        Some(result.recv_timeout(PATIENCE).map_err(late).flatten())
+        Some(result.map_err(late).flatten())
     }
 
     /// Has the cluster commit a mark that `draw` has put in the claim, which makes that claim its

@@ -39,7 +39,7 @@ use inquiry::Inquiry;
 pub(crate) use inquiry::ask_each;
 pub use remote::Remote;
 
-use crate::claim::{ClaimStore, Place, StoredClaim};
+use crate::claim::{ClaimStore, Impatient, Place, StoredClaim};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::forms::answers::Done;
 use crate::forms::{EpochView, Request, StatusView};
@@ -128,7 +128,9 @@ impl Client {
 
     /// Keeps the claim in `store`, whatever the file says.
     pub fn with_claim_store(self, store: Arc<dyn ClaimStore>) -> Self {
-        Self { claim_store: Some(store), ..self }
+        let name = format!("the claim's store for cluster {}", self.file.cluster());
+        let store = Impatient { store, name, limit: Duration::from_secs(30) };
+        Self { claim_store: Some(Arc::new(store)), ..self }
     }
 
     /// Gives up on any request that takes longer.

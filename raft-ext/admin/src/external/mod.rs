@@ -12,7 +12,7 @@ mod tests;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::bounded;
 use crate::failure::{Failure, Result};
@@ -35,9 +35,19 @@ impl External {
     ///
     /// However it ends, what it has started in its process group has been killed by then.
     pub fn run(&self, input: &str, prepare: impl FnOnce(&mut Command)) -> Result<String> {
+        self.run_from(Instant::now(), input, prepare)
+    }
+
+    /// The same, but it is given its input only at `start`, and its time-out runs from then.
+    pub fn run_from(
+        &self,
+        start: Instant,
+        input: &str,
+        prepare: impl FnOnce(&mut Command),
+    ) -> Result<String> {
         let run = |mut command| {
             prepare(&mut command);
-            running::to_end(command, input.as_bytes(), self.timeout)
+            running::to_end(command, start, input.as_bytes(), self.timeout)
         };
         self.command().and_then(run).map_err(|error| self.fault(&error))
     }
@@ -82,7 +92,7 @@ mod running {
         Err(io::Error::other("commands are run only on Unix"))
     }
 
-    pub fn to_end(command: Command, _: &[u8], _: Duration) -> io::Result<String> {
+    pub fn to_end(command: Command, _: Instant, _: &[u8], _: Duration) -> io::Result<String> {
         check(&command).map(|()| String::new())
     }
 }

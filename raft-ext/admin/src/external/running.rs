@@ -20,10 +20,10 @@ const POLL: Duration = Duration::from_millis(2);
 
 pub(super) fn to_end(
     mut command: Command,
+    start: Instant,
     mut input: &[u8],
     limit: Duration,
 ) -> io::Result<String> {
-    let began = Instant::now();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = Group::new()?.start(command, limit)?;
     let child = group.command();
@@ -31,6 +31,7 @@ pub(super) fn to_end(
     let (mut stdout, mut stderr) =
         (unblocked(child.stdout.take())?, unblocked(child.stderr.take())?);
     let (mut output, mut complaint) = (Vec::new(), Vec::new());
+    std::thread::sleep(start.saturating_duration_since(Instant::now()));
     let status = loop {
         let status = child.try_wait()?;
         stdin.take_if(|stdin| !feed(stdin, &mut input));
@@ -42,7 +43,7 @@ pub(super) fn to_end(
         }
         match status {
             Some(status) => break status,
-            None if began.elapsed() < limit => std::thread::sleep(POLL),
+            None if start.elapsed() < limit => std::thread::sleep(POLL),
             None => {
                 let problem = format!("it did not end within {limit:?}, and was killed");
                 return Err(io::Error::other(problem));

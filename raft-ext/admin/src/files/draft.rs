@@ -1,7 +1,8 @@
 //! The one way in which the tools write a file: whole or not at all, and durably.
 //!
 //! A file that is replaced keeps its mode and, where the writer may give them, its owner and group.
-//! A link to it stays a link. On Linux a draft has no name until it is whole, so a writer that is
+//! A new one that root writes goes to the owner of its directory, unless it is a secret.
+//! A link to a file stays a link. On Linux a draft has no name until it is whole, so a writer that is
 //! killed leaves nothing behind. Where it must have one, as on NFS, a later writer removes it.
 
 use std::fs::{self, File, Metadata};
@@ -40,7 +41,12 @@ impl Draft {
                 Ok(old) if old.is_file() => Self::like(target, &old, is_secret),
                 Ok(_) => Err(io::Error::other("not a regular file")),
                 Err(error) if error.kind() == ErrorKind::NotFound => {
-                    Self::open(target, if is_secret { 0o600 } else { 0o644 })
+                    let draft = Self::open(target, if is_secret { 0o600 } else { 0o644 })?;
+                    #[cfg(unix)]
+                    if !is_secret && rustix::process::geteuid().is_root() {
+                        give_away(&draft.file, &parent(&draft.path).metadata()?);
+                    }
+                    Ok(draft)
                 }
                 Err(error) => Err(error),
             }

@@ -35,7 +35,7 @@ message!(ClaimMark { epoch, serial, replaces, nonce });
 message!(ClaimSite { id, born });
 message!(ClaimWitness { epoch, superseded, mark, committed_term, committed_index });
 message!(Stake { survivors, latest, bound_term, bound_index });
-message!(Claim { cluster, decided, open, earlier, marks, is_copy, candidate, site } if Claim::is_well_formed,
+message!(Claim { cluster, decided, open, earlier, marks, is_copy, candidate, site, trial } if Claim::is_well_formed,
     formats to 2, |claim| if claim.needs_second_format() { 2 } else { 1 });
 message!(PlanBody {
     cluster, number, nonce, coordinator, survivors, fenced, superseded, source, grounds, operator,

@@ -1,14 +1,14 @@
 //! Fetches the quarantines of every member.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::BufReader;
-use std::sync::Arc;
 
 use raft_ext_core::MemberId;
 
-use super::merge::{Line, LostWrite, merge};
+use super::merge::{Histories, Line, Write};
+use super::sorter::Sorter;
+use crate::cli::Progress;
 use crate::cli::arguments::ReplayArgs;
-use crate::cli::{Console, Progress};
 use crate::client::{Client, Remote};
 use crate::failure::{Failure, Result};
 use crate::forms::{EmergencyView, QuarantineView, Request, StatusView};
@@ -17,8 +17,8 @@ use crate::text::joined;
 
 #[derive(Default)]
 pub(super) struct Gathered {
-    /// The writes of each lost history, by the number and the plan of the epoch that it ended in.
-    pub histories: BTreeMap<(u64, Option<String>), Vec<LostWrite>>,
+    pub histories: Histories,
+    pub writes: Sorter<Write>,
     /// Each quarantine that was read: its member, and its epoch.
     pub sources: Vec<(MemberId, u64)>,
     /// The members that may hold more.
@@ -43,10 +43,10 @@ impl Present {
 }
 
 pub(super) fn gather(
-    console: &Console,
     client: &Client,
     target: &Remote,
     args: &ReplayArgs,
+    progress: &mut Progress,
 ) -> Result<Gathered> {
     let (key, survey) = (client.key()?, client.survey()?);
     let present = Present { status: target.status()?, emergencies: target.get("/emergencies")? };
@@ -70,11 +70,9 @@ pub(super) fn gather(
     check_all_heard(&unheard, args)?;
 
     let mut gathered = Gathered { unheard, ..Gathered::default() };
-    let mut progress = Progress::new(console);
     for own in survey.by_id() {
-        gathered.fetch(&client.remote(own.id)?, &key, &present, args, &mut progress)?;
+        gathered.fetch(&client.remote(own.id)?, &key, &present, args, progress)?;
     }
-    gathered.histories.values_mut().for_each(|writes| *writes = merge(std::mem::take(writes)));
     Ok(gathered)
 }
 
@@ -109,8 +107,8 @@ impl Gathered {
             let request = Request::ExportQuarantine { epoch: Some(quarantine.epoch) };
             let export = remote.ask_for_stream(key, &request).map_err(Failure::harmless)?;
             let history = (quarantine.from_epoch, quarantine.from_plan_id.clone());
-            let writes = self.histories.entry(history).or_default();
-            let terms: Vec<_> = quarantine.terms.iter().cloned().map(Arc::new).collect();
+            let fork = present.fork(&quarantine);
+            let mut source = self.histories.source(history, fork, &quarantine.terms);
             let lines = serde_json::Deserializer::from_reader(BufReader::new(export));
             for (count, line) in lines.into_iter::<Line>().enumerate() {
                 let line = line.map_err(|error| {
@@ -119,7 +117,7 @@ impl Gathered {
                     );
                     Failure::refused("incomplete", message)
                 })?;
-                writes.push(line.placed(present.fork(&quarantine), &terms));
+                self.writes.push(self.histories.place(&mut source, line))?;
                 progress
                     .tell(format_args!("reading member {id}'s quarantine: {count} writes so far"));
             }

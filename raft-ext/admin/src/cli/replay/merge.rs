@@ -1,4 +1,4 @@
-//! Joins what several members hold of one lost history.
+//! Joins what several members hold of each lost history.
 //!
 //! Their logs overlap, and can differ at the end, where a deposed leader kept entries that the
 //! others never took. Raft's terms tell such entries apart: a leader appends only after all that
@@ -6,11 +6,12 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::io;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::sorter::{Item, Sorter};
 use crate::forms::TermView;
 
 /// One line of an export.
@@ -21,16 +22,6 @@ pub struct LostWrite {
     pub index: u64,
     /// The fields that your exporter gave it.
     pub fields: Value,
-    /// `None` if it comes from a snapshot, and so is the state as of `index`.
-    term: Option<u64>,
-    /// The term that made it, which can be of an earlier epoch than its holder was in. A quarantine
-    /// of an earlier release does not say.
-    origin: Option<Arc<TermView>>,
-    committed: bool,
-    /// The history that it is from shares the cluster's up to this index.
-    pub(super) fork: u64,
-    /// Another member holds a write that rules it out, and neither is known to have committed.
-    pub(super) is_disputed: bool,
 }
 
 #[derive(Deserialize)]
@@ -46,84 +37,224 @@ pub(super) struct Line {
     fields: Value,
 }
 
-impl Line {
-    /// The write, as part of a history that forked at `fork` and went on through `terms`.
-    pub fn placed(self, fork: u64, terms: &[Arc<TermView>]) -> LostWrite {
-        let Self { index, term, committed, fields, .. } = self;
-        let origin = terms.iter().rfind(|term| term.first_index <= index).cloned();
-        LostWrite { index, fields, term, origin, committed, fork, is_disputed: false }
+/// A line in its history. They sort as they were written, with the copies of one side by side.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Write {
+    pub history: usize,
+    pub index: u64,
+    /// It is from a snapshot, and so is the state as of `index`. That comes after the entry there.
+    is_state: bool,
+    term: Option<u64>,
+    /// Which of its entry's lines it is.
+    part: usize,
+    /// As JSON text, which takes a tenth of the memory.
+    pub fields: String,
+    /// The term that made it, which can be of an earlier epoch than its holder was in. A quarantine
+    /// of an earlier release does not say.
+    origin: Option<usize>,
+    committed: bool,
+    /// The history that it is from shares the cluster's up to this index.
+    pub fork: u64,
+    /// A rival emergency has other lines with its index and term.
+    has_rival: bool,
+}
+
+impl Item for Write {
+    fn heap_bytes(&self) -> usize {
+        self.fields.len()
     }
 }
 
-impl LostWrite {
+impl Write {
+    pub fn to_lost(&self) -> io::Result<LostWrite> {
+        Ok(LostWrite { index: self.index, fields: serde_json::from_str(&self.fields)? })
+    }
+
+    fn entry(&self) -> (usize, u64, Option<u64>) {
+        (self.history, self.index, self.term)
+    }
+}
+
+/// What is known of one history as a whole.
+#[derive(Default)]
+struct History {
+    /// The highest index, and the highest term, of a write that is known to have committed.
+    settled: Option<u64>,
+    settled_term: Option<u64>,
+    /// The first and the last index of each term, of the writes that are kept.
+    spans: BTreeMap<u64, (u64, u64)>,
+}
+
+/// All that stays in memory while the writes do not.
+#[derive(Default)]
+pub(super) struct Histories {
+    /// By the number and the plan of the epoch that each ended in.
+    names: Vec<(u64, Option<String>)>,
+    known: Vec<History>,
+    origins: Vec<TermView>,
+}
+
+/// Where one quarantine's lines belong.
+pub(super) struct Source {
+    history: usize,
+    fork: u64,
+    origins: std::ops::Range<usize>,
+    /// The entry of the last line, and that line's part.
+    last: Option<((u64, u64), usize)>,
+}
+
+impl Histories {
+    /// For a quarantine of the history `name`, which forked at `fork` and went on through `terms`.
+    pub fn source(&mut self, name: (u64, Option<String>), fork: u64, terms: &[TermView]) -> Source {
+        let history = self.names.iter().position(|known| *known == name).unwrap_or_else(|| {
+            self.names.push(name);
+            self.known.push(History::default());
+            self.names.len() - 1
+        });
+        let first = self.origins.len();
+        self.origins.extend_from_slice(terms);
+        Source { history, fork, origins: first..self.origins.len(), last: None }
+    }
+
+    pub fn place(&mut self, source: &mut Source, line: Line) -> Write {
+        let (Line { index, term, committed, fields, .. }, history) = (line, source.history);
+        let entry = term.map(|term| (index, term));
+        let part = source.last.filter(|last| Some(last.0) == entry).map_or(0, |last| last.1 + 1);
+        source.last = entry.map(|entry| (entry, part));
+        if committed {
+            let known = &mut self.known[history];
+            known.settled = known.settled.max(Some(index));
+            known.settled_term = known.settled_term.max(term);
+        }
+        let origin = source.origins.clone().rfind(|n| self.origins[*n].first_index <= index);
+        let (is_state, fields, fork) = (term.is_none(), fields.to_string(), source.fork);
+        Write {
+            history,
+            index,
+            is_state,
+            term,
+            part,
+            fields,
+            origin,
+            committed,
+            fork,
+            has_rival: false,
+        }
+    }
+
+    /// Gives `keep` each write once, and none that certainly never committed.
+    pub fn merge(
+        &mut self,
+        writes: Sorter<Write>,
+        mut keep: impl FnMut(Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut writes = writes.sorted()?;
+        // An entry has few lines, while a whole snapshot may have one index.
+        let alike = |one: &Write, other: &Write| {
+            one.entry() == other.entry() && (!one.is_state || one.fields == other.fields)
+        };
+        loop {
+            let mut lines = writes.group(alike)?;
+            let Some(first) = lines.first() else { return Ok(()) };
+            let known = &mut self.known[first.history];
+            lines.dedup_by(absorb);
+            // A member that knows an index to be committed exports all that led up to it.
+            lines.retain(|line| {
+                line.committed
+                    || Some(line.index) > known.settled && line.term >= known.settled_term
+            });
+            let has_rival = lines.windows(2).any(|pair| pair[0].part == pair[1].part);
+            for line in lines {
+                if let Some(term) = line.term {
+                    known.spans.entry(term).or_insert((line.index, line.index)).1 = line.index;
+                }
+                keep(Write { has_rival, ..line })?;
+            }
+        }
+    }
+
+    /// Whether another member holds a write that rules it out, and neither is known to have
+    /// committed. Ask once all are merged.
+    pub fn is_disputed(&self, write: &Write) -> bool {
+        let Some(term) = write.term else { return false };
+        let mut spans = self.known[write.history].spans.iter();
+        write.has_rival
+            || spans.any(|(other, (first, last))| match other.cmp(&term) {
+                Ordering::Greater => *first <= write.index,
+                Ordering::Less => *last >= write.index,
+                Ordering::Equal => false,
+            })
+    }
+
     /// Which of two writes was made later, in whatever histories. A later epoch has later terms.
     /// `None` if rivals with one number made them, or a snapshot does not say which term did.
-    pub(super) fn order(&self, other: &Self) -> Option<Ordering> {
-        let origins = self.origin.as_ref().zip(other.origin.as_ref());
-        let epochs = origins.map(|(ours, theirs)| (&ours.epoch, &theirs.epoch));
+    pub fn order(&self, one: &Write, other: &Write) -> Option<Ordering> {
+        let origin = |write: &Write| write.origin.map(|n| &self.origins[n]);
+        let epochs =
+            origin(one).zip(origin(other)).map(|(ours, theirs)| (&ours.epoch, &theirs.epoch));
         if epochs
             .is_some_and(|(ours, theirs)| ours.epoch == theirs.epoch && ours.differs_from(theirs))
         {
             return None;
         }
-        let place = |write: &Self| {
-            Some((write.term.or(write.origin.as_ref().map(|origin| origin.term))?, write.index))
+        let place = |write: &Write| {
+            Some((write.term.or(origin(write).map(|origin| origin.term))?, write.index))
         };
-        Some(place(self)?.cmp(&place(other)?))
+        Some(place(one)?.cmp(&place(other)?))
     }
 }
 
-/// The writes in order, each once, without those that certainly never committed.
-pub(super) fn merge(mut writes: Vec<LostWrite>) -> Vec<LostWrite> {
-    // The state as of an index comes after the entry at that index.
-    writes.sort_by_key(|write| (write.index, write.term.is_none(), write.term));
-    writes.dedup_by(|next, kept| {
-        let is_same =
-            (next.index, next.term, &next.fields) == (kept.index, kept.term, &kept.fields);
-        if is_same {
-            kept.committed |= next.committed;
-            kept.fork = kept.fork.min(next.fork);
-        }
-        is_same
-    });
-    // A member that knows an index to be committed exports all that led up to it.
-    let committed = || writes.iter().filter(|write| write.committed);
-    let settled = committed().map(|write| write.index).max();
-    let term = committed().filter_map(|write| write.term).max();
-    writes.retain(|write| write.committed || Some(write.index) > settled && write.term >= term);
-    mark_disputes(&mut writes);
-    writes
-}
-
-fn mark_disputes(writes: &mut [LostWrite]) {
-    let mut spans = BTreeMap::<u64, (u64, u64)>::new();
-    let mut claims = BTreeMap::<u64, usize>::new();
-    for (term, index) in writes.iter().filter_map(|write| Some((write.term?, write.index))) {
-        spans.entry(term).or_insert((index, index)).1 = index;
-        *claims.entry(index).or_default() += 1;
+/// Says whether `copy` is the same line as `kept`, which then knows all that either did.
+fn absorb(copy: &mut Write, kept: &mut Write) -> bool {
+    let is_same = (copy.part, &copy.fields) == (kept.part, &kept.fields);
+    if is_same {
+        kept.committed |= copy.committed;
+        kept.fork = kept.fork.min(copy.fork);
+        kept.origin = kept.origin.or(copy.origin);
     }
-    for write in writes {
-        let Some(term) = write.term else { continue };
-        let is_overtaken = spans.range(term + 1..).any(|(_, span)| span.0 <= write.index);
-        let overtakes = spans.range(..term).any(|(_, span)| span.1 >= write.index);
-        // Rival emergencies use the same terms.
-        write.is_disputed = is_overtaken || overtakes || claims[&write.index] > 1;
-    }
+    is_same
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Each line is an index, a term or 0 for a snapshot, and whether it is marked committed.
-    /// Gives the index and the term of each write that is left, and whether it is disputed.
-    fn merged(lines: &[(u64, u64, bool)]) -> Vec<(u64, u64, bool)> {
-        let write = |&(index, term, committed): &(u64, u64, bool)| {
-            let (fields, term) = (Value::Null, Some(term).filter(|&term| term > 0));
-            LostWrite { index, fields, term, origin: None, committed, fork: 0, is_disputed: false }
+    /// An index, a term or 0 for a snapshot, whether it is marked committed, and its fields.
+    type Sample = (u64, u64, bool, &'static str);
+
+    /// The index, the term and the fields of each write that is left, and whether it is disputed.
+    fn merged_from(members: &[&[Sample]]) -> Vec<(u64, u64, bool, String)> {
+        let (mut histories, mut writes) = (Histories::default(), Sorter::default());
+        for lines in members {
+            let mut source = histories.source((0, None), 0, &[]);
+            for &(index, term, committed, fields) in *lines {
+                let (fields, term) = (fields.into(), Some(term).filter(|&term| term > 0));
+                let line = Line { _epoch: 1, index, term, committed, _compacted: false, fields };
+                writes.push(histories.place(&mut source, line)).unwrap();
+            }
+        }
+        let mut kept = Vec::new();
+        let keep = |write| {
+            kept.push(write);
+            Ok(())
         };
-        let writes = merge(lines.iter().map(write).collect());
-        writes.iter().map(|one| (one.index, one.term.unwrap_or(0), one.is_disputed)).collect()
+        histories.merge(writes, keep).unwrap();
+        let describe = |one: &Write| {
+            (
+                one.index,
+                one.term.unwrap_or(0),
+                histories.is_disputed(one),
+                one.fields.replace('"', ""),
+            )
+        };
+        kept.iter().map(describe).collect()
+    }
+
+    /// As if each line were another member's.
+    fn merged(lines: &[(u64, u64, bool)]) -> Vec<(u64, u64, bool)> {
+        let lines: Vec<_> = lines.iter().map(|&(index, term, is)| (index, term, is, "")).collect();
+        let kept = merged_from(&lines.chunks(1).collect::<Vec<_>>());
+        kept.into_iter().map(|(index, term, is_disputed, _)| (index, term, is_disputed)).collect()
     }
 
     #[test]
@@ -142,5 +273,14 @@ mod tests {
     fn logs_that_differ_where_nothing_is_known_to_have_committed_are_in_dispute() {
         let lines = [(4, 1, false), (6, 1, false), (5, 2, false), (7, 2, false)];
         assert_eq!(merged(&lines), [(4, 1, false), (5, 2, true), (6, 1, true), (7, 2, false)]);
+    }
+
+    #[test]
+    fn the_lines_of_one_entry_stay_in_order_and_only_a_rivals_are_in_dispute() {
+        let entry = ["z", "a", "a"].map(|fields| (5, 1, false, fields));
+        let whole = entry.map(|(index, term, _, fields)| (index, term, false, fields.to_owned()));
+        assert_eq!(merged_from(&[&entry, &entry]), whole);
+        let rivals = merged_from(&[&entry, &[(5, 1, false, "b")]]);
+        assert!(rivals.len() == 4 && rivals.iter().all(|(_, _, is_disputed, _)| *is_disputed));
     }
 }

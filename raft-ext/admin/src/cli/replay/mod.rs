@@ -1,28 +1,30 @@
 //! `quarantine replay`: brings back the lost writes that clash with nothing written since.
 //!
 //! It fetches every member's quarantines (`gather`), joins them into the histories that were lost
-//! (`merge`), and hands the store the writes to one key at a time. Only the store knows what a write
-//! means, and how to make it conditional.
+//! (`merge`), and hands the store the writes to one key at a time (`keys`, `workers`). Only the store
+//! knows what a write means, and how to make it conditional.
+//!
+//! Whatever grows with the number of writes is kept in a `sorter`, and so on disk.
 
 mod gather;
+mod keys;
 mod merge;
+mod sorter;
 mod summary;
+mod workers;
 
-use std::cmp::Ordering;
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 pub use merge::LostWrite;
 
 use super::arguments::ReplayArgs;
+use super::interrupt::interruption;
 use super::{Console, Progress};
 use crate::client::{Client, Remote};
 use crate::failure::{Failure, FailureKind, Result};
-use summary::Summary;
-
-/// Enough writes at once for them to share their syncs.
-const WORKERS: usize = 16;
+use keys::Keys;
+use summary::{Summary, Tally};
 
 /// The part of `quarantine replay` that depends on what your writes mean.
 pub trait Replayer: Sync {
@@ -61,112 +63,45 @@ pub enum Replayed {
 }
 
 pub(super) fn run(console: &Console, client: &Client, args: &ReplayArgs) -> Result<()> {
-    let dry_run = args.dry_run;
     let replayer = console.replayer.as_deref().ok_or_else(|| {
         let message = format!("{} cannot replay; use `quarantine export`", console.program());
         Failure::refused("unsupported", message)
     })?;
+    let (tally, is_interrupted) = (&Tally::new(args.dry_run), interruption()?);
+    let (progress, is_json) = (Progress::new(console), console.options().json);
+    std::thread::scope(|scope| {
+        let work = scope.spawn(move || {
+            let summary = replay(replayer, client, args, tally, progress);
+            summary.map_err(|failure| tally.cut_short(failure))?.show(client, is_json)
+        });
+        while !work.is_finished() {
+            // The work may be waiting for a member that hangs, and cannot be left behind, since it
+            // borrows the replayer. Each write is conditional, so any moment is a safe one to stop.
+            if is_interrupted.load(Relaxed) {
+                console.abort(tally.interrupted());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        work.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn replay<'a>(
+    replayer: &dyn Replayer,
+    client: &Client,
+    args: &ReplayArgs,
+    tally: &'a Tally,
+    mut progress: Progress,
+) -> Result<Summary<'a>> {
     let target = client.with_failover(|remote| Ok(remote.clone()))?;
-    let mut gathered = gather::gather(console, client, &target, args)?;
-    let histories = std::mem::take(&mut gathered.histories).into_values();
-    let mut summary = Summary::new(dry_run, gathered);
-    let keys = sort_out(replayer, histories, &mut summary);
-    let replay = |lost: &LostKey| match replayer.replay(&target, lost, dry_run) {
+    let gathered = gather::gather(client, &target, args, &mut progress)?;
+    let mut summary = Summary::new(tally, &gathered);
+    let keys = Keys::sort(replayer, gathered, &mut summary, &mut progress)?;
+    let replay = |lost: &LostKey| match replayer.replay(&target, lost, args.dry_run) {
         Err(failure) if failure.kind() == FailureKind::Transient => {
-            client.with_failover(|remote| replayer.replay(remote, lost, dry_run))
+            client.with_failover(|remote| replayer.replay(remote, lost, args.dry_run))
         }
         result => result,
     };
-    match replay_all(console, &keys, replay, &mut summary) {
-        Ok(()) => summary.show(console, client),
-        Err(failure) => Err(summary.cut_short(failure)),
-    }
-}
-
-/// The keys to hand to the store. What is not to be replayed goes straight into the `summary`.
-fn sort_out(
-    replayer: &dyn Replayer,
-    histories: impl Iterator<Item = Vec<LostWrite>>,
-    summary: &mut Summary,
-) -> Vec<(String, LostKey)> {
-    let mut versions = BTreeMap::<_, Vec<_>>::new();
-    for (key, lost) in histories.flat_map(|writes| by_key(replayer, writes)) {
-        match key {
-            Some(key) => versions.entry(key).or_default().push(lost),
-            None => summary.add_unreadable(&lost),
-        }
-    }
-    let last = |(key, versions): (String, _)| Some((last_of(&key, versions, summary)?, key));
-    versions.into_iter().filter_map(last).map(|(lost, key)| (key, lost)).collect()
-}
-
-/// Of what several histories did to one key, that whose last write was made last.
-fn last_of(key: &str, mut versions: Vec<LostKey>, summary: &mut Summary) -> Option<LostKey> {
-    let mut leave = |lost: &LostKey, why: &str| summary.add(key, lost, Replayed::Left(why.into()));
-    let order = |one: &LostKey, other: &LostKey| one.writes.last()?.order(other.writes.last()?);
-    let is_last = |one: &LostKey| {
-        let mut others = versions.iter().filter(|other| !std::ptr::eq(one, *other));
-        others.all(|other| order(one, other).is_some_and(Ordering::is_ge))
-    };
-    let Some(position) = versions.iter().rposition(is_last) else {
-        versions
-            .iter()
-            .for_each(|lost| leave(lost, "several lost histories wrote it, in no known order"));
-        return None;
-    };
-    let last = versions.remove(position);
-    // A history that merely ends sooner has nothing of its own.
-    let is_part =
-        |write: &LostWrite| last.writes.iter().any(|own| own.order(write) == Some(Ordering::Equal));
-    for earlier in versions.iter().filter(|lost| !lost.writes.last().is_some_and(is_part)) {
-        leave(earlier, "another lost history has a later write to it");
-    }
-    if last.writes.iter().any(|write| write.is_disputed) {
-        leave(&last, "the members hold different writes at its index");
-        return None;
-    }
-    Some(last)
-}
-
-fn by_key(replayer: &dyn Replayer, writes: Vec<LostWrite>) -> BTreeMap<Option<String>, LostKey> {
-    let mut keys = BTreeMap::new();
-    for write in writes {
-        let empty = LostKey { fork: write.fork, writes: Vec::new() };
-        let lost = keys.entry(replayer.key(&write)).or_insert(empty);
-        // The earliest fork finds the most clashes.
-        lost.fork = lost.fork.min(write.fork);
-        lost.writes.push(write);
-    }
-    keys
-}
-
-/// Stops at the first failure, once the keys that are under way have ended.
-fn replay_all(
-    console: &Console,
-    keys: &[(String, LostKey)],
-    replay: impl Fn(&LostKey) -> Result<Replayed> + Sync,
-    summary: &mut Summary,
-) -> Result<()> {
-    let (has_failed, replay) = (&AtomicBool::new(false), &replay);
-    let ((sender, results), mut progress) = (mpsc::sync_channel(WORKERS), Progress::new(console));
-    std::thread::scope(|scope| {
-        for share in keys.chunks(keys.len().div_ceil(WORKERS).max(1)) {
-            let sender = sender.clone();
-            scope.spawn(move || {
-                for (key, lost) in share.iter().take_while(|_| !has_failed.load(Relaxed)) {
-                    let _ = sender.send((key, lost, replay(lost)));
-                }
-            });
-        }
-        drop(sender);
-        let mut failures = Vec::new();
-        for (done, (key, lost, result)) in results.into_iter().enumerate() {
-            has_failed.fetch_or(result.is_err(), Relaxed);
-            result
-                .map_or_else(|why| failures.push(why), |replayed| summary.add(key, lost, replayed));
-            progress.tell(format_args!("replaying: {done} of {} keys so far", keys.len()));
-        }
-        let worst = failures.into_iter().max_by_key(|one| one.kind() == FailureKind::Unknown);
-        worst.map_or(Ok(()), Err)
-    })
+    workers::replay_all(keys, replay, &mut summary, &mut progress).map(|()| summary)
 }

@@ -90,6 +90,8 @@ pub struct Claim {
     /// The mark drawn since then. Once the cluster has committed it, this is the one claim.
     pub(crate) candidate: Option<ClaimMark>,
     pub(crate) site: Option<ClaimSite>,
+    /// Nothing is decided by it.
+    pub(crate) trial: u64,
 }
 
 impl Claim {
@@ -104,12 +106,20 @@ impl Claim {
             is_copy: false,
             candidate: None,
             site: None,
+            trial: 0,
         }
     }
 
     /// The cluster that it belongs to.
     pub fn cluster(&self) -> ClusterId {
         self.cluster
+    }
+
+    /// The same claim in other bytes, for writers that race to try a store's compare-and-set. It
+    /// takes and refuses the same plans whatever `trial` is. A claim begins with 0.
+    #[must_use]
+    pub fn with_trial(&self, trial: u64) -> Self {
+        Self { trial, ..self.clone() }
     }
 
     /// The newest epoch that it knows to be decided. It takes only plans that supersede this.

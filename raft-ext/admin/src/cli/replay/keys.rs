@@ -1,0 +1,121 @@
+//! The lost writes, one key at a time, from the history that wrote that key last.
+
+use std::cmp::Ordering;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::gather::Gathered;
+use super::merge::{Histories, Write};
+use super::sorter::{Item, Sorted, Sorter};
+use super::summary::Summary;
+use super::{LostKey, Replayer};
+use crate::cli::Progress;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Keyed(String, Write);
+
+impl Item for Keyed {
+    fn heap_bytes(&self) -> usize {
+        self.0.len() + self.1.heap_bytes()
+    }
+}
+
+/// What one history did to one key. It has at least one write.
+pub(super) struct Version {
+    pub key: String,
+    writes: Vec<Write>,
+}
+
+impl Version {
+    pub fn last(&self) -> &Write {
+        self.writes.last().expect("a version has a write")
+    }
+
+    /// About how much memory it takes while the store has it.
+    pub fn weight(&self) -> usize {
+        self.writes.iter().map(|write| 1024 + 3 * write.heap_bytes()).sum()
+    }
+
+    pub fn to_lost(&self) -> io::Result<LostKey> {
+        // The earliest fork finds the most clashes.
+        let fork = self.writes.iter().map(|write| write.fork).fold(u64::MAX, u64::min);
+        Ok(LostKey {
+            fork,
+            writes: self.writes.iter().map(Write::to_lost).collect::<io::Result<_>>()?,
+        })
+    }
+}
+
+pub(super) struct Keys {
+    histories: Histories,
+    writes: Sorted<Keyed>,
+}
+
+impl Keys {
+    pub fn sort(
+        replayer: &dyn Replayer,
+        Gathered { mut histories, writes, .. }: Gathered,
+        summary: &mut Summary,
+        progress: &mut Progress,
+    ) -> io::Result<Self> {
+        let mut keyed = Sorter::default();
+        histories.merge(writes, |write| {
+            progress.tell(format_args!("merging: {} writes so far", keyed.len()));
+            match replayer.key(&write.to_lost()?) {
+                Some(key) => keyed.push(Keyed(key, write)),
+                None => summary.leave(None, &write, "this build cannot read the write"),
+            }
+        })?;
+        Ok(Self { histories, writes: keyed.sorted()? })
+    }
+
+    /// The next key to hand to the store. What is not to be replayed goes into the `summary`.
+    pub fn next(&mut self, summary: &mut Summary) -> io::Result<Option<Version>> {
+        loop {
+            let mut versions = Vec::<Version>::new();
+            for Keyed(key, write) in self.writes.group(|one, other| one.0 == other.0)? {
+                match versions.last_mut().filter(|last| last.last().history == write.history) {
+                    Some(version) => version.writes.push(write),
+                    None => versions.push(Version { key, writes: vec![write] }),
+                }
+            }
+            if versions.is_empty() {
+                return Ok(None);
+            }
+            if let Some(version) = self.last_of(versions, summary)? {
+                return Ok(Some(version));
+            }
+        }
+    }
+
+    /// Of what several histories did to one key, that whose last write was made last.
+    fn last_of(
+        &self,
+        mut versions: Vec<Version>,
+        summary: &mut Summary,
+    ) -> io::Result<Option<Version>> {
+        let mut leave = |lost: &Version, why| summary.leave(Some(&lost.key), lost.last(), why);
+        let order = |one: &Write, other: &Version| self.histories.order(one, other.last());
+        let is_last = |one: &Version| {
+            let mut others = versions.iter().filter(|other| !std::ptr::eq(one, *other));
+            others.all(|other| order(one.last(), other).is_some_and(Ordering::is_ge))
+        };
+        let Some(position) = versions.iter().rposition(is_last) else {
+            let why = "several lost histories wrote it, in no known order";
+            return versions.iter().try_for_each(|lost| leave(lost, why)).map(|()| None);
+        };
+        let last = versions.remove(position);
+        // A history that merely ends sooner has nothing of its own.
+        let is_part = |other: &Version| {
+            last.writes.iter().any(|own| order(own, other) == Some(Ordering::Equal))
+        };
+        for earlier in versions.iter().filter(|other| !is_part(other)) {
+            leave(earlier, "another lost history has a later write to it")?;
+        }
+        if last.writes.iter().any(|write| self.histories.is_disputed(write)) {
+            return leave(&last, "the members hold different writes at its index").map(|()| None);
+        }
+        Ok(Some(last))
+    }
+}
