@@ -1,14 +1,53 @@
 # Prometheus alerts for zonekv. They expect every member to be scraped under the job "zonekv".
 # They hold for any store with raft-ext's operator's tools, once its name is put in place of this one.
+#
+# Targets may have labels of their own, even `cluster` and `zone`, and two may share an `instance`. So
+# a cluster goes by `cluster_id`, and two series of a member are matched by all labels but their own.
 groups:
   - name: zonekv
     rules:
+      # This also holds if no target is left, when no rule on a member's own metrics can fire.
+      - alert: ZonekvAllDown
+        expr: absent(up{job="zonekv"} == 1)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No member answers, or none is scraped. Run `zonekv status`."
+          runbook_url: docs/operating/troubleshooting.md#members-are-down-or-not-scraped
+
+      # The same for one cluster among several.
+      - alert: ZonekvClusterGone
+        expr: |
+          group by (cluster_id) (last_over_time(zonekv_cluster_info[1d]))
+          unless group by (cluster_id) (zonekv_cluster_info)
+          and on () up{job="zonekv"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No member of cluster {{ $labels.cluster_id }} answers, or none is scraped. Run `zonekv status`."
+          runbook_url: docs/operating/troubleshooting.md#members-are-down-or-not-scraped
+
+      # Service discovery drops a target that is down, and its `up` with it. The others still list
+      # it, with one series of `member_disk_stalled` for each member.
+      - alert: ZonekvMembersMissing
+        expr: |
+          max by (cluster_id) (
+            count without (member) (zonekv_member_disk_stalled)
+            * ignoring (cluster_id) group_left (cluster_id) zonekv_cluster_info
+          ) - count by (cluster_id) (zonekv_cluster_info) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} members of cluster {{ $labels.cluster_id }} are down or not scraped. `zonekv status` names any that are down."
+          runbook_url: docs/operating/troubleshooting.md#members-are-down-or-not-scraped
+
       - alert: ZonekvMemberDown
         expr: up{job="zonekv"} == 0
         for: 1m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} does not answer. Start it as it is; wipe nothing."
+          runbook_url: docs/operating/troubleshooting.md#members-are-down-or-not-scraped
 
       - alert: ZonekvUnavailable
         expr: zonekv_available == 0
@@ -16,37 +55,41 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot serve. `zonekv status` says why, and what to do."
+          runbook_url: docs/operating/outage.md#1-look
 
       - alert: ZonekvConflict
         expr: zonekv_mode{mode="conflict"} == 1
         labels: { severity: critical }
         annotations:
           summary: "Rival emergencies: two histories are taking writes. Choose the side to keep."
+          runbook_url: docs/operating/troubleshooting.md#both-sides-recovered
 
       - alert: ZonekvAlarm
         expr: zonekv_alarm == 1
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} reports {{ $labels.reason }} about member {{ $labels.member }}. There may be two histories; see `zonekv status`."
+          runbook_url: docs/operating/troubleshooting.md#two-histories
 
       # Two sides that cannot talk raise no alarm of their own. Rivals can share a number, so plans are
       # compared too. A member that is fenced, or has no log yet, belongs to no side.
       - alert: ZonekvEpochsDiffer
         expr: |
-          count by (cluster) (count_values by (cluster) ("epoch",
-            zonekv_epoch * on (job, instance) group_left (cluster) zonekv_info
-            and on (job, instance) zonekv_mode{mode="fenced"} == 0
-            and on (job, instance) zonekv_commit_index > 0
+          count by (cluster_id) (count_values by (cluster_id) ("epoch",
+            zonekv_epoch * ignoring (cluster_id) group_left (cluster_id) zonekv_cluster_info
+            and ignoring (cluster_id, mode) zonekv_mode{mode="fenced"} == 0
+            and ignoring (cluster_id) zonekv_commit_index > 0
           )) > 1
           or
-          count by (cluster) (count by (cluster, plan) (
-            zonekv_epoch_info{plan!="none"} * on (job, instance) group_left (cluster) zonekv_info
-            and on (job, instance) zonekv_mode{mode="fenced"} == 0
+          count by (cluster_id) (count by (cluster_id, plan) (
+            (zonekv_epoch_info{plan!="none"} and ignoring (plan, mode) zonekv_mode{mode="fenced"} == 0)
+            * ignoring (cluster_id, plan) group_left (cluster_id) zonekv_cluster_info
           )) > 1
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "Members of cluster {{ $labels.cluster }} are in different epochs, and both sides may be serving. See `zonekv status`."
+          summary: "Members of cluster {{ $labels.cluster_id }} are in different epochs, and both sides may be serving. See `zonekv status`."
+          runbook_url: docs/operating/troubleshooting.md#two-histories
 
       - alert: ZonekvSealed
         expr: zonekv_mode{mode="sealed"} == 1
@@ -54,6 +97,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "An emergency was interrupted. Start its coordinator, or make a new plan."
+          runbook_url: docs/operating/troubleshooting.md#a-member-stays-sealed
 
       - alert: ZonekvFenced
         expr: zonekv_mode{mode="fenced"} == 1
@@ -61,6 +105,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is fenced and has not rejoined. Its status says why."
+          runbook_url: docs/operating/troubleshooting.md#after-an-emergency
 
       - alert: ZonekvDegraded
         expr: zonekv_mode{mode="degraded"} == 1
@@ -68,6 +113,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "An emergency fenced members. Bring them back and promote them, or remove them."
+          runbook_url: docs/operating/outage.md#5-when-the-zone-returns
 
       # Both counts outlast degraded mode, so the alerts end with it and not with them.
       - alert: ZonekvLossUnknown
@@ -75,12 +121,14 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Acknowledged writes may be lost. Keep the fenced members' disks."
+          runbook_url: docs/operating/lost-writes.md#how-many-were-lost
 
       - alert: ZonekvWritesLost
         expr: zonekv_entries_potentially_lost > 0 < +Inf and ignoring (mode) zonekv_mode{mode="degraded"} == 1
         labels: { severity: critical }
         annotations:
           summary: "Up to {{ $value }} writes were lost. Run `quarantine export` on each returned member."
+          runbook_url: docs/operating/lost-writes.md#bringing-them-back
 
       - alert: ZonekvUnprotected
         expr: zonekv_protected == 0 and zonekv_cross_zone_rule == 1
@@ -88,6 +136,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The cross-zone rule is set, yet one zone commits alone. Promote a member in another."
+          runbook_url: docs/operating/outage.md#5-when-the-zone-returns
 
       # A key is rotated one member at a time, so they differ for a while.
       - alert: ZonekvMemberUnready
@@ -96,6 +145,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "An emergency could fail on member {{ $labels.member }} ({{ $labels.reason }}). Give it the same operators as the rest."
+          runbook_url: docs/operating/maintenance.md#operators-keys
 
       # Leave this one out if you have chosen to run without emergencies.
       - alert: ZonekvEmergenciesOff
@@ -104,23 +154,29 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has emergencies off. `zonekv doctor` says how to turn them on."
+          runbook_url: docs/operating/deployment.md#be-ready-for-an-outage
 
       - alert: ZonekvKeysDiffer
         expr: |
-          count by (cluster, operator, fingerprint, state) (
-            zonekv_operator_key_info * on (job, instance) group_left (cluster) zonekv_info
-          ) < on (cluster) group_left ()
-          count by (cluster) (zonekv_info and on (job, instance) zonekv_operator_key_info)
+          count by (cluster_id, operator, fingerprint, state) (
+            zonekv_operator_key_info
+            * ignoring (cluster_id, operator, fingerprint, state) group_left (cluster_id) zonekv_cluster_info
+          ) < on (cluster_id) group_left ()
+          count by (cluster_id) (
+            zonekv_cluster_info and ignoring (cluster_id, operator, fingerprint, state) zonekv_operator_key_info
+          )
         for: 1h
         labels: { severity: warning }
         annotations:
           summary: "Only some members hold the key of {{ $labels.operator }} as {{ $labels.state }}. `zonekv doctor` names them."
+          runbook_url: docs/operating/maintenance.md#operators-keys
 
       - alert: ZonekvCertificateDue
         expr: zonekv_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         labels: { severity: warning }
         annotations:
           summary: "The certificate of {{ $labels.instance }} ends within 14 days. Renew it, and have the member reload it."
+          runbook_url: docs/operating/maintenance.md#certificates
 
       # Links that are open outlive a certificate, so the cluster works until it next needs a new one.
       - alert: ZonekvCertificateExpiring
@@ -128,6 +184,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The certificate of {{ $labels.instance }} ends within a day, or has. The next failover may fail; renew it now."
+          runbook_url: docs/operating/maintenance.md#certificates
 
       - alert: ZonekvQuarantineForgotten
         expr: zonekv_quarantined_writes > 0
@@ -135,17 +192,19 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has {{ $value }} writes in quarantine. Replay or export them, and then delete them."
+          runbook_url: docs/operating/lost-writes.md#bringing-them-back
 
       # An autopilot inside a zone may reach only that zone, so one member's word is enough.
       - alert: ZonekvAutopilotSilent
         expr: |
-          max by (cluster, operator) (
-            zonekv_autopilot_running * on (job, instance) group_left (cluster) zonekv_info
+          max by (cluster_id, operator) (
+            zonekv_autopilot_running * ignoring (cluster_id, operator) group_left (cluster_id) zonekv_cluster_info
           ) == 0
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "No member hears from the autopilot with key {{ $labels.operator }}. Start it, or retire its key."
+          runbook_url: docs/operating/autopilot.md
 
       - alert: ZonekvAutopilotCannotAct
         expr: zonekv_autopilot_concern == 1
@@ -153,6 +212,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The autopilot with key {{ $labels.operator }} cannot recover ({{ $labels.reason }}). `zonekv doctor` says why."
+          runbook_url: docs/operating/autopilot.md
 
       - alert: ZonekvAutopilotUnready
         expr: zonekv_autopilot_running == 1 and ignoring (operator) zonekv_protocol_level < 2
@@ -160,6 +220,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "No autopilot acts on protocol level 1. `zonekv status` says what the level waits for."
+          runbook_url: docs/operating/versions.md#upgrade
 
       # Such an outage can be over before any other alert fires.
       - alert: ZonekvRecoveredAutomatically
@@ -169,6 +230,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "An autopilot gave up a zone, with no write lost. `zonekv audit` says which, and when."
+          runbook_url: docs/operating/outage.md#5-when-the-zone-returns
 
       - alert: ZonekvGated
         expr: zonekv_gated == 1
@@ -176,6 +238,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} restarted and may not vote until it hears from the other members."
+          runbook_url: docs/operating/troubleshooting.md#members-run-but-do-not-serve
 
       - alert: ZonekvDiskStalled
         expr: zonekv_sync_stalled_seconds > 2
@@ -183,6 +246,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A write on {{ $labels.instance }} is stuck on its disk."
+          runbook_url: docs/operating/troubleshooting.md#members-run-but-do-not-serve
 
       # The others still hear a member whose own metrics cannot be read.
       - alert: ZonekvMemberDiskStalled
@@ -191,6 +255,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The leader does not count on member {{ $labels.member }}, whose disk has stalled. Repair it, or replace the member."
+          runbook_url: docs/operating/troubleshooting.md#members-run-but-do-not-serve
 
       - alert: ZonekvNotCommitting
         expr: zonekv_unavailable{reason="not_committing"} == 1
@@ -198,6 +263,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The leader is answered, but its entries reach no quorum. Check the speed of its links, or move the lead."
+          runbook_url: docs/operating/troubleshooting.md#members-run-but-do-not-serve
 
       - alert: ZonekvUnheard
         expr: zonekv_unavailable{reason="unheard"} == 1
@@ -205,6 +271,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The leader gets nothing that {{ $labels.instance }} sends. Repair the link in that direction."
+          runbook_url: docs/operating/troubleshooting.md#members-run-but-do-not-serve
 
       - alert: ZonekvLosingGround
         expr: zonekv_unavailable{reason="losing_ground"} == 1
@@ -212,6 +279,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is falling further behind. Give it a faster link or disk, or write less."
+          runbook_url: docs/operating/troubleshooting.md#members-run-but-do-not-serve
 
       - alert: ZonekvSlowSync
         expr: histogram_quantile(0.99, rate(zonekv_sync_latency_seconds_bucket[5m])) > 0.25
@@ -219,6 +287,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The disk of {{ $labels.instance }} is slow, and so are the writes and elections that need it."
+          runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
 
       - alert: ZonekvMemberLagging
         expr: zonekv_replication_lag_entries > 10000
@@ -226,12 +295,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Member {{ $labels.member }} is far behind the leader."
+          runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
 
       - alert: ZonekvLeaderUnstable
         expr: increase(zonekv_leader_changes_total[15m]) > 5
         labels: { severity: warning }
         annotations:
           summary: "Leadership keeps moving. Check disks and links, or lengthen the tick."
+          runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
 
       - alert: ZonekvOverloaded
         expr: rate(zonekv_refusals_total{reason=~"overloaded|too_many_connections"}[5m]) > 0
@@ -239,6 +310,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is turning clients away."
+          runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
+
+      - alert: ZonekvLogDropped
+        expr: increase(zonekv_log_lines_dropped_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Nothing reads the log of {{ $labels.instance }}, so lines of it are lost."
+          runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
 
       - alert: ZonekvLevelBehind
         expr: zonekv_protocol_level < zonekv_max_protocol_level and zonekv_version_held == 0 and zonekv_downgrade_active == 0
@@ -246,6 +325,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "An upgrade is unfinished, so the newer protocol is not in use. `zonekv status` names what it waits for."
+          runbook_url: docs/operating/versions.md#upgrade
 
       - alert: ZonekvDowngradeStuck
         expr: zonekv_downgrade_active == 1
@@ -253,3 +333,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A downgrade is unfinished. `zonekv status` names what it waits for."
+          runbook_url: docs/operating/versions.md#downgrade

@@ -4,6 +4,7 @@ tests:
   - name: an emergency that loses writes, from outage to failback
     interval: 1m
     input_series:
+      - &scraped { series: 'up{job="zonekv", instance="other"}', values: "1x800" }
       - series: 'zonekv_available{instance="b1"}'
         values: "1 0 0 1x20"
       - series: 'zonekv_mode{instance="b1", mode="degraded"}'
@@ -34,6 +35,7 @@ tests:
   - name: an alarm fires at once, and keys that differ only during a rotation do not
     interval: 10m
     input_series:
+      - *scraped
       - { series: 'zonekv_alarm{member="1", reason="other_history"}', values: "1 stale" }
       - { series: 'zonekv_member_unready{member="2", reason="lacks_key"}', values: "_ 1 1 stale" }
     promql_expr_test:
@@ -46,6 +48,7 @@ tests:
   - name: a protocol level that stays behind is reported unless the version is held
     interval: 1m
     input_series:
+      - *scraped
       - { series: zonekv_protocol_level, values: "1x800" }
       - { series: zonekv_max_protocol_level, values: "2x800" }
       - { series: zonekv_downgrade_active, values: "0x800" }
@@ -60,6 +63,7 @@ tests:
   - name: each lasting fault raises its alert
     interval: 1m
     input_series:
+      - *scraped
       - { series: 'up{job="zonekv"}', values: "0x400" }
       - { series: 'zonekv_mode{mode="conflict"}', values: "1x400" }
       - { series: 'zonekv_mode{mode="sealed"}', values: "1x400" }
@@ -76,6 +80,7 @@ tests:
       - { series: zonekv_leader_changes_total, values: "0+1x400" }
       - { series: 'zonekv_refusals_total{reason="overloaded"}', values: "0+9x400" }
       - { series: zonekv_downgrade_active, values: "1x400" }
+      - { series: zonekv_log_lines_dropped_total, values: "0+1x400" }
     promql_expr_test:
       - eval_time: 390m
         expr: *firing
@@ -93,10 +98,12 @@ tests:
           - { labels: '{alertname="ZonekvLeaderUnstable"}', value: 1 }
           - { labels: '{alertname="ZonekvOverloaded"}', value: 1 }
           - { labels: '{alertname="ZonekvDowngradeStuck"}', value: 1 }
+          - { labels: '{alertname="ZonekvLogDropped"}', value: 1 }
 
   - name: a partial failure is named if it lasts, and a stalled disk only by the leader
     interval: 1m
     input_series:
+      - *scraped
       - { series: 'zonekv_unavailable{instance="a1", reason="not_committing"}', values: "1 1 1 stale" }
       - { series: 'zonekv_unavailable{instance="a2", reason="unheard"}', values: "1 1 1 stale" }
       - { series: 'zonekv_unavailable{instance="b1", reason="losing_ground"}', values: "1 1 1 stale" }
@@ -118,16 +125,17 @@ tests:
   - name: a zone that was given up differs in its epoch until it is fenced, and a new member never does
     interval: 1m
     input_series:
-      - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x9" }
+      - *scraped
+      - { series: 'zonekv_cluster_info{instance="a1", cluster_id="c"}', values: "1x9" }
       - { series: 'zonekv_epoch{instance="a1"}', values: "0x9" }
       - { series: 'zonekv_mode{instance="a1", mode="fenced"}', values: "0x4 1x4" }
       - { series: 'zonekv_commit_index{instance="a1"}', values: "9x9" }
-      - { series: 'zonekv_info{instance="b1", cluster="c"}', values: "1x9" }
+      - { series: 'zonekv_cluster_info{instance="b1", cluster_id="c"}', values: "1x9" }
       - { series: 'zonekv_epoch{instance="b1"}', values: "1x9" }
       - { series: 'zonekv_epoch_info{instance="b1", plan="p"}', values: "1x9" }
       - { series: 'zonekv_mode{instance="b1", mode="fenced"}', values: "0x9" }
       - { series: 'zonekv_commit_index{instance="b1"}', values: "9x9" }
-      - { series: 'zonekv_info{instance="b2", cluster="c"}', values: "1x9" }
+      - { series: 'zonekv_cluster_info{instance="b2", cluster_id="c"}', values: "1x9" }
       - { series: 'zonekv_epoch{instance="b2"}', values: "0x9" }
       - { series: 'zonekv_epoch_info{instance="b2", plan="none"}', values: "1x9" }
       - { series: 'zonekv_mode{instance="b2", mode="fenced"}', values: "0x9" }
@@ -143,18 +151,19 @@ tests:
   - name: rivals differ though their numbers agree, and two clusters are not compared
     interval: 1m
     input_series:
-      - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x9" }
+      - *scraped
+      - { series: 'zonekv_cluster_info{instance="a1", cluster_id="c"}', values: "1x9" }
       - { series: 'zonekv_epoch{instance="a1"}', values: "1x9" }
       - { series: 'zonekv_epoch_info{instance="a1", plan="p"}', values: "1x9" }
       - { series: 'zonekv_mode{instance="a1", mode="fenced"}', values: "0x9" }
       - { series: 'zonekv_commit_index{instance="a1"}', values: "9x9" }
-      - { series: 'zonekv_info{instance="b1", cluster="c"}', values: "1x9" }
+      - { series: 'zonekv_cluster_info{instance="b1", cluster_id="c"}', values: "1x9" }
       - { series: 'zonekv_epoch{instance="b1"}', values: "1x9" }
       - { series: 'zonekv_epoch_info{instance="b1", plan="q"}', values: "1x4 stale" }
       - { series: 'zonekv_epoch_info{instance="b1", plan="p"}', values: "_x5 1x4" }
       - { series: 'zonekv_mode{instance="b1", mode="fenced"}', values: "0x9" }
       - { series: 'zonekv_commit_index{instance="b1"}', values: "9x9" }
-      - { series: 'zonekv_info{instance="x1", cluster="d"}', values: "1x9" }
+      - { series: 'zonekv_cluster_info{instance="x1", cluster_id="d"}', values: "1x9" }
       - { series: 'zonekv_epoch{instance="x1"}', values: "2x9" }
       - { series: 'zonekv_epoch_info{instance="x1", plan="r"}', values: "1x9" }
       - { series: 'zonekv_mode{instance="x1", mode="fenced"}', values: "0x9" }
@@ -169,9 +178,10 @@ tests:
   - name: what doctor calls a fault raises an alert until it is put right
     interval: 1m
     input_series:
-      - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x130" }
-      - { series: 'zonekv_info{instance="a2", cluster="c"}', values: "1x130" }
-      - { series: 'zonekv_info{instance="b1", cluster="c"}', values: "1x130" }
+      - *scraped
+      - { series: 'zonekv_cluster_info{instance="a1", cluster_id="c"}', values: "1x130" }
+      - { series: 'zonekv_cluster_info{instance="a2", cluster_id="c"}', values: "1x130" }
+      - { series: 'zonekv_cluster_info{instance="b1", cluster_id="c"}', values: "1x130" }
       - { series: 'zonekv_operator_key_info{instance="a1", operator="ops", fingerprint="f", state="active"}', values: "1x130" }
       - { series: 'zonekv_operator_key_info{instance="b1", operator="ops", fingerprint="f", state="retired"}', values: "1x100 stale" }
       - { series: 'zonekv_operator_key_info{instance="b1", operator="ops", fingerprint="f", state="active"}', values: "_x101 1x29" }
@@ -196,8 +206,9 @@ tests:
   - name: an autopilot waits for the level, recovers, cannot act, and falls silent
     interval: 1m
     input_series:
-      - { series: 'zonekv_info{instance="a1", cluster="c"}', values: "1x90" }
-      - { series: 'zonekv_info{instance="b1", cluster="c"}', values: "1x90" }
+      - *scraped
+      - { series: 'zonekv_cluster_info{instance="a1", cluster_id="c"}', values: "1x90" }
+      - { series: 'zonekv_cluster_info{instance="b1", cluster_id="c"}', values: "1x90" }
       - { series: 'zonekv_is_leader{instance="a1"}', values: "0x90" }
       - { series: 'zonekv_is_leader{instance="b1"}', values: "1x90" }
       - { series: 'zonekv_autopilot_running{instance="a1", operator="pilot"}', values: "0x90" }
@@ -225,3 +236,54 @@ tests:
         expr: *firing
         exp_samples:
           - { labels: '{alertname="ZonekvAutopilotSilent"}', value: 1 }
+
+  - name: a member leaves the targets, then its whole cluster does, and then all that is left goes down and leaves
+    interval: 1m
+    input_series:
+      - { series: 'up{job="zonekv", instance="x1"}', values: "1x29 0x9 stale" }
+      - { series: 'zonekv_cluster_info{instance="x1", cluster_id="d"}', values: "1x29 stale" }
+      - { series: 'zonekv_cluster_info{instance="a1", cluster_id="c"}', values: "1x19 stale" }
+      - { series: 'zonekv_cluster_info{instance="b1", cluster_id="c"}', values: "1x9 stale" }
+      - { series: 'zonekv_member_disk_stalled{instance="a1", member="1"}', values: "0x19 stale" }
+      - { series: 'zonekv_member_disk_stalled{instance="a1", member="2"}', values: "0x19 stale" }
+    promql_expr_test:
+      - { eval_time: 9m, expr: *firing, exp_samples: [] }
+      - eval_time: 18m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvMembersMissing"}', value: 1 }
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvClusterGone"}', value: 1 }
+      - eval_time: 35m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvAllDown"}', value: 1 }
+          - { labels: '{alertname="ZonekvMemberDown"}', value: 1 }
+      - eval_time: 48h
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvAllDown"}', value: 1 }
+
+  - name: members are compared although each zone labels its targets with a cluster, and both use one instance name
+    interval: 1m
+    input_series:
+      - *scraped
+      - { series: 'zonekv_cluster_info{instance="zonekv-0", cluster="east", zone="east", cluster_id="c"}', values: "1x70" }
+      - { series: 'zonekv_epoch{instance="zonekv-0", cluster="east", zone="east"}', values: "0x70" }
+      - { series: 'zonekv_mode{instance="zonekv-0", cluster="east", zone="east", mode="fenced"}', values: "0x70" }
+      - { series: 'zonekv_commit_index{instance="zonekv-0", cluster="east", zone="east"}', values: "9x70" }
+      - { series: 'zonekv_autopilot_running{instance="zonekv-0", cluster="east", zone="east", operator="pilot"}', values: "0x70" }
+      - { series: 'zonekv_operator_key_info{instance="zonekv-0", cluster="east", zone="east", operator="ops", fingerprint="f", state="active"}', values: "1x70" }
+      - { series: 'zonekv_cluster_info{instance="zonekv-0", cluster="west", zone="west", cluster_id="c"}', values: "1x70" }
+      - { series: 'zonekv_epoch{instance="zonekv-0", cluster="west", zone="west"}', values: "1x70" }
+      - { series: 'zonekv_mode{instance="zonekv-0", cluster="west", zone="west", mode="fenced"}', values: "0x70" }
+      - { series: 'zonekv_commit_index{instance="zonekv-0", cluster="west", zone="west"}', values: "9x70" }
+      - { series: 'zonekv_autopilot_running{instance="zonekv-0", cluster="west", zone="west", operator="pilot"}', values: "1x70" }
+      - { series: 'zonekv_operator_key_info{instance="zonekv-0", cluster="west", zone="west", operator="ops", fingerprint="f", state="active"}', values: "1x70" }
+    promql_expr_test:
+      - eval_time: 65m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvEpochsDiffer"}', value: 1 }

@@ -1,4 +1,4 @@
-//! The Grafana dashboard asks only for what a member serves.
+//! The Grafana dashboard asks only for what a member serves, and each alert leads into the manual.
 
 use std::collections::BTreeSet;
 
@@ -64,7 +64,10 @@ fn every_query_fits_the_names_types_and_labels_of_the_real_metrics() {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let targets: Vec<_> =
         list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"])).collect();
-    assert!(!targets.is_empty());
+    // Only Prometheus's own series shows a member that gives none.
+    let (up, targets): (Vec<_>, Vec<_>) =
+        targets.into_iter().partition(|target| target["expr"] == r#"up{job="zonekv"}"#);
+    assert!(!up.is_empty() && !targets.is_empty());
     for target in targets {
         let [query, legend] = ["expr", "legendFormat"].map(|key| target[key].as_str().unwrap());
         assert_eq!(check(&page, query, legend), Ok(()), "{query}");
@@ -84,5 +87,25 @@ fn every_query_fits_the_names_types_and_labels_of_the_real_metrics() {
         ("max by (operator) (zonekv_autopilot_running)", "{{instance}}"),
     ] {
         assert!(check(&page, query, legend).is_err(), "{query} {legend}");
+    }
+}
+
+#[test]
+fn every_alert_links_to_a_place_in_the_runbook() {
+    let alerts: Vec<_> =
+        include_str!("../../alerts/rules.yml").split("- alert: ").skip(1).collect();
+    assert!(!alerts.is_empty());
+    for alert in alerts {
+        let link =
+            enclosed(alert, "runbook_url: ", '\n').next().unwrap_or_else(|| panic!("{alert}"));
+        let (page, anchor) = link.split_once('#').unwrap_or((link, ""));
+        let page = std::fs::read_to_string(format!("{}/../{page}", env!("CARGO_MANIFEST_DIR")));
+        let anchor_of = |heading: &str| {
+            let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+            words.replace(|c| !is_name(c) && c != '-', "")
+        };
+        let page = page.unwrap_or_else(|error| panic!("{link}: {error}"));
+        let mut headings = page.lines().filter(|line| line.starts_with('#'));
+        assert!(anchor.is_empty() || headings.any(|one| anchor_of(one) == anchor), "{link}");
     }
 }

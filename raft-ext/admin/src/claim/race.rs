@@ -17,7 +17,7 @@ const WRITERS: usize = 4;
 const MAX_RACES: usize = 500;
 /// A slow store gets fewer, down to this many.
 const MIN_RACES: usize = 10;
-const BUDGET: Duration = Duration::from_secs(20);
+const BUDGET: Duration = Duration::from_secs(45);
 const MAX_WARM_UP: Duration = Duration::from_secs(1);
 /// How many races in a row may be spoilt by failures or by other writers.
 const MAX_SPOILT: usize = 8;

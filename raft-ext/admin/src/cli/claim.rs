@@ -11,6 +11,8 @@ use crate::forms::EpochView;
 use crate::survey::Survey;
 use crate::text::{joined, plain_line, table, timestamp};
 
+const FEW_RACES: usize = 150;
+
 pub(super) fn run(console: &Console, client: &Client, command: ClaimCommand) -> Result<()> {
     let (claim, done) = (client.claim()?, json!({ "outcome": "done" }));
     match command {
@@ -21,6 +23,9 @@ pub(super) fn run(console: &Console, client: &Client, command: ClaimCommand) -> 
             let text = format!(
                 "In each of {races} races for the claim, one writer won. The claim is as it was."
             );
+            if races < FEW_RACES {
+                console.warn("the store is slow, and so few races can miss a brief gap between its comparison and its write; run the check several times");
+            }
             console.announce(&json!({ "outcome": "done", "races": races }), text);
         }
         ClaimCommand::Create => {

@@ -24,6 +24,9 @@ pub(super) fn text(
         &[("cluster", cluster), ("id", id), ("zone", zone), ("version", &config.binary)],
         1,
     );
+    // Targets often have a `cluster` or a `zone` label of their own, which displaces those above.
+    page.family("cluster_info", "gauge", "Its cluster, for rules that compare members.");
+    page.sample(&[("cluster_id", cluster)], 1);
     emergencies(&mut page, status, report);
     readiness(&mut page, status);
     upkeep(&mut page, report);
