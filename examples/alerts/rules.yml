@@ -65,7 +65,7 @@ groups:
           runbook_url: docs/operating/troubleshooting.md#both-sides-recovered
 
       - alert: ZonekvAlarm
-        expr: zonekv_alarm == 1
+        expr: zonekv_alarm{reason!~"state_full|state_mismatch"} == 1
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} reports {{ $labels.reason }} about member {{ $labels.member }}. There may be two histories; see `zonekv status`."
@@ -206,6 +206,23 @@ groups:
           summary: "No member hears from the autopilot with key {{ $labels.operator }}. Start it, or retire its key."
           runbook_url: docs/operating/autopilot.md
 
+      # A member knows only of the autopilots that reach it. A target's `zone` displaces the metric's own.
+      - alert: ZonekvZoneUncovered
+        expr: |
+          max by (cluster_id, zone) (label_replace(
+            zonekv_zone_covered * ignoring (cluster_id, zone, exported_zone) group_left (cluster_id) zonekv_cluster_info,
+            "zone", "$1", "exported_zone", "(.+)"
+          )) == 0
+          and min by (cluster_id, zone) (label_replace(
+            zonekv_zone_cover_expected * ignoring (cluster_id, zone, exported_zone) group_left (cluster_id) zonekv_cluster_info,
+            "zone", "$1", "exported_zone", "(.+)"
+          )) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The loss of zone {{ $labels.zone }} would not be recovered unattended. `zonekv doctor` names the step that fails."
+          runbook_url: docs/operating/autopilot.md
+
       - alert: ZonekvAutopilotCannotAct
         expr: zonekv_autopilot_concern == 1
         for: 30s
@@ -311,6 +328,37 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is turning clients away."
           runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
+
+      # The next four are about the store's own state. With another store they never fire.
+      - alert: ZonekvSpaceExceeded
+        expr: zonekv_space_exceeded == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Writes that add to the state are refused. Delete keys, or give it more room."
+          runbook_url: docs/operating/troubleshooting.md#space-runs-out
+
+      - alert: ZonekvSpaceLow
+        expr: zonekv_state_bytes > 0.8 * zonekv_state_limit_bytes
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The state takes over 80% of what the smallest quota or disk allows."
+          runbook_url: docs/operating/troubleshooting.md#space-runs-out
+
+      - alert: ZonekvDiskLow
+        expr: zonekv_disk_free_bytes < 2 * zonekv_disk_reserve_bytes
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is filling up. Free some of it, or enlarge it."
+          runbook_url: docs/operating/troubleshooting.md#space-runs-out
+
+      - alert: ZonekvStateMismatch
+        expr: zonekv_state_mismatch == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} and another member hold different data. Replace the one that differs from the rest."
+          runbook_url: docs/operating/troubleshooting.md#members-hold-different-data
 
       - alert: ZonekvLogDropped
         expr: increase(zonekv_log_lines_dropped_total[15m]) > 0

@@ -287,3 +287,50 @@ tests:
         expr: *firing
         exp_samples:
           - { labels: '{alertname="ZonekvEpochsDiffer"}', value: 1 }
+
+  - name: a zone is covered on one member's word, also if that member's target has a zone label
+    interval: 1m
+    input_series:
+      - *scraped
+      - { series: 'zonekv_cluster_info{instance="a1", cluster_id="c"}', values: "1x20" }
+      - { series: 'zonekv_zone_covered{instance="a1", zone="a"}', values: "0x20" }
+      - { series: 'zonekv_zone_cover_expected{instance="a1", zone="a"}', values: "1x20" }
+      - { series: 'zonekv_zone_covered{instance="a1", zone="b"}', values: "0x20" }
+      - { series: 'zonekv_zone_cover_expected{instance="a1", zone="b"}', values: "1x20" }
+      - { series: 'zonekv_cluster_info{instance="b1", zone="west", cluster_id="c"}', values: "1x20" }
+      - { series: 'zonekv_zone_covered{instance="b1", zone="west", exported_zone="a"}', values: "1x9 0x10" }
+      - { series: 'zonekv_zone_cover_expected{instance="b1", zone="west", exported_zone="a"}', values: "1x20" }
+      - { series: 'zonekv_zone_covered{instance="b1", zone="west", exported_zone="b"}', values: "0x20" }
+      - { series: 'zonekv_zone_cover_expected{instance="b1", zone="west", exported_zone="b"}', values: "0x20" }
+    promql_expr_test:
+      - { eval_time: 9m, expr: *firing, exp_samples: [] }
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvZoneUncovered"}', value: 1 }
+
+  - name: space runs low and then out, and the state's alarms are not taken for two histories
+    interval: 1m
+    input_series:
+      - *scraped
+      - { series: 'zonekv_state_bytes{instance="a1"}', values: "10x4 90x15" }
+      - { series: 'zonekv_state_limit_bytes{instance="a1"}', values: "100x20" }
+      - { series: 'zonekv_disk_free_bytes{instance="a1"}', values: "900x4 150x15" }
+      - { series: 'zonekv_disk_reserve_bytes{instance="a1"}', values: "100x20" }
+      - { series: 'zonekv_space_exceeded{instance="a1"}', values: "0x14 1x5" }
+      - { series: 'zonekv_state_mismatch{instance="a1"}', values: "0x14 1x5" }
+      - { series: 'zonekv_alarm{instance="a1", member="1", reason="state_full"}', values: "_x15 1x5" }
+    promql_expr_test:
+      - { eval_time: 4m, expr: *firing, exp_samples: [] }
+      - eval_time: 12m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvDiskLow"}', value: 1 }
+          - { labels: '{alertname="ZonekvSpaceLow"}', value: 1 }
+      - eval_time: 16m
+        expr: *firing
+        exp_samples:
+          - { labels: '{alertname="ZonekvDiskLow"}', value: 1 }
+          - { labels: '{alertname="ZonekvSpaceExceeded"}', value: 1 }
+          - { labels: '{alertname="ZonekvSpaceLow"}', value: 1 }
+          - { labels: '{alertname="ZonekvStateMismatch"}', value: 1 }

@@ -53,7 +53,6 @@ impl External {
     }
 
     /// Shows that it could start now, as this user, and runs nothing.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn check(&self) -> Result<()> {
         let check = |command: Command| {
             let name = command.get_program().to_string_lossy().into_owned();
