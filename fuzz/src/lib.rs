@@ -6,19 +6,26 @@ mod readers;
 use std::path::Path;
 
 use raft_ext::admin::client::ClientFile;
-use raft_ext::admin::forms::Request;
+use raft_ext::admin::forms;
 use raft_ext::admin::{Authenticator, OperatorKey, operators_file, plan_file};
 pub use raft_ext::fuzzing::*;
-use raft_ext::{ClusterId, MemberId, ReleaseLine};
+use raft_ext::{Bytes, ClusterId, MemberId, ReleaseLine};
 pub use readers::*;
 use zonekv::PROGRAM;
 use zonekv::config::NodeConfig;
-use zonekv::kv::{Command, SnapshotReader};
+use zonekv::kv::{Command, Request, SnapshotReader};
 
 const LINE: ReleaseLine = ReleaseLine::new(1, 3);
 
 pub fn kv_command(bytes: &[u8]) -> bool {
-    Command::decode(bytes, LINE).inspect(|command| assert_eq!(command.encode(), bytes)).is_ok()
+    let Some(request) = Request::from_command(&Bytes::copy_from_slice(bytes)) else {
+        let command = Command::decode(bytes, LINE);
+        return command.inspect(|command| assert_eq!(command.encode(), bytes)).is_ok();
+    };
+    let Ok(request) = request else { return false };
+    let again = Request::from_command(&request.to_command().into());
+    assert!(matches!(again, Some(Ok(again)) if again == request));
+    !matches!(request, Request::Txn(txn) if txn.check().is_err())
 }
 
 pub fn kv_snapshot(bytes: &[u8]) -> bool {
@@ -36,7 +43,7 @@ pub fn kv_files(bytes: &[u8]) -> bool {
         operators_file::parse(path, bytes).is_ok(),
         OperatorKey::parse(PROGRAM, path, &text).is_ok(),
         plan_file::parse(path, bytes).is_ok(),
-        Request::decode(bytes).is_ok(),
+        forms::Request::decode(bytes).is_ok(),
     ];
     accepted.contains(&true)
 }

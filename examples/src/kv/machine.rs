@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use raft_ext::driver::{BoxError, OnDisk, SnapshotWriter, StateMachine, Syncer};
@@ -28,6 +29,8 @@ pub(super) const IMPORT_INDEX: u64 = 1;
 
 /// A command that may look at more keys than this is applied off the Raft thread.
 const MAX_QUICK_KEYS: usize = 2048;
+/// So is the next command of a batch that has taken this long, which lets heartbeats in.
+const MAX_BATCH_TIME: Duration = Duration::from_millis(25);
 /// How many steps of sweeping go with each write, which makes work for two, and with each tick.
 const SWEEP_PER_WRITE: usize = 4;
 const SWEEP_PER_TICK: usize = 4096;
@@ -41,6 +44,7 @@ pub struct Machine {
     pub(super) writer: Writer,
     home: Home,
     position: Option<Position>,
+    batch_began: Option<Instant>,
     views: watch::Sender<View>,
     /// The index of each of the latest commands, and the state's hash after it.
     trail: VecDeque<(u64, u64)>,
@@ -75,7 +79,7 @@ impl Machine {
     ) -> io::Result<Self> {
         let writer = Writer::start(home.clone(), opened, health)?;
         let (draft, views, trail) = Default::default();
-        Ok(Self { binary, draft, writer, home, position: None, views, trail })
+        Ok(Self { binary, draft, writer, home, position: None, batch_began: None, views, trail })
     }
 
     /// The state as it is now.
@@ -197,6 +201,7 @@ impl StateMachine for Machine {
 
     fn apply(&mut self, index: u64, command: Bytes) -> Result<Self::Output, BoxError> {
         self.writer.wait_for_room()?;
+        self.batch_began.get_or_insert_with(Instant::now);
         self.draft.begin_entry(index);
         let outcome = match Request::from_command(&command) {
             Some(request) => self.request(request?),
@@ -223,10 +228,12 @@ impl StateMachine for Machine {
             }
             _ => false,
         };
-        has_many_keys || !self.writer.has_room()
+        let is_long = self.batch_began.is_some_and(|began| began.elapsed() > MAX_BATCH_TIME);
+        has_many_keys || is_long || !self.writer.has_room()
     }
 
     fn batch_applied(&mut self) {
+        self.batch_began = None;
         self.publish();
     }
 

@@ -72,6 +72,11 @@ impl View {
         self.0.size()
     }
 
+    /// The same without the history.
+    pub fn compacted_size(&self) -> u64 {
+        self.0.totals.bytes
+    }
+
     /// What the value of `key` adds to that size, or 0.
     pub fn cost_of(&self, key: &[u8]) -> u64 {
         self.0.current(key).map_or(0, |version| version.cost())

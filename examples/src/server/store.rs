@@ -1,16 +1,16 @@
 //! The way to the state for everything that serves clients: its views, and the writes that it admits.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use raft_ext::admin::server::Rejection;
 use raft_ext::driver::{self, Applied, Handle};
 use raft_ext::{MemberId, Registry, ReleaseLine, Verdict};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 
-use super::vigil::{Findings, Trouble};
+use super::vigil::{Findings, Limit, Trouble};
 use crate::kv::{
     Action, Answer, Begin, Command, Machine, OVERHEAD_BYTES, Op, Refused, Request, View,
     microseconds,
@@ -59,15 +59,17 @@ pub struct Store {
     findings: watch::Receiver<Findings>,
     /// What the writes that this member has under way can add to the state.
     promised: AtomicU64,
+    released: Notify,
     beginning: Mutex<()>,
 }
 
 /// Room for one write, until that has ended.
-struct Promise<'a>(&'a AtomicU64, u64);
+struct Promise<'a>(&'a Store, u64);
 
 impl Drop for Promise<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Relaxed);
+        self.0.promised.fetch_sub(self.1, SeqCst);
+        self.0.released.notify_waiters();
     }
 }
 
@@ -77,7 +79,8 @@ impl Store {
         views: watch::Receiver<View>,
         findings: watch::Receiver<Findings>,
     ) -> Self {
-        Self { driver, views, findings, promised: AtomicU64::new(0), beginning: Mutex::new(()) }
+        let (promised, released, beginning) = Default::default();
+        Self { driver, views, findings, promised, released, beginning }
     }
 
     /// This member's state after the last batch. It may be stale.
@@ -90,7 +93,7 @@ impl Store {
     }
 
     pub fn alarms(&self) -> Vec<(MemberId, Trouble)> {
-        self.findings.borrow().alarms(self.view().size())
+        self.findings.borrow().alarms(&self.view())
     }
 
     /// Puts revisions in use, unless they are. From then on no member can go back.
@@ -172,23 +175,36 @@ impl Store {
     /// The machine refuses nothing for its size, so members cannot differ over it, whatever their
     /// settings, disks and builds. Each keeps its own writes within the limit before it proposes.
     async fn admit(&self, growth: u64, excess: u64) -> Result<Promise<'_>, StoreError> {
-        let others = self.promised.fetch_add(growth, Relaxed);
-        let (promise, limit) = (Promise(&self.promised, growth), self.findings.borrow().limit);
-        let fits =
-            |view: &View| view.size() + others + growth <= limit.bytes.saturating_add(excess);
-        if fits(&self.views.borrow()) || growth == 0 && !self.views.borrow().has_plain_history() {
+        if let Ok(promise) = self.promise(growth, excess).await {
             return Ok(promise);
         }
         // The client may have just made room through another member.
         let view = self.driver.read(Machine::view).await?.value;
-        if !fits(&view) && view.has_plain_history() {
-            // If it is refused, another has come first. Either way the caller's write is not made yet.
-            let _ = self.propose(None, Request::Compact(view.revision()).to_command()).await;
-        }
+        let compaction = view.has_plain_history().then(|| Request::Compact(view.revision()));
         drop(view);
-        match growth == 0 || fits(&self.view()) {
-            true => Ok(promise),
-            false => Err(StoreError::NoSpace(limit.to_string())),
+        if let Some(compaction) = compaction {
+            // If it is refused, another has come first. Either way the caller's write is not made yet.
+            let _ = self.propose(None, compaction.to_command()).await;
+        }
+        self.promise(growth, excess).await.map_err(|limit| StoreError::NoSpace(limit.to_string()))
+    }
+
+    /// The others cannot see what this member has under way. So it takes only its share of the room
+    /// that is left, and a write that would fit by itself waits for those before it.
+    async fn promise(&self, growth: u64, excess: u64) -> Result<Promise<'_>, Limit> {
+        loop {
+            let (released, (limit, members)) =
+                (self.released.notified(), self.findings.borrow().room());
+            let fits = |others: u64| {
+                let size = self.views.borrow().size();
+                size + others * members + growth <= limit.bytes.saturating_add(excess)
+            };
+            let add = |others| (growth == 0 || fits(others)).then_some(others + growth);
+            match self.promised.fetch_update(SeqCst, SeqCst, add) {
+                Ok(_) => return Ok(Promise(self, growth)),
+                Err(others) if others > 0 && fits(0) => released.await,
+                Err(_) => return Err(limit),
+            }
         }
     }
 }

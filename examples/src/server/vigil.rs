@@ -77,7 +77,8 @@ impl fmt::Display for Limit {
 #[derive(Clone)]
 pub(super) struct Findings {
     /// The least of all members'.
-    pub limit: Limit,
+    limit: Limit,
+    members: u64,
     quota: u64,
     disk: DiskSpace,
     /// The free space that a state of its size needs.
@@ -87,20 +88,25 @@ pub(super) struct Findings {
 }
 
 impl Findings {
+    /// The limit, and how many members may be filling the room below it.
+    pub fn room(&self) -> (Limit, u64) {
+        (self.limit, self.members)
+    }
+
     /// Within a value of the limit, some writes are refused.
-    fn is_full(&self, size: u64) -> bool {
+    fn is_full(&self, view: &View) -> bool {
         let margin = (crate::limits::MAX_VALUE_BYTES as u64).min(self.limit.bytes / 8);
+        let size = if view.has_plain_history() { view.compacted_size() } else { view.size() };
         size + margin >= self.limit.bytes
     }
 
-    pub fn alarms(&self, size: u64) -> Vec<(MemberId, Trouble)> {
-        let full = self.is_full(size).then_some((self.limit.member, Trouble::NoSpace));
+    pub fn alarms(&self, view: &View) -> Vec<(MemberId, Trouble)> {
+        let full = self.is_full(view).then_some((self.limit.member, Trouble::NoSpace));
         full.into_iter().chain(self.differing.iter().map(|id| (*id, Trouble::Corrupt))).collect()
     }
 
     pub fn report(&self, view: &View, report: &mut Report) {
-        let size = view.size();
-        for (member, trouble) in self.alarms(size) {
+        for (member, trouble) in self.alarms(view) {
             match trouble {
                 Trouble::NoSpace => report.add_alarm("full", member, self.limit.to_string()),
                 Trouble::Corrupt => report.add_alarm("mismatch", member, mismatch(member)),
@@ -110,12 +116,12 @@ impl Findings {
         add("keys", view.key_count(), "Keys that have a value.");
         add("revision", view.revision() as u64, "The last revision.");
         add("compacted_revision", view.compacted().max(0) as u64, "The first that can be read.");
-        add("state_bytes", size, "Size of the keys, the leases and the history.");
+        add("state_bytes", view.size(), "Size of the keys, the leases and the history.");
         add("quota_bytes", self.quota, "This member's quota for that.");
         add("state_limit_bytes", self.limit.bytes, "The least that any quota or disk allows.");
         add("disk_free_bytes", self.disk.free, "Free space on the disk of the data directory.");
         add("disk_reserve_bytes", self.reserve, "With less free space, the state may not grow.");
-        add("space_exceeded", self.is_full(size).into(), "1 while the state is at its limit.");
+        add("space_exceeded", self.is_full(view).into(), "1 while the state is at its limit.");
         let differs = !self.differing.is_empty();
         add("state_mismatch", differs.into(), "1 if another member's hash is not this one's.");
     }
@@ -146,7 +152,8 @@ impl Vigil {
         views: watch::Receiver<View>,
     ) -> Self {
         let limit = Limit { bytes: quota, member: id, is_of_disk: false };
-        let findings = Findings { limit, quota, disk, reserve: 0, differing: BTreeSet::new() };
+        let findings =
+            Findings { limit, members: 1, quota, disk, reserve: 0, differing: BTreeSet::new() };
         let (findings, word) = (watch::Sender::new(findings), Word::default());
         let mut vigil = Self { id, data_dir, options, views, findings, word };
         vigil.weigh(disk, &[]);
@@ -229,7 +236,10 @@ impl Vigil {
                 Some(Limit { bytes: word.limit?, member, is_of_disk: word.is_of_disk })
             });
         let limit = limits.min().expect("this member has a limit");
-        self.findings.send_modify(|it| (it.limit, it.disk, it.reserve) = (limit, disk, reserve));
+        self.findings.send_modify(|findings| {
+            (findings.limit, findings.members) = (limit, words.len() as u64 + 1);
+            (findings.disk, findings.reserve) = (disk, reserve);
+        });
     }
 
     async fn compare(

@@ -39,6 +39,7 @@ mod replay;
 mod scripts;
 mod security;
 mod service;
+mod state;
 mod support;
 mod two_sides;
 mod versions;

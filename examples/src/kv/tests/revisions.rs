@@ -110,6 +110,7 @@ fn a_large_delete_is_slow_and_still_breaks_the_guards_of_the_keys_that_it_forget
     let puts = (0..many).map(|key| put(key.to_be_bytes().to_vec(), "").into()).collect();
     ask(&mut machine, 2, &Request::Txn(Txn { success: puts, ..Txn::default() })).unwrap();
     machine.sync().unwrap()().unwrap();
+    machine.batch_applied();
     let delete = |span| only(Action::Delete(Delete { span, prev_kv: false }));
     let is_slow = |request: &Request| machine.is_slow(&request.to_command().into());
     assert!(is_slow(&delete(Span::all())) && !is_slow(&delete(Span::one(vec![0; 4].into()))));
