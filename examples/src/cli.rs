@@ -10,7 +10,7 @@ use raft_ext::admin::client::Host;
 use raft_ext::{Binary, CommitRule, MemberId, ReleaseLine};
 
 use crate::PROGRAM;
-use crate::commands::{self, FounderSpec, HostSpec, Keys, NodeFiles};
+use crate::commands::{self, FounderSpec, HostSpec, ImportArgs, Keys, NodeFiles};
 use crate::config::MAX_ID;
 
 const EXIT_STATUS: &str =
@@ -54,6 +54,8 @@ pub enum Command {
         key: OsString,
     },
     Backup(BackupArgs),
+    /// Save a running etcd's keys and leases in a file, from which a new cluster can start
+    ImportEtcd(ImportArgs),
     #[command(flatten)]
     Admin(cli::Command),
     /// Issue a member a new certificate and key, from the ca.key beside client.toml; also renews

@@ -12,6 +12,7 @@ mod cli;
 mod commands;
 pub mod config;
 mod demo;
+pub mod etcd;
 pub mod kv;
 pub mod limits;
 mod lost_write;

@@ -10,6 +10,24 @@ pub const MAX_ETAGS: usize = 64;
 pub const MAX_HEAD_BYTES: usize = 32 << 10;
 /// The memory for all values over 16 KiB that are still arriving.
 pub const MAX_UPLOAD_BYTES: usize = 64 << 20;
+/// The largest request to etcd's API, as in etcd.
+pub const MAX_CALL_BYTES: usize = 1536 << 10;
+/// The largest request to create a watch.
+pub const MAX_STREAMED_REQUEST_BYTES: usize = 64 << 10;
+/// Calls to etcd's API that are under way, but for streams.
+pub const MAX_CALLS: usize = 16_384;
+/// Streams of watches, and of renewals.
+pub const MAX_STREAMS: usize = 8192;
+/// Calls and streams on one connection. HTTP/2 has its client hold back any more.
+pub const MAX_CALLS_PER_CONNECTION: u32 = 2048;
+/// Watches on all streams.
+pub const MAX_WATCHES: usize = 131_072;
+/// Watches on the streams of one connection.
+pub const MAX_WATCHES_PER_CONNECTION: usize = 16_384;
+/// With this much of its answers unsent, a connection gets no more.
+pub const MAX_UNSENT_BYTES_PER_CONNECTION: usize = 32 << 20;
+/// With this much unsent on all connections, those that take nothing are closed.
+pub const MAX_UNSENT_BYTES: usize = 256 << 20;
 /// Connections past `max_connections`, on which everything but `/kv/` is served. There are fewer
 /// if open files are limited.
 pub const RESERVED_CONNECTIONS: usize = 1024;

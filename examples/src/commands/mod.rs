@@ -3,6 +3,7 @@
 mod certificate;
 mod check;
 mod data;
+mod import_etcd;
 mod init;
 mod member;
 mod replay;
@@ -12,6 +13,7 @@ mod seen;
 use raft_ext::admin::Failure;
 use raft_ext::admin::cli::Console;
 
+pub use import_etcd::ImportArgs;
 pub use init::{FounderSpec, HostSpec};
 pub use member::NodeFiles;
 pub use replay::Keys;
@@ -38,6 +40,7 @@ pub fn run(console: &Console, command: Option<Command>) -> Result<()> {
         Command::Get { key } => data::read(console, &key),
         Command::Del { key } => data::write(console, Op::Delete, &key, "".as_ref()),
         Command::Backup(args) => console.backup(args),
+        Command::ImportEtcd(args) => import_etcd::run(console, &args),
         Command::Admin(command) => console.run(command),
         Command::ClientCertificate { name } => certificate::for_client(console, &name),
         Command::Certificate { id, hosts } => certificate::run(console, id, hosts),

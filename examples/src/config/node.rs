@@ -52,6 +52,7 @@ pub struct NodeConfig {
     retain_entries: Option<Within<0, 1_000_000_000>>,
     catch_up_mib_per_second: Option<Within<1, 1_000_000>>,
     quota_mib: Option<Within<1, 1_000_000_000>>,
+    watch_progress_ms: Option<Within<10, 86_400_000>>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -212,6 +213,10 @@ impl NodeConfig {
         options.catch_up_rate =
             self.catch_up_mib_per_second.map_or(options.catch_up_rate, |rate| rate.0 << 20);
         options
+    }
+
+    pub(crate) fn watch_progress(&self) -> Duration {
+        Duration::from_millis(self.watch_progress_ms.map_or(5000, |ms| ms.0))
     }
 
     pub(crate) fn client_timeout(&self) -> Duration {

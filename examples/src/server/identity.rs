@@ -63,6 +63,11 @@ fn for_clients(
         .and_then(|builder| {
             builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)
         })
+        .map(|mut config| {
+            // The first that a client offers is taken. Those of gRPC offer only the last.
+            config.alpn_protocols = ["http/1.1", "http/1.0", "h2"].map(Vec::from).into();
+            config
+        })
         .map_err(|error| unusable(paths, error))
 }
 

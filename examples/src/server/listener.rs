@@ -1,5 +1,6 @@
 //! Accepts clients. Each connection is a task of its own with deadlines of its own, so a slow or
-//! silent client holds up nobody else. Past the limit of connections, only `/kv/` is refused.
+//! silent client holds up nobody else. Past the limit of connections, only `/kv/` and
+//! etcd's API are refused.
 
 use std::convert::Infallible;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -21,14 +22,14 @@ use raft_ext::admin::client::Endpoint;
 use raft_ext::admin::server::Rejection;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::pki_types::CertificateDer;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::reserve::{Place, Reserve};
-use super::{Identity, Member};
+use super::{Identity, Member, etcd};
 use crate::Result;
 use crate::config::NodeConfig;
 use crate::limits::{MAX_HEAD_BYTES, RESERVED_CONNECTIONS};
@@ -336,6 +337,27 @@ impl Acceptor {
     }
 
     async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, caller: Caller<'_>) {
+        let mut stream = BufReader::with_capacity(etcd::PREFACE.len(), stream);
+        let is_http2 = tokio::select! {
+            biased;
+            first = timeout(self.timeout, stream.fill_buf()) => {
+                if let Ok(Ok(first)) = first { first == etcd::PREFACE } else { return }
+            }
+            () = self.last_call() => return,
+        };
+        if !is_http2 {
+            self.converse_in_http1(stream, caller).await;
+        } else if caller.reserved.is_none() {
+            // etcd's client would keep a reserved place. Turned away, it uses another member.
+            etcd::converse(&self.member, stream, caller.is_uncertified, self.last_call()).await;
+        }
+    }
+
+    async fn converse_in_http1(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        caller: Caller<'_>,
+    ) {
         let service = service_fn(|request| async {
             let answer = self.answer(request, caller).await;
             answer.map(|response| self.mark_if_last(response))

@@ -1,10 +1,11 @@
-//! `zonekv serve`: one member, which is the library's driver with HTTP in front of it.
+//! `zonekv serve`: one member, which is the library's driver with HTTP and etcd's API in front of it.
 
 mod access;
 mod closing;
 mod data;
 mod download;
 mod ending;
+mod etcd;
 mod export;
 mod guard;
 mod identity;
@@ -13,7 +14,6 @@ mod listener;
 mod preconditions;
 mod reload;
 mod reserve;
-#[allow(dead_code)]
 mod store;
 mod vigil;
 
@@ -61,6 +61,7 @@ struct Member {
     node: NodeConfig,
     identity: Option<watch::Sender<Identity>>,
     admin: Arc<Service<Handle<Machine>>>,
+    etcd: etcd::Api,
     uploads: BodyReader,
     downloads: download::Downloads,
     position: data::LastPosition,
@@ -109,6 +110,7 @@ async fn run(
     let hangups = signal(SignalKind::hangup())?;
     let (member, listener) = start(node, binary, logger)?;
     let member = Arc::new(member);
+    etcd::start(&member);
     let (clients, node) = (listener.serve(&member)?, &member.node);
     tokio::spawn(reload::on_hangup(hangups, member.clone()));
     info!(member.logger, "serving"; "version" => %member.config.binary, "clients" => %node.client_address, "peers" => %node.peer_address);
@@ -119,6 +121,7 @@ async fn run(
     // Requests in flight get their answers before leadership moves. The driver goes on with any
     // that are slow, and their answers must still be sent.
     clients.dismiss();
+    member.etcd.dismiss();
     let reason = match failure {
         Some(reason) => reason,
         None => {
@@ -199,6 +202,7 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
         driver,
         store,
         admin: Arc::new(admin),
+        etcd: etcd::Api::new(),
         uploads: BodyReader::new(MAX_UPLOAD_BYTES, node.client_timeout()),
         downloads: download::Downloads::new(logger.clone()),
         position: data::LastPosition::default(),
@@ -298,8 +302,13 @@ fn routes(member: &Member) -> Router {
         Rejection::new(
             StatusCode::NOT_FOUND,
             "no_such_route",
-            "the routes are /kv/KEY, /status, /health, /livez and /metrics",
+            "the routes are /kv/KEY, /status, /health, /livez, /metrics and /version",
         )
     };
-    member.admin.clone().routes().fallback(unknown)
+    member
+        .admin
+        .clone()
+        .routes()
+        .route("/version", axum::routing::get(etcd::version))
+        .fallback(unknown)
 }

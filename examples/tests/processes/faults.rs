@@ -1,4 +1,5 @@
-//! A bounded run of seeded faults, whose client history must be linearizable.
+//! A bounded run of seeded faults, whose client history must be linearizable. Clients of etcd's API
+//! transact and watch through it too.
 //!
 //! `ZONEKV_SEED` picks the faults and the requests, though not the timing of real processes, and
 //! `ZONEKV_ROUNDS` says how many times every kind of fault is played.
@@ -13,6 +14,7 @@ use fastrand::Rng;
 use porcupine_rs::{CheckResult, Model, Operation};
 use rustix::process::Signal;
 
+use crate::etcd::transactions::Transactions;
 use crate::support::*;
 
 const ALL: [u64; 5] = [1, 2, 3, 4, 5];
@@ -272,11 +274,12 @@ impl Clients {
 }
 
 /// Stops the clients even if the test fails.
-struct StopOnDrop<'a>(&'a Clients);
+struct StopOnDrop<'a>(&'a Clients, &'a Transactions);
 
 impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.stopped.store(true, Ordering::Relaxed);
+        self.1.stop();
     }
 }
 
@@ -333,7 +336,7 @@ fn the_history_stays_linearizable_through_faults_of_processes_disks_links_and_zo
     });
 }
 
-/// Runs a client on each of five members while `disturb` lasts, and checks their history.
+/// Runs clients on each of five members while `disturb` lasts, and checks their history.
 pub fn assert_linearizable(
     cluster: &mut Cluster,
     disturb: impl FnOnce(&mut Cluster, &Clients, &mut Rng),
@@ -345,13 +348,16 @@ pub fn assert_linearizable(
         stopped: false.into(),
         history: Mutex::default(),
     };
+    let transactions = Transactions::on(cluster, &ALL);
     std::thread::scope(|scope| {
-        let _stop = StopOnDrop(clients);
+        let _stop = StopOnDrop(clients, &transactions);
+        transactions.start(scope, &mut rng.fork());
         for (id, rng) in ALL.map(|id| (id, rng.fork())) {
             scope.spawn(move || clients.run(id, rng));
         }
         disturb(cluster, clients, &mut rng);
     });
+    transactions.assert_sound();
     let mut history = clients.history.lock().unwrap().clone();
     for key in 0..KEYS {
         history.extend(ALL.map(|id| {

@@ -18,6 +18,7 @@ mod discovery;
 mod disks;
 mod doctor;
 mod drill;
+mod etcd;
 mod faults;
 mod files;
 mod histories;

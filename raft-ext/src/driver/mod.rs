@@ -7,7 +7,7 @@
 //!
 //! A machine that keeps its state [on disk](OnDisk) is spared most snapshots. A [`Backup`] of any
 //! machine can be [imported](import) to found a new cluster, and a [`Subscription`] follows a
-//! member's events or its leader.
+//! member's events, its leader or its availability.
 //!
 //! Left out: retries of proposals, since only the application knows which are safe to repeat,
 //! and more than one Raft group to a thread.
@@ -53,4 +53,4 @@ pub use shell::handle::Handle;
 pub use shell::threads::start;
 #[cfg(unix)]
 pub use space::{DiskSpace, Footprint};
-pub use subscription::{Leadership, Stopped, Subscription, SubscriptionError};
+pub use subscription::{Availability, Leadership, Stopped, Subscription, SubscriptionError};

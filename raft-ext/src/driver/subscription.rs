@@ -1,4 +1,4 @@
-//! Following a member's events and leadership, from a thread or from a task under any runtime.
+//! Following a member's events, leadership and availability, from a thread or from a task under any runtime.
 //!
 //! All subscribers read one ring, each with a cursor of its own. So the member never waits for
 //! one, and one that falls behind costs no memory: it is told what it has missed. A broadcast channel
@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::{StopReason, TimedEvent};
 use crate::common::lock;
-use crate::{Epoch, MemberId};
+use crate::{Epoch, MemberId, Refusal};
 
 const KEPT_ITEMS: usize = 1024;
 
@@ -35,6 +35,19 @@ pub struct Leadership {
     pub is_leader: bool,
 }
 
+/// Whether a member takes reads and writes, as [`Status::unavailable`](crate::Status::unavailable) says.
+///
+/// An election makes a member unavailable for a moment, so wait a little before you turn away
+/// clients that only listen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Availability {
+    /// Counts this member's changes from 0, since it started.
+    pub sequence: u64,
+    /// Why it refuses them, if it does.
+    pub unavailable: Option<Refusal>,
+}
+
 /// Why a [`Subscription`] gave no item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -53,8 +66,9 @@ pub enum SubscriptionError {
     Stopped,
 }
 
-/// Gives a member's [events](super::Handle::subscribe_events) or its
-/// [changes of leader](super::Handle::subscribe_leadership), in order. It does not keep the member running.
+/// Gives a member's [events](super::Handle::subscribe_events), its
+/// [changes of leader](super::Handle::subscribe_leadership) or those of its
+/// [availability](super::Handle::subscribe_availability), in order. It does not keep the member running.
 ///
 /// # Example
 ///
@@ -200,12 +214,18 @@ impl<T: Clone> Feed<T> {
 pub struct Feeds {
     pub events: Feed<TimedEvent>,
     pub leadership: Feed<Leadership>,
+    pub availability: Feed<Availability>,
     pub stop: Feed<StopReason>,
 }
 
 impl Feeds {
     pub fn new() -> Self {
-        Self { events: Feed::new(), leadership: Feed::new(), stop: Feed::new() }
+        Self {
+            events: Feed::new(),
+            leadership: Feed::new(),
+            availability: Feed::new(),
+            stop: Feed::new(),
+        }
     }
 
     pub fn stopped(&self) -> Stopped {
@@ -215,6 +235,7 @@ impl Feeds {
     pub fn close(&self) {
         self.events.change(|ring| ring.is_closed = true);
         self.leadership.change(|ring| ring.is_closed = true);
+        self.availability.change(|ring| ring.is_closed = true);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Following events and leadership.
+//! Following events, leadership and availability.
 
 use std::time::Duration;
 
@@ -29,6 +29,26 @@ fn a_thread_is_told_who_leads_now_then_each_change_and_the_end() {
     let last = subscription.recv().unwrap();
     assert_eq!((last.leader, last.is_leader, last.sequence), (None, false, second.sequence + 1));
     assert_eq!(subscription.recv(), Err(SubscriptionError::Stopped));
+}
+
+#[test]
+fn a_subscriber_is_told_when_a_member_stops_serving_and_when_it_serves_again() {
+    let mut cluster = Cluster::new("ab").with_elections().running();
+    let mut subscription = cluster[2].subscribe_availability();
+    let mut await_serving = |is_serving: bool| {
+        let mut changes = std::iter::repeat_with(|| subscription.recv_timeout(PATIENCE).unwrap());
+        changes.find(|change| change.unavailable.is_none() == is_serving).unwrap()
+    };
+    let first = await_serving(true);
+    cluster.stop(1);
+    let lost = await_serving(false);
+    assert!(lost.sequence > first.sequence && lost.unavailable.unwrap().is_transient());
+    cluster.start(1);
+    await_serving(true);
+
+    cluster.stop(2);
+    let end = std::iter::repeat_with(|| subscription.recv_timeout(PATIENCE)).find_map(Result::err);
+    assert_eq!(end, Some(SubscriptionError::Stopped));
 }
 
 #[tokio::test]

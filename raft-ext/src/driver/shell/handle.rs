@@ -12,8 +12,8 @@ use crate::driver::reply::{self, Responder};
 use crate::driver::step::ending::Deadline;
 use crate::driver::step::input::{Input, Proposal, Read, Verb, Wait};
 use crate::driver::{
-    Applied, Backup, Error, Export, Leadership, Metrics, Options, Reply, StateMachine, StopReason,
-    Stopped, Subscription, TimedEvent,
+    Applied, Availability, Backup, Error, Export, Leadership, Metrics, Options, Reply,
+    StateMachine, StopReason, Stopped, Subscription, TimedEvent,
 };
 use crate::store::StoreError;
 use crate::{
@@ -191,6 +191,11 @@ impl<M: StateMachine> Handle<M> {
     /// Gives who leads now, and then each change. A member that stops knows of no leader.
     pub fn subscribe_leadership(&self) -> Subscription<Leadership> {
         self.0.mailbox.shared.feeds.leadership.subscribe(1)
+    }
+
+    /// Gives whether this member takes reads and writes now, and then each change.
+    pub fn subscribe_availability(&self) -> Subscription<Availability> {
+        self.0.mailbox.shared.feeds.availability.subscribe(1)
     }
 
     /// What this member set aside in emergencies, oldest first. Blocks on the store.

@@ -52,6 +52,7 @@ impl<M: StateMachine> Member<M> {
     pub fn new(mut cx: Context, applier: Applier<M>, seed: u64) -> Self {
         let mut observer = Observer::default();
         observer.follow_leader(cx.node.leader(), &mut cx);
+        observer.follow_availability(&cx);
         Self {
             next_tick: cx.now,
             epoch: cx.node.epoch(),
@@ -123,6 +124,7 @@ impl<M: StateMachine> Member<M> {
         }
         self.admin.follow_leader(self.cx.node.leader());
         self.observer.follow_leader(self.cx.node.leader(), &mut self.cx);
+        self.observer.follow_availability(&self.cx);
         self.stop_if_done()
     }
 

@@ -1,10 +1,10 @@
-//! Tells subscribers what happens and who leads, and keeps the counts that follow from that.
+//! Tells subscribers what happens, who leads and whether the member serves, and keeps the counts that follow from that.
 
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use crate::driver::{Leadership, Metrics, TimedEvent};
-use crate::{Event, MemberId};
+use crate::driver::{Availability, Leadership, Metrics, TimedEvent};
+use crate::{Event, MemberId, Refusal};
 
 #[derive(Default)]
 pub struct Observer {
@@ -13,6 +13,7 @@ pub struct Observer {
     last_leader: Option<MemberId>,
     /// What subscribers were last told.
     told: Option<Leadership>,
+    told_availability: Option<Result<(), Refusal>>,
 }
 
 impl Observer {
@@ -20,6 +21,14 @@ impl Observer {
         let degraded_at = cx.node.registry().is_degraded().then_some(cx.now);
         let before = std::mem::replace(&mut self.degraded_at, degraded_at);
         cx.metrics.degraded_time += before.map_or(Duration::ZERO, |before| cx.now - before);
+    }
+
+    pub fn follow_availability(&mut self, cx: &Context) {
+        let now = cx.node.availability();
+        if self.told_availability.as_ref() != Some(&now) {
+            let unavailable = self.told_availability.insert(now).clone().err();
+            cx.shared.feeds.availability.publish(|sequence| Availability { sequence, unavailable });
+        }
     }
 
     pub fn follow_leader(&mut self, leader: Option<MemberId>, cx: &mut Context) {
