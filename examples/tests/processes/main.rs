@@ -37,6 +37,7 @@ mod planned_work;
 mod plans;
 mod proxies;
 mod replay;
+mod routine;
 mod scripts;
 mod security;
 mod service;

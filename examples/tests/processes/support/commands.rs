@@ -179,10 +179,11 @@ impl Cluster {
         eventually(|| {
             let plan = self.plan(scope);
             assert_eq!(plan["verdict"], verdict, "{plan:#}");
-            // A survivor that answers too late aborts the plan, and the remedy is a new one.
+            // A survivor that answers too late aborts the plan, and an election among the survivors
+            // outdates a claimed one. The remedy is a new plan.
             match self.run(&format!("--json emergency apply plan.json {consent}")) {
                 ran if ran.status == 0 => Ok(plan),
-                ran if ran.failed_with(&["no_answer"]) => Err(format!("{ran:?}")),
+                ran if ran.failed_with(&["no_answer", "plan_expired"]) => Err(format!("{ran:?}")),
                 ran => panic!("{ran:?}"),
             }
         })

@@ -7,7 +7,7 @@ use raft_ext_core::{Change, Claim, ClaimMark, ClaimWitness};
 use super::{Client, Remote};
 use crate::bounded;
 use crate::claim::StoredClaim;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::forms::Request;
 use crate::forms::answers::Done;
 use crate::keys::OperatorKey;
@@ -54,7 +54,10 @@ impl Client {
             let witness = witness_of(remote)?;
             let claim = stored.update(|claim| Ok(claim.informed(&witness)?))?;
             claim.check_original(None)?;
-            asked
+            asked.map_err(|failure| match failure.code() {
+                "mark_overtaken" => Failure::new(FailureKind::Transient, failure.code(), &failure),
+                _ => failure,
+            })
         })
     }
 
