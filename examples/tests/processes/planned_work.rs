@@ -108,6 +108,8 @@ fn a_drain_that_was_interrupted_is_finished_or_undone_and_a_replacement_ends_one
 
     cluster.at_once("zone drain b");
     cluster.stop(3);
+    cluster.refused("member remove 3", "ends_protection");
+    cluster.refused("commit-rule majority", "ends_protection");
     cluster.ok("member add 4 --zone b --version 1.2");
     cluster.start(&[4]);
     cluster.ok("member replace 3 4");

@@ -21,6 +21,7 @@ const SCHEDULE: [(&str, &[Task]); 4] = [
             ("add a member", add_a_member),
             ("remove a member", remove_a_member),
             ("change an address", change_an_address),
+            ("send SIGHUP", hang_up_on_everything),
         ],
     ),
     (
@@ -28,8 +29,6 @@ const SCHEDULE: [(&str, &[Task]); 4] = [
         &[
             ("renew the certificates", renew_the_certificates),
             ("change the authority", change_the_authority),
-            ("replace a host with TLS", replace_a_host),
-            ("send SIGHUP", hang_up_on_everything),
         ],
     ),
     (

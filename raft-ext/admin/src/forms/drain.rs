@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use raft_ext_core::{CommitRule, Drain, MemberId, Outlook, Registry, Role, Zone};
+use raft_ext_core::autopilot::Exposure;
+use raft_ext_core::{CommitRule, Drain, MemberId, Outlook, Registry, Zone};
 use serde::{Deserialize, Serialize};
 
 use super::plain;
@@ -59,22 +60,17 @@ impl OneZoneView {
         let mut zones = registry.forecast().into_iter();
         let zone =
             zones.find(|one| matches!(one.outlook, Outlook::MayLose | Outlook::NoSurvivor))?.zone;
-        let mut voters = registry.members().iter().filter(|member| member.role == Role::Voter);
-        let has_other_voter = voters.any(|voter| voter.info.zone != zone);
-        let spell = registry.emergencies().iter().find(|one| one.recovered.is_none());
-        let (code, why, since_ms) = if let Some(drain) = registry.drains().first() {
-            ("drained", format!("zone {} is drained", drain.zone), Some(drain.since_ms))
-        } else if let Some(emergency) = spell {
-            let since = emergency.applied_at.unwrap_or(emergency.plan.plan().planned_at());
-            let why = "the members that an emergency gave up do not vote yet".to_owned();
-            ("degraded", why, Some(since.saturating_mul(1000)))
-        } else if !has_other_voter {
-            ("no_other_voter", "no other zone has a voter".to_owned(), None)
-        } else if registry.is_settled() && registry.commit_rule() == CommitRule::Majority {
-            ("majority_rule", "it has a majority, which the commit rule takes".to_owned(), None)
-        } else {
-            ("settling", "the last change has yet to settle".to_owned(), None)
+        let exposure = Exposure::of(registry, &zone);
+        let code = match exposure {
+            Some(Exposure::Drained(_)) => "drained",
+            Some(Exposure::Fenced(_) | Exposure::Unpromoted(_)) => "degraded",
+            Some(Exposure::NoOtherVoter) => "no_other_voter",
+            None if registry.commit_rule() == CommitRule::Majority => "majority_rule",
+            _ => "settling",
         };
+        let since = exposure.as_ref().and_then(|exposure| exposure.since(registry));
+        let why = exposure.map_or("its voters are a majority".to_owned(), |why| why.to_string());
+        let since_ms = since.map(|seconds| seconds.saturating_mul(1000));
         Some(Self { zone, code: code.to_owned(), why, since_ms })
     }
 

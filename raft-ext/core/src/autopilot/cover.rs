@@ -131,6 +131,26 @@ impl Gap {
 }
 
 impl Exposure {
+    /// Why `zone`, which can commit alone, is the only one with a say. `None` if it is not.
+    pub fn of(registry: &Registry, zone: &Zone) -> Option<Self> {
+        let has_other_voter = |layout: &Layout| layout.voters().any(|v| v.zone != *zone);
+        if registry.layouts().all(has_other_voter) {
+            return None;
+        }
+        let owed = |role| {
+            let members =
+                registry.members().iter().filter(|member| member.owed == Some(Role::Voter));
+            let ids = members.filter(|member| member.role == role).map(|member| member.info.id);
+            Some(ids.collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
+        };
+        let drained = registry.drains().iter().find(|drain| drain.zone != *zone);
+        let cause = (has_other_voter(&registry.layout).then_some(Self::Settling))
+            .or(drained.map(|drain| Self::Drained(drain.zone.clone())))
+            .or(owed(Role::Learner).map(Self::Unpromoted))
+            .or(owed(Role::Fenced).map(Self::Fenced));
+        Some(cause.unwrap_or(Self::NoOtherVoter))
+    }
+
     /// Since when it has been so, in seconds since 1970, if `registry` shows that.
     pub fn since(&self, registry: &Registry) -> Option<u64> {
         match self {
@@ -174,7 +194,7 @@ impl Status {
     fn known_gap(&self, forecast: &Forecast, has_autopilot: bool) -> Option<Gap> {
         if matches!(forecast.outlook, Outlook::MayLose | Outlook::NoSurvivor) {
             return Some(
-                exposure(&self.registry, &forecast.zone).map_or(Gap::MayLose, Gap::OneZone),
+                Exposure::of(&self.registry, &forecast.zone).map_or(Gap::MayLose, Gap::OneZone),
             );
         }
         let paused = self.paused_for.map(Gap::Paused);
@@ -194,23 +214,4 @@ fn proven(operator: &str, zone: &Zone, basis: Basis, heard: &[Heard]) -> Result<
         }
         _ => Err(Gap::Changed),
     }
-}
-
-/// Why `zone`, which can commit alone, is the only one with a say. `None` if it is not.
-fn exposure(registry: &Registry, zone: &Zone) -> Option<Exposure> {
-    let has_other_voter = |layout: &Layout| layout.voters().any(|v| v.zone != *zone);
-    if registry.layouts().all(has_other_voter) {
-        return None;
-    }
-    let owed = |role| {
-        let members = registry.members().iter().filter(|member| member.owed == Some(Role::Voter));
-        let ids = members.filter(|member| member.role == role).map(|member| member.info.id);
-        Some(ids.collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
-    };
-    let drained = registry.drains().iter().find(|drain| drain.zone != *zone);
-    let cause = (has_other_voter(&registry.layout).then_some(Exposure::Settling))
-        .or(drained.map(|drain| Exposure::Drained(drain.zone.clone())))
-        .or(owed(Role::Learner).map(Exposure::Unpromoted))
-        .or(owed(Role::Fenced).map(Exposure::Fenced));
-    Some(cause.unwrap_or(Exposure::NoOtherVoter))
 }

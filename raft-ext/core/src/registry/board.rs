@@ -175,6 +175,19 @@ impl Registry {
         });
     }
 
+    /// The registry with every vote back that a drain has taken.
+    pub(super) fn as_resumed(&self) -> Self {
+        let mut resumed = self.clone();
+        resumed.leave_joint();
+        for member in resumed.members.iter_mut().filter(|member| member.role == Role::Learner) {
+            if self.drains().iter().any(|drain| drain.voters.contains(&member.info.id)) {
+                member.role = Role::Voter;
+            }
+        }
+        resumed.layout.incoming = resumed.voters();
+        resumed
+    }
+
     /// Forgets members that were removed, and zones that have none left.
     pub(super) fn tidy_board(&mut self) {
         let infos = || self.members.iter().map(|member| &member.info);

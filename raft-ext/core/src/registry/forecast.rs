@@ -66,8 +66,12 @@ impl Registry {
     }
 
     /// Whether `change` would let one zone commit alone, where none can once the present layout has
-    /// settled. False if the change would be refused.
+    /// settled, or once every drained zone is resumed. False if the change would be refused.
     pub fn ends_protection(&self, change: &Change) -> bool {
+        self.lets_one_zone_commit(change) || self.as_resumed().lets_one_zone_commit(change)
+    }
+
+    fn lets_one_zone_commit(&self, change: &Change) -> bool {
         let is_safe = |registry: &Self| {
             let layout = &registry.layout;
             !layout.voters().any(|own| layout.can_commit(|voter| voter.zone == own.zone))
