@@ -2,8 +2,6 @@
 
 use std::time::Instant;
 
-use serde_json::Value;
-
 use crate::autopilot::{AUTOPILOT, PILOT};
 use crate::support::*;
 
@@ -37,6 +35,7 @@ pub struct Site {
     /// If the task leaves the cluster uncovered: the fault that `doctor` must name, and its remedy.
     pub gap: Option<(&'static str, String)>,
     last_number: u64,
+    /// The last before each loss.
     writes: Vec<Acknowledged>,
     doing: String,
 }
@@ -49,7 +48,7 @@ impl Site {
         std::fs::copy(cluster.path("client.toml"), cluster.path(PILOTS_CLIENT)).unwrap();
         let own = format!("\"{PILOTS_CLIENT}\"");
         cluster.edit("autopilot.toml", |text| text.replace("\"client.toml\"", &own));
-        cluster.edit("autopilot.toml", |text| text.replace("grace_ms = 5000", "grace_ms = 600"));
+        cluster.edit("autopilot.toml", |text| text.replace("grace_ms = 5000", "grace_ms = 1500"));
         let autopilot = cluster.command(&["autopilot", "autopilot.toml", "--exit-with-stdin"]);
         cluster.sandbox.spawn(PILOT, autopilot).unwrap();
         let zone = |name, ids: &[u64]| Zone {
@@ -93,22 +92,23 @@ impl Site {
             Load::patient(&self.cluster.http, &prefix, &[survivor, self.doomed.hosts[0].place]);
         load.await_progress();
         self.cluster.kill(&lost);
+        let mut writes = load.finish();
+        let http = self.cluster.http.clone();
         if gap.is_none() {
             self.cluster.await_role(survivor, &lost, "fenced");
-            load.await_progress();
+            http.put(survivor, "after-the-loss", "value");
+            http.assert_holds(&[survivor], &writes);
         } else {
-            let is_down = |status: &Value| !status["unavailable"].is_null();
-            self.cluster.http.await_status(survivor, is_down);
+            http.await_status(survivor, |status| !status["unavailable"].is_null());
         }
-        let writes = load.finish();
-        if gap.is_none() {
-            self.cluster.http.assert_holds(&[survivor], &writes);
-        }
-        self.writes.extend(writes);
 
         lost.iter().for_each(|&id| self.cluster.start_as(id, self.doomed.version));
-        gap.inspect(|(_, remedy)| drop(self.cluster.ok(remedy)));
+        if let Some((_, remedy)) = gap {
+            self.cluster.ok(&remedy);
+            http.assert_holds(&[survivor], &writes);
+        }
         self.cluster.await_calm(&self.hosts().iter().map(|host| host.place).collect::<Vec<_>>());
+        self.writes.extend(writes.pop());
         println!("{}: {:.1?}", self.doing, began.elapsed());
         std::mem::swap(&mut self.kept, &mut self.doomed);
     }
