@@ -94,6 +94,7 @@ struct Queue {
     /// How many commits have been asked for, and how many of those are done.
     asked: u64,
     done: u64,
+    has_file: bool,
     is_closing: bool,
     has_ended: bool,
     /// The latest commit, until the machine takes it.
@@ -136,7 +137,7 @@ impl Shared {
             opened.file.commit(edits, ending)?;
             opened.check_place(home)?;
             let (stored, mut queue) = (opened.file.stored(&self.health)?, self.lock());
-            (queue.done, queue.stored) = (asked, Some(stored));
+            (queue.done, queue.has_file, queue.stored) = (asked, true, Some(stored));
             self.changed.notify_all();
         }
     }
@@ -150,7 +151,8 @@ pub(super) struct Writer {
 impl Writer {
     /// Without a file, it makes one when there is something to write.
     pub fn start(home: Home, opened: Option<Opened>, health: Arc<Health>) -> io::Result<Self> {
-        let shared = Arc::new(Shared { queue: Mutex::default(), changed: Condvar::new(), health });
+        let queue = Mutex::new(Queue { has_file: opened.is_some(), ..Queue::default() });
+        let shared = Arc::new(Shared { queue, changed: Condvar::new(), health });
         let own = shared.clone();
         let thread = thread::Builder::new().name("state".to_owned()).spawn(move || {
             // The failure is kept, and stops the member.
@@ -213,9 +215,11 @@ impl Writer {
 }
 
 impl Drop for Writer {
-    /// A member that stops in good order has nothing to apply again.
+    /// Spares the next start the entries since the last commit. No file is made just for that: the
+    /// member may be stopping because its directory is being removed.
     fn drop(&mut self) {
-        if self.thread.is_some() && self.shared.lock().ending.is_some() {
+        let is_due = |queue: &Queue| queue.has_file && queue.ending.is_some();
+        if self.thread.is_some() && is_due(&self.shared.lock()) {
             drop(self.sync());
         }
         self.close();

@@ -51,8 +51,13 @@ fn a_crowd_on_every_member_is_stopped_at_the_least_quota_until_keys_are_deleted(
 
 #[test]
 fn a_member_whose_state_differs_is_an_alarm_until_it_is_rebuilt() {
-    let mut cluster = Cluster::init(TWO_PLUS_ONE, "").with("tick_ms = 20").running();
+    let mut cluster =
+        Cluster::init(TWO_PLUS_ONE, "").with("tick_ms = 20\nsnapshot_entries = 5").running();
     cluster.http.put(3, "key", "value");
+    until("it has no file", || {
+        cluster.http.put(3, "filler", "");
+        cluster.path("data-3").join(STATE_FILE).exists()
+    });
     cluster.stop(3);
     let mut machine = Machine::open(ReleaseLine::new(1, 2), &cluster.path("data-3")).unwrap();
     let position = machine.position().unwrap().unwrap();
