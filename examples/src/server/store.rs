@@ -23,6 +23,9 @@ pub(super) const ABILITY: &str = "revisions";
 const UPGRADE_TRIES: u32 = 10;
 const UPGRADE_PAUSE: Duration = Duration::from_millis(100);
 
+/// All members together have at most one in so many parts of the room that is left under way.
+const SHARES: u64 = 8;
+
 /// Kubernetes writes this key before each compaction, so it may go somewhat past the limit.
 const COMPACTION_KEY: &[u8] = b"compact_rev_key";
 const COMPACTION_BYTES: u64 = 1 << 20;
@@ -189,15 +192,15 @@ impl Store {
         self.promise(growth, excess).await.map_err(|limit| StoreError::NoSpace(limit.to_string()))
     }
 
-    /// The others cannot see what this member has under way. So it takes only its share of the room
-    /// that is left, and a write that would fit by itself waits for those before it.
+    /// The others cannot see what this member has under way, and may fill the room meanwhile. So it
+    /// takes only a share of that, and a write that would fit by itself waits for those before it.
     async fn promise(&self, growth: u64, excess: u64) -> Result<Promise<'_>, Limit> {
         loop {
             let (released, (limit, members)) =
                 (self.released.notified(), self.findings.borrow().room());
             let fits = |others: u64| {
                 let size = self.views.borrow().size();
-                size + others * members + growth <= limit.bytes.saturating_add(excess)
+                size + others * members * SHARES + growth <= limit.bytes.saturating_add(excess)
             };
             let add = |others| (growth == 0 || fits(others)).then_some(others + growth);
             match self.promised.fetch_update(SeqCst, SeqCst, add) {

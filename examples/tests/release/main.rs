@@ -5,7 +5,11 @@
 
 mod builds;
 mod claim;
+#[allow(dead_code, reason = "the process tests use the rest")]
+#[path = "../processes/etcd/client.rs"]
+mod etcd;
 mod planned_work;
+mod revisions;
 mod stored;
 #[allow(dead_code, unused_imports, reason = "the process tests use the rest")]
 #[path = "../processes/support/mod.rs"]

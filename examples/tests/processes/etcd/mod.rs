@@ -12,6 +12,7 @@ mod outages;
 mod peers;
 mod requests;
 mod same_answers;
+mod state;
 pub mod transactions;
 mod watches;
 
