@@ -86,9 +86,18 @@ pub async fn run(member: Arc<Member>) {
             }
             table.expired(now).take(if is_leader { EXPIRIES_AT_ONCE } else { 0 }).collect()
         };
-        // One that fails is still due at the next look.
-        join_all(expired.into_iter().map(|one| member.store.submit(Request::Expire(one)))).await;
+        if !expired.is_empty() && still_leads(&member).await {
+            // One that fails is still due at the next look.
+            join_all(expired.into_iter().map(|one| member.store.submit(Request::Expire(one))))
+                .await;
+        }
     }
+}
+
+/// A leader that was frozen finds every lease overdue, and would pass those expiries to its successor.
+async fn still_leads(member: &Member) -> bool {
+    member.driver.read(|_| ()).await.is_ok()
+        && member.status().await.is_ok_and(|status| status.leader == Some(status.id))
 }
 
 #[cfg(test)]

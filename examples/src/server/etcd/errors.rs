@@ -101,6 +101,11 @@ pub fn of_read(error: ReadError) -> Status {
     }
 }
 
+/// For a write that has been applied, which no error of a read may pass for a refusal.
+pub fn unanswerable(error: ReadError) -> Status {
+    Status::unknown(format!("the request has taken effect, but its answer cannot be made: {error}"))
+}
+
 /// What stops a request before it has reached the driver.
 pub fn of_rejection(rejection: Rejection) -> Status {
     match rejection.code() {
@@ -120,7 +125,7 @@ pub fn unimplemented(call: &str) -> Status {
         "Maintenance/MoveLeader" => "use `zonekv member transfer-leader`",
         "Maintenance/Snapshot" => "use `zonekv backup`",
         "Maintenance/Downgrade" => "use `zonekv downgrade`",
-        "Maintenance/Defragment" => "it uses freed space again by itself, as `zonekv status` shows",
+        "Maintenance/Defragment" => "it uses freed space again by itself, so none is needed",
         "Maintenance/Alarm" => "members raise their own alarms, which `zonekv doctor` explains",
         "KV/RangeStream" => "use Range",
         _ if call.starts_with("Auth/") => {

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
-use tonic::Status;
 
 use super::share::Share;
 use super::{Result, Session, errors, translate};
 use crate::etcd::pb::{self, operation, outcome};
-use crate::kv::{self, Outcome, Pending, Request, TxnReply, View};
+use crate::kv::{self, Action, Outcome, Pending, Request, TxnReply, View};
 
 /// A read of up to this many keys costs less than handing it to another thread.
 const FEW_KEYS: u64 = 8;
@@ -74,31 +73,40 @@ impl Session {
         encode: fn(&Arc<Share>, TxnReply, Option<pb::Header>) -> Bytes,
     ) -> Result<Bytes> {
         txn.check().map_err(errors::of_refusal)?;
-        let is_write = !txn.is_read_only();
-        let pending = if is_write {
-            self.write(txn).await?
-        } else {
-            self.current_view().await?.txn(&txn).map_err(errors::of_read)?
-        };
         let header = self.header(0);
-        let explain = move |error| match errors::of_read(error) {
-            error if is_write => Status::unknown(format!(
-                "the request has taken effect, but its answer cannot be made: {}",
-                error.message()
-            )),
-            error => error,
+        if txn.is_read_only() {
+            let view = self.current_view().await?;
+            let keys = weight(&view, &txn);
+            let make = move |share: &Arc<Share>| {
+                let reply = view.txn(&txn).and_then(Pending::load).map_err(errors::of_read)?;
+                Ok(encode(share, reply, header))
+            };
+            return self.read(keys, make).await;
+        }
+        let Outcome::Txn(pending) = self.submit(Request::Txn(txn)).await?.outcome else {
+            unreachable!("a transaction is answered as one")
         };
         let keys = pending.weight();
-        self.read(keys, move |share| Ok(encode(share, pending.load().map_err(explain)?, header)))
-            .await
+        let make = move |share: &Arc<Share>| {
+            Ok(encode(share, pending.load().map_err(errors::unanswerable)?, header))
+        };
+        self.read(keys, make).await
     }
+}
 
-    async fn write(&self, txn: kv::Txn) -> Result<Pending> {
-        match self.submit(Request::Txn(txn)).await?.outcome {
-            Outcome::Txn(pending) => Ok(pending),
-            _ => unreachable!("a transaction is answered as one"),
-        }
-    }
+/// At most how many keys a transaction that only reads will look at.
+fn weight(view: &View, txn: &kv::Txn) -> u64 {
+    let compared = |txn: &kv::Txn| -> u64 {
+        let spans = txn.compares.iter().map(|compare| compare.span.clone());
+        spans.map(|span| view.weight(&kv::Range { span, ..Default::default() })).sum()
+    };
+    let mut keys = compared(txn);
+    txn.visit(&mut |action| match action {
+        Action::Range(range) => keys += view.weight(range),
+        Action::Txn(inner) => keys += compared(inner),
+        Action::Put(_) | Action::Delete(_) => {}
+    });
+    keys
 }
 
 pub async fn range(session: &Session, request: pb::RangeRequest) -> Result<Bytes> {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use super::api_server::{ApiServer, describe};
 use crate::support::*;
@@ -105,7 +106,7 @@ fn lose_a_zone(cluster: &mut Cluster, server: &ApiServer, zone: usize, signal: S
 
 /// Zone a takes writes that zone b never sees, and is lost. Its API server has them in its caches.
 fn lose_writes(cluster: &mut Cluster, servers: &[ApiServer; 2]) {
-    cluster.ok("commit-rule majority");
+    cluster.ok("commit-rule majority --accept-loss-of-protection");
     let (_, kept) = eventually(|| servers[1].list(""));
     cluster.kill(&[3]);
     let mut names = (0..).map(|n| format!("lost-{n}"));
@@ -145,7 +146,7 @@ fn api_servers_ride_through_the_loss_of_either_zone_and_their_lists_come_right_a
         [0, 1].map(|zone| ApiServer::start(&cluster, API_SERVERS[zone], ZONES[zone].1));
     servers.iter_mut().for_each(ApiServer::await_ready);
     cluster.edit("autopilot.toml", |text| text.replace("after_ms = 10000", "after_ms = 100"));
-    let autopilot = "autopilot autopilot.toml --grace-ms 1000 --promote --exit-with-stdin";
+    let autopilot = "autopilot autopilot.toml --grace-ms 1000 --exit-with-stdin";
     let autopilot = cluster.command(&autopilot.split(' ').collect::<Vec<_>>());
     cluster.sandbox.spawn(PILOT, autopilot).unwrap();
 
@@ -153,6 +154,8 @@ fn api_servers_ride_through_the_loss_of_either_zone_and_their_lists_come_right_a
         [(0, Signal::KILL), (1, Signal::KILL), (0, Signal::STOP), (1, Signal::STOP)]
     {
         await_calm(&cluster, &mut servers);
+        let is_covered = |status: &Value| status["zones"][zone]["covered"] == true;
+        cluster.http.await_status(ZONES[1 - zone].1[0], is_covered);
         lose_a_zone(&mut cluster, &servers[1 - zone], zone, signal);
     }
     await_calm(&cluster, &mut servers);
