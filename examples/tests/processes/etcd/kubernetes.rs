@@ -144,7 +144,9 @@ fn api_servers_ride_through_the_loss_of_either_zone_and_their_lists_come_right_a
     let mut cluster = Cluster::init(TWO_PLUS_ONE, "--autopilot --tls").running();
     let mut servers =
         [0, 1].map(|zone| ApiServer::start(&cluster, API_SERVERS[zone], ZONES[zone].1));
+    let started = Instant::now();
     servers.iter_mut().for_each(ApiServer::await_ready);
+    println!("both API servers were ready after {:.2?}", started.elapsed());
     cluster.edit("autopilot.toml", |text| text.replace("after_ms = 10000", "after_ms = 100"));
     let autopilot = "autopilot autopilot.toml --grace-ms 1000 --exit-with-stdin";
     let autopilot = cluster.command(&autopilot.split(' ').collect::<Vec<_>>());
