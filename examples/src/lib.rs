@@ -2,8 +2,9 @@
 //! `raft-ext`'s public API.
 //!
 //! To see how the library is embedded, read [`kv`] (the state machine) and then `server`, which
-//! starts the driver and puts HTTP in front of it. The operator's routes and commands come from
-//! `raft_ext::admin`; `cli` and `commands` add those for keys, values and a cluster's files.
+//! starts the driver and puts HTTP and etcd's API in front of it. The operator's routes and commands
+//! come from `raft_ext::admin`; `cli` and `commands` add those for keys, values and a cluster's
+//! files.
 //!
 //! The product is the command and its HTTP interface. This library target exists so that tests and
 //! fuzzers can reach the decoders and start clusters; it makes no promise of stability.
