@@ -61,6 +61,10 @@ impl Replayer for Keys {
         })
     }
 
+    fn stands_alone(&self, write: &LostWrite) -> bool {
+        matches!(Line::read(&write.fields), Some(Line::Write(write)) if write.stands_alone())
+    }
+
     fn replay(&self, remote: &Remote, lost: &LostKey, dry_run: bool) -> Result<Replayed> {
         let mut writes = Vec::new();
         for LostWrite { index, fields, .. } in &lost.writes {

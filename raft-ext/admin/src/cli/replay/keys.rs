@@ -13,11 +13,15 @@ use super::{LostKey, Replayer};
 use crate::cli::Progress;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Keyed(String, Write);
+struct Keyed {
+    key: String,
+    write: Write,
+    stands_alone: bool,
+}
 
 impl Item for Keyed {
     fn heap_bytes(&self) -> usize {
-        self.0.len() + self.1.heap_bytes()
+        self.key.len() + self.write.heap_bytes()
     }
 }
 
@@ -25,16 +29,28 @@ impl Item for Keyed {
 pub(super) struct Version {
     pub key: String,
     writes: Vec<Write>,
+    /// The last write that stands alone. Those before it keep only their place in the history.
+    first_needed: usize,
 }
 
 impl Version {
+    fn add(&mut self, write: Write, stands_alone: bool) {
+        if stands_alone {
+            self.writes[self.first_needed..].iter_mut().for_each(|old| old.fields = String::new());
+            self.first_needed = self.writes.len();
+        }
+        self.writes.push(write);
+    }
+
     pub fn last(&self) -> &Write {
         self.writes.last().expect("a version has a write")
     }
 
     /// About how much memory it takes while the store has it.
     pub fn weight(&self) -> usize {
-        self.writes.iter().map(|write| 1024 + 3 * write.heap_bytes()).sum()
+        let needed = self.writes[self.first_needed..].iter();
+        size_of_val(&self.writes[..])
+            + needed.map(|write| 1024 + 3 * write.heap_bytes()).sum::<usize>()
     }
 
     pub fn to_lost(&self) -> io::Result<LostKey> {
@@ -42,7 +58,10 @@ impl Version {
         let fork = self.writes.iter().map(|write| write.fork).fold(u64::MAX, u64::min);
         Ok(LostKey {
             fork,
-            writes: self.writes.iter().map(Write::to_lost).collect::<io::Result<_>>()?,
+            writes: self.writes[self.first_needed..]
+                .iter()
+                .map(Write::to_lost)
+                .collect::<io::Result<_>>()?,
         })
     }
 }
@@ -62,8 +81,11 @@ impl Keys {
         let mut keyed = Sorter::default();
         histories.merge(writes, |write| {
             progress.tell(format_args!("merging: {} writes so far", keyed.len()));
-            match replayer.key(&write.to_lost()?) {
-                Some(key) => keyed.push(Keyed(key, write)),
+            let lost = write.to_lost()?;
+            match replayer.key(&lost) {
+                Some(key) => {
+                    keyed.push(Keyed { key, write, stands_alone: replayer.stands_alone(&lost) })
+                }
                 None => summary.leave(None, &write, "this build cannot read the write"),
             }
         })?;
@@ -74,10 +96,13 @@ impl Keys {
     pub fn next(&mut self, summary: &mut Summary) -> io::Result<Option<Version>> {
         loop {
             let mut versions = Vec::<Version>::new();
-            for Keyed(key, write) in self.writes.group(|one, other| one.0 == other.0)? {
+            while let Some(Keyed { key, write, stands_alone }) = self
+                .writes
+                .next_if(|next| versions.first().is_none_or(|first| first.key == next.key))?
+            {
                 match versions.last_mut().filter(|last| last.last().history == write.history) {
-                    Some(version) => version.writes.push(write),
-                    None => versions.push(Version { key, writes: vec![write] }),
+                    Some(version) => version.add(write, stands_alone),
+                    None => versions.push(Version { key, writes: vec![write], first_needed: 0 }),
                 }
             }
             if versions.is_empty() {

@@ -32,6 +32,14 @@ pub trait Replayer: Sync {
     /// the write. Different keys must differ here, because each is replayed by itself.
     fn key(&self, write: &LostWrite) -> Option<String>;
 
+    /// Whether `write` settles its key whatever came before, as a plain put or a delete does. The
+    /// writes before it are then left out of its [`LostKey`], and take little memory. By default
+    /// none does.
+    fn stands_alone(&self, write: &LostWrite) -> bool {
+        let _ = write;
+        false
+    }
+
     /// Gives a key, through `remote`, the value that its `lost` writes had left it with.
     ///
     /// It must change nothing if the key was written or deleted after [`fork`](LostKey::fork), even

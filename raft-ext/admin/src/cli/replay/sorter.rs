@@ -115,13 +115,18 @@ impl<T: Item> Sorted<T> {
         Ok(())
     }
 
+    pub fn next_if(&mut self, is_wanted: impl Fn(&T) -> bool) -> io::Result<Option<T>> {
+        let is_wanted = self.heads.peek().is_some_and(|Reverse((next, _))| is_wanted(next));
+        if is_wanted { self.next().transpose() } else { Ok(None) }
+    }
+
     /// The next item and all that follow while they are `alike` to it. It is empty at the end.
     pub fn group(&mut self, alike: impl Fn(&T, &T) -> bool) -> io::Result<Vec<T>> {
         let mut group = Vec::new();
-        while let Some(Reverse((next, _))) = self.heads.peek()
-            && group.first().is_none_or(|first| alike(first, next))
+        while let Some(item) =
+            self.next_if(|next| group.first().is_none_or(|first| alike(first, next)))?
         {
-            group.extend(self.next().transpose()?);
+            group.push(item);
         }
         Ok(group)
     }
