@@ -154,8 +154,9 @@ impl Store {
         // What it replaces does not count, since `/kv` compacts its own history when it must.
         let growth = match op {
             Op::Delete => 0,
-            Op::Append if held > 0 => value.len() as u64,
-            Op::Put | Op::Append => new.saturating_sub(held),
+            Op::Append if held > 0 => value.len().max(1) as u64,
+            Op::Put if new <= held && self.findings.borrow().room().0.admits_overwrites => 0,
+            Op::Put | Op::Append => new.saturating_sub(held).max(1),
         };
         async move {
             let _promise = self.admit(growth, 0).await?;

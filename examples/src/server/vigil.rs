@@ -38,6 +38,8 @@ struct Word {
     is_of_disk: bool,
     #[prost(message, optional, tag = "3")]
     sample: Option<Sample>,
+    #[prost(bool, tag = "4")]
+    is_short: bool,
 }
 
 /// The hash of a member's state after one entry.
@@ -54,6 +56,8 @@ struct Sample {
 /// How large the state may grow, and who says so.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Limit {
+    /// Unless a disk is about to fill, a value can be replaced even past the limit.
+    pub admits_overwrites: bool,
     pub bytes: u64,
     member: MemberId,
     is_of_disk: bool,
@@ -151,7 +155,7 @@ impl Vigil {
         options: Options,
         views: watch::Receiver<View>,
     ) -> Self {
-        let limit = Limit { bytes: quota, member: id, is_of_disk: false };
+        let limit = Limit { admits_overwrites: true, bytes: quota, member: id, is_of_disk: false };
         let findings =
             Findings { limit, members: 1, quota, disk, reserve: 0, differing: BTreeSet::new() };
         let (findings, word) = (watch::Sender::new(findings), Word::default());
@@ -221,6 +225,7 @@ impl Vigil {
         let (disk_limit, reserve) =
             (footprint.largest_state(disk), footprint.reserve(disk, view.size()));
         let quota = self.findings.borrow().quota;
+        self.word.is_short = footprint.is_short(disk, view.size());
         // Free space changes all the time. What is published leaves a margin, and stays while it holds.
         let is_sound = |said: u64| match disk_limit >= quota {
             true => said == quota || self.word.is_of_disk && disk_limit - quota < quota / 8,
@@ -233,7 +238,8 @@ impl Vigil {
         }
         let limits =
             words.iter().copied().chain([(self.id, self.word)]).filter_map(|(member, word)| {
-                Some(Limit { bytes: word.limit?, member, is_of_disk: word.is_of_disk })
+                let (admits_overwrites, is_of_disk) = (!word.is_short, word.is_of_disk);
+                Some(Limit { admits_overwrites, bytes: word.limit?, member, is_of_disk })
             });
         let limit = limits.min().expect("this member has a limit");
         self.findings.send_modify(|findings| {

@@ -81,8 +81,12 @@ fn slow_readers_hold_little_memory_and_keep_nobody_waiting() {
         Cluster::init("--member 1:a", "").with("client_timeout_ms = 3600000").running();
     let value =
         |seed: usize| Vec::from_iter((0..MAX_VALUE_BYTES - 7).map(|i| ((i + seed) % 251) as u8));
-    // The first eight fill the memory for values, so the last is on disk.
-    (0..9).for_each(|n| drop(cluster.http.put(1, &format!("key{n}"), value(n))));
+    // After a restart the value is on disk only, and no write that is under way takes memory.
+    cluster.http.put(1, "key8", value(8));
+    until("it has no file", || cluster.path("data-1").join(zonekv::kv::STATE_FILE).exists());
+    cluster.stop(1);
+    cluster.start(&[1]);
+    cluster.await_healthy(1);
     let status = format!("/proc/{}/status", cluster.sandbox.process(1).unwrap().id());
     let resident_bytes = || {
         let status = std::fs::read_to_string(&status).unwrap();
@@ -95,7 +99,7 @@ fn slow_readers_hold_little_memory_and_keep_nobody_waiting() {
         (0..READERS).map(|_| connect(cluster.http.port(1), request)).collect();
     readers.iter().for_each(|reader| assert_eq!(reader.peek(&mut [0]).unwrap(), 1));
     assert!(cluster.http.insist(1, "GET /kv/key8", &[]).body == value(8));
-    // A snapshot's buffers come and go. What the readers hold stays, since none of them reads on.
+    // That answer's buffers come and go. What the readers hold stays, since none of them reads on.
     eventually(|| match resident_bytes().saturating_sub(before) {
         growth if growth < READERS * MAX_VALUE_BYTES / 4 => Ok(()),
         growth => Err(format!("memory grew by {growth} bytes")),

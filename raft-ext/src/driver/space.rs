@@ -74,6 +74,12 @@ impl Footprint {
             .min(disk.room().saturating_sub(self.fixed) / self.times)
     }
 
+    /// Whether `disk` is about to fill. Even a write that does not grow the state can take room for
+    /// a while, as under a view that is kept open, so let only deletes through.
+    pub fn is_short(self, disk: DiskSpace, size: u64) -> bool {
+        disk.free < size.saturating_add(self.spare)
+    }
+
     /// How much of `disk` must stay free for a state of `size`.
     pub fn reserve(self, disk: DiskSpace, size: u64) -> u64 {
         let all = size.saturating_mul(self.times).saturating_add(self.fixed);
@@ -107,6 +113,7 @@ mod tests {
             let size = footprint.largest_state(disk);
             assert!(footprint.reserve(disk, size + 1) > disk.free);
             assert!(size == 0 || footprint.reserve(disk, size) <= disk.free);
+            assert_eq!(footprint.is_short(disk, size), free == 0);
             size / MIB
         };
         assert_eq!([largest(320, 0), largest(120, 200), largest(120, 100)], [44, 44, 24]);
