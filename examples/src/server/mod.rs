@@ -1,6 +1,7 @@
 //! `zonekv serve`: one member, which is the library's driver with HTTP and etcd's API in front of it.
 
 mod access;
+mod addresses;
 mod closing;
 mod data;
 mod download;
@@ -235,12 +236,12 @@ fn check_clients_chosen(
 
 /// Where to listen for clients, and for peers.
 fn sockets(node: &NodeConfig, logger: &Logger) -> Result<[SocketAddr; 2]> {
-    let client_socket = listener::guarded(node, "client_address", &node.client_address.0)?;
+    let client_socket = addresses::guarded(node, "client_address", &node.client_address.0)?;
     let peer_endpoint = &node.peer_listen.as_ref().unwrap_or(&node.peer_address).0;
-    let peer_socket = listener::guarded(node, "peer_address", peer_endpoint)?;
+    let peer_socket = addresses::guarded(node, "peer_address", peer_endpoint)?;
     let warnings = [
-        listener::loopback_warning("client_address", &node.client_address.0, client_socket),
-        listener::loopback_warning("peer_listen", peer_endpoint, peer_socket),
+        addresses::loopback_warning("client_address", &node.client_address.0, client_socket),
+        addresses::loopback_warning("peer_listen", peer_endpoint, peer_socket),
     ];
     warnings.iter().flatten().for_each(|warning| warn!(logger, "{}", warning));
     Ok([client_socket, peer_socket])
