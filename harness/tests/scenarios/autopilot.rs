@@ -2,9 +2,11 @@
 
 mod claim;
 
-use raft_ext::autopilot::{Action, Concern};
-use raft_ext::{ClaimRefusal, CommitRule, Event, Operator, Role, SignedPlan, Verdict};
-use raft_ext_harness::{AUTOPILOT, Cluster, OPERATOR, Pilot, autopilot_key, operator_key};
+use raft_ext::autopilot::{Action, Concern, Gap};
+use raft_ext::{Change, ClaimRefusal, CommitRule, Event, Operator, Role, SignedPlan, Verdict};
+use raft_ext_harness::{
+    AUTOPILOT, Cluster, Fate, Loss, OPERATOR, Pilot, autopilot_key, operator_key,
+};
 
 use crate::support::*;
 
@@ -190,4 +192,45 @@ fn an_autopilot_that_reaches_both_zones_turns_to_the_one_that_loses_nothing() {
     recover(&mut cluster, &mut Pilot::new(None, GRACE), 4);
     cluster.heal();
     cluster.finish();
+}
+
+#[test]
+fn a_zone_is_recovered_from_however_it_is_lost() {
+    use Loss::*;
+    for loss in [Killed, Frozen, CutOff, Deaf, Mute, Restarting(3), Restarting(25)] {
+        for (zone, beside) in [("a", 3), ("b", 1)] {
+            let (mut cluster, mut pilots) = (protected(), [Pilot::new(Some(beside), GRACE)]);
+            cluster.tick(3 * ELECTION);
+            cluster.rehearse(&mut pilots[0]);
+            assert_eq!(cluster.cover(&pilots, zone), Ok(()));
+            cluster.expect_failover(&mut pilots, (zone, loss), |_| {});
+            cluster.verify();
+        }
+    }
+}
+
+#[test]
+fn a_member_that_has_missed_a_pause_does_not_say_covered() {
+    let (mut cluster, mut pilots) = (protected(), [Pilot::new(None, GRACE)]);
+    cluster.elect(1);
+    cluster.tick(3 * ELECTION);
+    cluster.rehearse(&mut pilots[0]);
+    cluster.intercept(|envelope| match envelope.raft_message() {
+        Some(message) if message.to == 2 && !message.entries.is_empty() => Fate::Drop,
+        _ => Fate::Deliver,
+    });
+    cluster.change(1, Change::Pause { until_ms: u64::MAX });
+    cluster.tick(ELECTION / 2);
+    assert!(cluster.cover(&pilots, "a").unwrap_err().contains(&Gap::Behind));
+}
+
+#[test]
+fn an_autopilot_that_cannot_see_a_survivor_leaves_the_claim_to_the_other_zone() {
+    let mut cluster = start_with_autopilot("a a a b b", CommitRule::CrossZone);
+    cluster.tick(3 * ELECTION);
+    cluster.cut_zones("a", "b");
+    cluster.partition(&[2], &[3]);
+    cluster.elect(1);
+    fly_until(&mut cluster, &mut Pilot::new(Some(2), GRACE), |_, pilot| pilot.concern().is_some());
+    recover(&mut cluster, &mut Pilot::new(Some(4), GRACE), 4);
 }

@@ -58,7 +58,7 @@ fn remedy(code: &str) -> &'static str {
     match code {
         "drained" => "run `zone resume` once the work is done",
         "paused" => "run `pause --end` once the work is done",
-        "not_serving" => "`status` gives the next step",
+        "not_serving" | "behind" => "`status` gives the next step",
         "unready" => "give every member the same operators.toml, and have each reload it",
         "not_rehearsed" => "wait a few seconds; if this stays, see the autopilot's log",
         "autopilot_silent" => {

@@ -55,6 +55,9 @@ pub enum Gap {
     /// The member cannot tell, since it does not serve.
     #[error("the member that was asked is not serving: {0}")]
     NotServing(Refusal),
+    /// The member cannot tell, since it lacks entries that may have changed the cluster.
+    #[error("the member that was asked is behind its leader")]
+    Behind,
     /// A member could not take part, or be fenced.
     #[error("{0}")]
     Unready(Unready),
@@ -105,6 +108,7 @@ impl Gap {
             Self::NoAutopilot => "no_autopilot",
             Self::Paused(_) => "paused",
             Self::NotServing(_) => "not_serving",
+            Self::Behind => "behind",
             Self::Unready(_) => "unready",
             Self::Changed => "not_rehearsed",
             Self::Silent(_) => "autopilot_silent",
@@ -174,7 +178,8 @@ impl Status {
         let is_early = heard.is_empty()
             && self.registry.claim_mark().is_none()
             && listened < 2 * Proof::INTERVAL;
-        let basis = Basis::of(&self.registry);
+        // A change that is in the log may have committed already.
+        let basis = Basis::of(&self.next_registry);
         let cover = |forecast: Forecast| {
             let of_key = |key: &&str| proven(key, &forecast.zone, basis, heard).err();
             let unproven = keys.iter().map(of_key).min_by_key(|gap| gap.as_ref().map(Gap::rank));
@@ -200,7 +205,8 @@ impl Status {
         let paused = self.paused_for.map(Gap::Paused);
         let not_serving = || self.unavailable.clone().map(Gap::NotServing);
         let unready = || forecast.unready.first().cloned().map(Gap::Unready);
-        paused.or_else(not_serving).or_else(unready).filter(|_| has_autopilot)
+        let behind = (self.last_index < self.highest_commit_heard).then_some(Gap::Behind);
+        paused.or_else(not_serving).or_else(unready).or(behind).filter(|_| has_autopilot)
     }
 }
 

@@ -79,7 +79,7 @@ impl Settings {
 #[derive(Debug)]
 enum Awaited {
     Sightings,
-    Plan { lost: Zone },
+    Plan { lost: Zone, seen: Vec<MemberId> },
     Claim { attempt: Attempt, swaps: u32 },
     Swap { attempt: Attempt, swaps: u32 },
     Look { attempt: Attempt, since: Duration },
@@ -173,8 +173,14 @@ impl Autopilot {
     fn advance(&mut self, now: Duration, awaited: Awaited, answer: Answer) -> Next {
         match (awaited, answer) {
             (Awaited::Sightings, Answer::Observed(sightings)) => self.on_sightings(now, &sightings),
-            (Awaited::Plan { lost }, Answer::Planned(plan)) => {
+            (Awaited::Plan { lost, seen }, Answer::Planned(plan)) => {
                 check_plan(&plan)?;
+                // It would take the claim and never get past the last look, holding back the other side.
+                let unseen = plan.survivor_ids().find(|id| !seen.contains(id));
+                if let Some(id) = unseen.filter(|_| self.settings.fences) {
+                    let why = format!("survivor {id} does not answer the autopilot");
+                    return Err(Concern::Failed { step: "planning", why });
+                }
                 Ok((
                     Awaited::Claim { attempt: Attempt { plan, lost }, swaps: 0 },
                     Action::ReadClaim,
@@ -246,7 +252,9 @@ impl Autopilot {
         // The first side may lack the claim, or a write. So each gets its turn.
         let side = sides[self.attempts % sides.len()];
         self.attempts += 1;
-        self.plan(side.id, side.silent_zones[0].clone(), waited)
+        let (lost, seen) = (side.silent_zones[0].clone(), sightings.iter().map(|one| one.id));
+        let action = Action::Plan { member: side.id, request: self.request(&lost, waited)? };
+        Ok((Awaited::Plan { lost, seen: seen.collect() }, action))
     }
 
     /// Only a rising commit index is progress, or that nothing waits for one. A leader's word that
@@ -260,12 +268,11 @@ impl Autopilot {
         }
     }
 
-    fn plan(&self, member: MemberId, lost: Zone, waited: Duration) -> Next {
+    fn request(&self, lost: &Zone, waited: Duration) -> Result<PlanRequest, Concern> {
         let reason = format!("zone {lost} is silent, and nothing has committed for {waited:.1?}");
-        let request =
-            PlanRequest::new(Scope::LostZone(lost.clone()), &self.settings.operator, &reason)
-                .map_err(|error| Concern::Failed { step: "planning", why: error.to_string() })?;
-        Ok((Awaited::Plan { lost }, Action::Plan { member, request: request.claimed() }))
+        PlanRequest::new(Scope::LostZone(lost.clone()), &self.settings.operator, &reason)
+            .map(PlanRequest::claimed)
+            .map_err(|error| Concern::Failed { step: "planning", why: error.to_string() })
     }
 }
 

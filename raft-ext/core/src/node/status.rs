@@ -81,6 +81,8 @@ pub struct Status {
     pub disk_wait_ticks: u64,
     /// Members, versions, forecast and audit history.
     pub registry: Arc<Registry>,
+    /// The same once all of its log is applied.
+    pub(crate) next_registry: Arc<Registry>,
     /// Whether every acknowledged write is, right now, held in two zones.
     pub protected: bool,
     /// What is left of the [pause](crate::Change::Pause), by its [wall clock](crate::Node::set_wall_clock).

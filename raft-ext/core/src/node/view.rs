@@ -113,6 +113,7 @@ impl<S: Storage> Node<S> {
         let (registry, promises) = (parts.registry(), parts.promises());
         let others =
             registry.members().iter().map(|member| member.info.id).filter(|id| *id != self.id());
+        let next_registry = parts.timeline.projected(u64::MAX);
         Status {
             id: self.id(),
             epoch: self.epoch(),
@@ -133,7 +134,8 @@ impl<S: Storage> Node<S> {
             protected: parts.is_established()
                 && promises.fenced_by().is_none()
                 && registry.is_protected(),
-            paused_for: parts.timeline.projected(u64::MAX).paused_for(parts.clock.wall()),
+            paused_for: next_registry.paused_for(parts.clock.wall()),
+            next_registry,
             emergencies_enabled: !parts.settings.operators().is_empty(),
             operators: parts.settings.operators().to_vec(),
             bare: parts.local.is_bare(),
