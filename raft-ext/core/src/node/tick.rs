@@ -44,6 +44,7 @@ impl<S: Storage> Node<S> {
             self.recovering().tick();
         }
         self.do_chores();
+        self.requests.changes.note_quiet(&self.parts);
     }
 
     /// Follows up whatever has happened since the last time. It may append, so it runs only in
@@ -53,7 +54,8 @@ impl<S: Storage> Node<S> {
             self.recovering().review_promises();
         }
         let Self { parts, requests, .. } = self;
-        if !parts.local.is_bare() {
+        let has_changes = !requests.changes.is_quiet(parts);
+        if has_changes && !parts.local.is_bare() {
             requests.changes.follow(parts);
             requests.changes.send_notice(parts);
         }
@@ -61,11 +63,15 @@ impl<S: Storage> Node<S> {
             reads.serve(parts);
         }
         parts.outbox.end_chores();
+        if !has_changes {
+            return;
+        }
         // Each refusal takes one notice from the queue, so this ends.
         while self.is_leader()
             && let Err(refusal) = self.requests.changes.lead(&mut self.parts)
         {
             self.recovering().accept_refusal(refusal);
         }
+        self.requests.changes.end_quiet();
     }
 }

@@ -149,6 +149,7 @@ impl<S: Storage> Node<S> {
             return Err(StartError::Config(fault.into()));
         }
         settings.set_operators(operators);
+        self.requests.changes.end_quiet();
         Ok(())
     }
 

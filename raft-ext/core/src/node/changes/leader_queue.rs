@@ -75,6 +75,10 @@ impl LeaderQueue {
         self.changes.drain(..).map(|queued| queued.origin).collect()
     }
 
+    pub fn has_work(&self) -> bool {
+        !self.notices.is_empty() || !self.changes.is_empty()
+    }
+
     pub fn is_blank(&self) -> bool {
         self.notices.is_empty() && self.seen.is_empty()
     }

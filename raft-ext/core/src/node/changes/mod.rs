@@ -20,7 +20,7 @@ use crate::message::Signal;
 use crate::node::parts::{Act, Parts, Wait};
 use crate::node::storage::Storage;
 use crate::registry::{Change, Op, Origin, Registry};
-use crate::types::{CommitRule, MemberId, Refusal, RequestId, StepError, Tick};
+use crate::types::{CommitRule, MemberId, ProtocolLevel, Refusal, RequestId, StepError, Tick};
 
 /// What this member has asked of the leader, and what it has been asked as leader.
 #[derive(Default)]
@@ -30,6 +30,8 @@ pub(crate) struct Changes {
     next_notice: Tick,
     queue: Option<Box<LeaderQueue>>,
     learners: quorum::Learners,
+    /// Nothing is under way that time alone could move on, so ticks pass all this by.
+    is_quiet: bool,
 }
 
 /// Checks a change against this member's registry.
@@ -106,9 +108,43 @@ impl Changes {
         }
     }
 
+    /// Whether a tick can leave changes alone, which spares an idle member a walk through its
+    /// registry. Whatever ends that asks for chores.
+    #[inline]
+    pub fn is_quiet(&self, parts: &Parts<impl Storage>) -> bool {
+        let is_quiet = self.is_quiet && !parts.outbox.has_chores();
+        assert!(!cfg!(feature = "simulation") || !is_quiet || self.has_nothing_to_do(parts));
+        is_quiet
+    }
+
+    /// Call it after a tick's chores.
+    #[inline]
+    pub fn note_quiet(&mut self, parts: &Parts<impl Storage>) {
+        self.is_quiet = self.is_quiet || self.has_nothing_to_do(parts);
+    }
+
+    #[cold]
+    fn has_nothing_to_do(&self, parts: &Parts<impl Storage>) -> bool {
+        let registry = parts.registry();
+        self.pending.is_empty()
+            && self.queue.as_ref().is_none_or(|queue| !queue.has_work())
+            && registry.term() == parts.raft.term()
+            && registry.is_settled()
+            && registry.downgrade().is_none()
+            && registry.raisable().is_none()
+            && registry.level() == ProtocolLevel::LATEST
+            && registry.card(parts.id()) == parts.settings.card.as_deref()
+            && notices::due(parts).is_none()
+    }
+
+    /// Has the next tick look again.
+    pub fn end_quiet(&mut self) {
+        self.is_quiet = false;
+    }
+
     /// Lets the next notice go at once, because the last was answered or its leader is gone.
     pub fn hasten_notice(&mut self) {
-        self.next_notice = 0;
+        (self.next_notice, self.is_quiet) = (0, false);
     }
 
     /// A returning member knows no leader, so it asks everyone.

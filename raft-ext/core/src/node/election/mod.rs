@@ -68,10 +68,16 @@ impl Elections {
     }
 
     pub fn tick_follower(&mut self, parts: &mut Parts<impl Storage>) {
+        // A follower that has just heard its leader has nothing to decide.
+        let elapsed = parts.raft.tick_follower();
+        if parts.raft.leader().is_some() && elapsed < parts.settings.raft.min_election_tick() as u64
+        {
+            return;
+        }
         let spread = self.spread(parts);
         let timeout = parts.settings.raft.min_election_tick() as u64 + spread;
         let waits = self.awaits_votes(parts, spread) || parts.clock.now() <= self.yields_until;
-        if parts.raft.tick_follower() < timeout {
+        if elapsed < timeout {
             return;
         }
         if waits || parts.may(Act::Campaign).is_err() || self.stands_aside(parts) {

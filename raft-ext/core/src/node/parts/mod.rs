@@ -116,19 +116,22 @@ impl<S: Storage> Parts<S> {
     /// Everyone that this member may have to send to, in order of id.
     pub fn peers(&self) -> Vec<MemberInfo> {
         let promises = self.local.promises();
-        let mut peers = Vec::new();
+        let mut peers: Vec<MemberInfo> = Vec::new();
         // The first address found for a member is kept, so the newest sources come first.
+        let mut add = |peer: &MemberInfo| {
+            let position = peers.binary_search_by_key(&peer.id, |known| known.id);
+            if let Some(position) = position.err().filter(|_| peer.id != self.id()) {
+                peers.insert(position, peer.clone());
+            }
+        };
         if !self.is_established() || promises.fence.is_some() {
-            peers.extend(promises.plans().flat_map(Plan::members).cloned());
+            promises.plans().flat_map(Plan::members).for_each(&mut add);
         }
         for registry in self.timeline.present_and_future() {
-            peers.extend(registry.members().iter().map(|member| member.info.clone()));
+            registry.members().iter().for_each(|member| add(&member.info));
         }
         let other_plans = promises.plans().filter(|plan| plan.epoch() != self.epoch());
-        peers.extend(other_plans.flat_map(Plan::members).chain(self.contacts.probed()).cloned());
-        peers.retain(|peer| peer.id != self.id());
-        peers.sort_by_key(|peer| peer.id);
-        peers.dedup_by_key(|peer| peer.id);
+        other_plans.flat_map(Plan::members).chain(self.contacts.probed()).for_each(add);
         peers
     }
 }
