@@ -1,4 +1,4 @@
-//! Either zone is killed under load and started again, and only the autopilot acts.
+//! Either zone is killed or frozen under load and started again, and only the autopilot acts.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use raft_ext::Bytes;
+use rustix::process::Signal;
 use tokio::task::JoinSet;
 
 use super::client::Endpoint;
@@ -17,7 +18,7 @@ use crate::table::Row;
 
 const ROUNDS: usize = 3;
 const GRACE: Duration = Duration::from_secs(1);
-const TARGET: Duration = Duration::from_secs(3);
+const TARGET: Duration = GRACE.saturating_add(Duration::from_millis(400));
 const WRITERS_PER_MEMBER: usize = 4;
 /// Between one writer's puts. It bounds the number of keys, all of which are read back.
 const PACE: Duration = Duration::from_millis(10);
@@ -25,6 +26,7 @@ const READERS: usize = 16;
 
 /// The members of zones a and b.
 type Layout = [&'static [u16]; 2];
+const LOSSES: [(&str, Signal); 2] = [("killed", Signal::KILL), ("frozen", Signal::STOP)];
 const LAYOUTS: [Layout; 2] = [[&[1, 2], &[3]], [&[1, 2, 3], &[4, 5]]];
 
 #[derive(Default)]
@@ -37,16 +39,19 @@ struct Totals {
 pub fn autopilot() -> Result<()> {
     super::run(async {
         let mut totals = Totals::default();
-        for (layout @ [a, b], lost) in LAYOUTS.into_iter().flat_map(|one| [(one, 0), (one, 1)]) {
+        let zones = LAYOUTS.into_iter().flat_map(|one| [(one, 0), (one, 1)]);
+        for ((layout @ [a, b], lost), (how, signal)) in
+            zones.flat_map(|one| LOSSES.map(|loss| (one, loss)))
+        {
             let mut outages = Samples::default();
             for round in 0..ROUNDS {
                 // A failback takes several times as long as the rest, and hardly varies.
-                let fails_back = round == 0;
-                outages.push(drill(layout, lost, fails_back, &mut totals).await?.as_secs_f64());
+                let fails_back = round == 0 && signal == Signal::KILL;
+                let outage = drill(layout, (lost, signal), fails_back, &mut totals).await?;
+                outages.push(outage.as_secs_f64());
             }
             let (zone, worst) = (["a", "b"][lost], outages.quantile(1.0));
-            let work =
-                format!("Autopilot, {}+{}: zone {zone} killed, to a write", a.len(), b.len());
+            let work = format!("Autopilot, {}+{}: zone {zone} {how}, to a write", a.len(), b.len());
             let row = Row::new(work, outages.show(Unit::Seconds));
             row.target(format!("every round ≤ {TARGET:?}"), worst <= TARGET.as_secs_f64()).print();
         }
@@ -60,23 +65,22 @@ pub fn autopilot() -> Result<()> {
     })
 }
 
-/// Gives the time from the kill until a put that was sent after it is acknowledged.
+/// Gives the time from the loss until a put that was sent after it is acknowledged.
 ///
 /// Each drill has a new cluster, since an autopilot backs off from a zone that it has lost before.
 async fn drill(
     layout: Layout,
-    lost: usize,
+    (lost, signal): (usize, Signal),
     fails_back: bool,
     totals: &mut Totals,
 ) -> Result<Duration> {
     let (mut cluster, all) = (Zonekv::for_autopilot(layout)?, layout.concat());
     let _autopilot = cluster.autopilot(&format!("--grace-ms {} --promote", GRACE.as_millis()))?;
     for &id in &all {
-        until("every member to be ready", async || {
+        until("both zones to be covered", async || {
             let status = cluster.status(id).await?;
-            let members = status["members"].as_array().into_iter().flatten();
-            let published = members.filter(|member| member["keys_published"] == true);
-            ensure!(published.count() == all.len(), "{status}");
+            let zones = status["zones"].as_array().into_iter().flatten();
+            ensure!(zones.filter(|zone| zone["covered"] == true).count() == 2, "{status}");
             Ok(())
         })
         .await?;
@@ -86,11 +90,12 @@ async fn drill(
     let pulse = Pulse::start(cluster.endpoint(survivor)).await?;
 
     let killed = Instant::now();
-    lost.iter().for_each(|&id| cluster.kill(id));
+    lost.iter().try_for_each(|id| cluster.members[id].signal(signal))?;
     let gone = Instant::now();
     let resumed =
         until("writes to resume", async || Ok(pulse.first_sent_after(gone).await)).await?;
 
+    lost.iter().for_each(|&id| cluster.kill(id));
     if fails_back {
         let restarted = Instant::now();
         lost.iter().try_for_each(|&id| cluster.serve(id))?;

@@ -5,7 +5,7 @@ mod claim;
 use raft_ext::autopilot::{Action, Concern, Gap};
 use raft_ext::{Change, ClaimRefusal, CommitRule, Event, Operator, Role, SignedPlan, Verdict};
 use raft_ext_harness::{
-    AUTOPILOT, Cluster, Fate, Loss, OPERATOR, Pilot, autopilot_key, operator_key,
+    AUTOPILOT, Cluster, Fate, Loss, OPERATOR, Pilot, Stage, autopilot_key, operator_key,
 };
 
 use crate::support::*;
@@ -233,4 +233,15 @@ fn an_autopilot_that_cannot_see_a_survivor_leaves_the_claim_to_the_other_zone() 
     cluster.elect(1);
     fly_until(&mut cluster, &mut Pilot::new(Some(2), GRACE), |_, pilot| pilot.concern().is_some());
     recover(&mut cluster, &mut Pilot::new(Some(4), GRACE), 4);
+}
+
+#[test]
+fn a_zone_whose_disks_have_died_leaves_the_claim_to_the_other() {
+    let mut cluster = protected();
+    cluster.elect(3);
+    cluster.tick(3 * ELECTION);
+    cluster.cut_zones("a", "b");
+    cluster.pause(3, Stage::Disk);
+    fly_until(&mut cluster, &mut Pilot::new(Some(3), GRACE), |_, pilot| pilot.concern().is_some());
+    recover(&mut cluster, &mut Pilot::new(Some(1), GRACE), 1);
 }

@@ -113,6 +113,12 @@ impl Durability {
         self.is_commit_due = true;
     }
 
+    /// Has the next `Ready` sync, to see whether the disk works, and gives its number.
+    pub fn try_disk(&mut self) -> u64 {
+        self.ask_for_commit_sync();
+        self.issued + 1
+    }
+
     pub fn is_commit_due(&self) -> bool {
         self.is_commit_due
     }

@@ -16,6 +16,8 @@ pub(crate) struct Probe {
     pub id: RequestId,
     pub request: PlanRequest,
     pub deadline: Tick,
+    /// The `Ready` that must be persisted before it ends, or 0.
+    pub write: u64,
     pub answers: Vec<Report>,
 }
 

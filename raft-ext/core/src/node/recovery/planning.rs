@@ -20,10 +20,8 @@ impl<S: Storage> Recovering<'_, S> {
         if operators.is_empty() {
             return Err(Refusal::EmergenciesOff);
         }
-        if !operators.iter().any(|operator| !operator.retired && operator.name == request.operator)
-        {
-            return Err(Refusal::UnknownOperator);
-        }
+        let mut keys = operators.iter().filter(|key| !key.retired && key.name == request.operator);
+        let is_automatic = keys.next().ok_or(Refusal::UnknownOperator)?.automatic;
         self.parts.may(if request.is_rehearsal() { Act::TakeRequests } else { Act::Plan })?;
         if self.state.probes.len() == MAX_PROBES {
             return Err(Refusal::Busy);
@@ -31,10 +29,13 @@ impl<S: Storage> Recovering<'_, S> {
         let deadline = self.parts.clock.after(Wait::Probe);
         let id = RequestId(self.parts.nonces.draw());
         self.parts.read_new_entries();
+        let mut write = 0;
         if !request.is_rehearsal() {
             self.parts.emit(Event::PeersChanged);
+            // A side whose disks have died must not get the claim, which it would keep from the other.
+            write = if is_automatic { self.parts.durability.try_disk() } else { 0 };
         }
-        self.state.probes.push(Probe { id, request, deadline, answers: Vec::new() });
+        self.state.probes.push(Probe { id, request, deadline, write, answers: Vec::new() });
         self.parts.broadcast(&Signal::Probe { nonce: id.0 });
         self.end_probes();
         Ok(id)
@@ -78,10 +79,11 @@ impl<S: Storage> Recovering<'_, S> {
         let (parts, probe_ticks) = (&*self.parts, self.parts.clock.ticks(Wait::Probe));
         let is_long_silent = |id| health::ticks_unanswered(parts, id) >= probe_ticks;
         let has_ended = |probe: &mut Probe| {
-            now >= probe.deadline || probe.is_complete(&peers, epoch, is_long_silent)
+            (parts.durability.is_persisted(probe.write) || parts.liveness().has_stalled(parts.id()))
+                && (now >= probe.deadline || probe.is_complete(&peers, epoch, is_long_silent))
         };
         let patience = self.parts.clock.ticks(Wait::LastCommits);
-        for Probe { id, request, deadline, mut answers } in
+        for Probe { id, request, deadline, write, mut answers } in
             self.state.probes.extract_if(.., has_ended).collect::<Vec<_>>()
         {
             // For a plan that gives it up, a member that keeps restarting is as one whose disk hangs.
@@ -113,7 +115,7 @@ impl<S: Storage> Recovering<'_, S> {
                     self.parts.outbox.emit(Event::Planned { request: id, result })
                 }
                 Ok(plan) if is_early(&plan) && now < deadline + patience => {
-                    self.state.probes.push(Probe { id, request, deadline, answers })
+                    self.state.probes.push(Probe { id, request, deadline, write, answers })
                 }
                 Ok(plan) if is_early(&plan) => {
                     self.parts.emit(Event::Planned { request: id, result: Err(Refusal::CanCommit) })
