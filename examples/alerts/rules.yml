@@ -221,7 +221,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The loss of zone {{ $labels.zone }} would not be recovered unattended. `zonekv doctor` names the step that fails."
-          runbook_url: docs/operating/autopilot.md
+          runbook_url: docs/operating/autopilot.md#cover
 
       - alert: ZonekvAutopilotCannotAct
         expr: zonekv_autopilot_concern == 1
@@ -229,7 +229,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The autopilot with key {{ $labels.operator }} cannot recover ({{ $labels.reason }}). `zonekv doctor` says why."
-          runbook_url: docs/operating/autopilot.md
+          runbook_url: docs/operating/autopilot.md#when-it-does-not-act
 
       - alert: ZonekvAutopilotUnready
         expr: zonekv_autopilot_running == 1 and ignoring (operator) zonekv_protocol_level < 2

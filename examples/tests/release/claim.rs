@@ -22,7 +22,7 @@ fn it_is_adopted_once_every_member_is_upgraded_and_then_holds_back_a_rival() {
     cluster.refused("claim adopt", "marks_unknown");
     cluster.move_to(3, Build::Today, &load);
     cluster.ok("claim adopt");
-    until("doctor finds a fault", || cluster.run("doctor").status == 0);
+    until("doctor faults the claim", || !cluster.run("--json doctor").stdout.contains("\"claim_"));
 
     cluster.network.partition(&[1, 2], &[3]);
     cluster.out_of_reach(&[1, 2], || cluster.recover("--lost-zone a", "lossless"));
@@ -62,4 +62,24 @@ fn an_autopilot_of_either_build_recovers_a_member_of_the_other() {
         cluster.http.assert_holds(&[3], &load.finish());
         assert_eq!(cluster.ok("audit")[0]["automatic"], true);
     }
+}
+
+#[test]
+#[ignore = "needs the release"]
+fn a_downgrade_that_would_switch_the_autopilot_off_has_to_be_meant() {
+    let mut cluster = Cluster::init_by(Build::Released.program(), TWO_PLUS_ONE, AUTOPILOT);
+    cluster.version = "1.3.0";
+    let mut cluster = cluster.running();
+    cluster.await_everywhere("protocol_level", 2);
+    cluster.switch_to(Build::Today);
+    for id in ALL {
+        cluster.start_on(id, Build::Today);
+        cluster.await_healthy(id);
+    }
+    for step in ["validate", "enable"] {
+        let refusal = cluster.refused(&format!("downgrade {step} 1.2"), "ends_protection");
+        assert_mentions(&refusal, &["no autopilot acts"]);
+    }
+    cluster.ok("downgrade enable 1.2 --accept-loss-of-protection");
+    cluster.await_everywhere("protocol_level", 1);
 }

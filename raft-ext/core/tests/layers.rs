@@ -62,7 +62,7 @@ const RUNTIME: Rows =
 
 const ADMIN: Rows = &[
     &["program", "text"],
-    &["failure"],
+    &["bounded", "failure", "log"],
     &["external", "forms"],
     &["files"],
     &["claim", "keys"],

@@ -226,9 +226,10 @@ impl Autopilot {
     }
 
     fn on_sightings(&mut self, now: Duration, sightings: &[Sighting]) -> Next {
-        // A member of an earlier epoch is about to be fenced, whatever it says.
-        let newest = sightings.iter().map(|sighting| sighting.epoch_number).max();
-        let current = || sightings.iter().filter(|sighting| Some(sighting.epoch_number) == newest);
+        // A member of an earlier epoch is about to be fenced, whatever it says. That stays so while
+        // those of the later one are slow to answer.
+        let newest = sightings.iter().map(|one| one.epoch_number).fold(self.committed.0, Ord::max);
+        let current = || sightings.iter().filter(|sighting| sighting.epoch_number == newest);
         current().for_each(|sighting| self.note_progress(now, sighting));
         let waited = now.saturating_sub(*self.stuck_since.get_or_insert(now));
         // Only some members may hold the pause, if the others were lost just after it began.

@@ -79,9 +79,13 @@ impl<S: Storage> Node<S> {
         }
         let Parts { raft, delivery, timeline, gate, .. } = parts;
         let (registry, epoch) = (self.registry(), self.epoch());
-        let follows = raft.role() == StateRole::Follower;
+        let (follows, changes) = (raft.role() == StateRole::Follower, &self.requests.changes);
         let invariants = [
             (delivery.applied() <= delivery.handed(), "it applied what it had not handed out"),
+            (
+                !changes.is_quiet(parts) || changes.has_nothing_to_do(parts),
+                "its ticks pass by a change that is due",
+            ),
             (delivery.handed() <= raft.committed(), "it handed out what is not committed"),
             (timeline.index() <= raft.committed(), "its registry is ahead of the commit index"),
             (registry.term() <= raft.term(), "its registry is of a later term"),

@@ -74,10 +74,11 @@ impl<E: Embedder> World<'_, E> {
             world.leader()?.registry().member(old)?.binary.clone()
         })?;
         let add = Change::AddLearner { member: member.clone(), binary };
+        // If all members restart with the addition in a log, the gate waits for the new one too.
+        self.install(member, &[])?;
         self.change(&format!("member {new} to be added"), |registry| {
             registry.member(new).is_none().then(|| add.clone())
         })?;
-        self.install(member, &[])?;
         self.change(&format!("member {new} to replace member {old}"), |registry| {
             registry.member(old).map(|_| Change::Replace { old, new })
         })?;

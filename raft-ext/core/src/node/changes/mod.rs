@@ -112,9 +112,7 @@ impl Changes {
     /// registry. Whatever ends that asks for chores.
     #[inline]
     pub fn is_quiet(&self, parts: &Parts<impl Storage>) -> bool {
-        let is_quiet = self.is_quiet && !parts.outbox.has_chores();
-        assert!(!cfg!(feature = "simulation") || !is_quiet || self.has_nothing_to_do(parts));
-        is_quiet
+        self.is_quiet && !parts.outbox.has_chores()
     }
 
     /// Call it after a tick's chores.
@@ -123,8 +121,9 @@ impl Changes {
         self.is_quiet = self.is_quiet || self.has_nothing_to_do(parts);
     }
 
+    /// Whether chores would find no change to move on, however much time passed.
     #[cold]
-    fn has_nothing_to_do(&self, parts: &Parts<impl Storage>) -> bool {
+    pub fn has_nothing_to_do(&self, parts: &Parts<impl Storage>) -> bool {
         let registry = parts.registry();
         self.pending.is_empty()
             && self.queue.as_ref().is_none_or(|queue| !queue.has_work())
