@@ -48,9 +48,15 @@ impl Buffers {
         }
     }
 
+    /// Whether its log has stood still for an election time-out.
+    #[inline]
+    pub fn is_idle(&self, parts: &Parts<impl Storage>) -> bool {
+        parts.raft.persisted() == self.idle_commit
+    }
+
     #[inline]
     fn keep(&mut self, parts: &Parts<impl Storage>, work: Box<Work>) {
-        if work.extras.is_none() && parts.raft.persisted() != self.idle_commit {
+        if work.extras.is_none() && !self.is_idle(parts) {
             self.spare.get_or_insert(work);
         }
     }

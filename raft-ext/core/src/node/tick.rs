@@ -19,7 +19,10 @@ impl<S: Storage> Node<S> {
             return;
         }
         self.parts.clock.tick();
-        self.parts.raft.storage_mut().note_compaction();
+        // Of all that an idle member does, asking its storage would cost the most.
+        if !self.buffers.is_idle(&self.parts) || self.parts.clock.is_every(Wait::Timeout) {
+            self.parts.raft.storage_mut().note_compaction();
+        }
         self.apply_registry();
 
         let Self { parts, elections, requests, .. } = self;
