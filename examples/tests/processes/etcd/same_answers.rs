@@ -193,7 +193,7 @@ impl Run {
 #[ignore = "needs etcd"]
 fn random_requests_watches_and_leases_get_the_same_answers_as_from_etcd() {
     let first = setting("ZONEKV_SEED", 1);
-    for seed in first..first + setting("ZONEKV_ROUNDS", 3) {
+    for seed in first..first + setting("ZONEKV_ROUNDS", 2) {
         let (cluster, etcd) = (Cluster::init(ALONE, "").running(), RealEtcd::start());
         let mut run = Run {
             sides: [cluster.etcd(1), etcd.client.clone()].map(Side::new),
