@@ -98,9 +98,15 @@ impl Cluster {
         };
         let mut pilots: Vec<_> = pilots.iter_mut().filter(|pilot| !is_gone(pilot)).collect();
         let (mut puts, mut resumed, mut end) = (Vec::new(), false, self.now + DEADLINE);
+        let mut decided = self.facts().decided().count();
         while self.now < end && self.violation().is_ok() {
             if let Loss::Restarting(life) = loss {
                 self.restart_failing(&lost, life);
+            }
+            // An emergency commits what its source holds, which does not show that writes go on.
+            let now_decided = self.facts().decided().count();
+            if std::mem::replace(&mut decided, now_decided) != now_decided {
+                puts.clear();
             }
             meanwhile(self);
             pilots.iter_mut().for_each(|pilot| self.fly(pilot));
@@ -112,7 +118,8 @@ impl Cluster {
                 }
             }
             self.tick(1);
-            if !resumed && puts.iter().any(|&put| self.reply(put).is_written()) {
+            let is_same_epoch = self.facts().decided().count() == decided;
+            if !resumed && is_same_epoch && puts.iter().any(|&put| self.reply(put).is_written()) {
                 (resumed, end) = (true, self.now + AFTERMATH);
             }
         }

@@ -2,13 +2,16 @@
 
 use raft_ext::CommitRule;
 use raft_ext::autopilot::Action;
+use raft_ext::driver::Options;
 
 use super::scripts::lose;
+use crate::cluster::Shell;
 use crate::{Cluster, ELECTION_TICKS, Loss, Pilot};
 
 fn with_autopilot() -> (Cluster, [Pilot; 1]) {
-    let mut c =
-        Cluster::builder("a a b").commit_rule(CommitRule::CrossZone).autopilot(true).start();
+    let shell = Shell { options: Options::default(), reports_loss: true };
+    let builder = Cluster::builder("a a b").commit_rule(CommitRule::CrossZone).autopilot(true);
+    let mut c = builder.whole(Some(shell)).start();
     c.elect(1);
     c.tick(3 * ELECTION_TICKS);
     (c, [Pilot::new(None, 10)])

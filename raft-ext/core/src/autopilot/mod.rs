@@ -118,7 +118,7 @@ pub struct Autopilot {
     awaited: Awaited,
     /// When the cluster was last seen to make progress, or the last attempt ended.
     stuck_since: Option<Duration>,
-    /// The highest epoch number and commit index that it has seen.
+    /// The number of the latest epoch in sight, and the highest commit index seen there.
     committed: (u64, u64),
     /// How many plans it has asked for since something last committed.
     attempts: usize,
@@ -226,10 +226,9 @@ impl Autopilot {
     }
 
     fn on_sightings(&mut self, now: Duration, sightings: &[Sighting]) -> Next {
-        // A member of an earlier epoch is about to be fenced, whatever it says. That stays so while
-        // those of the later one are slow to answer.
-        let newest = sightings.iter().map(|one| one.epoch_number).fold(self.committed.0, Ord::max);
-        let current = || sightings.iter().filter(|sighting| sighting.epoch_number == newest);
+        // A member of an earlier epoch is about to be fenced, whatever it says.
+        let newest = sightings.iter().map(|sighting| sighting.epoch_number).max();
+        let current = || sightings.iter().filter(|sighting| Some(sighting.epoch_number) == newest);
         current().for_each(|sighting| self.note_progress(now, sighting));
         let waited = now.saturating_sub(*self.stuck_since.get_or_insert(now));
         // Only some members may hold the pause, if the others were lost just after it began.
@@ -261,9 +260,13 @@ impl Autopilot {
     /// Only a rising commit index is progress, or that nothing waits for one. A leader's word that
     /// it can commit is not: that rests on answers, which a failing zone may go on giving.
     fn note_progress(&mut self, now: Duration, sighting: &Sighting) {
+        // The wait also begins again if a later epoch goes out of sight, perhaps only for a moment.
         let committed = (sighting.epoch_number, sighting.commit_index);
-        if committed > self.committed || sighting.at_rest {
-            self.committed = self.committed.max(committed);
+        let has_moved = committed.0 != self.committed.0 || committed > self.committed;
+        if has_moved {
+            self.committed = committed;
+        }
+        if has_moved || sighting.at_rest {
             self.stuck_since = self.stuck_since.max(Some(now.saturating_sub(sighting.age)));
             (self.attempts, self.concern) = (0, None);
         }

@@ -302,7 +302,7 @@ pub enum Refusal {
     TooManyEmergencies,
     /// The cluster has committed since the plan was made.
     #[error(
-        "the plan is from an earlier outage: the cluster has committed since it was made; make a new plan"
+        "the plan is from an earlier outage, or a survivor's log has grown since it was made; make a new plan"
     )]
     PlanExpired,
     /// This member was told of an emergency that left it out, and lacks the key that proves it.

@@ -24,6 +24,12 @@ pub struct Context {
 }
 
 impl Context {
+    /// Gives the node the wall clock, without which it takes any old pause to be in force.
+    pub fn tell_time(&mut self) {
+        let since_1970 = self.wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        self.node.set_wall_clock(since_1970.as_secs());
+    }
+
     pub fn log(&self) -> &Log {
         self.node.store()
     }

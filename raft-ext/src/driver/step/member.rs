@@ -1,6 +1,6 @@
 //! The order of a step, and which part hears of what.
 
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use raft::eraftpb::MessageType::{MsgAppend, MsgPropose};
 
@@ -245,8 +245,7 @@ impl<M: StateMachine> Member<M> {
         let (tick, cx) = (self.cx.shared.options.tick, &mut self.cx);
         self.next_tick =
             if self.next_tick + tick > cx.now { self.next_tick } else { cx.now } + tick;
-        let since_1970 = cx.wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        cx.node.set_wall_clock(since_1970.as_secs());
+        cx.tell_time();
         cx.node.tick();
         self.disk.tick(cx.now, host);
         self.snapshots.tick();

@@ -98,7 +98,8 @@ pub fn open<M: StateMachine>(
     let mut orphans = files.into_iter().filter(|id| !in_use.contains(id));
     orphans.try_for_each(|id| shared.store.remove_file(id))?;
     let (now, wall, metrics) = (now.instant, now.wall, Metrics::new(node.status()));
-    let cx = Context { node, shared, now, wall, is_winding_down: false, metrics };
+    let mut cx = Context { node, shared, now, wall, is_winding_down: false, metrics };
+    cx.tell_time();
     Ok((cx, Applier::new(machine, applied, last_change)))
 }
 
