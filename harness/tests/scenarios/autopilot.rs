@@ -245,3 +245,14 @@ fn a_zone_whose_disks_have_died_leaves_the_claim_to_the_other() {
     fly_until(&mut cluster, &mut Pilot::new(Some(3), GRACE), |_, pilot| pilot.concern().is_some());
     recover(&mut cluster, &mut Pilot::new(Some(1), GRACE), 1);
 }
+
+#[test]
+fn a_learner_of_the_lost_zone_is_no_survivor_even_if_it_answers() {
+    let mut cluster = start_with_autopilot("a a b b:learner", CommitRule::CrossZone);
+    cluster.tick(3 * ELECTION);
+    cluster.crash(3);
+    let signed = fly_until_signed(&mut cluster, &mut Pilot::new(None, GRACE));
+    assert!(signed.plan().fenced().iter().any(|member| member.id.0 == 4));
+    cluster.apply_emergency(&signed).unwrap();
+    cluster.finish();
+}

@@ -359,17 +359,16 @@ impl Draft<'_> {
                 }
             }
         }
-        // A person is told that a learner of the lost zone answers. An autopilot takes it along.
-        let is_kept = |answer: &Report| {
-            !self.request.gives_up(&answer.member)
-                || self.is_automatic() && self.own.voters().all(|voter| voter.id != answer.id())
-        };
-        let (kept, given_up): (Vec<_>, Vec<_>) =
-            side.into_iter().partition(|answer| eligible(answer) && is_kept(answer));
+        let (kept, given_up): (Vec<_>, Vec<_>) = side
+            .into_iter()
+            .partition(|answer| eligible(answer) && !self.request.gives_up(&answer.member));
         if !kept.iter().any(|answer| answer.id() == self.own.id()) {
             return Err(Refusal::NotSurvivor { member: self.own.id() });
         }
-        match given_up.iter().find(|answer| !answer.fenced && !answer.disk_stalled) {
+        // A person is told that a learner of the lost zone answers. An autopilot leaves it out, as
+        // in its rehearsal: it is no help, and may be failing like the rest of its zone.
+        let is_heeded = |id| !self.is_automatic() || self.own.voters().any(|voter| voter.id == id);
+        match given_up.iter().find(|one| !one.fenced && !one.disk_stalled && is_heeded(one.id())) {
             Some(alive) => Err(Refusal::StillAnswers { member: alive.id() }),
             None => Ok(kept.into_iter().cloned().collect()),
         }

@@ -105,6 +105,7 @@ impl<S: Storage> Recovering<'_, S> {
                 // A lossless plan is safe whatever they do, so it need not wait for them to stop.
                 && !(plan.verdict() == Verdict::Lossless
                     && health::is_unhelpful(self.parts, contact.id))
+                && (!plan.is_automatic() || self.parts.registry().layout.has_voter(contact.id))
         });
         match alive.map(|contact| contact.id).min() {
             // A leader that was elected just now has yet to say that it commits.
