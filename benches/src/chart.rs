@@ -7,13 +7,14 @@ use anyhow::{Result, ensure};
 use crate::table::Ratio;
 
 /// A row of the table in which a larger ratio is better, and what the chart calls it and its peer.
-const HEADLINES: [(&str, &str, &str); 12] = [
+const HEADLINES: [(&str, &str, &str); 13] = [
     ("`emergency plan` to first write, zone killed, 10000 keys", "Recovery, zone killed", "etcd"),
     ("`emergency plan` to first write, zone frozen, 10000 keys", "Recovery, zone frozen", "etcd"),
-    ("zonekv reads on the leader, 1 client", "Linearizable reads, 1 client", "etcd"),
-    ("zonekv reads on the leader, 64 clients", "Linearizable reads, 64 clients", "etcd"),
-    ("zonekv puts, 1 client", "Synced puts, 1 client", "etcd"),
-    ("zonekv puts, 64 clients", "Synced puts, 64 clients", "etcd"),
+    ("etcd's API, puts, 1 client", "Synced puts, 1 client", "etcd"),
+    ("etcd's API, puts, 64 clients", "Synced puts, 64 clients", "etcd"),
+    ("etcd's API, linearizable gets, 64 clients", "Linearizable gets, 64 clients", "etcd"),
+    ("etcd's API, pages of 500 from 100,000 keys, 64 clients", "Pages of a list", "etcd"),
+    ("etcd's API, events delivered to 1,000 watchers", "Events to 1,000 watchers", "etcd"),
     ("Driver in memory, 1 client", "Driver, 1 client", "openraft"),
     ("Driver in memory, 64 clients", "Driver, 64 clients", "openraft"),
     ("Driver in memory, 256 clients", "Driver, 256 clients", "openraft"),
@@ -95,7 +96,7 @@ fn scale(bars: &[Bar]) -> impl Fn(f64) -> f64 + use<> {
 #[test]
 fn only_measured_headlines_are_drawn_each_on_its_side_of_parity() {
     let row = |work: &str, median| Ratio { work: work.to_owned(), median };
-    let rows = [row("zonekv puts, 1 client", 8.0), row("Driver in memory, 1 client", 0.5)];
+    let rows = [row("etcd's API, puts, 1 client", 8.0), row("Driver in memory, 1 client", 0.5)];
     let svg = draw(&rows).unwrap();
     assert!(svg.contains(r#"class="ahead" x="370.0" y="56" width="210.0""#), "{svg}");
     assert!(svg.contains(r#"class="behind" x="300.0" y="80" width="70.0""#), "{svg}");

@@ -67,7 +67,7 @@ enum Group {
     /// An emergency, beside etcd's forced new cluster, and the failback after it
     #[cfg(feature = "peers")]
     Recovery,
-    /// Either zone killed under load, with only the autopilot to act
+    /// Either zone killed or frozen under load, with only the autopilot to act
     #[cfg(feature = "peers")]
     Autopilot,
     /// The time until writes resume after each kind of failure, beside etcd

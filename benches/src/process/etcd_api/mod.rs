@@ -69,12 +69,12 @@ pub fn etcd_api(chosen: &[Rows]) -> Result<()> {
     })
 }
 
-/// Three members of each, under the same rule for commits.
+/// Three members of each, as they come: zonekv waits for both zones, and etcd for any majority.
 struct Stores(Zonekv, Etcd);
 
 impl Stores {
     fn start() -> Result<Self> {
-        Ok(Self(Zonekv::start("majority")?, Etcd::start()?))
+        Ok(Self(Zonekv::start("cross-zone")?, Etcd::start()?))
     }
 
     async fn leaders(&self) -> Result<[SocketAddr; 2]> {
