@@ -1,5 +1,5 @@
 # Prometheus alerts for zonekv. They expect every member to be scraped under the job "zonekv".
-# They hold for any store with raft-ext's operator's tools, once its name is put in place of this one.
+# The first group holds for any store with raft-ext's operator's tools, with its name in place of this one.
 #
 # Targets may have labels of their own, even `cluster` and `zone`, and two may share an `instance`. So
 # a cluster goes by `cluster_id`, and two series of a member are matched by all labels but their own.
@@ -329,7 +329,32 @@ groups:
           summary: "{{ $labels.instance }} is turning clients away."
           runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
 
-      # The next four are about the store's own state. With another store they never fire.
+      - alert: ZonekvLogDropped
+        expr: increase(zonekv_log_lines_dropped_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Nothing reads the log of {{ $labels.instance }}, so lines of it are lost."
+          runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
+
+      - alert: ZonekvLevelBehind
+        expr: zonekv_protocol_level < zonekv_max_protocol_level and zonekv_version_held == 0 and zonekv_downgrade_active == 0
+        for: 6h
+        labels: { severity: warning }
+        annotations:
+          summary: "An upgrade is unfinished, so the newer protocol is not in use. `zonekv status` names what it waits for."
+          runbook_url: docs/operating/versions.md#upgrade
+
+      - alert: ZonekvDowngradeStuck
+        expr: zonekv_downgrade_active == 1
+        for: 6h
+        labels: { severity: warning }
+        annotations:
+          summary: "A downgrade is unfinished. `zonekv status` names what it waits for."
+          runbook_url: docs/operating/versions.md#downgrade
+
+  # These are about zonekv's own state. With another store they never fire.
+  - name: zonekv-state
+    rules:
       - alert: ZonekvSpaceExceeded
         expr: zonekv_space_exceeded == 1
         labels: { severity: critical }
@@ -359,26 +384,3 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} and another member hold different data. Replace the one that differs from the rest."
           runbook_url: docs/operating/troubleshooting.md#members-hold-different-data
-
-      - alert: ZonekvLogDropped
-        expr: increase(zonekv_log_lines_dropped_total[15m]) > 0
-        labels: { severity: warning }
-        annotations:
-          summary: "Nothing reads the log of {{ $labels.instance }}, so lines of it are lost."
-          runbook_url: docs/operating/troubleshooting.md#members-are-slow-or-turn-clients-away
-
-      - alert: ZonekvLevelBehind
-        expr: zonekv_protocol_level < zonekv_max_protocol_level and zonekv_version_held == 0 and zonekv_downgrade_active == 0
-        for: 6h
-        labels: { severity: warning }
-        annotations:
-          summary: "An upgrade is unfinished, so the newer protocol is not in use. `zonekv status` names what it waits for."
-          runbook_url: docs/operating/versions.md#upgrade
-
-      - alert: ZonekvDowngradeStuck
-        expr: zonekv_downgrade_active == 1
-        for: 6h
-        labels: { severity: warning }
-        annotations:
-          summary: "A downgrade is unfinished. `zonekv status` names what it waits for."
-          runbook_url: docs/operating/versions.md#downgrade

@@ -53,7 +53,9 @@ fn the_alerts_name_metrics_that_exist(cluster: &Cluster) {
         words.filter(|word| word.starts_with("replicated_map_")).collect()
     }
     // The manual tells an embedder to make this substitution.
-    let rules = include_str!("../../examples/alerts/rules.yml").replace("zonekv", "replicated_map");
+    let file = include_str!("../../examples/alerts/rules.yml");
+    let (for_any_store, _) = file.split_once("- name: zonekv-state").unwrap();
+    let rules = for_any_store.replace("zonekv", "replicated_map");
     let page = cluster.insist(1, Method::GET, "/metrics", "");
     assert!(!names(&rules).is_empty() && names(&rules).is_subset(&names(&page)), "{page}");
 }
