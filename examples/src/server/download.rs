@@ -5,7 +5,7 @@
 //! waiting. A value in memory is shared by all who read it.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::body::Body;
 use axum::http::{HeaderValue, header};
@@ -14,16 +14,24 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use raft_ext::admin::server::Rejection;
 use slog::{Logger, error};
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use super::Answer;
 use crate::kv::Value;
 
-/// Each read takes a thread, and admin requests need some too.
-const MAX_DISK_READS: usize = 16;
+const MAX_DISK_READS: usize = 8;
+
+/// The shared pool starts another thread whenever none has yet gone idle. On a busy machine, short
+/// reads then leave far more threads than ever read at once, each with a heap of its own.
+static READERS: LazyLock<Runtime> = LazyLock::new(|| {
+    let built = Builder::new_current_thread().max_blocking_threads(MAX_DISK_READS).build();
+    built.expect("only a driver for I/O can fail to build")
+});
 
 #[derive(Clone)]
 pub(super) struct Downloads {
+    /// A client that leaves while it waits here leaves no read queued.
     disk_reads: Arc<Semaphore>,
     logger: Logger,
 }
@@ -68,7 +76,7 @@ impl Downloads {
 
     async fn load(self, value: Value, offset: usize) -> io::Result<Bytes> {
         let _turn = self.disk_reads.acquire().await;
-        let piece = tokio::task::spawn_blocking(move || value.load_from(offset)).await?;
+        let piece = READERS.spawn_blocking(move || value.load_from(offset)).await?;
         piece.inspect_err(|error| error!(self.logger, "cannot read a value"; "why" => %error))
     }
 }
