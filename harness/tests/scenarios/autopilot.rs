@@ -225,6 +225,28 @@ fn a_member_that_has_missed_a_pause_does_not_say_covered() {
 }
 
 #[test]
+fn a_member_that_missed_the_end_of_a_pause_holds_no_autopilot_back() {
+    // Member 2 is first one of the lost zone, and then a survivor.
+    for layout in ["a b b", "a a b"] {
+        let mut cluster = start_with_autopilot(layout, CommitRule::CrossZone);
+        cluster.elect(1);
+        cluster.change(1, Change::Pause { until_ms: u64::MAX });
+        cluster.tick(3 * ELECTION);
+        cluster.intercept(|envelope| match envelope.raft_message() {
+            Some(message) if message.to == 2 && !message.entries.is_empty() => Fate::Drop,
+            _ => Fate::Deliver,
+        });
+        cluster.change(1, Change::Pause { until_ms: 0 });
+        assert!(cluster.status(2).paused_for.is_some());
+        cluster.crash(3);
+        if layout == "a b b" {
+            cluster.cut_zones("a", "b");
+        }
+        fly_until_signed(&mut cluster, &mut Pilot::new(None, GRACE));
+    }
+}
+
+#[test]
 fn an_autopilot_that_cannot_see_a_survivor_leaves_the_claim_to_the_other_zone() {
     let mut cluster = start_with_autopilot("a a a b b", CommitRule::CrossZone);
     cluster.tick(3 * ELECTION);

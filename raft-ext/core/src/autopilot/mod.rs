@@ -231,8 +231,7 @@ impl Autopilot {
         let current = || sightings.iter().filter(|sighting| Some(sighting.epoch_number) == newest);
         current().for_each(|sighting| self.note_progress(now, sighting));
         let waited = now.saturating_sub(*self.stuck_since.get_or_insert(now));
-        // Only some members may hold the pause, if the others were lost just after it began.
-        let is_paused = current().any(|sighting| sighting.is_paused);
+        let is_paused = is_paused(current());
 
         let leader = current().find(|sighting| sighting.leads && sighting.hears_commits);
         let wait = self.settings.promote_after.filter(|_| !is_paused);
@@ -291,6 +290,12 @@ fn sides<'a>(sightings: impl Iterator<Item = &'a Sighting>) -> Vec<&'a Sighting>
     able
 }
 
+/// The best log decides. Any other may lack the start of a pause, or its end.
+fn is_paused<'a>(sightings: impl Iterator<Item = &'a Sighting>) -> bool {
+    let best = sightings.max_by_key(|one| (one.last_term, one.last_index, one.is_paused));
+    best.is_some_and(|one| one.is_paused)
+}
+
 fn fence(plan: Plan) -> Next {
     Ok((Awaited::Fence(plan.clone()), Action::Fence(plan)))
 }
@@ -301,6 +306,10 @@ fn fence(plan: Plan) -> Next {
 fn look_again(attempt: Attempt, since: Duration, now: Duration, sightings: &[Sighting]) -> Next {
     let (plan, waited) = (&attempt.plan, now.saturating_sub(since));
     let not_fenced = |why| Err(Concern::Failed { step: "the last look before fencing", why });
+    let is_survivor = |one: &&Sighting| plan.survivors().iter().any(|s| s.member.id == one.id);
+    if is_paused(sightings.iter().filter(is_survivor)) {
+        return Err(Concern::Paused);
+    }
     let mut unseen = None;
     for survivor in plan.survivors() {
         let id = survivor.member.id;
@@ -309,9 +318,6 @@ fn look_again(attempt: Attempt, since: Duration, now: Duration, sightings: &[Sig
             unseen = Some(id);
             continue;
         };
-        if seen.is_paused {
-            return Err(Concern::Paused);
-        }
         let end = (seen.last_term, seen.last_index);
         let stands = seen.can_coordinate
             && seen.epoch_number == survivor.epoch.number()
