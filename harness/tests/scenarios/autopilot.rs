@@ -124,6 +124,24 @@ fn an_unused_claim_does_not_hold_back_the_other_zone_even_if_nobody_writes() {
 }
 
 #[test]
+fn an_unused_claim_stays_void_however_many_terms_then_pass_without_a_commit() {
+    let builder = Cluster::builder("a a b").commit_rule(CommitRule::CrossZone);
+    let mut cluster = builder.autopilot(true).windows(2, 128).start();
+    cluster.cut_zones("a", "b");
+    fly_until_signed(&mut cluster, &mut Pilot::new(Some(3), GRACE));
+    cluster.heal();
+    cluster.tick(3 * ELECTION);
+    cluster.elect(1);
+    cluster.tick(ELECTION);
+    cluster.crash(3);
+    for leader in [2, 1, 2] {
+        cluster.elect(leader);
+        cluster.tick(1);
+    }
+    recover(&mut cluster, &mut Pilot::new(Some(1), GRACE), 1);
+}
+
+#[test]
 fn an_autopilot_that_dies_with_the_claim_recovers_after_its_restart() {
     let mut cluster = protected();
     let (mut in_a, mut in_b) = (Pilot::new(Some(1), GRACE), Pilot::new(Some(3), GRACE));

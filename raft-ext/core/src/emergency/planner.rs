@@ -213,7 +213,8 @@ impl Draft<'_> {
     }
 
     fn claimed(&self, survivors: &[Report], source: &Report) -> Claimed {
-        let committed = survivors.iter().map(|own| (own.log.term_at(own.commit), own.commit));
+        let term = |own: &Report| own.commit_term.max(own.log.term_at(own.commit));
+        let committed = survivors.iter().map(|own| (term(own), own.commit));
         let (committed_term, committed_index) = committed.max().unwrap_or_default();
         Claimed {
             automatic: self.is_automatic(),

@@ -45,6 +45,8 @@ pub(crate) struct Report {
     pub in_conflict: bool,
     pub log: LogShape,
     pub commit: u64,
+    /// The term of that entry, which later terms can push out of `log`. Release f9966e3 says 0.
+    pub commit_term: u64,
     pub committed_writes: u64,
     /// The layout at its commit index.
     pub layout: Layout,
