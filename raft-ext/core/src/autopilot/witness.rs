@@ -11,11 +11,14 @@ impl Status {
         // The registry knows the terms of what is applied. Just after a start it may be behind
         // the state machine, and then gives too low a term, which shows less and nothing false.
         let committed_index = self.applied_index.min(self.commit_index);
+        // Unless it is behind by an emergency. The commit may then be the new epoch's, and would
+        // make a decided plan look void without naming the epoch that settles it.
+        let term = registry.term_at(committed_index).filter(|_| registry.epoch() == self.epoch);
         ClaimWitness {
             epoch: registry.epoch(),
             superseded: plan.map(|plan| plan.superseded().to_vec()).unwrap_or_default(),
             mark: registry.claim_mark(),
-            committed_term: registry.term_at(committed_index).unwrap_or(0),
+            committed_term: term.unwrap_or(0),
             committed_index,
         }
     }
