@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use raft_ext_core::{Checkpoint, Quarantine};
+use raft_ext_core::raft::eraftpb::Entry;
+use raft_ext_core::{Checkpoint, Quarantine, application_entry};
 use serde::Serialize;
 use serde_json::json;
 
@@ -54,6 +55,15 @@ impl<'a> ExportWriter<'a> {
     /// Writes a command from after the fork, in base64 under `raw`.
     pub fn command(&mut self, index: u64, term: u64, command: &[u8]) -> io::Result<()> {
         self.decoded_command(index, term, json!({ "raw": base64(command) }))
+    }
+
+    /// Writes the [command](Self::command) in each of these entries from after the fork. Give them
+    /// as they were in the log.
+    pub fn entries(&mut self, entries: impl IntoIterator<Item = Entry>) -> io::Result<()> {
+        let fork = self.quarantine.fork;
+        let lost = entries.into_iter().filter(|entry| entry.index > fork);
+        lost.filter_map(application_entry)
+            .try_for_each(|entry| self.command(entry.index, entry.term, &entry.data))
     }
 
     /// Writes a command from after the fork, as the `fields` of a struct or a map.

@@ -4,26 +4,25 @@
 //! Members 1 and 2 are in zone a, and member 3 is in zone b. The link between the zones breaks, and
 //! an operator who still reaches both gives up zone a.
 
-mod member;
 mod node_loop;
+mod quarantines;
 #[allow(dead_code, reason = "this loop takes no snapshot")]
 #[path = "../ready_loop/storage.rs"]
 mod storage;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use raft_ext::admin::client::{Client, ClientFile, Founding};
 use raft_ext::admin::files::NewFile;
-use raft_ext::admin::server::{LocalMember, Service};
+use raft_ext::admin::server::{LoopAdapter, QuarantineStore, Service};
 use raft_ext::admin::{ExportWriter, Program, operators_file};
 use raft_ext::{Change, ClusterId, Config, MemberId, MemberInfo, Node, Role, Scope, Verdict};
 use tokio::net::TcpListener;
 
-use member::Member;
-use node_loop::NodeLoop;
+use node_loop::{Member, NodeLoop};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -58,10 +57,11 @@ async fn start(directory: &Path) -> Result<Vec<Member>, BoxError> {
         config.commit_rule = raft_ext::CommitRule::Majority;
         config.operators = operators_file::load(&directory.join("operators.toml"))?;
         let node = Node::new(&config, storage::Memory::default(), &logger)?;
-        let member = Member(Arc::new(Mutex::new(NodeLoop::new(node))));
-        let service = Service::new(PROGRAM, &config, TICK, member.clone())?;
+        // A tick is short here, so a request can wait for the next, and need not wake the loop.
+        let (adapter, for_routes) = LoopAdapter::new(|| ());
+        let service = Service::new(PROGRAM, &config, TICK, for_routes)?;
         tokio::spawn(axum::serve(listener, Arc::new(service).routes()).into_future());
-        members.push(member);
+        members.push(Member::new(node, adapter));
     }
     tokio::spawn(run(members.clone()));
     Ok(members)
@@ -71,13 +71,7 @@ async fn start(directory: &Path) -> Result<Vec<Member>, BoxError> {
 async fn run(members: Vec<Member>) {
     loop {
         tokio::time::sleep(TICK).await;
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        for member in &members {
-            member.with(|inner| {
-                inner.node.set_wall_clock(now);
-                inner.node.tick();
-            });
-        }
+        members.iter().for_each(|member| member.with(|inner| inner.node.tick()));
         let take_outbox = |member: &Member| member.with(|inner| std::mem::take(&mut inner.outbox));
         for envelope in members.iter().flat_map(take_outbox) {
             let (from, to) = (envelope.from(), envelope.to());
@@ -137,8 +131,10 @@ fn main() -> Result<(), BoxError> {
     IS_LINK_BROKEN.store(false, Relaxed);
     retry(|| client.change(&key, Change::Promote(vec![MemberId(1), MemberId(2)])))?;
     wait_until(in_a, |inner| inner.state == b"before after")?;
-    let (quarantine, mut lost) = (in_a.quarantines()?.remove(0), Vec::new());
-    in_a.write_quarantine(&mut ExportWriter::new(&quarantine, &mut lost))?;
+    let quarantine = in_a.with(|inner| inner.node.store().quarantines())?.remove(0);
+    let export = in_a.with(|inner| inner.node.store().export_quarantine(quarantine.epoch))?;
+    let mut lost = Vec::new();
+    export(&mut ExportWriter::new(&quarantine, &mut lost))?;
     print!("Zone a votes again. Member 1 set aside:\n{}", String::from_utf8(lost)?);
     assert_eq!(quarantine.confirmed_lost, 1);
     Ok(())

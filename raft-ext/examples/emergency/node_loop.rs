@@ -1,75 +1,58 @@
-//! A `Ready` loop that keeps what an operator may ask about. The replicated state is a string of
-//! bytes, and a command is added to its end. It never compacts its log, so it meets no snapshot.
+//! A `Ready` loop with the operator's adapter in it. The replicated state is a string of bytes, and
+//! a command is added to its end. It never compacts its log, so it meets no snapshot.
 
-use std::collections::VecDeque;
-use std::time::SystemTime;
+use std::sync::{Arc, Mutex};
 
-use raft_ext::raft::ReadState;
-use raft_ext::raft::eraftpb::Entry;
-use raft_ext::{Envelope, Event, Node, Quarantine};
+use raft_ext::admin::server::LoopAdapter;
+use raft_ext::{Envelope, Node, Ready};
 
 use super::storage::Memory;
 
-/// How many events and confirmed reads are kept for the requests that wait for them.
-const KEPT: usize = 1024;
-
 pub struct NodeLoop {
     pub node: Node<Memory>,
+    adapter: LoopAdapter<Memory>,
     pub state: Vec<u8>,
-    pub applied: u64,
     pub outbox: Vec<Envelope>,
-    pub events: VecDeque<(SystemTime, Event)>,
-    pub reads: VecDeque<ReadState>,
-    pub reads_begun: u64,
-    pub quarantines: Vec<Quarantine>,
+}
+
+#[derive(Clone)]
+pub struct Member(Arc<Mutex<NodeLoop>>);
+
+impl Member {
+    pub fn new(node: Node<Memory>, adapter: LoopAdapter<Memory>) -> Self {
+        Self(Arc::new(Mutex::new(NodeLoop {
+            node,
+            adapter,
+            state: Vec::new(),
+            outbox: Vec::new(),
+        })))
+    }
+
+    /// Does `work`, and then all that the node and the operator have waiting.
+    pub fn with<T>(&self, work: impl FnOnce(&mut NodeLoop) -> T) -> T {
+        let inner = &mut *self.0.lock().expect("the loop has not panicked");
+        let result = work(inner);
+        while let Some(ready) = inner.adapter.ready(&mut inner.node) {
+            inner.carry_out(ready);
+        }
+        result
+    }
 }
 
 impl NodeLoop {
-    pub fn new(node: Node<Memory>) -> Self {
-        Self {
-            node,
-            state: Vec::new(),
-            applied: 0,
-            outbox: Vec::new(),
-            events: VecDeque::new(),
-            reads: VecDeque::new(),
-            reads_begun: 0,
-            quarantines: Vec::new(),
-        }
-    }
-
-    pub fn handle_ready(&mut self) {
-        let mut ready = self.node.ready();
+    fn carry_out(&mut self, mut ready: Ready) {
         self.outbox.extend(ready.take_messages());
         let write = ready.take_write();
-        if let Some(rewind) = &write.rewind {
-            self.quarantines.extend(rewind.quarantine.clone());
-            if rewind.keep.is_none() {
-                (self.state, self.applied) = (Vec::new(), 0);
-            }
+        if write.rewind.as_ref().is_some_and(|rewind| rewind.keep.is_none()) {
+            self.state.clear();
         }
         self.node.mut_store().write(write);
-        self.apply(ready.take_committed_entries());
-        // Requests end with these, so they are kept only now that the write is persisted.
-        keep(&mut self.events, ready.take_events().into_iter().map(|e| (SystemTime::now(), e)));
-        keep(&mut self.reads, ready.take_read_states());
+        self.state.extend(ready.take_committed_entries().into_iter().flat_map(|entry| entry.data));
         self.outbox.extend(ready.take_persisted_messages());
 
         let mut light = self.node.advance_append(ready);
         self.outbox.extend(light.take_messages());
-        self.apply(light.take_committed_entries());
+        self.state.extend(light.take_committed_entries().into_iter().flat_map(|entry| entry.data));
         self.node.advance_apply();
     }
-
-    fn apply(&mut self, entries: Vec<Entry>) {
-        for entry in entries {
-            self.state.extend(entry.data);
-            self.applied = entry.index;
-        }
-    }
-}
-
-fn keep<T>(latest: &mut VecDeque<T>, more: impl IntoIterator<Item = T>) {
-    latest.extend(more);
-    latest.drain(..latest.len().saturating_sub(KEPT));
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use raft_ext::raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft_ext::raft::{self, GetEntriesContext, RaftState, StorageError};
-use raft_ext::{Bytes, Checkpoint, Epoch, Rewind, Write};
+use raft_ext::{Bytes, Checkpoint, Epoch, Quarantine, Rewind, Write};
 
 #[derive(Clone, Default)]
 pub struct Memory {
@@ -18,6 +18,7 @@ pub struct Memory {
     // What raft-ext adds.
     pub local_record: Option<Bytes>,
     pub quarantines: BTreeMap<Epoch, (Vec<Entry>, Option<Snapshot>)>,
+    pub descriptions: BTreeMap<Epoch, Quarantine>,
 }
 
 impl Memory {
@@ -51,6 +52,7 @@ impl Memory {
             }
             let moved = self.log[self.position(after + 1)..].to_vec();
             self.quarantines.insert(quarantine.epoch, (moved, old_state));
+            self.descriptions.insert(quarantine.epoch, quarantine);
         }
         match rewind.keep {
             Some(last) => self.log.truncate(self.position(last + 1)),

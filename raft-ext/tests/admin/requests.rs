@@ -5,7 +5,7 @@ use raft_ext::{Change, ReleaseLine};
 
 const ADD: &str = r#"{"op":"change","change":{"add":{"id":4,"zone":"b","address":"db4:7009","version":"2.0.0","follows":"1.3"}}}"#;
 
-const SAMPLES: [&str; 22] = [
+const SAMPLES: [&str; 23] = [
     ADD,
     r#"{"op":"change","change":{"promote":[1,2]}}"#,
     r#"{"op":"change","change":{"demote":1}}"#,
@@ -24,6 +24,7 @@ const SAMPLES: [&str; 22] = [
     r#"{"op":"plan-emergency","scope":{"lost-zone":"a"},"reason":"drill","claimed":true,"operator":"bo"}"#,
     r#"{"op":"plan-emergency","scope":{"lost-zone":"a"},"reason":"drill","claimed":true,"checks_marks":true}"#,
     r#"{"op":"check-in","concern":{"code":"may_lose","error":"a person must decide"}}"#,
+    r#"{"op":"found"}"#,
     r#"{"op":"latest-record"}"#,
     r#"{"op":"export-quarantine","epoch":null}"#,
     r#"{"op":"export-quarantine","epoch":1}"#,

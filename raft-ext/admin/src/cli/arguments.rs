@@ -60,6 +60,8 @@ pub enum Operation {
     Events,
     /// Show the signed history of emergencies
     Audit,
+    /// End the adoption of a raft-rs store, once every member runs the new binary; no way back
+    Found,
     /// Change the membership
     #[command(subcommand)]
     Member(MemberCommand),

@@ -3,8 +3,9 @@
 //! Flatten [`Options`] into your arguments and [`Command`] into your subcommands. A [`Console`] then
 //! runs them, and turns any command's result into the exit status.
 //!
-//! They are `status`, `doctor`, `wait`, `events`, `audit`, `member`, `zone`, `pause`, `version`,
-//! `downgrade`, `commit-rule`, `emergency`, `sign`, `autopilot`, `claim`, `quarantine` and `operator`.
+//! They are `status`, `doctor`, `wait`, `events`, `audit`, `found`, `member`, `zone`, `pause`,
+//! `version`, `downgrade`, `commit-rule`, `emergency`, `sign`, `autopilot`, `claim`, `quarantine` and
+//! `operator`.
 //!
 //! # Example
 //!
@@ -47,6 +48,7 @@ mod claim;
 mod console;
 mod doctor;
 mod emergency;
+mod found;
 mod history;
 mod interrupt;
 mod member;
@@ -80,6 +82,7 @@ impl Console {
             Operation::Wait(args) => wait::run(self, &self.client()?, &args),
             Operation::Events => history::events(self, &self.client()?),
             Operation::Audit => history::audit(self, &self.client()?),
+            Operation::Found => found::run(self, &self.client()?),
             Operation::Member(command) => member::run(self, &self.client()?, command),
             Operation::Zone(command) => zone::run(self, &self.client()?, command),
             Operation::Pause(args) => pause::run(self, &self.client()?, &args),

@@ -17,6 +17,12 @@ pub struct Done {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Founded {
+    /// Whether there was anything to found.
+    pub was_due: bool,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Planned {
     /// A `Plan`, in base64.
     pub plan: String,

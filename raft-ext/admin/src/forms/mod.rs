@@ -6,6 +6,7 @@
 //! before lacks it, since a command meets that one during an upgrade.
 
 mod access;
+mod adoption;
 pub(crate) mod answers;
 mod certificate;
 mod cover;
@@ -19,6 +20,7 @@ mod status;
 mod warnings;
 
 pub use access::ClientAccess;
+pub(crate) use adoption::Adoption;
 pub use certificate::CertificateView;
 pub use cover::{CoverView, ProofView};
 pub use drain::{DrainView, OneZoneView};

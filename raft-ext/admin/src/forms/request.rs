@@ -49,6 +49,9 @@ pub enum Request {
         #[serde(with = "plain")]
         id: MemberId,
     },
+    /// Ends the bare phase of an adoption, and answers once the founding has committed. It is safe
+    /// to repeat.
+    Found,
     /// Drafts an emergency.
     PlanEmergency {
         /// Who is to survive.

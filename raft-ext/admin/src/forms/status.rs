@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::signers::SightingForm;
 use super::{
-    AutopilotView, CertificateView, ClientAccess, CoverView, DrainView, EpochView, KeyView,
-    OneZoneView, Problem, Warning, plain,
+    Adoption, AutopilotView, CertificateView, ClientAccess, CoverView, DrainView, EpochView,
+    KeyView, OneZoneView, Problem, Warning, plain,
 };
 
 /// One member's [`Status`]. It needs no quorum, and may be stale.
@@ -35,6 +35,8 @@ pub struct StatusView {
     pub fenced_by: Option<EpochView>,
     /// Its [`Mode`](raft_ext_core::Mode).
     pub mode: String,
+    /// In an adopted store, until it knows that the founding has committed: `bare` or `founding`.
+    pub adoption: Option<String>,
     /// Its state in plain words.
     pub explanation: String,
     /// Why it refuses reads and writes at present.
@@ -70,7 +72,7 @@ pub struct StatusView {
     /// The target of the downgrade that is under way.
     #[serde(with = "plain")]
     pub downgrade_target: Option<ReleaseLine>,
-    /// The protocol level that the cluster uses.
+    /// The protocol level that the cluster uses, or 0 during an adoption.
     pub protocol_level: u8,
     /// The highest protocol level that the member supports.
     pub max_protocol_level: u8,
@@ -153,7 +155,7 @@ impl StatusView {
         let committed = status.commit_index.max(status.highest_commit_heard);
         let spell = registry.emergencies().last().map(|last| last.recovered);
         let member = |member| MemberView::new(member, status, tick);
-        Self {
+        let mut view = Self {
             cluster: config.cluster,
             id: status.id,
             zone: config.member.zone.clone(),
@@ -161,6 +163,7 @@ impl StatusView {
             plan_id: EpochView::from(status.epoch).plan_id,
             fenced_by: status.fenced_by.map(EpochView::from),
             mode: status.mode.to_string(),
+            adoption: None,
             explanation: status.explanation(),
             unavailable: status.unavailable.as_ref().map(Problem::from),
             losing_ground: status.losing_ground,
@@ -206,7 +209,11 @@ impl StatusView {
             client_access: None,
             marks_unapplied: false,
             sighting: status.into(),
+        };
+        if let Some(phase) = Adoption::of(config, status) {
+            view.note_adoption(phase);
         }
+        view
     }
 
     /// Whether the member takes requests. They may still time out, if it is losing ground.
@@ -308,7 +315,8 @@ impl MemberView {
         let card = status.registry.card(member.info.id);
         let ticks = peer.and_then(|peer| peer.ticks_since_heard);
         // A new leader starts from 0 for every member, which is true only of one that never ran.
-        let is_known = |matched: &u64| *matched > 0 || member.binary.is_none();
+        let is_new = member.binary.is_none() && status.registry.is_founded();
+        let is_known = |matched: &u64| *matched > 0 || is_new;
         let matched = peer.and_then(|peer| peer.matched).filter(is_known);
         Self {
             id: member.info.id,
@@ -361,7 +369,7 @@ pub struct ZoneView {
     /// The zone.
     #[serde(with = "plain")]
     pub zone: Zone,
-    /// `carries-on`, `lossless`, `may-lose` or `no-survivor`.
+    /// `carries-on`, `lossless`, `may-lose`, `no-survivor` or, during an adoption, `stops`.
     pub if_lost: String,
     /// The same in words.
     pub explanation: String,

@@ -7,7 +7,7 @@ use raft_ext_core::Config;
 
 use super::page::Page;
 use super::{Figure, Report, Value};
-use crate::forms::{AutopilotView, MemberView, StatusView, Warning, ZoneView};
+use crate::forms::{Adoption, AutopilotView, MemberView, StatusView, Warning, ZoneView};
 use crate::program::Program;
 use crate::text::unix_seconds;
 
@@ -68,6 +68,10 @@ fn emergencies(page: &mut Page, status: &StatusView, report: &Report) {
 
 fn readiness(page: &mut Page, status: &StatusView) {
     page.flag("protected", "1 if no single zone's loss can lose a write.", status.protected);
+    page.family("adoption", "gauge", "1 for the phase of an adoption that is not yet founded.");
+    for phase in Adoption::ALL {
+        page.sample(&[("phase", &phase.name())], u8::from(status.is_in(phase)));
+    }
     let is_cross_zone = status.commit_rule == "cross-zone";
     page.flag("cross_zone_rule", "1 if the commit rule is cross-zone.", is_cross_zone);
     page.flag("gated", "1 while the restart gate keeps this member from voting.", status.gated);
@@ -150,7 +154,10 @@ fn versions(page: &mut Page, status: &StatusView) {
     let help = "1 while an operator holds the cluster version.";
     page.flag("version_held", help, status.version_held);
     let help = "The protocol level that the cluster uses.";
-    page.gauge("protocol_level", help, status.protocol_level);
+    page.family("protocol_level", "gauge", help);
+    if status.adoption.is_none() {
+        page.sample(&[], status.protocol_level);
+    }
     let help = "The highest protocol level that this member supports.";
     page.gauge("max_protocol_level", help, status.max_protocol_level);
     page.flag("downgrade_active", "1 during a downgrade.", status.downgrade_target.is_some());

@@ -12,9 +12,10 @@ use crate::report::Report;
 
 /// The running member behind a [`Service`](super::Service).
 ///
-/// `driver::Handle` implements it. For a `Ready` loop of your own, have each method call the
+/// `driver::Handle` implements it, and for a `Ready` loop of your own there is
+/// [`LoopMember`](super::LoopMember). To write another, have each method call the
 /// [`Node`](raft_ext_core::Node) method that it names, and answer with the event that ends the request.
-/// The `emergency` example does that. Three rules apply to all of them:
+/// Three rules apply to all of them:
 ///
 /// - **Answer only once the `Ready` that holds the outcome is persisted.** An operator acts on
 ///   the answer, for instance by fencing the other zone, so a crash must not undo it.
@@ -52,6 +53,17 @@ pub trait LocalMember: Send + Sync + 'static {
     /// [`Node::transfer_leader`](raft_ext_core::Node::transfer_leader). Answers once that member leads.
     fn transfer_leader(&self, to: MemberId) -> impl Future<Output = Result<()>> + Send;
 
+    /// [`Node::found`](raft_ext_core::Node::found). By default a bare member refuses.
+    fn found(&self) -> impl Future<Output = Result<()>> + Send {
+        async {
+            if self.status().await?.bare {
+                let message = "this store is not founded through the operator's routes; use its own command for that";
+                return Err(Failure::refused("unsupported", message));
+            }
+            Ok(())
+        }
+    }
+
     /// [`Node::plan_emergency`](raft_ext_core::Node::plan_emergency).
     fn plan_emergency(&self, request: PlanRequest) -> impl Future<Output = Result<Plan>> + Send;
 
@@ -72,8 +84,7 @@ pub trait LocalMember: Send + Sync + 'static {
         is_local: bool,
     ) -> impl Future<Output = Result<impl Into<BackupWriter>>> + Send {
         let _ = is_local;
-        let message = "this store gives no backups through the operator's routes";
-        async move { Err::<BackupWriter, _>(Failure::refused("unsupported", message)) }
+        async { Err::<BackupWriter, _>(no_backups()) }
     }
 
     /// What the member's storage has set aside, oldest first.
@@ -84,4 +95,8 @@ pub trait LocalMember: Send + Sync + 'static {
 
     /// Deletes the quarantine that was made on entering `epoch`, if it is still there.
     fn delete_quarantine(&self, epoch: Epoch) -> Result<(), BoxError>;
+}
+
+pub(super) fn no_backups() -> Failure {
+    Failure::refused("unsupported", "this store gives no backups through the operator's routes")
 }

@@ -1,7 +1,7 @@
 //! A member's routes, for `axum`. They need a `tokio` runtime with its timer on.
 //!
 //! Make a [`Service`] for your member, and merge its [`routes`](Service::routes) with your own. The
-//! member is a `driver::Handle`, or anything else that implements [`LocalMember`].
+//! member is a `driver::Handle` or, for a `Ready` loop of your own, comes from a [`LoopAdapter`].
 //!
 //! | Route | Gives | Needs |
 //! |---|---|---|
@@ -22,10 +22,12 @@ mod backup;
 mod body;
 mod check_ins;
 mod coalesced;
+mod founding;
 mod guards;
 mod keyless;
 mod member;
 mod observe;
+mod own_loop;
 mod rejection;
 mod requests;
 mod seats;
@@ -49,6 +51,7 @@ use tokio::sync::Semaphore;
 pub use backup::BackupWriter;
 pub use body::BodyReader;
 pub use member::LocalMember;
+pub use own_loop::{LoopAdapter, LoopMember, QuarantineStore, QuarantineWriter};
 pub use rejection::Rejection;
 pub use seen::SeenEpoch;
 

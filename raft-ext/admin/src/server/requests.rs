@@ -117,6 +117,7 @@ impl<M: LocalMember> Service<M> {
                 self.member.transfer_leader(id).await?;
                 done(None)
             }
+            Request::Found => self.found().await,
             Request::PlanEmergency { .. } => {
                 self.plan(plan_request(request, || Ok(operator.name.clone()))?).await
             }

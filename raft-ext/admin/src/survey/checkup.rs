@@ -51,6 +51,7 @@ impl Survey {
     ) -> Checkup {
         let (mut checkup, members) = (Checkup::default(), self.members_of(status));
         checkup.one_history(status, &members, dissent);
+        checkup.adoption(&members, self.awaits_founding(status));
         members.iter().for_each(|own| checkup.member(program, own));
         checkup.same_keys(&members);
         // A member that was removed may still hold lost writes.

@@ -4,6 +4,7 @@
 //! is then the only one to know that they disagree. All here is a pure function of the statuses;
 //! fetching them is left out.
 
+mod adoption;
 mod checkup;
 mod cover;
 mod dissent;

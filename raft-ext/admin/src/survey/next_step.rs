@@ -70,7 +70,11 @@ impl Advice<'_> {
                 ),
                 format!("--node {} status", later.id),
             );
+        } else if self.survey.awaits_founding(status) {
+            self.ailing();
+            self.founding();
         } else if status.is_serving() {
+            self.unfounded_members();
             self.unfenced(dissent);
             self.ailing();
             self.silent_members();
@@ -81,6 +85,7 @@ impl Advice<'_> {
         } else if status.gated && status.last_index == 0 {
             self.unfounded();
         } else if !is_alarmed {
+            self.unfounded_members();
             self.ailing();
             self.outage();
         }

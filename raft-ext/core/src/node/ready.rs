@@ -162,6 +162,21 @@ impl Ready {
     pub fn take_events(&mut self) -> Vec<Event> {
         self.0.extras.as_mut().map(|extras| take(&mut extras.events)).unwrap_or_default()
     }
+
+    /// Shows `keep` each event, and drops those that it turns down. It lets a part of your program
+    /// pick out what is its own before the loop takes the rest.
+    pub fn retain_events(&mut self, keep: impl FnMut(&Event) -> bool) {
+        if let Some(extras) = &mut self.0.extras {
+            extras.events.retain(keep);
+        }
+    }
+
+    /// The same for confirmed reads.
+    pub fn retain_read_states(&mut self, keep: impl FnMut(&ReadState) -> bool) {
+        if let Some(extras) = &mut self.0.extras {
+            extras.read_states.retain(keep);
+        }
+    }
 }
 
 /// The work that follows from persisting a [`Ready`].

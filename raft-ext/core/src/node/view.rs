@@ -107,6 +107,17 @@ impl<S: Storage> Node<S> {
         parts.raft.storage().wanted().map(|index| SnapshotWanted { index, compact: false })
     }
 
+    /// The number of the `Ready` that holds all that this node has done so far: the next one if it
+    /// [has one](Self::has_ready), or else the last.
+    pub fn ready_number(&self) -> u64 {
+        self.parts.durability.issued() + u64::from(self.has_ready())
+    }
+
+    /// Whether the `Ready` with this number was reported as persisted.
+    pub fn is_persisted(&self, number: u64) -> bool {
+        self.parts.durability.is_persisted(number)
+    }
+
     /// This member's view of the cluster.
     pub fn status(&self) -> Status {
         let parts = &self.parts;

@@ -139,6 +139,11 @@ pub struct Registry {
 }
 
 impl Registry {
+    /// Whether the cluster's founding has committed. Until then, the members are those of the settings.
+    pub fn is_founded(&self) -> bool {
+        self.founded
+    }
+
     /// The members, fenced ones included, in order of id.
     pub fn members(&self) -> &[Member] {
         &self.members

@@ -88,13 +88,18 @@ fn summary(overview: &Overview) -> String {
     } else {
         "NOT in force: losing one zone can lose writes"
     };
+    let emergencies = match (&status.adoption, status.emergencies_enabled) {
+        (_, false) => "off",
+        (Some(_), true) => "enabled, but NOT POSSIBLE before the founding",
+        (None, true) => "enabled",
+    };
     let mut rows = vec![
         ("serving", serving),
         ("version", describe_version(status)),
         ("protocol level", describe_level(overview)),
         ("commit rule", status.commit_rule.clone()),
         ("protection", protection.to_owned()),
-        ("emergencies", if status.emergencies_enabled { "enabled" } else { "off" }.to_owned()),
+        ("emergencies", emergencies.to_owned()),
     ];
     rows.extend(planned_work(status));
     let autopilots = latest_check_ins(overview.statuses());
@@ -155,6 +160,9 @@ fn describe_version(status: &StatusView) -> String {
 /// The level in use and, if some member supports a higher one, what keeps the cluster from it.
 fn describe_level(overview: &Overview) -> String {
     let status = &overview.status;
+    if status.adoption.is_some() {
+        return "none before the founding".to_owned();
+    }
     let level = status.protocol_level;
     if overview.statuses().all(|own| own.max_protocol_level <= level) {
         return level.to_string();
@@ -225,6 +233,7 @@ fn describe_state(member: &MemberView, overview: &Overview) -> String {
         Some(format!("up, at index {}", own.applied_index)),
         behind.is_none().then(|| format!("IN EPOCH {}", own.epoch_view())),
         (own.mode != status.mode).then(|| own.mode.clone()),
+        own.adoption.clone(),
         own.disk_stalled.then(|| format!("DISK STALLED for {}", text::duration(own.disk_wait_ms))),
         own.is_unheard().then(|| "NOT HEARD by the leader".to_owned()),
         own.losing_ground.then(|| "LOSING GROUND".to_owned()),

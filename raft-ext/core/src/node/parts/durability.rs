@@ -73,6 +73,10 @@ impl Durability {
         self.issued
     }
 
+    pub fn issued(&self) -> u64 {
+        self.issued
+    }
+
     #[inline]
     pub fn persist(&mut self, number: u64) {
         self.persisted = self.persisted.max(number.min(self.issued));
