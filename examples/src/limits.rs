@@ -1,4 +1,4 @@
-//! The store's own limits. `docs/reference/limits.md` lists them beside the library's.
+//! The store's own limits. `docs/reference/limits.md` lists those that users are likely to meet.
 
 /// The longest key, in bytes.
 pub const MAX_KEY_BYTES: usize = 4 << 10;

@@ -141,6 +141,10 @@ impl Registry {
 
     /// Whether a founder's `binary` sets the cluster version: it is the first, or all who came
     /// before it are on the line that follows its own.
+    ///
+    /// So a late founder can lower the version. Until a second founder has published, the first can
+    /// too, by restarting on any older binary. A founder that cannot read the log then stops, and one
+    /// that already has a snapshot of the higher line must be replaced.
     fn sets_version(&self, id: MemberId, binary: &Binary) -> bool {
         let others = self.admitted().filter(|member| member.info.id != id);
         let mut published = others.filter_map(|member| member.binary.as_ref());
