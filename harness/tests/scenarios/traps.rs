@@ -124,22 +124,23 @@ fn a_seed_gives_the_same_elections_every_time() {
 }
 
 #[test]
-fn settings_that_would_void_the_promises_are_refused_at_start() {
-    type Spoil = fn(&mut raft_ext::Config);
-    let cases: [(Spoil, &str); 3] = [
-        (|c| c.raft.read_only_option = ReadOnlyOption::LeaseBased, "lease"),
-        (|c| c.raft.pre_vote = false, "pre_vote"),
-        (|c| c.raft.check_quorum = false, "check_quorum"),
-    ];
-    for (spoil, word) in cases {
-        let builder = Cluster::builder("a").configure(move |config| {
-            if config.member.id.0 == 2 {
-                spoil(config);
-            }
-        });
-        let error = builder.build().spawn(2, "b", "1.2.0").unwrap_err();
-        assert_mentions(error.to_string().to_lowercase(), &[word]);
-    }
+fn lease_reads_are_refused_at_start() {
+    let builder = Cluster::builder("a").configure(|config| {
+        if config.member.id.0 == 2 {
+            config.raft.read_only_option = ReadOnlyOption::LeaseBased;
+        }
+    });
+    let error = builder.build().spawn(2, "b", "1.2.0").unwrap_err();
+    assert_mentions(error.to_string().to_lowercase(), &["lease"]);
+}
+
+#[test]
+fn emergencies_turn_on_what_they_need_of_raft_rs_s_settings() {
+    let builder = Cluster::builder("a a b").configure(|config| config.raft = Default::default());
+    let mut c = builder.start();
+    c.write(1, "k");
+    let raw = c.node(1).raw().unwrap();
+    assert!(raw.raft.pre_vote && raw.raft.check_quorum);
 }
 
 #[test]

@@ -29,7 +29,19 @@ const NODE: Rows = &[
     &["proposals", "reads", "changes"],
     &["requests", "admission"],
     &["recovery"],
-    &["start", "tick", "inbound", "verbs", "cycle", "applying", "view", "bare", "invariants"],
+    &[
+        "start",
+        "tick",
+        "inbound",
+        "verbs",
+        "tuning",
+        "snapshots",
+        "cycle",
+        "applying",
+        "view",
+        "bare",
+        "invariants",
+    ],
 ];
 
 const PARTS: Rows = &[

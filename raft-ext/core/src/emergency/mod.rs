@@ -51,5 +51,6 @@ pub use readiness::{Fingerprint, PublishedKey, Unready};
 pub(crate) use record::DecisionRecord;
 pub use record::EmergencyRecord;
 pub(crate) use report::{Known, Participation, Report};
+pub(crate) use rewind::Passage;
 pub use rewind::{Quarantine, Rewind};
 pub(crate) use rewind_plan::RewindPlan;

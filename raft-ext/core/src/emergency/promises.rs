@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use crate::emergency::report::distinct;
 use crate::emergency::{
-    Account, DecisionRecord, Holder, LoggedChange, LostRun, Participation, Plan, SignedPlan,
-    logged_change, loss,
+    Account, DecisionRecord, Holder, LoggedChange, LostRun, Participation, Passage, Plan,
+    SignedPlan, logged_change, loss,
 };
 use crate::types::limits::MAX_SPANS;
-use crate::types::{Epoch, MemberId};
+use crate::types::{Epoch, MemberId, Rule};
 
 /// Rivals whose records are kept. One is enough to raise the alarm, and `past` names them all.
 const MAX_RIVALS: usize = 16;
@@ -34,6 +34,11 @@ pub(crate) struct Promises {
     /// reports everything each time.
     pub lost: Vec<LostRun>,
     pub lost_changes: Vec<LoggedChange>,
+    /// How it entered its epoch, until it has applied that epoch's entry.
+    pub passage: Option<Passage>,
+    /// It cleared some of the above because its log was committed this far. The hard state says so
+    /// too, but may be written after this record.
+    pub committed: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,11 +76,19 @@ impl Promises {
         returning: None,
         lost: Vec::new(),
         lost_changes: Vec::new(),
+        passage: None,
+        committed: 0,
     };
 
     #[inline]
     pub fn epoch(&self) -> Epoch {
         self.record.as_ref().map_or(Epoch::FIRST, |record| record.epoch())
+    }
+
+    /// The passage that a crash has cut short, given the stored term. That is written last.
+    pub fn torn_passage(&self, term: u64) -> Option<(&Arc<DecisionRecord>, &Passage)> {
+        let is_torn = term < self.epoch().first_term() && Rule::EpochTerms.holds();
+        self.record.as_ref().zip(self.passage.as_ref()).filter(|_| is_torn)
     }
 
     /// The newest emergency on this member's own side.
@@ -210,6 +223,7 @@ impl Promises {
         lost: Vec<LostRun>,
         lost_changes: Vec<LoggedChange>,
         returning: Option<Returning>,
+        passage: Passage,
     ) {
         self.rivals.extend(self.fence.take());
         self.yield_to(record.plan());
@@ -220,5 +234,6 @@ impl Promises {
         self.lost_changes.retain(|change| !record.log.holds(change));
         self.record = Some(record);
         self.returning = returning;
+        (self.passage, self.committed) = (Some(passage), 0);
     }
 }

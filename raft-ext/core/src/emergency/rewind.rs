@@ -5,6 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::emergency::{LoggedChange, Span};
+use crate::types::limits::MAX_INDEX;
 use crate::types::{DecodeError, Epoch};
 use crate::wire;
 
@@ -19,7 +20,9 @@ pub struct Rewind {
     /// write is reported as persisted. If a crash comes in between, the order is given again.
     pub keep: Option<u64>,
     /// If set, first move the entries after its `fork` into this quarantine. When starting over,
-    /// move the old state there too: the snapshot and the log after it.
+    /// move the old state there too: the snapshot and the log after it or, if you store only a
+    /// checkpoint, that and the state machine's files. If a crash has left a whole quarantine for
+    /// this epoch, keep that one.
     pub quarantine: Option<Quarantine>,
 }
 
@@ -27,6 +30,27 @@ impl Rewind {
     /// A rewind, for testing a storage.
     pub fn new(keep: Option<u64>, quarantine: Option<Quarantine>) -> Self {
         Self { keep, quarantine }
+    }
+}
+
+/// What a member does to its log on entering an epoch. It is in the local record, which is written
+/// first, so a write that a crash has torn can be made again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Passage {
+    pub rewind: Option<Rewind>,
+    /// Where the log ends after the rewind.
+    pub kept: u64,
+    /// The commit index. On the source it is that of the epoch's entry, which follows `kept`.
+    pub commit: u64,
+    /// The time in that entry.
+    pub at: u64,
+}
+
+impl Passage {
+    pub fn is_well_formed(&self) -> bool {
+        self.kept < MAX_INDEX
+            && self.commit <= self.kept + 1
+            && self.rewind.as_ref().is_none_or(|rewind| rewind.keep.unwrap_or(0) == self.kept)
     }
 }
 

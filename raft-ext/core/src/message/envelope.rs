@@ -106,11 +106,14 @@ impl Envelope {
     /// Appends its encoding, with a format version, to `buffer`.
     ///
     /// An append is cut short at the [limits](crate::limits) of a frame; Raft sends the rest again.
+    /// A snapshot is written whole, whatever its size.
     pub fn encode(&self, buffer: &mut Vec<u8>) {
         wire::frame::encode(self, buffer);
     }
 
     /// Reads what [`encode`](Self::encode) wrote. Entries share `bytes` and are not copied.
+    ///
+    /// It takes a snapshot of any size, so bound what you read from a peer where you read it.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
         wire::frame::decode(bytes)
     }

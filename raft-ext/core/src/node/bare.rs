@@ -150,14 +150,12 @@ impl<S: Storage> Node<S> {
     #[cold]
     pub(super) fn step_bare_snapshot(&mut self, message: Message) -> Result<(), StepError> {
         let metadata = message.get_snapshot().get_metadata();
-        let (index, term, committed) = (metadata.index, metadata.term, self.parts.raft.committed());
+        let (index, term) = (metadata.index, metadata.term);
         if !(1..MAX_INDEX).contains(&index) || !(1..=message.term).contains(&term) {
             return Err(StepError::Invalid("its snapshot is empty, or of a later term"));
         }
         leaders::check_snapshot_end(&self.parts, index, term)?;
-        self.parts.raft.step(message).ok();
-        self.follow_leadership();
-        if index > committed && self.parts.raft.new_snapshot() == Some(index) {
+        if self.take_snapshot(message) {
             let mut registry = Registry::clone(self.registry());
             registry.start_history(index, term);
             self.parts.timeline.restore(index, registry.into());
@@ -187,7 +185,7 @@ impl<S: Storage> Node<S> {
         parts.local.leave_bare_phase(parts.raft.committed());
         parts.outbox.ask_for_chores();
         parts.raft.storage_mut().set_bare(false);
-        parts.raft.set_batch_append(parts.settings.raft.batch_append);
+        parts.review_batching();
         // The layer has its own way to read, and takes these for a fault.
         let is_read =
             |kind| matches!(kind, MessageType::MsgReadIndex | MessageType::MsgReadIndexResp);

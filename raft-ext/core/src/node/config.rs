@@ -10,7 +10,7 @@ use crate::types::names::is_plain_text;
 use crate::types::{Binary, ClusterId, CommitRule, DiskId, MemberInfo, ProtocolLevel, StartError};
 
 /// raft-rs multiplies its tick counts, and allocates a slot for each message in flight.
-const MAX_RAFT_COUNT: usize = 1 << 28;
+pub(crate) const MAX_RAFT_COUNT: usize = 1 << 28;
 
 /// Settings for [`Node::new`](crate::Node::new).
 #[derive(Clone)]
@@ -19,6 +19,7 @@ pub struct Config {
     /// raft-rs's own settings. Its `id` is taken from `member`. Lease reads are refused, because
     /// a lease knows nothing of zones or seals. A `priority` decides between members with equal
     /// logs, in an election and when a leader [hands over](crate::Node::hand_over).
+    /// Emergencies need `pre_vote` and `check_quorum`, so with `operators` both are on.
     pub raft: raft::Config,
     /// The cluster that this member belongs to.
     pub cluster: ClusterId,
@@ -138,7 +139,11 @@ impl Config {
     }
 
     pub(crate) fn raft_config(&self) -> raft::Config {
-        raft::Config { id: self.member.id.0, ..self.raft.clone() }
+        let mut raft = raft::Config { id: self.member.id.0, ..self.raft.clone() };
+        if !self.operators.is_empty() {
+            (raft.pre_vote, raft.check_quorum) = (true, true);
+        }
+        raft
     }
 
     pub(crate) fn validate(&self) -> Result<(), StartError> {
@@ -159,8 +164,6 @@ impl Config {
     fn fault(&self) -> Option<&'static str> {
         if self.raft.read_only_option != ReadOnlyOption::Safe {
             Some("lease reads are not supported; use ReadOnlyOption::Safe")
-        } else if !(self.operators.is_empty() || self.raft.pre_vote && self.raft.check_quorum) {
-            Some("emergencies need pre_vote and check_quorum; turn both on")
         } else if let Some(fault) = operators_fault(&self.operators) {
             Some(fault)
         } else if !self.card.fits() {

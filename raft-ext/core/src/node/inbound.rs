@@ -142,7 +142,7 @@ impl<S: Storage> Node<S> {
         }
         self.admit_signal(header, &signal)?;
         let (from, parts) = (header.from, &mut self.parts);
-        let Requests { proposals, reads, changes } = &mut self.requests;
+        let Requests { proposals, reads, changes, .. } = &mut self.requests;
         match signal {
             Signal::Hello { nonce, sealed_for, .. } => {
                 greetings::on_hello(parts, from, nonce, sealed_for);
@@ -223,6 +223,9 @@ impl<S: Storage> Node<S> {
     #[inline]
     fn route_raft(&mut self, header: &Header, message: &mut Message) -> Result<Next, StepError> {
         use MessageType::*;
+        if message.request_snapshot != 0 && !self.heeds_snapshot_request(message) {
+            return Ok(Next::Nothing);
+        }
         let Self { parts, alarms, .. } = self;
         let is_this_term = message.term == parts.raft.term();
         let is_heeded = match message.get_msg_type() {
@@ -278,13 +281,10 @@ impl<S: Storage> Node<S> {
         let checkpoint = validate::snapshot(&message, self.parts.local.line)
             .map_err(|fault| self.on_fault(fault, header, message.term))?;
         let Self { parts, alarms, .. } = self;
-        let (index, committed) = (checkpoint.index(), parts.raft.committed());
         if !leaders::check_snapshot(parts, alarms, header, message.term, &checkpoint)? {
             return Ok(());
         }
-        parts.raft.step(message).ok();
-        self.follow_leadership();
-        if index > committed && self.parts.raft.new_snapshot() == Some(index) {
+        if self.take_snapshot(message) {
             self.restore(&checkpoint);
         }
         Ok(())

@@ -5,7 +5,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `start`, `tick`, `inbound`, `verbs`, `cycle`, `applying`, `view`, `bare` | `Node`'s methods, which route |
+//! | `start`, `tick`, `inbound`, `verbs`, `tuning`, `snapshots`, `cycle`, `applying`, `view`, `bare` | `Node`'s methods, which route |
 //! | `recovery` | an emergency, from the plan to the return of the fenced |
 //! | `requests`, `admission` | what clients have under way; whom and what the member believes |
 //! | `proposals`, `reads`, `changes` | writes, linearizable reads, and changes to the registry |
@@ -40,10 +40,12 @@ pub(crate) mod ready;
 mod recovery;
 mod registry_events;
 mod requests;
+mod snapshots;
 mod start;
 pub(crate) mod status;
 pub(crate) mod storage;
 mod tick;
+mod tuning;
 mod verbs;
 mod view;
 
@@ -65,7 +67,8 @@ use crate::types::{Epoch, MemberId, Refusal, ReleaseLine, Tick};
 /// [`has_ready`](Self::has_ready), take a [`Ready`](crate::Ready) and:
 ///
 /// 1. Send [`take_messages`](crate::Ready::take_messages).
-/// 2. Store [`take_write`](crate::Ready::take_write) atomically, so that the storage reads it back.
+/// 2. Store [`take_write`](crate::Ready::take_write) atomically or
+///    [in parts](crate::Write::split), so that the storage reads it back.
 /// 3. Apply the write's snapshot or [rewind](crate::Rewind::keep), then the committed entries;
 ///    serve the read states.
 /// 4. Once the write is persisted, send the persisted messages and act on the events.

@@ -16,6 +16,8 @@ pub(crate) struct Requests {
     /// Absent until the first read.
     pub reads: Option<Box<Reads>>,
     pub changes: Changes,
+    /// The embedder has asked for a snapshot, and none has come.
+    pub wants_snapshot: bool,
 }
 
 impl Requests {

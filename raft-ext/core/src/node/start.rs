@@ -5,7 +5,7 @@ use crate::node::config::Config;
 use crate::node::cycle::Buffers;
 use crate::node::election::Elections;
 use crate::node::event::Event;
-use crate::node::parts::Parts;
+use crate::node::parts::{Earlier, Parts};
 use crate::node::recovery::Recovery;
 use crate::node::recovery::entering::Entered;
 use crate::node::requests::Requests;
@@ -17,7 +17,7 @@ impl<S: Storage> Node<S> {
     /// Starts a member on `store`, which is empty, or its own from an earlier run, or being
     /// [adopted](Config::adopt).
     pub fn new(config: &Config, store: S, logger: &slog::Logger) -> Result<Self, StartError> {
-        let (parts, restarted) = Parts::open(config, store, logger)?;
+        let (parts, Earlier { restarted, unfinished }) = Parts::open(config, store, logger)?;
         let mut node = Self {
             buffers: Buffers::new(parts.header()),
             parts,
@@ -27,6 +27,9 @@ impl<S: Storage> Node<S> {
             recovery: Recovery::default(),
             bare_answers: Default::default(),
         };
+        if let Some(unfinished) = unfinished {
+            node.recovering().finish_first(unfinished);
+        }
         node.parts.attach_raft();
         node.apply_registry();
         node.parts.emit(Event::PeersChanged);
@@ -48,11 +51,14 @@ impl<S: Storage> Node<S> {
         Ok(node)
     }
 
-    /// Starts work in a new epoch, if the write that enters it is durable.
+    /// Starts work in a new epoch, or after a torn write, once the storage is whole and durable.
     #[cold]
     pub(super) fn finish_entering(&mut self) {
         let Some(Entered { is_source }) = self.recovering().restart_raft() else { return };
         self.apply_registry();
+        if self.is_bare() {
+            return;
+        }
         self.recovering().review_gate();
         greetings::say_hello(&mut self.parts);
         // Only the source holds the epoch's entry, so nobody else can win.

@@ -43,6 +43,9 @@ impl<S: Storage> Node<S> {
             requests.proposals.expire_tickets(parts);
         }
         self.alarms.tick(parts);
+        if self.requests.wants_snapshot {
+            self.tick_snapshot_request();
+        }
         if !self.recovery.is_idle() {
             self.recovering().tick();
         }

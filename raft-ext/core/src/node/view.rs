@@ -35,7 +35,9 @@ impl<S: Storage> Node<S> {
     /// An adopting one has none until its first local record is durable.
     pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
         let parts = &self.parts;
-        let registry = self.registry_after(index).filter(|_| !parts.local.is_bare())?.clone();
+        // The term of the entry before an adopted log may be unknown.
+        let registry = self.registry_after(index).filter(|registry| registry.term() > 0);
+        let registry = registry.filter(|_| !parts.local.is_bare())?.clone();
         let has_record =
             parts.durability.is_first_record_durable().unwrap_or(!parts.local.is_changed());
         // An adopted log is older than the local record. If a snapshot reached the disk first, a crash

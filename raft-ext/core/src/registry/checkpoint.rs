@@ -60,8 +60,8 @@ impl Checkpoint {
         wire::decode(bytes)
     }
 
-    /// Makes the snapshot that raft-rs sends. `data` is your state or, if that would not fit in a
-    /// [frame](crate::limits::MAX_FRAME_BYTES), a reference to it.
+    /// Makes the snapshot that raft-rs sends. `data` is your state, of any size, or a reference to
+    /// it if that travels apart.
     pub fn to_snapshot(&self, data: &[u8]) -> Snapshot {
         let state = Bytes::copy_from_slice(data);
         self.snapshot_with(wire::encode(&SnapshotData { checkpoint: self.encode(), state }))

@@ -73,7 +73,7 @@ pub enum StartError {
     Damaged(String),
     /// The start of the log was dropped, and no checkpoint says what it had made of the members.
     #[error(
-        "the log was truncated through entry {index} and no stored checkpoint reaches that far, so the cluster's members are unknown; make the store save a snapshot with `Node::checkpoint` before it truncates, and put those entries back or replace this member under a new id"
+        "the log was truncated through entry {index} and no stored checkpoint reaches that far, so the cluster's members are unknown; make the store save a `Node::checkpoint` before it truncates, and put those entries back or replace this member under a new id"
     )]
     Truncated {
         /// The last entry that is gone.
@@ -114,6 +114,16 @@ pub enum StartError {
     )]
     StaleMachine {
         /// The last entry that it has applied.
+        index: u64,
+    },
+    /// The state machine is behind the stored checkpoint, and there is no snapshot to restore it from.
+    #[error(
+        "the state machine has applied entry {applied}, but the stored checkpoint is at {index} and has no snapshot; make the store sync its state machine before it saves a checkpoint, and put that machine's latest files back or replace this member under a new id"
+    )]
+    MachineBehind {
+        /// The last entry that it has applied.
+        applied: u64,
+        /// The checkpoint's index.
         index: u64,
     },
     /// The member was found to have lost data.

@@ -12,7 +12,8 @@ pub const MAX_CARD_BYTES: usize = 1024;
 pub const MAX_REASON_LEN: usize = 1024;
 /// Bytes in one entry, data and context together.
 pub const MAX_ENTRY_BYTES: usize = 8 << 20;
-/// Bytes in one encoded [`Envelope`](crate::Envelope).
+/// Bytes in one encoded [`Envelope`](crate::Envelope), apart from a snapshot's data or that of a
+/// sole entry. Only an adopted log can hold an entry that passes it.
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
 /// Entries in one encoded [`Envelope`](crate::Envelope).
 pub const MAX_FRAME_ENTRIES: usize = 65_536;

@@ -406,6 +406,9 @@ pub enum Refusal {
     /// This member has stopped, because its `Ready` loop did not carry out a write.
     #[error("this member has stopped, because its Ready loop did not store a write; fix the loop")]
     Misused,
+    /// Only a follower can ask for a snapshot.
+    #[error("this member leads, so nobody can send it a snapshot; hand over the lead first")]
+    Leading,
     /// An automatic key has signed what only a person may.
     #[error(
         "an automatic key signs only lossless plans that are made with the claim; a person must plan and sign this one"

@@ -32,16 +32,18 @@ pub(crate) fn encode(envelope: &Envelope, buffer: &mut Vec<u8>) {
 }
 
 pub(crate) fn decode(bytes: Bytes) -> Result<Envelope, DecodeError> {
-    check_limit(bytes.len(), MAX_FRAME_BYTES, "bytes")?;
+    let size = bytes.len();
     let mut rest = strip_format(bytes)?;
     let head =
         pb::HeadOutline::decode_length_delimited(&mut rest).map_err(DecodeError::malformed)?;
     let (message, signal) = if head.is_signal {
+        check_limit(size, MAX_FRAME_BYTES, "bytes")?;
         check_limit(rest.len(), MAX_SIGNAL_BYTES, "bytes")?;
         (Message { to: head.to, ..Message::default() }, Some(Box::new(parse(rest)?)))
     } else {
-        check_entry_count(&rest)?;
+        check_entry_count(&rest, size)?;
         let message = pb::RaftMessage::decode(rest).map_err(DecodeError::malformed)?;
+        check_limit(size - indivisible(&message), MAX_FRAME_BYTES, "bytes")?;
         (take_message(message, head.to)?, None)
     };
     Ok(Envelope { message, header: decode_header(head.header)?, signal })
@@ -70,12 +72,25 @@ fn decode_header(bytes: Option<Bytes>) -> Result<SharedHeader, DecodeError> {
 }
 
 /// An empty entry is two bytes here and about a hundred in memory, so count before decoding.
-fn check_entry_count(bytes: &[u8]) -> Result<(), DecodeError> {
+fn check_entry_count(bytes: &[u8], frame_size: usize) -> Result<(), DecodeError> {
     if bytes.len() <= 2 * MAX_FRAME_ENTRIES {
         return Ok(());
     }
     let outline = pb::RaftMessageOutline::decode(bytes).map_err(DecodeError::malformed)?;
+    if outline.entries.len() > 1 {
+        check_limit(frame_size, MAX_FRAME_BYTES, "bytes")?;
+    }
     check_limit(outline.entries.len(), MAX_FRAME_ENTRIES, "entries")
+}
+
+/// The bytes that no sender could have left for another frame: a snapshot's, or a sole entry's.
+/// A `RawNode` sends either at any size, and an adopted store must not lose that.
+fn indivisible(message: &pb::RaftMessage) -> usize {
+    match (&message.snapshot, &message.entries[..]) {
+        (Some(snapshot), _) => snapshot.len(),
+        (None, [entry]) => entry.data.len() + entry.context.len(),
+        (None, _) => 0,
+    }
 }
 
 /// How many of `entries`, from the first, one frame can carry.
@@ -92,7 +107,7 @@ fn put_message(message: &Message) -> pb::RaftMessage {
     // Any prefix of an append is a valid append. A proposal is never cut: one that does not fit is
     // refused before it is sent.
     let may_cut = message.get_msg_type() == MessageType::MsgAppend || !Rule::WholeBatch.holds();
-    let count = if may_cut { fitting(&message.entries) } else { message.entries.len() };
+    let count = if may_cut { fitting(&message.entries).max(1) } else { message.entries.len() };
     let put_entry = |entry: &Entry| pb::RaftEntry {
         kind: codec::number(entry.entry_type),
         term: entry.term,
@@ -114,6 +129,7 @@ fn put_message(message: &Message) -> pb::RaftMessage {
         reject_hint: message.reject_hint,
         context: codec::bytes(&message.context),
         priority: message.priority,
+        request_snapshot: message.request_snapshot,
     }
 }
 
@@ -139,6 +155,7 @@ fn take_message(sent: pb::RaftMessage, to: u64) -> Result<Message, DecodeError> 
         reject_hint: sent.reject_hint,
         context: codec::fit(sent.context),
         priority: sent.priority,
+        request_snapshot: sent.request_snapshot,
         ..codec::message(codec::message_type(sent.kind).ok_or_else(unknown)?)
     };
     if let Some(data) = sent.snapshot {

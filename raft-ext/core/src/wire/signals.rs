@@ -213,5 +213,6 @@ oneof!(Refusal in refusal {
     MarksUnknown { member } => OfMember,
     MarkOvertaken => Nothing,
     CatchingUp => Nothing,
+    Leading => Nothing,
     SealRefused { member, cause } => Relayed,
 });

@@ -6,8 +6,9 @@ use super::{Wire, pb};
 use crate::emergency::log_shape::is_well_formed;
 use crate::emergency::{
     Account, Claim, ClaimMark, ClaimSite, ClaimWitness, Claimed, DecisionRecord, EmergencyRecord,
-    GivenUp, Grounds, LocalRecord, LoggedChange, Participation, Plan, PlanBatch, PlanBody,
-    Promises, Quarantine, Returning, SignedBatch, SignedPlan, Stake, Survivor, Unplanned, Unready,
+    GivenUp, Grounds, LocalRecord, LoggedChange, Participation, Passage, Plan, PlanBatch, PlanBody,
+    Promises, Quarantine, Returning, Rewind, SignedBatch, SignedPlan, Stake, Survivor, Unplanned,
+    Unready,
 };
 use crate::registry::{
     Board, Card, Change, ChangeNotes, Checkpoint, Control, Downgrade, Drain, Emergency, Founder,
@@ -184,8 +185,11 @@ message!(SnapshotData { checkpoint, state });
 
 message!(Participation { epoch, survivors });
 message!(Returning { newcomer } and holders);
+message!(Rewind { keep, quarantine });
+message!(Passage { rewind, kept, commit, at } if Passage::is_well_formed);
 message!(Promises {
     highest_number, record, seals, fence, rivals, past, took_part, returning, lost, lost_changes,
+    passage, committed,
 } if |promises| match &promises.record {
     Some(record) => record.epoch().number() <= promises.highest_number,
     None => promises.returning.is_none(),

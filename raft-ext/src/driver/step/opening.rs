@@ -73,6 +73,7 @@ pub fn open<M: StateMachine>(
     let (index, relies_on_machine) = (log.snapshot_index(), log.relies_on_machine());
     let node = match open_node(config, &options, log, kept) {
         Ok(_) if relies_on_machine && kept.index < index => None,
+        Err(StartFailure::Node(StartError::MachineBehind { .. })) => None,
         Err(StartFailure::Node(StartError::StaleMachine { .. })) if relies_on_machine => None,
         Err(StartFailure::Node(StartError::StaleMachine { .. })) if has_copies => {
             kept = Kept { index: 0, position: None };

@@ -39,6 +39,7 @@ pub(crate) use self::gate::{Gate, OwnLog, Witness};
 pub(crate) use self::leadership::LeadersWord;
 pub(crate) use self::local::Standing;
 pub(crate) use self::permits::Act;
+pub(crate) use self::start::Earlier;
 use crate::emergency::{Plan, Promises};
 use crate::message::{Activity, Header, Signal, Vitals};
 use crate::node::event::Event;
@@ -222,5 +223,12 @@ impl<S: Storage> Parts<S> {
         self.raft.configure(self.timeline.registry());
         self.raft.storage_mut().note_registry(&self.timeline);
         self.raft.storage_mut().set_bare(self.local.is_bare());
+        self.review_batching();
+    }
+
+    /// raft-rs can batch entries into an append that they do not follow. The layer drops such a
+    /// message, but a `RawNode` takes it and can lose an entry that it has acknowledged.
+    pub fn review_batching(&mut self) {
+        self.raft.set_batch_append(self.settings.raft.batch_append && !self.local.is_bare());
     }
 }

@@ -10,20 +10,27 @@ use super::settings::Settings;
 use crate::emergency::LocalRecord;
 use crate::message::Phase;
 use crate::node::config::Config;
-use crate::node::load::Loaded;
+use crate::node::load::{Loaded, Unfinished};
 use crate::node::raft::Raft;
 use crate::node::storage::Storage;
 use crate::types::ids::mix;
 use crate::types::{Nonces, Rule, StartError};
 use crate::wire;
 
+/// What an earlier run has left.
+pub(crate) struct Earlier {
+    /// There was such a run.
+    pub restarted: bool,
+    pub unfinished: Option<Unfinished>,
+}
+
 impl<S: Storage> Parts<S> {
-    /// Also says whether the storage is from an earlier run. raft-rs has no voters yet.
+    /// raft-rs has no voters yet.
     pub fn open(
         config: &Config,
         store: S,
         logger: &slog::Logger,
-    ) -> Result<(Self, bool), StartError> {
+    ) -> Result<(Self, Earlier), StartError> {
         config.validate()?;
         let recorded = recorded(config, &store)?;
         let restarted = recorded.is_some();
@@ -45,13 +52,13 @@ impl<S: Storage> Parts<S> {
             ..LocalRecord::new(config.cluster, config.member.id, disk, line)
         };
         let is_exact = config.is_applied_exact() || !Rule::MaybeApplied.holds();
-        let maybe_applied = if is_exact { 0 } else { store.last_index()? };
-        // raft-rs can batch entries into an append that they do not follow. The layer drops such a
-        // message, but a `RawNode` takes it and can lose an entry that it has acknowledged.
-        let batch_append = config.raft.batch_append && phase != Phase::Bare;
-        let raft_config =
-            raft::Config { applied: loaded.applied, batch_append, ..config.raft_config() };
-        let raft = Raft::new(&raft_config, store, loaded.timeline.index(), logger)?;
+        let maybe_applied = if is_exact { 0 } else { loaded.last };
+        let committed = loaded.timeline.index();
+        // On a storage that is not yet whole, raft-rs is told of nothing. It starts afresh afterwards.
+        let is_whole = loaded.unfinished.is_none();
+        let (applied, told) = if is_whole { (loaded.applied, committed) } else { (0, 0) };
+        let raft_config = raft::Config { applied, ..config.raft_config() };
+        let raft = Raft::new(&raft_config, store, told, logger)?;
         let record = LocalRecord { line, is_overruled: false, ..recorded.unwrap_or(blank) };
         let mut parts = Self {
             clock: Clock::new(&raft_config),
@@ -60,7 +67,7 @@ impl<S: Storage> Parts<S> {
             timeline: loaded.timeline,
             local: Local::new(record, record_due, phase),
             durability: Durability::new(&raft.hard_state()),
-            delivery: Delivery::new(loaded.applied, maybe_applied, raft.committed()),
+            delivery: Delivery::new(loaded.applied, maybe_applied, committed),
             raft,
             contacts: Default::default(),
             leadership: Default::default(),
@@ -70,11 +77,12 @@ impl<S: Storage> Parts<S> {
         };
         parts.leadership.begin(parts.raft.term());
         parts.outbox.ask_for_chores();
-        Ok((parts, restarted))
+        Ok((parts, Earlier { restarted, unfinished: loaded.unfinished }))
     }
 }
 
 fn recorded(config: &Config, store: &impl Storage) -> Result<Option<LocalRecord>, StartError> {
+    let term = store.initial_state()?.hard_state.term;
     match store.local_record()?.map(wire::decode::<LocalRecord>).transpose()? {
         Some(LocalRecord { cluster, member, .. })
             if (cluster, member) != (config.cluster, config.member.id) =>
@@ -83,7 +91,7 @@ fn recorded(config: &Config, store: &impl Storage) -> Result<Option<LocalRecord>
         }
         Some(local) if local.disk_lost => Err(StartError::DiskLost),
         // The first release may have stored entries since, without clearing the mark.
-        Some(local) if store.last_index()? > 0 => {
+        Some(local) if store.last_index()? > 0 && local.promises().torn_passage(term).is_none() => {
             Ok(Some(LocalRecord { starting_over: false, ..local }))
         }
         recorded => Ok(recorded),

@@ -34,6 +34,13 @@
 //! - A new leader panics if an entry is not yet persisted. It appends one empty entry, which is then
 //!   the last in its log.
 //!
+//! **Snapshots**
+//!
+//! - While a follower has a `pending_request_snapshot`, it takes no entries, and answers appends and
+//!   heartbeats with that request. Any snapshot then replaces its log, even one that is shorter.
+//! - A leader that has heeded a request sends that follower only snapshots, until it is told how one
+//!   went. It ignores that report if the follower's answer came first.
+//!
 //! **The configuration**
 //!
 //! - The tracker of progress can be replaced whole, if `post_conf_change` follows (`configure`).
@@ -42,11 +49,13 @@
 //! The harness's differential test runs this beside a bare `RawNode`, and compares the two.
 
 mod configure;
+mod demand;
+mod snapshots;
 pub(crate) mod storage_view;
 
 use bytes::Bytes;
 use raft::eraftpb::{Entry, HardState, Message, MessageType};
-use raft::{GetEntriesContext, INVALID_ID, RawNode, SnapshotStatus, StateRole};
+use raft::{GetEntriesContext, INVALID_ID, RawNode, StateRole};
 
 use crate::node::raft::storage_view::StorageView;
 use crate::node::storage::Storage;
@@ -60,7 +69,7 @@ pub(crate) struct Raft<S: Storage> {
 
 /// Starting, and the storage.
 impl<S: Storage> Raft<S> {
-    /// All up to `committed` counts as committed, whatever the stored hard state says.
+    /// The commit index is `committed` or the start of the log, whatever the stored hard state says.
     pub fn new(
         config: &raft::Config,
         store: S,
@@ -73,7 +82,10 @@ impl<S: Storage> Raft<S> {
     /// Starts afresh on the same storage, which has been rewritten for a new epoch.
     pub fn restart(&mut self, config: &raft::Config, logger: &slog::Logger) {
         let store = self.storage_mut().take_store();
-        *self = Self::new(config, store, 0, logger).expect("the storage reads back what it stored");
+        let stored = store.initial_state();
+        let raft =
+            stored.and_then(|state| Self::new(config, store, state.hard_state.commit, logger));
+        *self = raft.expect("the storage reads back what it stored");
     }
 
     /// Replaces the voters, the learners and the commit rule with the registry's.
@@ -109,6 +121,7 @@ impl<S: Storage> Raft<S> {
 
     /// Gives back the memory that is kept for the next entry.
     pub fn free_buffers(&mut self) {
+        self.storage_mut().free_snapshot();
         self.raw.raft.maybe_free_inflight_buffers();
         self.raw.raft.raft_log.unstable.entries.shrink_to_fit();
     }
@@ -208,12 +221,6 @@ impl<S: Storage> Raft<S> {
             let is_all = self.committed() + read.len() as u64 == self.last_index();
             is_all && read.first().is_none_or(|first| first.data.len() as u64 <= bytes)
         })
-    }
-
-    /// The index of a snapshot that no `Ready` has handed out yet.
-    #[inline]
-    pub fn new_snapshot(&self) -> Option<u64> {
-        self.raw.snap().map(|snapshot| snapshot.get_metadata().index)
     }
 
     /// The last index that a member is known to hold. It means something only on a leader.
@@ -375,6 +382,17 @@ impl<S: Storage> Raft<S> {
         self.raw.set_batch_append(batches);
     }
 
+    /// Takes on the settings that raft-rs lets change while it runs, but for batching.
+    pub fn tune(&mut self, config: &raft::Config) {
+        self.raw.set_priority(config.priority);
+        self.raw.skip_bcast_commit(config.skip_bcast_commit);
+        self.raw.raft.set_max_committed_size_per_ready(config.max_committed_size_per_ready);
+    }
+
+    pub fn adjust_max_inflight_msgs(&mut self, member: MemberId, cap: usize) {
+        self.raw.raft.adjust_max_inflight_msgs(member.0, cap);
+    }
+
     pub fn send_heartbeats(&mut self) {
         self.raw.ping();
     }
@@ -383,8 +401,8 @@ impl<S: Storage> Raft<S> {
         self.raw.report_unreachable(member.0);
     }
 
-    pub fn report_snapshot(&mut self, member: MemberId, status: SnapshotStatus) {
-        self.raw.report_snapshot(member.0, status);
+    pub fn on_entries_fetched(&mut self, context: GetEntriesContext) {
+        self.raw.on_entries_fetched(context);
     }
 
     #[inline]

@@ -1,11 +1,11 @@
 //! The embedder's storage, as raft-rs is allowed to see it.
 
 use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use raft::eraftpb::{ConfState, Entry, Snapshot, SnapshotMetadata};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
+use super::demand::Demand;
 use crate::node::storage::Storage;
 use crate::registry::{Checkpoint, RegistryTimeline, Role};
 use crate::types::{MemberId, ReleaseLine};
@@ -13,15 +13,14 @@ use crate::types::{MemberId, ReleaseLine};
 pub(crate) struct StorageView<S> {
     /// Taken only to move it to the `RawNode` of a new epoch.
     store: Option<S>,
-    /// What is applied is committed, whether or not that was saved.
+    /// The commit index to start with. What is applied is committed, whether or not that was saved.
     committed: u64,
     cluster_version: Option<ReleaseLine>,
     /// Snapshots are the store's own, with no checkpoint.
     is_bare: bool,
     /// A snapshot at or after this index has the present members and version.
     current_from: u64,
-    /// The index of the snapshot that a peer is waiting for, or 0.
-    wanted: AtomicU64,
+    demand: Demand,
     /// raft-rs asks about the end of the log many times for each entry. Only a `Ready` can change
     /// that, so the storage is spared the questions.
     tail: Option<Tail>,
@@ -46,7 +45,7 @@ impl<S: Storage> StorageView<S> {
             cluster_version: None,
             is_bare: false,
             current_from: 0,
-            wanted: AtomicU64::new(0),
+            demand: Demand::default(),
             tail: None,
             first: None,
         }
@@ -84,6 +83,12 @@ impl<S: Storage> StorageView<S> {
 
     pub fn note_compaction(&mut self) {
         self.first = self.store().first_index().ok().and_then(NonZeroU64::new);
+        self.demand.free_before(self.first.map_or(0, |first| first.get() - 1));
+    }
+
+    /// Drops a snapshot that was made for a peer which has not come for it.
+    pub fn free_snapshot(&mut self) {
+        self.demand.free_before(u64::MAX);
     }
 
     /// Notes the entries that the log is about to end with.
@@ -96,22 +101,22 @@ impl<S: Storage> StorageView<S> {
         self.tail = NonZeroU64::new(index).map(|last| Tail { first, last, term });
     }
 
-    /// The index at or after which a peer needs a snapshot, until one is stored.
+    /// The index at or after which a peer needs a snapshot, until the storage gives one.
     #[inline]
     pub fn wanted(&self) -> Option<u64> {
-        let wanted = Some(self.wanted.load(Relaxed)).filter(|index| *index != 0)?;
-        if self.store().checkpoint().ok().flatten().is_some_and(|stored| stored.index() >= wanted) {
-            self.wanted.store(0, Relaxed);
-            return None;
-        }
-        Some(wanted)
+        self.demand.wanted(|index, by| {
+            // One in the store's own format has no checkpoint.
+            let snapshot = self.store().snapshot(index, by.0).ok()?;
+            let is_recent = snapshot.get_metadata().index >= index;
+            (is_recent && Checkpoint::from_snapshot(&snapshot).is_ok()).then_some(snapshot)
+        })
     }
 
     /// raft-rs discards a snapshot whose configuration lacks the receiver, and a member that has
     /// been downgraded cannot read one of the line that it left.
-    fn will_do(&self, snapshot: &Snapshot, to: MemberId, compacted: u64) -> bool {
+    fn will_do(&self, snapshot: &Snapshot, to: MemberId, least: u64) -> bool {
         Checkpoint::from_snapshot(snapshot).is_ok_and(|(checkpoint, _)| {
-            checkpoint.index() >= compacted
+            checkpoint.index() >= least
                 && checkpoint
                     .registry()
                     .member(to)
@@ -119,13 +124,27 @@ impl<S: Storage> StorageView<S> {
                 && self.cluster_version.is_none_or(|line| checkpoint.line() <= line)
         })
     }
+
+    /// Answers for a storage that has no term for `index`.
+    #[cold]
+    fn forgotten_term(&self, index: u64, error: raft::Error) -> raft::Result<u64> {
+        let first = self.store().first_index()?;
+        // What raft-rs answers itself for an index that it knows to be before the log.
+        if index + 1 < first {
+            return Ok(0);
+        }
+        // raft-rs panics without the term of the last committed entry. If that is before the log, the
+        // checkpoint is there too. Without an earlier one, it only sends a snapshot in place of entries.
+        let checkpoint = if index + 1 == first { self.store().checkpoint()? } else { None };
+        checkpoint.filter(|at| at.index() == index).map(|at| at.term()).ok_or(error)
+    }
 }
 
 impl<S: Storage> raft::Storage for StorageView<S> {
     /// The configuration is set afterwards, from the registry.
     fn initial_state(&self) -> raft::Result<RaftState> {
         let mut hard_state = self.store().initial_state()?.hard_state;
-        hard_state.commit = hard_state.commit.max(self.committed);
+        hard_state.commit = self.committed.max(self.store().first_index()? - 1);
         Ok(RaftState::new(hard_state, ConfState::default()))
     }
 
@@ -144,10 +163,7 @@ impl<S: Storage> raft::Storage for StorageView<S> {
     fn term(&self, index: u64) -> raft::Result<u64> {
         match self.tail {
             Some(Tail { first, last, term }) if (first..=last.get()).contains(&index) => Ok(term),
-            _ => self.store().term(index).or_else(|error| {
-                // What raft-rs answers itself for an index that it knows to be before the log.
-                if index + 1 < self.store().first_index()? { Ok(0) } else { Err(error) }
-            }),
+            _ => self.store().term(index).or_else(|error| self.forgotten_term(index, error)),
         }
     }
 
@@ -165,14 +181,15 @@ impl<S: Storage> raft::Storage for StorageView<S> {
         if self.is_bare {
             return self.store().snapshot(request_index, to);
         }
-        let compacted = self.store().first_index()? - 1;
-        match self.store().snapshot(request_index, to) {
-            Ok(snapshot) if self.will_do(&snapshot, MemberId(to), compacted) => Ok(snapshot),
-            _ => {
-                self.wanted.store(self.current_from.max(compacted), Relaxed);
-                Err(StorageError::SnapshotTemporarilyUnavailable.into())
-            }
+        let (peer, least) = (MemberId(to), request_index.max(self.store().first_index()? - 1));
+        let will_do = |snapshot: &Snapshot| self.will_do(snapshot, peer, least);
+        let stored = || self.store().snapshot(request_index, to).ok().filter(will_do);
+        let found = self.demand.take().filter(will_do).or_else(stored);
+        match found {
+            Some(_) => self.demand.meet(peer),
+            None => self.demand.raise(self.current_from.max(least), peer),
         }
+        Ok(found.ok_or(StorageError::SnapshotTemporarilyUnavailable)?)
     }
 }
 

@@ -1,20 +1,18 @@
 //! Moving to a new epoch, as a survivor or as a fenced member that returns.
 //!
-//! It is one atomic write: the rewind, the new term, the local record and, on the source, the
-//! epoch's entry. A crash leaves the member wholly in the old epoch or wholly in the new. Once the
-//! write is durable, raft-rs starts afresh on the storage.
+//! It is one write: the local record, the rewind, the new term and, on the source, the epoch's
+//! entry. The record describes all the rest, so a member whose record is durable is in the new epoch,
+//! and finishes the write at its next start. Once that is durable, raft-rs starts afresh on the storage.
 
 use std::sync::Arc;
 
-use raft::eraftpb::{Entry, HardState};
-
-use crate::emergency::{DecisionRecord, Returning, Rewind, RewindPlan};
+use crate::emergency::{DecisionRecord, Passage, Returning, Rewind, RewindPlan};
 use crate::node::event::Event;
 use crate::node::greetings;
+use crate::node::load::Unfinished;
 use crate::node::parts::{Act, Parts};
 use crate::node::recovery::{Recovering, Recovery};
 use crate::node::storage::{Storage, Write};
-use crate::registry::{Control, Op};
 use crate::types::Rule;
 
 pub(super) enum Entering {
@@ -23,8 +21,8 @@ pub(super) enum Entering {
     /// The `Ready` of this number holds the write, which leaves the log ending at `last`. The
     /// events follow when that is durable.
     Written { number: u64, last: u64, events: Vec<Event>, is_source: bool },
-    /// A crash came between that write and the end of a start-over, which is to be ordered again.
-    Interrupted,
+    /// A crash has left a write, or a start-over, to be finished before anything else.
+    Interrupted(Unfinished),
 }
 
 impl Recovery {
@@ -41,7 +39,7 @@ impl Recovery {
                     && !parts.raft.has_ready()
                     && is_drained
             }
-            Some(Entering::Interrupted) => true,
+            Some(Entering::Interrupted(_)) => true,
             Some(Entering::Written { .. }) | None => false,
         }
     }
@@ -74,19 +72,14 @@ impl<S: Storage> Recovering<'_, S> {
         }
     }
 
-    /// The state machine may still hold the history that this member has left. Nothing has been
-    /// stored since the write that dropped the log, so dropping it again loses nothing.
-    pub(super) fn start_over_again(&mut self) {
-        if Rule::RepeatStartOver.holds() {
-            self.state.entering = Some(Entering::Interrupted);
-            self.parts.local.begin_rewrite();
-        } else {
-            self.end_start_over();
-        }
+    /// Keeps raft-rs from the storage until the first `Ready` has made that whole.
+    pub fn finish_first(&mut self, unfinished: Unfinished) {
+        self.state.entering = Some(Entering::Interrupted(unfinished));
+        self.parts.local.begin_rewrite();
     }
 
     /// The record says so in the next write, and so before any entry of the new history is stored.
-    fn end_start_over(&mut self) {
+    pub(super) fn end_start_over(&mut self) {
         self.parts.local.set_starting_over(false);
     }
 
@@ -94,18 +87,16 @@ impl<S: Storage> Recovering<'_, S> {
     pub fn write(&mut self) -> u64 {
         match self.state.entering.take() {
             Some(Entering::Due { record, rewind_plan }) => self.enter(record, rewind_plan),
-            Some(Entering::Interrupted) => self.repeat_start_over(),
+            Some(Entering::Interrupted(unfinished)) => self.finish(unfinished),
             Some(Entering::Written { .. }) | None => unreachable!("no write was announced"),
         }
     }
 
-    fn repeat_start_over(&mut self) -> u64 {
-        let rewind = Some(Rewind { keep: None, quarantine: None });
-        let hard_state = Some(self.parts.raft.hard_state());
-        let number = self.parts.durability.issue(true, false, hard_state.as_ref());
-        self.parts.outbox.store(Write { rewind, hard_state, must_sync: true, ..Write::default() });
+    fn finish(&mut self, Unfinished { write, last }: Unfinished) -> u64 {
+        let number = self.parts.durability.issue(true, false, write.hard_state.as_ref());
+        self.parts.outbox.store(write);
         self.state.entering =
-            Some(Entering::Written { number, last: 0, events: Vec::new(), is_source: false });
+            Some(Entering::Written { number, last, events: Vec::new(), is_source: false });
         number
     }
 
@@ -116,7 +107,10 @@ impl<S: Storage> Recovering<'_, S> {
         let is_source = record.source == self.parts.id();
         let events = self.entry_events(&record, &rewind_plan, survives);
         let newcomer = self.is_newcomer();
-        let mut write = self.rewrite(&record, &rewind_plan);
+        let passage = self.rewind(rewind_plan.rewind.clone(), is_source);
+        let mut write = Write::entering(self.parts.id(), &record, &passage);
+        self.parts.timeline.observe(&write.entries);
+        let last = passage.kept + write.entries.len() as u64;
         self.parts.local.set_starting_over(rewind_plan.starts_over());
         let returning = (!survives).then_some(Returning { newcomer, holders: rewind_plan.holders });
         self.parts.promise().enter(
@@ -124,15 +118,11 @@ impl<S: Storage> Recovering<'_, S> {
             rewind_plan.lost,
             rewind_plan.lost_changes,
             returning,
+            passage,
         );
         write.local_record = self.parts.local.take_change();
         self.parts.durability.note_commit_sync();
         let number = self.parts.durability.issue(true, true, write.hard_state.as_ref());
-        let kept = write
-            .rewind
-            .as_ref()
-            .map_or(self.parts.raft.last_index(), |rewind| rewind.keep.unwrap_or(0));
-        let last = kept + write.entries.len() as u64;
         self.state.entering = Some(Entering::Written { number, last, events, is_source });
         self.parts.local.begin_rewrite();
         self.requests.changes.abandon(self.parts);
@@ -186,16 +176,10 @@ impl<S: Storage> Recovering<'_, S> {
         events
     }
 
-    /// Makes the write, and brings the timeline to where the storage will be.
-    fn rewrite(&mut self, record: &Arc<DecisionRecord>, rewind_plan: &RewindPlan) -> Write {
-        // An entry is known by its term and index, so no term may be used on both sides of a fork.
-        let term = if Rule::EpochTerms.holds() {
-            record.epoch().first_term()
-        } else {
-            record.log.last_term() + 1
-        };
-        let mut commit = self.parts.raft.committed();
-        if let Some(Rewind { keep, .. }) = rewind_plan.rewind {
+    /// Takes the timeline back to where the rewind leaves the storage.
+    fn rewind(&mut self, rewind: Option<Rewind>, is_source: bool) -> Passage {
+        let (mut kept, mut commit) = (self.parts.raft.last_index(), self.parts.raft.committed());
+        if let Some(Rewind { keep, .. }) = rewind {
             self.parts.delivery.rewind(keep);
             if let Some(index) = keep {
                 assert!(
@@ -203,30 +187,17 @@ impl<S: Storage> Recovering<'_, S> {
                     "a rewind that keeps the state keeps all that is committed"
                 );
                 self.parts.timeline.truncate(index);
+                kept = index;
             } else {
                 self.parts.timeline.start_over();
-                commit = 0;
+                (kept, commit) = (0, 0);
             }
         }
-        let mut entries = Vec::new();
-        if record.source == self.parts.id() {
+        if is_source {
             // The forced commit. Every survivor is sealed, and none has committed what this log lacks.
-            commit = self.parts.raft.last_index() + 1;
-            let control = Control {
-                at: self.parts.clock.wall(),
-                op: Op::EmergencyReconfigure(record.clone()),
-            };
-            entries.push(Entry { index: commit, term, ..control.to_entry() });
-            self.parts.timeline.observe(&entries);
+            commit = kept + 1;
         }
-        let hard_state = Some(HardState { term, commit, ..Default::default() });
-        Write {
-            rewind: rewind_plan.rewind.clone(),
-            entries,
-            hard_state,
-            must_sync: true,
-            ..Default::default()
-        }
+        Passage { rewind, kept, commit, at: self.parts.clock.wall() }
     }
 
     /// Starts raft-rs in the new epoch, if the write is durable.
@@ -234,7 +205,7 @@ impl<S: Storage> Recovering<'_, S> {
         let parts = &mut *self.parts;
         let is_durable = |entering: &mut Entering| match entering {
             Entering::Written { number, .. } => parts.durability.is_persisted(*number),
-            Entering::Due { .. } | Entering::Interrupted => false,
+            Entering::Due { .. } | Entering::Interrupted(_) => false,
         };
         let Entering::Written { last, events, is_source, .. } =
             self.state.entering.take_if(is_durable)?

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::emergency::{Bearing, DecisionRecord, EmergencyRecord};
+use crate::emergency::{Bearing, DecisionRecord, EmergencyRecord, Participation};
 use crate::message::{Header, Reach, Signal};
 use crate::node::admission::histories::Alarms;
 use crate::node::changes::notices;
@@ -300,23 +300,29 @@ impl<S: Storage> Recovering<'_, S> {
 
     /// Clears what the local record no longer needs, now that the registry has moved on.
     pub fn review_promises(&mut self) {
-        if !self.parts.is_established() {
+        // The record may reach the disk before the rest of its write. So it rests only on a log that
+        // is there already, and says itself how much of that is committed.
+        let committed = self.parts.timeline.index();
+        if !self.parts.is_established() || committed > self.parts.raft.persisted() {
             return;
         }
         // Any later source holds this epoch's entry, and with it all that earlier plans decided.
-        let epoch = self.parts.epoch();
-        if self.parts.promises().took_part.iter().any(|part| part.epoch.number() <= epoch.number())
-        {
-            self.parts.promise().took_part.retain(|part| part.epoch.number() > epoch.number());
+        let (epoch, promises) = (self.parts.epoch(), self.parts.promises());
+        let is_settled = |part: &Participation| part.epoch.number() <= epoch.number();
+        let has_rejoined = promises.returning.is_some()
+            && promises.fence.is_none()
+            && self.parts.registry().has_rejoined(self.parts.id());
+        if !has_rejoined && !promises.took_part.iter().any(is_settled) {
+            return;
         }
-        if self.parts.promises().returning.is_some()
-            && self.parts.promises().fence.is_none()
-            && self.parts.registry().has_rejoined(self.parts.id())
-        {
-            if self.parts.promises().is_returning() {
-                self.parts.emit(Event::Rejoined { epoch });
-            }
-            self.parts.promise().returning = None;
+        if has_rejoined && promises.is_returning() {
+            self.parts.emit(Event::Rejoined { epoch });
+        }
+        let promises = self.parts.promise();
+        promises.took_part.retain(|part| !is_settled(part));
+        (promises.passage, promises.committed) = (None, committed);
+        if has_rejoined {
+            promises.returning = None;
             self.state.rejoin_refusal = None;
         }
     }

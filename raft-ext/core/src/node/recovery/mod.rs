@@ -26,7 +26,7 @@ use crate::node::admission::histories::Alarms;
 use crate::node::parts::Parts;
 use crate::node::requests::Requests;
 use crate::node::storage::Storage;
-use crate::types::{Alarm, Epoch, Refusal};
+use crate::types::{Alarm, Epoch, Refusal, Rule};
 
 /// What an emergency needs in memory. What must outlast a restart is in the local record.
 #[derive(Default)]
@@ -88,8 +88,8 @@ impl<'a, S: Storage> Recovering<'a, S> {
         for plan in own.cloned().collect::<Vec<_>>() {
             self.abort_plan(&plan);
         }
-        if self.parts.local.starting_over {
-            self.start_over_again();
+        if !Rule::RepeatStartOver.holds() {
+            self.end_start_over();
         }
     }
 }

@@ -1,10 +1,14 @@
 //! Reads a storage at start-up, and checks all that raft-rs would panic on.
 
+mod torn;
+
 use std::sync::Arc;
 
-use raft::eraftpb::{ConfState, Entry, EntryType, HardState};
-use raft::{GetEntriesContext, RaftState};
+use raft::eraftpb::{ConfState, Entry, EntryType, HardState, Snapshot};
+use raft::{GetEntriesContext, StorageError};
 
+use self::torn::Stored;
+pub(crate) use self::torn::Unfinished;
 use crate::emergency::LocalRecord;
 use crate::node::config::Config;
 use crate::node::storage::Storage;
@@ -21,6 +25,9 @@ pub(crate) struct Loaded {
     /// Where the state machine stands.
     pub applied: u64,
     first: u64,
+    /// Where the log ends, once the storage is whole.
+    pub last: u64,
+    pub unfinished: Option<Unfinished>,
     /// The newest line that the snapshot or an entry after it is written in.
     line: Option<ReleaseLine>,
 }
@@ -39,9 +46,8 @@ impl Loaded {
         store: &impl Storage,
         local: Option<&LocalRecord>,
     ) -> Result<Self, StartError> {
-        let RaftState { hard_state, conf_state } = store.initial_state()?;
-        let (first, last, checkpoint) =
-            (store.first_index()?, store.last_index()?, store.checkpoint()?);
+        let Stored { hard_state, conf_state, first, last, checkpoint, rest } =
+            Stored::read(store, local)?;
         require(
             last < MAX_INDEX && (1..=last + 1).contains(&first),
             "the log's bounds are impossible",
@@ -51,7 +57,7 @@ impl Loaded {
         if adopting {
             check_adoption(config, &hard_state, conf_state, first)?;
         }
-        let timeline = base(config, store, checkpoint.as_ref(), first)?;
+        let timeline = base(config, store, checkpoint.as_ref(), (first, last))?;
         // A state machine that has yet to start over stands in a history that is gone.
         let is_stale =
             local.is_some_and(|local| local.starting_over) && Rule::RepeatStartOver.holds();
@@ -70,27 +76,52 @@ impl Loaded {
                 ));
             }
         }
-        let commit = hard_state.commit.max(applied);
+        if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !is_stale) {
+            check_machine(config, store, checkpoint.index())?;
+        }
+        let recorded = local.map_or(0, |local| local.promises().committed);
+        let commit = hard_state.commit.max(applied).max(recorded);
         require(commit <= last, "the log ends before entries that were committed")?;
+        // Raft names the last committed entry in votes, and a leader's appends must follow it.
+        if commit > 0 && commit < first && timeline.registry().term() == 0 {
+            return Err(unusable(
+                "the storage has forgotten the term of its last committed entry; keep that entry or its term when you compact",
+            ));
+        }
 
+        let base = timeline.index();
         let is_seeded = checkpoint.is_none();
         let line = checkpoint.map(|checkpoint| checkpoint.line());
-        let mut stored = Self { timeline, applied, first, line };
+        let mut stored = Self { timeline, applied, first, last, unfinished: None, line };
         let last_term = stored.replay(store, commit, last, adopting)?;
         if let Some(local) = local.filter(|_| is_seeded) {
             stored.check_seed(local)?;
         }
         position.map_or(Ok(()), |position| stored.check_position(&position))?;
         let epoch = local.map_or(Epoch::FIRST, |local| local.promises().epoch());
-        require(last_term <= hard_state.term, "the log is of a later term than the hard state")?;
+        // A torn write can leave a snapshot and entries without their term. But none of those entries
+        // was then committed or applied here.
         require(
-            epoch.has_term(hard_state.term) || !Rule::EpochTerms.holds(),
+            commit == base || stored.timeline.registry().term() <= hard_state.term,
+            "the committed log is of a later term than the hard state",
+        )?;
+        require(
+            epoch.has_term(hard_state.term) && epoch.has_term(hard_state.term.max(last_term))
+                || !Rule::EpochTerms.holds(),
             "the term is not of the recorded epoch",
         )?;
         require(
             stored.timeline.registry().epoch().number() <= epoch.number(),
             "the log is of a later epoch than the local record",
         )?;
+        let hard_state = HardState { commit, ..hard_state };
+        if let Some(mut write) = rest.or_else(|| torn::lost_term(config, hard_state, last_term)) {
+            // raft-rs is to start on what that write leaves, and the state machine may be further on.
+            write.hard_state.iter_mut().for_each(|state| state.commit = state.commit.max(commit));
+            stored.timeline.observe(&write.entries);
+            stored.last += write.entries.len() as u64;
+            stored.unfinished = Some(Unfinished { write, last: stored.last });
+        }
         Ok(stored)
     }
 
@@ -202,16 +233,18 @@ fn base(
     config: &Config,
     store: &impl Storage,
     checkpoint: Option<&Checkpoint>,
-    first: u64,
+    (first, last): (u64, u64),
 ) -> Result<RegistryTimeline, StartError> {
     if let Some(checkpoint) = checkpoint {
         let index = checkpoint.index();
         if index < first - 1 {
             return Err(StartError::Truncated { index: first - 1 });
         }
-        require(index <= store.last_index()?, "the log does not reach the snapshot")?;
+        require(index <= last, "the log does not reach the snapshot")?;
+        let term =
+            if index < first { term_before(store, first)? } else { Some(store.term(index)?) };
         require(
-            index == 0 || store.term(index)? == checkpoint.term(),
+            index == 0 || term.is_none_or(|term| term == checkpoint.term()),
             "the log and the snapshot disagree",
         )?;
         let mut timeline = RegistryTimeline::new(index, checkpoint.registry().clone());
@@ -223,11 +256,33 @@ fn base(
         if !config.adopt {
             return Err(StartError::Truncated { index: first - 1 });
         }
-        let term = store.term(first - 1)?;
-        require(term > 0, "the log starts after an entry with no term")?;
-        registry.start_history(first - 1, term);
+        // Without that term, the record of terms starts with the first entry.
+        if let Some(term) = term_before(store, first)? {
+            require(term > 0, "the log starts after an entry with no term")?;
+            registry.start_history(first - 1, term);
+        }
     }
     Ok(RegistryTimeline::new(first - 1, Arc::new(registry)))
+}
+
+/// The term of the entry before the log, unless the storage forgot it on compacting.
+fn term_before(store: &impl Storage, first: u64) -> raft::Result<Option<u64>> {
+    match store.term(first - 1) {
+        Err(raft::Error::Store(StorageError::Compacted | StorageError::Unavailable)) => Ok(None),
+        term => term.map(Some),
+    }
+}
+
+/// Entries are handed out from after the checkpoint. A state machine that is known to be behind that
+/// would skip some in silence, unless there is a snapshot to restore it from.
+fn check_machine(config: &Config, store: &impl Storage, index: u64) -> Result<(), StartError> {
+    let applied = config.applied();
+    let is_behind = applied < index && (applied > 0 || config.is_applied_exact());
+    let covers = |snapshot: Snapshot| snapshot.get_metadata().index >= index;
+    if is_behind && !store.snapshot(index, config.member.id.0).is_ok_and(covers) {
+        return Err(StartError::MachineBehind { applied, index });
+    }
+    Ok(())
 }
 
 fn check_adoption(
