@@ -51,7 +51,7 @@ const PARTS: Rows = &[
 ];
 
 const CONFORMANCE: Rows = &[
-    &["violation"],
+    &["polling", "violation"],
     &["support"],
     &["memory", "writable"],
     &["expected"],
@@ -59,13 +59,16 @@ const CONFORMANCE: Rows = &[
 ];
 
 const TEST_CLUSTER: Rows = &[
-    &["coverage", "dice", "embedder", "finding"],
-    &["ledger", "network"],
+    &["contents", "coverage", "dice", "disk_faults", "finding"],
+    &["ledger", "network", "outside"],
+    &["embedder", "reads"],
+    &["async_embedder"],
     &["host"],
     &["world"],
     &["traffic"],
     &["clock"],
     &["operator"],
+    &["versions"],
     &["story"],
 ];
 

@@ -2,12 +2,14 @@
 //!
 //! | You wrote | Call |
 //! |---|---|
-//! | a `StateMachine` for the driver | `check_machine`, or `check_machine_on_disk` |
+//! | a `StateMachine` for the driver | `check_machine`, `check_machine_on_disk` or `check_machine_in_full` |
 //! | a `Store` for the driver | `check_store` |
-//! | a `Ready` loop | [`check_embedder`] |
-//! | the [`Storage`](crate::Storage) under it | [`check_storage`] |
+//! | a `Ready` loop | [`check_embedder`], or [`check_embedder_async`] |
+//! | the [`Storage`](crate::Storage) under it | [`check_storage`], or [`check_storage_async`] |
 //!
-//! A machine or a loop is run in a seeded cluster, through crashes, a bad network and emergencies.
+//! A machine or a loop is run in a seeded cluster, through crashes, disk errors, a bad network,
+//! emergencies and changes of version.
+//!
 //! A store or a storage is given every kind of write that a member makes. After each one, all that
 //! can be read is compared with what should be there, before and after reopening.
 //!
@@ -20,13 +22,14 @@ mod machine;
 mod store;
 
 #[cfg(feature = "driver")]
-pub use machine::{check_machine, check_machine_on_disk};
+pub use machine::{check_machine, check_machine_in_full, check_machine_on_disk};
 #[doc(hidden)]
 pub use raft_ext_core::conformance::MemoryStorage;
 #[doc(inline)]
 pub use raft_ext_core::conformance::{
-    Contents, Coverage, Embedder, Failure, MachineFiles, Outside, PowerCut, Violation, Writable,
-    check_embedder, check_storage,
+    AsyncEmbedder, AsyncWritable, Contents, Coverage, DiskError, DiskFaults, Embedder, Failure,
+    MachineFiles, Outside, PowerCut, Violation, Writable, check_embedder, check_embedder_async,
+    check_storage, check_storage_async,
 };
 #[cfg(feature = "driver")]
 pub use store::check_store;

@@ -6,9 +6,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use raft_ext::conformance::{Coverage, Failure, check_machine, check_machine_on_disk};
+use raft_ext::conformance::{
+    Coverage, DiskFaults, Failure, check_machine, check_machine_in_full, check_machine_on_disk,
+};
 use raft_ext::driver::{BoxError, OnDisk, SnapshotWriter, StateMachine, Syncer};
-use raft_ext::{Bytes, Position, Registry, ReleaseLine};
+use raft_ext::{Binary, Bytes, Position, Registry, ReleaseLine};
 
 #[path = "../doc/counter.rs"]
 mod counter;
@@ -50,7 +52,13 @@ enum Flaw {
     ResetIsNotDurable,
     SavesBeforeBatchEnds,
     NeverSyncs,
+    IgnoresFailedSync,
+    KeepsHalfReadSnapshot,
+    SnapshotsInOwnFormat,
 }
+
+/// From this line on, a snapshot is written backwards.
+const NEW: ReleaseLine = ReleaseLine::new(1, 1);
 
 #[derive(Clone, Default)]
 struct Image {
@@ -58,6 +66,8 @@ struct Image {
     keys: BTreeMap<u8, u8>,
     member_changes: u8,
     position: Option<Position>,
+    /// A snapshot that is being read in.
+    staged: Vec<u8>,
 }
 
 type Shared = Arc<Mutex<Image>>;
@@ -65,6 +75,8 @@ type Shared = Arc<Mutex<Image>>;
 /// A machine whose disk keeps only what was synced.
 struct Toggles {
     flaw: Flaw,
+    line: ReleaseLine,
+    faults: DiskFaults,
     live: Shared,
     disk: Shared,
 }
@@ -104,7 +116,8 @@ impl StateMachine for Toggles {
         Ok(true)
     }
 
-    fn snapshot(&mut self, _: ReleaseLine) -> Result<SnapshotWriter, BoxError> {
+    fn snapshot(&mut self, line: ReleaseLine) -> Result<SnapshotWriter, BoxError> {
+        let line = if self.flaw == Flaw::SnapshotsInOwnFormat { self.line } else { line };
         let (flaw, live, mut view) = (self.flaw, self.live.clone(), self.image());
         Ok(Box::new(move |out| {
             match flaw {
@@ -112,17 +125,30 @@ impl StateMachine for Toggles {
                 Flaw::SnapshotOmitsMembers => view.member_changes = 0,
                 _ => {}
             }
-            out.write_all(&[view.member_changes])?;
-            Ok(view.keys.into_iter().try_for_each(|(key, value)| out.write_all(&[key, value]))?)
+            let mut bytes = vec![view.member_changes];
+            bytes.extend(view.keys.into_iter().flat_map(<[u8; 2]>::from));
+            if line == NEW {
+                bytes.reverse();
+            }
+            Ok(out.write_all(&bytes)?)
         }))
     }
 
-    fn restore(&mut self, _: u64, _: ReleaseLine, state: &mut dyn Read) -> Result<(), BoxError> {
+    fn restore(&mut self, _: u64, line: ReleaseLine, state: &mut dyn Read) -> Result<(), BoxError> {
         let mut bytes = vec![0; 1024];
         let count = state.read(&mut bytes)?;
         bytes.truncate(count);
-        if self.flaw != Flaw::RestoreReadsOnce {
+        if self.flaw == Flaw::KeepsHalfReadSnapshot {
+            let staged = &mut self.disk.lock().unwrap().staged;
+            staged.append(&mut bytes);
+            state.read_to_end(staged)?;
+            bytes = std::mem::take(staged);
+            self.live.lock().unwrap().staged.clear();
+        } else if self.flaw != Flaw::RestoreReadsOnce {
             state.read_to_end(&mut bytes)?;
+        }
+        if line == NEW {
+            bytes.reverse();
         }
         let mut image = self.live.lock().unwrap();
         image.keys.retain(|_, _| self.flaw == Flaw::RestoreMerges);
@@ -159,19 +185,22 @@ impl OnDisk for Toggles {
     }
 
     fn sync(&mut self) -> Result<Syncer, BoxError> {
-        self.save_unless(self.flaw == Flaw::NeverSyncs);
-        Ok(Box::new(|| Ok(())))
+        let synced = self.faults.may_fail();
+        self.save_unless(synced.is_err() || self.flaw == Flaw::NeverSyncs);
+        let is_ignored = self.flaw == Flaw::IgnoresFailedSync;
+        Ok(Box::new(move || if is_ignored { Ok(()) } else { Ok(synced?) }))
     }
 }
 
 fn check(flaw: Flaw, seeds: Range<u64>) -> Result<Coverage, Failure> {
-    let open = |disk: &Shared| {
+    let open = |disk: &Shared, binary: &Binary, faults: &DiskFaults| {
         let live = Arc::new(Mutex::new(disk.lock().unwrap().clone()));
-        Ok(Toggles { flaw, live, disk: disk.clone() })
+        Ok(Toggles { flaw, line: binary.line(), faults: faults.clone(), live, disk: disk.clone() })
     };
-    let command = |number: u64| vec![(number % 16) as u8];
+    let binaries = ["1.0.0", "1.1.0"].map(|version| version.parse().unwrap());
+    let command = |number: u64, _: ReleaseLine| vec![(number % 16) as u8];
     let state = |machine: &Toggles| Ok((machine.image().keys, machine.image().member_changes));
-    check_machine_on_disk(seeds, || Ok(Shared::default()), open, command, state)
+    check_machine_in_full(seeds, binaries, || Ok(Shared::default()), open, command, state)
 }
 
 #[test]
@@ -179,7 +208,8 @@ fn a_machine_that_loses_all_that_was_not_synced_passes() {
     let least = std::env::var("KIT_SEEDS").map_or(1, |count| count.parse().unwrap());
     let is_enough = |seed: u64| {
         let run = check(Flaw::None, seed..seed + 1).unwrap();
-        seed + 1 >= least && run.crashes_mid_work > 0 && run.lost_writes > 0
+        assert_eq!((run.upgrades, run.downgrades), (1, 1));
+        seed + 1 >= least && run.crashes_mid_work > 0 && run.lost_writes > 0 && run.disk_errors > 0
     };
     assert!((0..least + 60).any(is_enough));
 }
@@ -196,6 +226,9 @@ fn each_flaw_is_caught_and_named() {
         (Flaw::ResetIsNotDurable, "before the last `sync` or `reset`"),
         (Flaw::SavesBeforeBatchEnds, "not the one that `end_batch` saved"),
         (Flaw::NeverSyncs, "before the last `sync` or `reset`"),
+        (Flaw::IgnoresFailedSync, "before the last `sync` or `reset`"),
+        (Flaw::KeepsHalfReadSnapshot, "`restore` gives another state"),
+        (Flaw::SnapshotsInOwnFormat, "`restore` gives another state"),
     ] {
         let failure = check(flaw, 0..20).unwrap_err();
         assert!(failure.found.contains(words), "{failure}");

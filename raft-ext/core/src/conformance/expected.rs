@@ -5,12 +5,12 @@ use raft::{GetEntriesContext, StorageError};
 
 use super::memory::MemoryStorage;
 use super::support::{BoxError, same, same_entries};
-use super::writable::Writable;
+use super::writable::AsyncWritable;
 use crate::node::storage::Storage;
 use crate::registry::Checkpoint;
 
 impl MemoryStorage {
-    pub(super) fn compare(&self, storage: &impl Writable) -> Result<(), BoxError> {
+    pub(super) async fn compare(&self, storage: &impl AsyncWritable) -> Result<(), BoxError> {
         let hard_state = storage.initial_state()?.hard_state;
         same("the hard state", &hard_state, &self.hard_state)?;
         same("the local record", &storage.local_record()?, &self.local_record)?;
@@ -19,14 +19,14 @@ impl MemoryStorage {
         self.compare_entries(storage)?;
         self.compare_snapshot(storage)?;
         for (epoch, entries, state) in &self.quarantines {
-            let (found, found_state) = storage.quarantined(*epoch)?;
+            let (found, found_state) = storage.quarantined_async(*epoch).await?;
             same_entries("the quarantine", &found, entries)?;
             same("the quarantined snapshot", &found_state, state)?;
         }
         Ok(())
     }
 
-    fn compare_bounds(&self, storage: &impl Writable) -> Result<(), BoxError> {
+    fn compare_bounds(&self, storage: &impl Storage) -> Result<(), BoxError> {
         let (compacted, term) = self.compacted;
         let last = compacted + self.log.len() as u64;
         same("the first index", storage.first_index()?, compacted + 1)?;
@@ -45,7 +45,7 @@ impl MemoryStorage {
         same("the error for a term past the end", storage.term(last + 1).err(), beyond)
     }
 
-    fn compare_entries(&self, storage: &impl Writable) -> Result<(), BoxError> {
+    fn compare_entries(&self, storage: &impl Storage) -> Result<(), BoxError> {
         let end = self.compacted.0 + self.log.len() as u64 + 1;
         for (position, Entry { index, .. }) in self.log.iter().enumerate() {
             let rest = &self.log[position..];
@@ -58,7 +58,7 @@ impl MemoryStorage {
         Ok(())
     }
 
-    fn compare_snapshot(&self, storage: &impl Writable) -> Result<(), BoxError> {
+    fn compare_snapshot(&self, storage: &impl Storage) -> Result<(), BoxError> {
         let snapshot = storage.snapshot(0, 2);
         let Some(checkpoint) = &self.checkpoint()? else {
             let none = Some(StorageError::SnapshotTemporarilyUnavailable.into());

@@ -1,9 +1,8 @@
 //! What these checks share with those of `raft-ext`. It is not part of the stable interface.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use raft::eraftpb::Entry;
 
+use super::polling::{catch_panic, run_at_once};
 use super::violation::Violation;
 use crate::types::codec;
 
@@ -15,7 +14,14 @@ pub fn check<T>(
     rule: &'static str,
     body: impl FnOnce() -> Result<T, BoxError>,
 ) -> Result<T, Violation> {
-    let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| Err("it panicked".into()));
+    run_at_once(check_async(rule, async { body() }))
+}
+
+pub(super) async fn check_async<T>(
+    rule: &'static str,
+    body: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, Violation> {
+    let result = catch_panic(body).await.unwrap_or_else(|_| Err("it panicked".into()));
     result.map_err(|error| Violation { rule, found: error.to_string() })
 }
 

@@ -7,6 +7,8 @@ mod batches;
 mod groups;
 mod loops;
 mod on_disk;
+mod service;
+mod services;
 
 #[path = "../../../examples/sharded/fleet.rs"]
 mod fleet;

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use raft::eraftpb::Entry;
-use raft_ext_core::conformance::{Contents, Embedder, MemoryStorage, Outside};
+use raft_ext_core::conformance::{Contents, DiskFaults, Embedder, MemoryStorage, Outside};
 
 use super::watched::{Fallible, Files, Hooks, View, Watched};
 use crate::driver::StateMachine;
-use crate::{Checkpoint, Config, Node, Refusal};
+use crate::{Checkpoint, Config, Node, Refusal, ReleaseLine};
 
 /// Turns between taking a view and writing it, so that commands are applied meanwhile.
 const TURNS_PER_SNAPSHOT: u32 = 8;
@@ -18,11 +18,12 @@ pub struct Disk<'a, M, D> {
     /// Every write to it is durable at once.
     log: MemoryStorage,
     files: Files<D>,
+    first_line: Option<ReleaseLine>,
 }
 
 impl<'a, M, D> Disk<'a, M, D> {
     pub fn new(hooks: &'a Hooks<'a, M, D>, files: Files<D>) -> Self {
-        Self { hooks, log: MemoryStorage::default(), files }
+        Self { hooks, log: MemoryStorage::default(), files, first_line: None }
     }
 }
 
@@ -36,6 +37,8 @@ pub struct Member<'a, M, D> {
     node: Node<MemoryStorage>,
     taking: Option<Taking>,
     machine: Watched<'a, M, D>,
+    /// The line that the cluster was founded on, and that of this binary.
+    lines: [ReleaseLine; 2],
 }
 
 impl<M: StateMachine, D> Member<'_, M, D> {
@@ -92,7 +95,7 @@ impl<M: StateMachine, D> Member<'_, M, D> {
         let Some(taking) = self.taking.take_if(|taking| taking.turns_left == 0) else {
             return Ok(());
         };
-        let state = taking.view.write()?;
+        let state = taking.view.write(self.machine.faults())?;
         outside.may_crash()?;
         self.node.mut_store().snapshot = Some(taking.checkpoint.to_snapshot(&state));
         self.node.mut_store().compact(taking.checkpoint.index());
@@ -105,7 +108,9 @@ impl<'a, M: StateMachine, D> Embedder for Member<'a, M, D> {
     type Storage = MemoryStorage;
 
     fn start(mut config: Config, disk: &mut Self::Disk) -> Fallible<Self> {
-        let mut machine = Watched::open(disk.hooks, &mut disk.files)?;
+        let mut machine = Watched::open(disk.hooks, &mut disk.files, &config.binary)?;
+        let line = config.binary.line();
+        let lines = [*disk.first_line.get_or_insert(line), line];
         config.position = machine.position()?;
         let kept = config.position.map_or(0, |position| position.index());
         let newer = disk.log.saved().filter(|(checkpoint, _)| checkpoint.index() > kept);
@@ -113,7 +118,7 @@ impl<'a, M: StateMachine, D> Embedder for Member<'a, M, D> {
         config.applied_is_exact = true;
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let node = Node::new(&config, disk.log.clone(), &logger)?;
-        let mut member = Self { node, taking: None, machine };
+        let mut member = Self { node, taking: None, machine, lines };
         match (newer, config.position) {
             (Some((checkpoint, state)), _) => {
                 member.restore(&checkpoint, state, &mut Outside::default())?
@@ -157,10 +162,22 @@ impl<'a, M: StateMachine, D> Embedder for Member<'a, M, D> {
     }
 
     fn propose(&mut self, write: u64) -> Result<(), Refusal> {
-        self.node.propose(write.to_be_bytes().to_vec(), self.machine.command(write))
+        let ([first, own], context) = (self.lines, write.to_be_bytes().to_vec());
+        if own != first && self.node.is_active(own) {
+            return self.node.propose_gated(own, context, self.machine.command(write, own));
+        }
+        self.node.propose(context, self.machine.command(write, first))
     }
 
     fn contents(&mut self) -> Fallible<Contents> {
         Ok(self.machine.contents())
+    }
+
+    fn disk_faults(&self) -> Option<&DiskFaults> {
+        Some(self.machine.faults())
+    }
+
+    fn can_downgrade(&mut self, line: ReleaseLine) -> bool {
+        self.machine.can_downgrade(line)
     }
 }

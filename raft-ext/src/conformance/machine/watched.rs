@@ -8,18 +8,20 @@ use std::io::Read;
 
 use bytes::{Buf, Bytes};
 use raft::eraftpb::Entry;
-use raft_ext_core::conformance::Contents;
+use raft_ext_core::conformance::{Contents, DiskError, DiskFaults};
 
 use crate::common::into_bytes;
 use crate::driver::{BoxError, SnapshotWriter, StateMachine};
-use crate::{Checkpoint, Emergency, Position, Registry, ReleaseLine};
+use crate::{Binary, Checkpoint, Emergency, Position, Registry, ReleaseLine};
 
 pub type Fallible<T = ()> = Result<T, BoxError>;
 
+type Open<'a, M, D> = &'a dyn Fn(&D, &Binary, &DiskFaults) -> Fallible<M>;
+
 /// What the test has said about its machine.
 pub struct Hooks<'a, M, D> {
-    pub open: &'a dyn Fn(&D) -> Fallible<M>,
-    pub command: &'a dyn Fn(u64) -> Bytes,
+    pub open: Open<'a, M, D>,
+    pub command: &'a dyn Fn(u64, ReleaseLine) -> Bytes,
     pub digest: &'a dyn Fn(&M) -> Fallible<u64>,
 }
 
@@ -48,6 +50,8 @@ impl State {
 #[derive(Default)]
 pub struct Record {
     empty_digest: u64,
+    /// The line of the binary that last had it open, unless it is new.
+    line: Option<ReleaseLine>,
     /// The batches that have ended, from the last that was synced.
     batches: Vec<(Position, State)>,
     /// Whether the first of those must survive.
@@ -61,9 +65,8 @@ pub struct Files<D> {
 }
 
 impl<D> Files<D> {
-    pub fn new<M>(hooks: &Hooks<M, D>, place: D) -> Fallible<Self> {
-        let empty_digest = (hooks.digest)(&(hooks.open)(&place)?)?;
-        Ok(Self { place, record: Record { empty_digest, ..Record::default() } })
+    pub fn new(place: D) -> Self {
+        Self { place, record: Record::default() }
     }
 }
 
@@ -74,7 +77,12 @@ pub struct View {
 }
 
 impl View {
-    pub fn write(self) -> Fallible<Bytes> {
+    /// On a disk that fails, the driver drops the snapshot whatever the closure makes of the error.
+    pub fn write(self, faults: &DiskFaults) -> Fallible<Bytes> {
+        if let Err(error) = faults.may_fail() {
+            let mut nearly_full: &mut [u8] = &mut [0; 3];
+            return (self.writer)(&mut nearly_full).and(Err(error.into()));
+        }
         let mut bytes = self.state.encode();
         named("the closure from `snapshot`", (self.writer)(&mut bytes))?;
         Ok(bytes.into())
@@ -92,6 +100,15 @@ impl Read for Trickle {
     }
 }
 
+/// The part of a file that cannot be read.
+struct Unreadable(DiskError);
+
+impl Read for Unreadable {
+    fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+        Err(std::io::Error::other(self.0))
+    }
+}
+
 fn named<T>(call: &str, result: Fallible<T>) -> Fallible<T> {
     result.map_err(|error| format!("{call} failed: {error}").into())
 }
@@ -103,24 +120,43 @@ fn require(holds: bool, fault: &str) -> Fallible {
 pub struct Watched<'a, M, D> {
     hooks: &'a Hooks<'a, M, D>,
     machine: M,
+    faults: DiskFaults,
     state: State,
     record: Record,
 }
 
 impl<'a, M: StateMachine, D> Watched<'a, M, D> {
     /// Call `resume`, `restore` or `reset` next.
-    pub fn open(hooks: &'a Hooks<'a, M, D>, files: &mut Files<D>) -> Fallible<Self> {
-        let machine = named("opening the machine", (hooks.open)(&files.place))?;
-        let record = std::mem::take(&mut files.record);
-        Ok(Self { hooks, machine, state: State::default(), record })
+    pub fn open(
+        hooks: &'a Hooks<'a, M, D>,
+        files: &mut Files<D>,
+        binary: &Binary,
+    ) -> Fallible<Self> {
+        let faults = DiskFaults::default();
+        let machine = named("opening the machine", (hooks.open)(&files.place, binary, &faults))?;
+        let mut record = std::mem::take(&mut files.record);
+        match record.line.replace(binary.line()) {
+            None => record.empty_digest = named("reading the state", (hooks.digest)(&machine))?,
+            // The driver keeps a copy for an older binary, which may know nothing of the files.
+            Some(last) => record.is_synced &= last <= binary.line(),
+        }
+        Ok(Self { hooks, machine, faults, state: State::default(), record })
+    }
+
+    pub fn faults(&self) -> &DiskFaults {
+        &self.faults
+    }
+
+    pub fn can_downgrade(&self, line: ReleaseLine) -> bool {
+        self.machine.check_downgrade(line).is_ok()
     }
 
     pub fn close(self) -> Record {
         self.record
     }
 
-    pub fn command(&self, write: u64) -> Bytes {
-        (self.hooks.command)(write)
+    pub fn command(&self, write: u64, line: ReleaseLine) -> Bytes {
+        (self.hooks.command)(write, line)
     }
 
     pub fn applied(&self) -> u64 {
@@ -157,9 +193,10 @@ impl<'a, M: StateMachine, D> Watched<'a, M, D> {
     }
 
     pub fn reset(&mut self) -> Fallible {
+        // One that fails may have given up the position, or not.
+        self.record.is_synced = false;
         named("`reset`", self.machine.reset())?;
         self.record.batches.clear();
-        self.record.is_synced = false;
         self.state = State { digest: self.digest()?, ..State::default() };
         require(self.state.digest == self.record.empty_digest, "`reset` leaves some state behind")
     }
@@ -185,16 +222,20 @@ impl<'a, M: StateMachine, D> Watched<'a, M, D> {
     }
 
     pub fn end_batch(&mut self, position: Option<Position>) -> Fallible {
-        let mut saved = None;
+        let (mut saved, mut ended) = (None, Ok(()));
         if let Some(disk) = self.machine.on_disk() {
             let position =
                 position.ok_or("the node does not know which history that entry is in")?;
-            named("`end_batch`", disk.end_batch(position))?;
+            ended = named("`end_batch`", disk.end_batch(position));
             saved = Some(position);
         }
-        self.machine.batch_applied();
+        if ended.is_ok() {
+            self.machine.batch_applied();
+        }
+        // A batch that ends in an error may have been saved all the same.
         self.state.digest = self.digest()?;
         self.record.batches.extend(saved.map(|position| (position, self.state.clone())));
+        ended?;
         named("`tick`", self.machine.tick())?;
         require(self.digest()? == self.state.digest, "`tick` changes the state")
     }
@@ -218,6 +259,10 @@ impl<'a, M: StateMachine, D> Watched<'a, M, D> {
         // A restore may give up the position, synced or not.
         self.record.is_synced = false;
         let (index, line) = (checkpoint.index(), checkpoint.line());
+        if let Err(error) = self.faults.may_fail() {
+            let mut half = Trickle(bytes.split_to(bytes.len() / 2)).chain(Unreadable(error));
+            return self.machine.restore(index, line, &mut half).and(Err(error.into()));
+        }
         named("`restore`", self.machine.restore(index, line, &mut Trickle(bytes)))
     }
 

@@ -1,22 +1,28 @@
 //! A tick, and the faults that strike at random.
 
-use super::embedder::Embedder;
+use super::async_embedder::AsyncEmbedder;
 use super::finding::{Checked, Finding, Mistake, RECOVERS};
+use super::host::Job;
 use super::world::World;
 use crate::node::Node;
+use crate::types::MemberId;
 
 /// Ticks that the cluster has for any one step: a storm, and fifty election time-outs after it.
 const PATIENCE: u64 = 600;
 /// Times that an envelope and its answers cross the network in one tick.
 const HOPS: usize = 6;
 
-impl<E: Embedder> World<'_, E> {
-    pub fn run(&mut self, ticks: u64) -> Checked {
-        (0..ticks).try_for_each(|_| self.tick())
+impl<E: AsyncEmbedder> World<'_, E> {
+    pub async fn run(&mut self, ticks: u64) -> Checked {
+        for _ in 0..ticks {
+            // On the heap, or every step of the story would hold room for one.
+            Box::pin(self.tick()).await?;
+        }
+        Ok(())
     }
 
     /// Runs until `step` has a result. It is called before each tick, and may act.
-    pub fn run_until<T>(
+    pub async fn run_until<T>(
         &mut self,
         goal: &str,
         mut step: impl FnMut(&mut Self) -> Option<T>,
@@ -25,7 +31,7 @@ impl<E: Embedder> World<'_, E> {
             if let Some(result) = step(self) {
                 return Ok(result);
             }
-            self.tick()?;
+            self.run(1).await?;
         }
         Err(self.stuck(goal))
     }
@@ -45,11 +51,11 @@ impl<E: Embedder> World<'_, E> {
         Finding::new(RECOVERS, mistake, found)
     }
 
-    fn tick(&mut self) -> Checked {
+    async fn tick(&mut self) -> Checked {
         self.now += 1;
         self.events.clear();
         if self.is_stormy() {
-            self.strike()?;
+            self.strike().await?;
         } else {
             self.network.partition.clear();
         }
@@ -57,22 +63,42 @@ impl<E: Embedder> World<'_, E> {
             let id = self.any_member();
             (0..self.dice.between(1..=2)).for_each(|_| self.write(id));
         }
-        for id in self.ids() {
-            if self.node(id).is_none() && self.host(id).restarts_at <= self.now {
-                self.start(id, Mistake::Restart)?;
-            }
-            // A turn with no `Ready`, for snapshots and work in the background.
-            self.call(id, E::work)?;
-            self.node(id).map(Node::tick);
-            self.work(id)?;
+        let ids = self.ids();
+        if let Some(id) = self.side_dice.choose(&ids).filter(|_| self.side_dice.percent(50)) {
+            self.read(id);
         }
-        (0..HOPS).try_for_each(|_| self.carry())?;
-        self.hosts.values_mut().try_for_each(|host| host.inspect(&mut self.ledger))
+        self.bring_requests().await;
+        for id in ids {
+            self.tick_member(id).await?;
+        }
+        for _ in 0..HOPS {
+            self.carry().await?;
+        }
+        for host in self.hosts.values_mut() {
+            host.inspect(&mut self.ledger).await?;
+        }
+        Ok(())
+    }
+
+    async fn tick_member(&mut self, id: MemberId) -> Checked {
+        if self.host(id).cut_at.is_some_and(|at| at <= self.now) {
+            self.interrupt(id).await;
+        }
+        if self.node(id).is_none() && self.host(id).restarts_at <= self.now {
+            self.start(id, Mistake::Restart).await?;
+        }
+        // A turn with no `Ready`, for snapshots and work in the background.
+        self.call(id, Job::Work).await?;
+        self.node(id).map(Node::tick);
+        self.work(id).await
     }
 
     /// One tick of a storm.
-    fn strike(&mut self) -> Checked {
+    async fn strike(&mut self) -> Checked {
         let id = self.any_member();
+        if self.side_dice.percent(4) {
+            self.break_disk(id);
+        }
         match self.dice.between(1..=100) {
             1..=5 => self.light_fuse(id),
             6 => self.ids().into_iter().for_each(|id| self.light_fuse(id)),
@@ -86,7 +112,7 @@ impl<E: Embedder> World<'_, E> {
             10..=11 if self.leader().is_some_and(|node| node.transfer_leader(id).is_ok()) => {
                 self.note(format!("member {id} is offered the lead"));
             }
-            12..=17 => self.compact(id)?,
+            12..=17 => self.compact(&[id]).await?,
             _ => {}
         }
         Ok(())

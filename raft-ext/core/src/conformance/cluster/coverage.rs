@@ -24,4 +24,14 @@ pub struct Coverage {
     pub lost_writes: u64,
     /// State machines whose files were [put back](super::MachineFiles::PutBack) from before an emergency.
     pub machines_put_back: u64,
+    /// Reads that were [answered](super::Outside::answer), and checked.
+    pub reads: u64,
+    /// Reads that were kept waiting for their index until their member was fenced.
+    pub reads_fenced: u64,
+    /// Times that a member's disk began to [fail](super::DiskFaults).
+    pub disk_errors: u64,
+    /// Rolling upgrades.
+    pub upgrades: u64,
+    /// Downgrades.
+    pub downgrades: u64,
 }

@@ -1,14 +1,13 @@
-//! What an embedder gives the cluster, and the world as its loop sees it.
+//! What an embedder gives the cluster.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
+use super::contents::Contents;
+use super::disk_faults::DiskFaults;
+use super::outside::Outside;
 use crate::conformance::support::BoxError;
-use crate::message::Envelope;
 use crate::node::Node;
 use crate::node::config::Config;
-use crate::node::event::Event;
 use crate::node::storage::Storage;
-use crate::types::Refusal;
+use crate::types::{Binary, Refusal, ReleaseLine};
 
 /// One running member of your store: its node, its storage, its `Ready` loop and its state machine.
 ///
@@ -51,6 +50,29 @@ pub trait Embedder: Sized {
     fn machine_files(_disk: &mut Self::Disk, _action: MachineFiles) -> Result<bool, BoxError> {
         Ok(false)
     }
+
+    /// Begins the linearizable read with this number, which a later turn of your loop
+    /// [answers](Outside::answer) or gives up. By default reads are left out.
+    fn start_read(&mut self, _read: u64) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// What this member's storage asks before each write and sync. By default its disk never fails.
+    fn disk_faults(&self) -> Option<&DiskFaults> {
+        None
+    }
+
+    /// Two binaries of your store: an older, and one of the line that follows it. The cluster is
+    /// upgraded and downgraded between them, so `start` must act as its [`Config::binary`] would.
+    /// By default every member runs 1.0.0 throughout.
+    fn binaries() -> Option<[Binary; 2]> {
+        None
+    }
+
+    /// Whether the state as it is now can be written for `line`. If not, no downgrade is made.
+    fn can_downgrade(&mut self, _line: ReleaseLine) -> bool {
+        true
+    }
 }
 
 /// What an operator does with a state machine's files.
@@ -63,70 +85,3 @@ pub enum MachineFiles {
     /// Deletes them, because it did refuse. It must then rebuild the state from its storage.
     Remove,
 }
-
-/// What a state machine holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Contents {
-    pub(super) applied: u64,
-    /// In order of number, repeats included.
-    pub(super) writes: Vec<u64>,
-    pub(super) digest: u64,
-}
-
-impl Contents {
-    /// A state that has applied the log through `applied`, and shows these writes, in any order.
-    /// If it shows that a write took effect twice, name that twice.
-    pub fn new(applied: u64, writes: impl IntoIterator<Item = u64>) -> Self {
-        let mut writes = Vec::from_iter(writes);
-        writes.sort_unstable();
-        Self { applied, writes, digest: 0 }
-    }
-
-    /// Adds anything else that must be the same on all members at that index.
-    #[must_use]
-    pub fn with_state(self, state: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (self.digest, state).hash(&mut hasher);
-        Self { digest: hasher.finish(), ..self }
-    }
-
-    pub(super) fn holds(&self, write: u64) -> bool {
-        self.writes.binary_search(&write).is_ok()
-    }
-}
-
-/// The network, the operator and the power supply, for one turn of a loop.
-#[derive(Debug, Default)]
-pub struct Outside {
-    pub(super) sent: Vec<Envelope>,
-    pub(super) events: Vec<Event>,
-    /// How many more chances to crash will be passed up, if a crash is coming.
-    pub(super) fuse: Option<u64>,
-    pub(super) is_cut: bool,
-}
-
-impl Outside {
-    /// Sends envelopes. The cluster [reports](Node::report_snapshot) on snapshots for you.
-    pub fn send(&mut self, envelopes: impl IntoIterator<Item = Envelope>) {
-        self.sent.extend(envelopes.into_iter().filter(|_| !self.is_cut));
-    }
-
-    /// Passes on the node's events.
-    pub fn report(&mut self, events: impl IntoIterator<Item = Event>) {
-        self.events.extend(events.into_iter().filter(|_| !self.is_cut));
-    }
-
-    /// Lets the power fail here. Call it before each step that makes something durable, and
-    /// return its error at once. Without it, a member crashes only between turns.
-    pub fn may_crash(&mut self) -> Result<(), PowerCut> {
-        self.is_cut |= self.fuse == Some(0);
-        self.fuse = self.fuse.map(|left| left.saturating_sub(1));
-        if self.is_cut { Err(PowerCut) } else { Ok(()) }
-    }
-}
-
-/// The power has failed. [`Embedder::crash`] comes next.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("the test has cut the power")]
-#[non_exhaustive]
-pub struct PowerCut;

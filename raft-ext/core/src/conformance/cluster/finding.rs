@@ -1,6 +1,7 @@
 //! What can be found wrong, and the mistake that usually lies behind each.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::types::Tick;
@@ -12,12 +13,15 @@ pub const ONE_STATE: &str = "members never diverge";
 pub const ONCE: &str = "a write takes effect once";
 pub const WRITES_SURVIVE: &str = "acknowledged writes survive, unless they are counted as lost";
 pub const LOST_STAYS_LOST: &str = "lost writes never reappear";
+pub const FRESH_READS: &str = "a read sees every write that was acknowledged before it began";
+pub const FENCE_HOLDS: &str = "a member that is fenced ends its reads";
+pub const TWO_LINES: &str = "the second binary follows the first";
 pub const STARTS: &str = "a member starts";
 pub const KEEPS_RUNNING: &str = "a member keeps running";
 pub const RECOVERS: &str = "the cluster recovers";
 
 /// What an embedder may have got wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Mistake {
     #[display(
         "the state machine is not deterministic, or the loop skips committed entries, such as those of a `LightReady`"
@@ -65,6 +69,22 @@ pub enum Mistake {
         "if the message is raft-rs's, the storage does not read back what was written, and `check_storage` may say how; or a write was not synced in time"
     )]
     Unknown,
+    #[display(
+        "the loop serves a read before the index of its `ReadState` is applied, or without `Node::read_index`"
+    )]
+    EarlyRead,
+    #[display("the loop keeps its waiting reads on `Event::Fenced`")]
+    FencedRead,
+    #[display(
+        "the loop goes on after a write or a sync has failed, as if it had succeeded; stop the member instead"
+    )]
+    IgnoredDiskError,
+    #[display(
+        "a snapshot is not written and read in the format of `Checkpoint::line`, a command of the new line is proposed before `Node::is_active` says so, or some of the log outlives `SnapshotWanted::compact`"
+    )]
+    Versions,
+    #[display("the binaries are not of adjacent lines, the older first; see `Binary::following`")]
+    Binaries,
 }
 
 pub struct Finding {
@@ -86,13 +106,22 @@ impl Finding {
         Self::new(KEEPS_RUNNING, Mistake::Unknown, format!("it panicked: {text}"))
     }
 
-    pub fn into_failure(self, seed: u64, diary: Vec<(Tick, String)>) -> Failure {
+    /// `suspects` are the mistakes that the run has lately given a chance, which can show as any other.
+    pub fn into_failure(
+        self,
+        seed: u64,
+        diary: Vec<(Tick, String)>,
+        suspects: &BTreeSet<Mistake>,
+    ) -> Failure {
         let story = diary.into_iter().map(|(tick, line)| format!("tick {tick}: {line}")).collect();
-        let mut likely = self.mistake.to_string();
+        let is_about_reads = [FRESH_READS, FENCE_HOLDS].contains(&self.rule);
+        let mut guesses = Vec::from_iter(suspects.iter().copied().filter(|_| !is_about_reads));
+        guesses.push(self.mistake);
         // A restart or a snapshot may only have happened to come first.
         if self.rule == ONE_STATE && self.mistake != Mistake::Applying {
-            likely = format!("{likely}; or else {}", Mistake::Applying);
+            guesses.push(Mistake::Applying);
         }
+        let likely = Vec::from_iter(guesses.iter().map(Mistake::to_string)).join("; or else ");
         Failure { seed, rule: self.rule, found: self.found, likely, story }
     }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::embedder::Contents;
+use super::contents::Contents;
 use super::finding::{Checked, Finding, LOST_STAYS_LOST, Mistake, ONCE, ONE_STATE};
 use crate::types::{Epoch, MemberId, Tick};
 
@@ -47,6 +47,10 @@ pub struct Ledger {
     states: BTreeMap<(Epoch, u64), Sighting>,
     /// The epoch in which each write was first seen.
     committed: BTreeMap<u64, Epoch>,
+    /// The same writes, in the order in which they were first seen.
+    order: Vec<u64>,
+    /// Whether a plan that may lose writes has been applied since the last were written off.
+    pub is_split: bool,
     /// The writes that an emergency is known to have lost.
     lost: BTreeSet<u64>,
 }
@@ -54,6 +58,18 @@ pub struct Ledger {
 impl Ledger {
     pub fn committed(&self) -> u64 {
         self.committed.len() as u64
+    }
+
+    /// One of the first `count` committed writes that `answer` should hold, and does not. The read
+    /// began and ended in `epochs`.
+    ///
+    /// While a lossy emergency has parted the history, each side answers for its own writes alone.
+    pub fn missed(&self, count: u64, epochs: [Epoch; 2], answer: &Contents) -> Option<u64> {
+        let is_owed = |write: &u64| {
+            !self.lost.contains(write) && (!self.is_split || epochs == [self.committed[write]; 2])
+        };
+        let earlier = self.order[..count as usize].iter().copied();
+        earlier.filter(|write| !answer.holds(*write)).find(is_owed)
     }
 
     pub fn record(&mut self, new: &Sighting) -> Checked {
@@ -76,7 +92,12 @@ impl Ledger {
             self.compare(earlier, new)?;
         }
         self.states.entry((epoch, *applied)).or_insert_with(|| {
-            writes.iter().for_each(|write| _ = self.committed.entry(*write).or_insert(epoch));
+            for write in writes {
+                self.committed.entry(*write).or_insert_with(|| {
+                    self.order.push(*write);
+                    epoch
+                });
+            }
             new.clone()
         });
         Ok(())
@@ -117,6 +138,7 @@ impl Ledger {
             |write: &u64| self.was_left_behind(*write, epoch) && !self.lost.contains(write);
         let gone: Vec<_> = self.committed.keys().copied().filter(is_gone).collect();
         self.lost.extend(&gone);
+        self.is_split = false;
         gone
     }
 }

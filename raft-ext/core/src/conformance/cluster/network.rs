@@ -2,7 +2,7 @@
 
 use super::dice::Dice;
 use crate::message::Envelope;
-use crate::types::{MemberId, Tick};
+use crate::types::{Epoch, MemberId, Tick};
 
 /// In a storm, the chances in a hundred that an envelope is lost, repeated or held up.
 const LOST: u64 = 8;
@@ -18,6 +18,8 @@ pub struct Network {
     pub lost_zone: Vec<MemberId>,
     /// The members on one side of a passing partition.
     pub partition: Vec<MemberId>,
+    /// A member that gets all of an epoch's envelopes but those with its log.
+    pub starved: Option<(MemberId, Epoch)>,
 }
 
 impl Network {
@@ -36,7 +38,9 @@ impl Network {
         storm.iter_mut().for_each(|dice| dice.shuffle(&mut due));
         let fate = |(_, envelope): (Tick, Envelope)| {
             let is_lost = storm.as_mut().is_some_and(|dice| dice.percent(LOST));
-            let arrives = !is_lost && self.connects(envelope.from(), envelope.to());
+            let is_withheld = self.starved == Some((envelope.to(), envelope.epoch()))
+                && (envelope.kind() == "MsgAppend" || envelope.snapshot().is_some());
+            let arrives = !is_lost && !is_withheld && self.connects(envelope.from(), envelope.to());
             (envelope, arrives)
         };
         due.into_iter().map(fate).collect()

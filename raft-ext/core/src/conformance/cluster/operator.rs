@@ -1,10 +1,11 @@
 //! What an operator does. A storm can undo any step, so each is repeated until it has taken effect.
 
-use super::embedder::Embedder;
+use super::async_embedder::AsyncEmbedder;
 use super::finding::{Checked, Finding, Mistake, STARTS, WRITES_SURVIVE};
 use super::host::Host;
 use super::ledger::Upset;
 use super::world::World;
+use crate::conformance::support::BoxError;
 use crate::emergency::{Operator, PlanRequest, Scope, SecretKey, Verdict};
 use crate::node::config::Config;
 use crate::node::event::Event;
@@ -24,14 +25,23 @@ pub fn member_info(id: MemberId, zone: Zone) -> MemberInfo {
     MemberInfo::new(id, zone, format!("member-{id}:7000").parse().expect("it is an address"))
 }
 
-impl<E: Embedder> World<'_, E> {
+impl<E: AsyncEmbedder> World<'_, E> {
     /// Gives a member an empty disk. It starts at the next tick.
-    pub fn install(&mut self, member: MemberInfo, founders: &[MemberInfo]) -> Checked {
+    pub fn install(
+        &mut self,
+        member: MemberInfo,
+        founders: &[MemberInfo],
+        disk: Result<E::Disk, BoxError>,
+    ) -> Checked {
         let id = member.id;
-        let mut config = Config::new(ClusterId(1), member, "1.0.0".parse().expect("a version"), 0);
+        let binary = match &self.binaries {
+            Some([first, _]) => first.clone(),
+            None => "1.0.0".parse().expect("it is a version"),
+        };
+        let mut config = Config::new(ClusterId(1), member, binary, 0);
         config.founders = founders.iter().map(|info| (info.clone(), Role::Voter)).collect();
         config.operators = vec![Operator::new(OPERATOR, key().public_key())];
-        let disk = (self.new_disk)().map_err(|error| {
+        let disk = disk.map_err(|error| {
             Finding::new(STARTS, Mistake::Unknown, format!("no disk for member {id}: {error}"))
         })?;
         self.hosts.insert(id, Host::new(config, disk));
@@ -39,7 +49,11 @@ impl<E: Embedder> World<'_, E> {
     }
 
     /// Proposes what `next` asks for, given the leader's registry, until it asks for nothing.
-    pub fn change(&mut self, goal: &str, next: impl Fn(&Registry) -> Option<Change>) -> Checked {
+    pub async fn change(
+        &mut self,
+        goal: &str,
+        next: impl Fn(&Registry) -> Option<Change>,
+    ) -> Checked {
         self.note(format!("the operator asks for {goal}"));
         self.run_until(goal, |world| {
             let is_due = world.now.is_multiple_of(RETRY);
@@ -50,10 +64,35 @@ impl<E: Embedder> World<'_, E> {
             }
             None
         })
+        .await
+    }
+
+    pub async fn give_lead(&mut self, leader: MemberId) -> Checked {
+        self.run_until("a member to take the lead", |world| {
+            let node = world.leader()?;
+            if node.id() != leader {
+                node.transfer_leader(leader).ok();
+            }
+            (node.id() == leader).then_some(())
+        })
+        .await
+    }
+
+    pub fn storm(&mut self, ticks: u64) {
+        self.note(format!("for {ticks} ticks, the network is bad and members crash"));
+        self.storm_ends = self.now + ticks;
+    }
+
+    /// Keeps a member down until the others have compacted the log that it needs.
+    pub async fn leave_behind(&mut self, id: MemberId) -> Checked {
+        self.crash(id, self.now + 31).await;
+        self.run(25).await?;
+        self.compact(&self.ids()).await?;
+        self.run(5).await
     }
 
     /// Runs until each of `members` holds a write that was proposed, on one of them, since the call.
-    fn prove_service(
+    async fn prove_service(
         &mut self,
         goal: &str,
         members: &[MemberId],
@@ -75,10 +114,11 @@ impl<E: Embedder> World<'_, E> {
             meanwhile(world);
             None
         })
+        .await
     }
 
     /// Gives up everyone but `survivors`, unless those can go on without an emergency.
-    pub fn recover(&mut self, survivors: &[MemberId]) -> Checked {
+    pub async fn recover(&mut self, survivors: &[MemberId]) -> Checked {
         let scope = Scope::Survivors(survivors.to_vec());
         let request = PlanRequest::new(scope, OPERATOR, "a zone is lost").expect("plain text");
         let mut due = self.now;
@@ -90,6 +130,7 @@ impl<E: Embedder> World<'_, E> {
                 coordinator.map(|node| node.plan_emergency(request.clone()));
             }
         })
+        .await
     }
 
     fn sign_plans(&mut self) {
@@ -99,13 +140,14 @@ impl<E: Embedder> World<'_, E> {
             let (id, verdict) = (plan.coordinator(), plan.verdict());
             if self.node(id).is_some_and(|node| node.apply_emergency(signed).is_ok()) {
                 self.note(format!("member {id} applies a {verdict} plan"));
+                self.ledger.is_split |= verdict == Verdict::MayLose;
             }
         }
     }
 
     /// Ends every fault, makes every member a voter, and checks that the cluster serves and has
     /// lost no more than it says.
-    pub fn settle(&mut self) -> Checked {
+    pub async fn settle(&mut self) -> Checked {
         self.storm_ends = 0;
         self.network.lost_zone.clear();
         for host in self.hosts.values_mut() {
@@ -116,13 +158,16 @@ impl<E: Embedder> World<'_, E> {
             let others: Vec<_> = others.map(|member| member.info.id).collect();
             let is_founded = registry.members().iter().all(|member| member.binary.is_some());
             (!others.is_empty() || !is_founded).then_some(Change::Promote(others))
-        })?;
-        self.prove_service("every member to apply a write", &self.ids(), |_| {})?;
+        })
+        .await?;
+        self.prove_service("every member to apply a write", &self.ids(), |_| {}).await?;
         self.hosts.values_mut().for_each(|host| host.upset = Upset::NONE);
-        let registry = self.run_until("the count of lost writes", |world| {
-            let registry = world.leader()?.registry();
-            registry.losses().potential.map(|_| registry.clone())
-        })?;
+        let registry = self
+            .run_until("the count of lost writes", |world| {
+                let registry = world.leader()?.registry();
+                registry.losses().potential.map(|_| registry.clone())
+            })
+            .await?;
         self.audit(&registry)
     }
 

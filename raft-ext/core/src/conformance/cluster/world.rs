@@ -1,27 +1,37 @@
 //! The members, and all else that a run holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::async_embedder::AsyncEmbedder;
 use super::coverage::Coverage;
 use super::dice::Dice;
-use super::embedder::Embedder;
 use super::finding::{Checked, Mistake};
 use super::host::Host;
 use super::ledger::{Ledger, Upset};
 use super::network::Network;
-use crate::conformance::support::BoxError;
 use crate::node::Node;
 use crate::node::event::Event;
-use crate::types::{MemberId, Tick};
+use crate::types::{Binary, MemberId, Tick};
 
-pub type NewDisk<'a, E> = &'a mut dyn FnMut() -> Result<<E as Embedder>::Disk, BoxError>;
+/// The calls in a row that a broken disk fails: more than its member makes before it loses power.
+const LASTING_FAILURES: u64 = 100;
 
-pub struct World<'a, E: Embedder> {
+/// What a client asks of a member, with its number.
+#[derive(Clone, Copy)]
+pub enum Request {
+    Write(u64),
+    Read(u64),
+}
+
+pub struct World<'a, E: AsyncEmbedder> {
     pub hosts: BTreeMap<MemberId, Host<E>>,
-    pub new_disk: NewDisk<'a, E>,
+    /// The binary that founds the cluster and the next one, if versions are to change.
+    pub binaries: Option<[Binary; 2]>,
     pub network: Network,
     pub ledger: Ledger,
     pub dice: Dice,
+    /// For reads and disk errors, so that the rest of a run is the same with or without them.
+    pub side_dice: Dice,
     pub now: Tick,
     /// Until then, the network misbehaves and members crash.
     pub storm_ends: Tick,
@@ -31,30 +41,45 @@ pub struct World<'a, E: Embedder> {
     /// Whether clients are writing.
     pub is_busy: bool,
     pub next_write: u64,
+    pub next_read: u64,
+    /// Whether any read has been answered.
+    pub serves_reads: bool,
+    /// The read that was made to wait for a fence.
+    pub stranded_read: Option<(MemberId, u64)>,
+    /// What clients will ask in the next tick.
+    pub requests: Vec<(MemberId, Request)>,
     /// The emergencies whose losses have been checked.
     pub audited: usize,
     /// What the members have reported in this tick.
     pub events: Vec<Event>,
     pub diary: Vec<(Tick, String)>,
+    /// Mistakes that the run has given a chance, and that can show as any other.
+    pub suspects: BTreeSet<Mistake>,
     pub coverage: &'a mut Coverage,
 }
 
-impl<'a, E: Embedder> World<'a, E> {
-    pub fn new(seed: u64, new_disk: NewDisk<'a, E>, coverage: &'a mut Coverage) -> Self {
+impl<'a, E: AsyncEmbedder> World<'a, E> {
+    pub fn new(seed: u64, binaries: Option<[Binary; 2]>, coverage: &'a mut Coverage) -> Self {
         Self {
             hosts: BTreeMap::new(),
-            new_disk,
+            binaries,
             network: Network::default(),
             ledger: Ledger::default(),
             dice: Dice(seed),
+            side_dice: Dice(!seed),
             now: 0,
             storm_ends: 0,
             ambushes: 0,
             is_busy: false,
             next_write: 1,
+            next_read: 1,
+            serves_reads: false,
+            stranded_read: None,
+            requests: Vec::new(),
             audited: 0,
             events: Vec::new(),
             diary: Vec::new(),
+            suspects: BTreeSet::new(),
             coverage,
         }
     }
@@ -86,33 +111,40 @@ impl<'a, E: Embedder> World<'a, E> {
         nodes.filter(|node| node.is_leader()).max_by_key(|node| node.term())
     }
 
-    /// Proposes a new write on this member, if it is running. A refusal is as good as any outcome.
+    /// Has a client bring a new write to this member, if it is running.
     pub fn write(&mut self, id: MemberId) {
-        if let Some(process) = self.hosts.get_mut(&id).and_then(|host| host.process.as_mut()) {
-            process.propose(self.next_write).ok();
+        if self.node(id).is_some() {
+            self.requests.push((id, Request::Write(self.next_write)));
             self.next_write += 1;
         }
     }
 
-    pub fn crash(&mut self, id: MemberId, restarts_at: Tick) {
+    /// Has a client bring a read to this member, and gives its number.
+    pub fn read(&mut self, id: MemberId) -> u64 {
+        self.requests.push((id, Request::Read(self.next_read)));
+        self.next_read += 1;
+        self.next_read - 1
+    }
+
+    pub async fn crash(&mut self, id: MemberId, restarts_at: Tick) {
         if self.node(id).is_some() {
             self.note(format!("member {id} loses power"));
             self.coverage.crashes += 1;
         }
-        self.host(id).crash();
+        self.host(id).crash().await;
         self.host(id).restarts_at = restarts_at;
     }
 
     /// `mistake` is the one that this start would show up.
-    pub fn start(&mut self, id: MemberId, mistake: Mistake) -> Checked {
+    pub async fn start(&mut self, id: MemberId, mistake: Mistake) -> Checked {
         self.note(format!("member {id} starts"));
         let (seed, at) = (self.dice.roll(), self.now);
         let host = self.hosts.get_mut(&id).expect("it is a member");
         if host.restarts_at > 0 {
             host.upset = Upset { at, mistake };
         }
-        host.start(seed)?;
-        host.inspect(&mut self.ledger)
+        host.start(seed).await?;
+        host.inspect(&mut self.ledger).await
     }
 
     pub fn is_stormy(&self) -> bool {
@@ -123,5 +155,14 @@ impl<'a, E: Embedder> World<'a, E> {
     pub fn light_fuse(&mut self, id: MemberId) {
         let (steps, host) = (self.dice.between(0..=6), self.host(id));
         host.fuse = host.process.is_some().then_some(steps);
+    }
+
+    /// Makes a running member's disk fail within its next few steps, once or for good.
+    pub fn break_disk(&mut self, id: MemberId) {
+        let passes = self.side_dice.between(0..=2);
+        let failures = if self.side_dice.percent(50) { 1 } else { LASTING_FAILURES };
+        if let Some(faults) = self.host(id).disk_faults() {
+            faults.plan(passes, failures);
+        }
     }
 }
