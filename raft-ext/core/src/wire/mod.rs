@@ -8,7 +8,9 @@
 
 #[macro_use]
 mod macros;
+mod fields;
 pub(crate) mod frame;
+mod raft_message;
 mod signals;
 mod state;
 mod values;
