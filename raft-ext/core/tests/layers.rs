@@ -47,7 +47,7 @@ const NODE: Rows = &[
 const PARTS: Rows = &[
     &["clock", "contacts", "delivery", "durability", "gate", "local", "settings"],
     &["leadership", "liveness", "progress"],
-    &["permits", "start"],
+    &["headers", "permits", "start"],
 ];
 
 const CONFORMANCE: Rows = &[

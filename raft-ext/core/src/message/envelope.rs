@@ -20,11 +20,6 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    #[cold]
-    pub(crate) fn of_signal(header: SharedHeader, to: MemberId, signal: Box<Signal>) -> Self {
-        Self { message: Message { to: to.0, ..Message::default() }, header, signal: Some(signal) }
-    }
-
     /// A `RawNode`'s message, under a header that claims nothing about its sender.
     pub(crate) fn of_bare(cluster: ClusterId, line: ReleaseLine, message: Message) -> Self {
         let header = Header {

@@ -12,6 +12,13 @@ impl<S: Storage> Node<S> {
     /// applied index: a slow state machine delays no change of configuration.
     #[inline]
     pub(super) fn apply_registry(&mut self) {
+        let raft = &self.parts.raft;
+        if raft.applied() < raft.persisted() {
+            self.apply_what_is_durable();
+        }
+    }
+
+    fn apply_what_is_durable(&mut self) {
         // A leader appends a control entry only once it has applied the one before. So each proves
         // that the one before it committed, in its own term at the latest, whatever any message or
         // disk has said. Only durable entries are taken as proof, so that term is on the disk too.

@@ -5,53 +5,38 @@ use std::num::NonZeroU64;
 use raft::eraftpb::{Entry, Message, MessageType};
 
 use super::proposals::entries;
-use crate::message::{Header, SharedHeader};
-use crate::node::parts::Parts;
+use crate::node::parts::{Parts, Wait};
 use crate::node::ready::{LightReady, Ready, Work};
 use crate::node::storage::{Storage, Write};
 use crate::node::{Node, heartbeats};
 use crate::types::Rule;
 
 /// The memory that a busy node keeps for its next `Ready`, and an idle one gives back.
+#[derive(Default)]
 pub(super) struct Buffers {
-    /// That of the last `Ready`.
-    header: SharedHeader,
     spare: Option<Box<Work>>,
-    /// The commit index up to an election time-out ago.
-    earlier_commit: u64,
-    /// The commit index at which it last fell idle.
-    idle_commit: u64,
+    /// Where its durable log ended at the last tick, and whether it did so at the one before.
+    last_index: u64,
+    stood_still: bool,
 }
 
 impl Buffers {
-    pub fn new(header: Header) -> Self {
-        Self { header: SharedHeader::new(header), spare: None, earlier_commit: 0, idle_commit: 0 }
-    }
-
     #[inline]
-    fn stamp(&mut self, work: &mut Work, header: Header) {
-        if *self.header != header {
-            self.header = SharedHeader::new(header);
-        }
-        if !work.header.is(&self.header) {
-            work.header = self.header.clone();
-        }
-    }
-
-    /// Call it once per election time-out.
-    pub fn free_if_idle(&mut self, parts: &mut Parts<impl Storage>) {
-        let committed = parts.raft.committed();
-        if std::mem::replace(&mut self.earlier_commit, committed) == committed {
-            parts.raft.free_buffers();
+    pub fn tick(&mut self, parts: &mut Parts<impl Storage>) {
+        let last_index = parts.raft.persisted();
+        self.stood_still = std::mem::replace(&mut self.last_index, last_index) == last_index;
+        if self.stood_still {
             self.spare = None;
-            self.idle_commit = committed;
+            if parts.clock.is_every(Wait::Timeout) {
+                parts.raft.free_buffers();
+            }
         }
     }
 
-    /// Whether its log has stood still for an election time-out.
+    /// Whether its log has stood still for a whole tick.
     #[inline]
     pub fn is_idle(&self, parts: &Parts<impl Storage>) -> bool {
-        parts.raft.persisted() == self.idle_commit
+        self.stood_still && parts.raft.persisted() == self.last_index
     }
 
     #[inline]
@@ -81,15 +66,15 @@ impl<S: Storage> Node<S> {
 
     /// Takes the work that is waiting. Give it back to one of the `advance` methods.
     pub fn ready(&mut self) -> Ready {
-        let mut work =
-            self.buffers.spare.take().unwrap_or_else(|| Work::new(self.buffers.header.clone()));
+        let mut work = self.buffers.spare.take().unwrap_or_default();
         if self.parts.local.is_rewriting() || self.recovery.has_write(&self.parts) {
-            work.number = self.rewriting_ready();
-            work.holds_messages = true;
+            let number = self.rewriting_ready();
+            *work = Work { number, holds_messages: true, ..Work::default() };
         } else {
             self.take_from_raft(&mut work);
         }
-        self.buffers.stamp(&mut work, self.parts.header());
+        let is_idle = self.buffers.is_idle(&self.parts);
+        self.parts.share_header(&mut work.header, is_idle);
         if !self.parts.outbox.is_empty() {
             work.extras = self.parts.outbox.take();
             work.has_rare_write |= work.extras.as_ref().is_some_and(|extras| {
@@ -123,25 +108,22 @@ impl<S: Storage> Node<S> {
         entries::withhold_newer(parts);
         heartbeats::stamp_answers(parts);
         let overtakes = parts.durability.pace().waiting > 0 && overtake_disk(parts);
-        let raw = work.raw.get_or_insert_with(|| parts.raft.ready());
-        let has_snapshot = raw.snapshot().has_metadata();
-        work.has_rare_write = has_snapshot;
-        if has_snapshot {
-            let metadata = raw.snapshot().get_metadata();
-            parts.delivery.hand_out_snapshot(metadata.index);
-            parts.raft.storage_mut().note_snapshot(metadata);
-        }
-        parts.raft.storage_mut().note_entries(raw.entries());
-        if !hand_out_as_is(parts, raw.committed_entries()) {
-            let committed = hand_out(parts, raw.take_committed_entries());
-            parts.outbox.apply(committed);
+        work.messages = std::mem::take(parts.raft.outgoing());
+        // Heartbeats and their answers are all that an idle member has, and need no more of raft-rs.
+        let has_only_messages = !parts.raft.has_ready() && parts.durability.try_skip_raft_number();
+        let mut writes_log = false;
+        if !has_only_messages {
+            let mut raw = parts.raft.ready();
+            work.has_rare_write = note_log_work(parts, &mut raw);
+            writes_log = work.has_rare_write || !raw.entries().is_empty();
+            work.raw = Some(raw);
         }
         let writes_record = parts.local.is_changed();
         if writes_record || parts.durability.is_commit_due() {
             add_own_write(parts);
         }
-        let writes_log = has_snapshot || !raw.entries().is_empty();
-        work.number = parts.durability.issue(writes_log, writes_record, raw.hs());
+        let hard_state = work.raw.as_ref().and_then(raft::Ready::hs);
+        work.number = parts.durability.issue(writes_log, writes_record, hard_state);
         // A sole voter leads before its term is durable. After a crash it would use the term again.
         work.holds_messages =
             overtakes || !parts.is_leader() || !parts.durability.are_promises_durable();
@@ -163,19 +145,20 @@ impl<S: Storage> Node<S> {
             self.check_untaken_write(&mut work);
         }
         self.parts.durability.persist(work.number);
-        let mut light = match work.raw.take() {
-            Some(raw) => self.parts.raft.advance_append(raw),
-            None => {
+        if work.raw.is_none() {
+            if self.parts.local.is_rewriting() {
                 self.finish_entering();
-                return LightReady::empty();
             }
-        };
+            self.buffers.keep(&self.parts, work);
+            return LightReady::default();
+        }
+        let mut light = self.parts.raft.advance_append(work.raw.take().expect("it is there"));
         self.apply_registry();
         let mut committed = light.take_committed_entries();
         if !hand_out_as_is(&mut self.parts, &committed) {
             committed = hand_out(&mut self.parts, committed);
         }
-        let header = (!light.messages().is_empty()).then(|| work.header.clone());
+        let header = if light.messages().is_empty() { None } else { work.header.clone() };
         let commit_index = light.commit_index().and_then(NonZeroU64::new);
         self.buffers.keep(&self.parts, work);
         LightReady { header, commit_index, committed, messages: light.take_messages() }
@@ -197,6 +180,7 @@ impl<S: Storage> Node<S> {
     /// If that left anything out, the storage is no longer what the node takes it for.
     #[cold]
     fn check_untaken_write(&mut self, work: &mut Work) {
+        work.has_rare_write = false;
         let own = work.extras.as_ref().map(|extras| &extras.write);
         let is_stored =
             |record| self.store().local_record().is_ok_and(|read| read.as_ref() == Some(record));
@@ -234,6 +218,23 @@ impl<S: Storage> Node<S> {
         delivery.note_applied(index);
         timeline.forget_before(delivery.applied());
     }
+}
+
+/// Follows what raft-rs has for the log and the state machine. True if there is a snapshot.
+#[inline]
+fn note_log_work(parts: &mut Parts<impl Storage>, raw: &mut raft::Ready) -> bool {
+    let has_snapshot = raw.snapshot().has_metadata();
+    if has_snapshot {
+        let metadata = raw.snapshot().get_metadata();
+        parts.delivery.hand_out_snapshot(metadata.index);
+        parts.raft.storage_mut().note_snapshot(metadata);
+    }
+    parts.raft.storage_mut().note_entries(raw.entries());
+    if !hand_out_as_is(parts, raw.committed_entries()) {
+        let committed = hand_out(parts, raw.take_committed_entries());
+        parts.outbox.apply(committed);
+    }
+    has_snapshot
 }
 
 #[inline]

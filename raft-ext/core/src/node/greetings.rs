@@ -89,7 +89,7 @@ pub(crate) fn tick(parts: &mut Parts<impl Storage>) {
         || is_retry && (wants_word(parts) || health::asks_around(parts))
     {
         say_hello(parts);
-    } else if is_retry && parts.settings.announces_address && parts.is_leader() {
+    } else if is_retry && parts.is_leader() && parts.settings.announces_address {
         // A member that does not answer its leader may not know where to.
         for peer in parts.peers() {
             if !parts.liveness().answers(peer.id) {

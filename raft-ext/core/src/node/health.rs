@@ -5,18 +5,26 @@ use crate::emergency::report::distinct;
 use crate::message::{Activity, Hindrance};
 use crate::node::parts::{Contact, Parts, Wait};
 use crate::node::storage::Storage;
-use crate::types::{CommitRule, MemberId, Rule, Tick, Voter, Zone};
+use crate::types::{CommitRule, MemberId, Rule, Tick, Voter, Zone, check_shortcut};
 
 /// Bytes that any usable link carries many times over while entries may wait.
 const SMALL_BACKLOG: u64 = 64 << 10;
 
 /// Notes how the cluster is getting on. A leader also judges its own lead.
-pub(crate) fn tick(parts: &mut Parts<impl Storage>) {
+///
+/// With `is_unchanged`, the registry and the leader are those of the last tick.
+#[inline]
+pub(crate) fn tick(parts: &mut Parts<impl Storage>, is_unchanged: bool) {
     let now = parts.clock.now();
     if parts.is_leader() {
         let (commit, last) = (parts.raft.committed(), parts.raft.last_index());
         let waiting_since = parts.progress.lead(&parts.clock, commit, last);
-        let (activity, hindrance) = judge_own_lead(parts, waiting_since);
+        let (activity, hindrance) = if is_unchanged && waiting_since == now && is_all_well(parts) {
+            check_shortcut(|| judge_own_lead(parts, now) == (Activity::Committing, None));
+            (Activity::Committing, None)
+        } else {
+            judge_own_lead(parts, waiting_since)
+        };
         if activity == Activity::Committing && parts.leadership.activity() != activity {
             mark_end_of_outage(parts);
         }
@@ -40,6 +48,17 @@ fn mark_end_of_outage(parts: &mut Parts<impl Storage>) {
     if has_autopilot && !parts.local.is_bare() {
         parts.raft.append_blank();
     }
+}
+
+/// Whether it could commit at the last tick, and all who may have helped it then still can.
+#[inline]
+fn is_all_well(parts: &Parts<impl Storage>) -> bool {
+    let is_well = |peer: &Contact| {
+        parts.clock.is_within(peer.answered, Wait::Timeout) && peer.vitals.pace.waiting == 0
+    };
+    parts.leadership.activity() == Activity::Committing
+        && parts.durability.pace().waiting == 0
+        && parts.contacts.iter().all(is_well)
 }
 
 fn judge_own_lead(

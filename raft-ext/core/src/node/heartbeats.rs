@@ -12,8 +12,7 @@ pub(crate) fn stamp(parts: &mut Parts<impl Storage>, read_round: Option<u64>) {
     let Parts { raft, timeline, contacts, leadership, clock, .. } = parts;
     let (term, leaders_commit) = (raft.term(), raft.committed());
     for beat in raft.outgoing_of(MessageType::MsgHeartbeat).filter(|beat| beat.term == term) {
-        let known_term = timeline.registry().term_at(beat.commit);
-        let committed_term = known_term.filter(|_| beat.commit <= timeline.index()).unwrap_or(0);
+        let committed_term = timeline.term_at(beat.commit).unwrap_or(0);
         let answered = contacts.get(MemberId(beat.to)).map_or(0, |contact| contact.answered);
         let is_unheard = clock.is_past(answered.max(leadership.leader_since()), Wait::Unheard);
         Beat { leaders_commit, committed_term, is_unheard }.put_on(beat, read_round);

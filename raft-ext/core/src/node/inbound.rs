@@ -27,7 +27,10 @@ impl<S: Storage> Node<S> {
                 return Err(Refusal::DiskLost { member: self.id() }.into());
             }
         };
-        self.parts.raft.step(envelope.message).ok();
+        if self.parts.raft.is_stray_answer(&envelope.message) {
+            return Ok(());
+        }
+        self.parts.raft.step_checked(envelope.message).ok();
         self.follow_leadership();
         if let Some(word) = word.filter(|_| !self.is_leader()) {
             self.parts.leadership.hear(&envelope.header, word, self.parts.clock.now());
@@ -62,24 +65,33 @@ impl<S: Storage> Node<S> {
         }
     }
 
+    #[inline]
     fn open(&mut self, envelope: &mut Envelope) -> Result<Next, StepError> {
-        let (to, header) = (envelope.to(), &*envelope.header);
-        if header.cluster != self.parts.local.cluster
-            || to != self.id()
-            || header.from == to
-            || header.from.0 == 0
-            || self.parts.may(Act::Listen).is_err()
-        {
+        let (to, Envelope { header, message, signal }) = (envelope.to(), envelope);
+        if to != self.id() || self.parts.may(Act::Listen).is_err() {
             return Err(self.misdelivered(header, to));
+        }
+        if let Some(signal) = signal.take() {
+            return self.step_signal(header, signal).map(|()| Next::Nothing);
+        }
+        let is_known = self.parts.is_in_step(header) && self.alarms.shuns_nobody();
+        if !is_known && !self.admit_raft(header, message.get_msg_type())? {
+            return Ok(Next::Nothing);
+        }
+        self.open_raft(header, message)
+    }
+
+    /// The first checks on any sender.
+    fn check_sender(&mut self, header: &Header) -> Result<(), StepError> {
+        let me = self.id();
+        if header.cluster != self.parts.local.cluster || header.from == me || header.from.0 == 0 {
+            return Err(self.misdelivered(header, me));
         }
         self.alarms.check_level(&mut self.parts, header)?;
         if self.parts.local.is_bare() && header.phase != Phase::Bare {
             self.hear_of_founding(header)?;
         }
-        match envelope.signal.take() {
-            None => self.open_raft(header, &mut envelope.message),
-            Some(signal) => self.step_signal(header, *signal).map(|()| Next::Nothing),
-        }
+        Ok(())
     }
 
     #[cold]
@@ -131,7 +143,10 @@ impl<S: Storage> Node<S> {
     }
 
     #[cold]
-    fn step_signal(&mut self, header: &Header, signal: Signal) -> Result<(), StepError> {
+    #[expect(clippy::boxed_local, reason = "unboxing it would weigh on the path of every message")]
+    fn step_signal(&mut self, header: &Header, signal: Box<Signal>) -> Result<(), StepError> {
+        let signal = *signal;
+        self.check_sender(header)?;
         // Even a sender that is not admitted is told why.
         if let Signal::Hello { sender: Some(sender), .. } = &signal
             && !self.registry().is_other_disk(header.from, header.disk)
@@ -195,18 +210,22 @@ impl<S: Storage> Node<S> {
 
 /// raft-rs's messages.
 impl<S: Storage> Node<S> {
-    #[inline]
-    fn open_raft(&mut self, header: &Header, message: &mut Message) -> Result<Next, StepError> {
-        use MessageType::*;
+    /// False if the message is to go unanswered.
+    #[cold]
+    fn admit_raft(&mut self, header: &Header, kind: MessageType) -> Result<bool, StepError> {
+        self.check_sender(header)?;
         self.alarms.check_lineage(&mut self.parts, header)?;
         self.check_epoch(header)
             .or_else(|error| if Rule::EpochFence.holds() { Err(error) } else { Ok(()) })?;
-        let parts = &mut self.parts;
-        admission::admit(parts, header)?;
-        let kind = message.get_msg_type();
-        if kind != MsgPropose && admission::may_be_namesake(parts, header) {
-            return Ok(Next::Nothing);
-        }
+        admission::admit(&mut self.parts, header)?;
+        self.parts.note_admitted(header);
+        Ok(kind == MessageType::MsgPropose || !admission::may_be_namesake(&self.parts, header))
+    }
+
+    #[inline]
+    fn open_raft(&mut self, header: &Header, message: &mut Message) -> Result<Next, StepError> {
+        use MessageType::*;
+        let (parts, kind) = (&mut self.parts, message.get_msg_type());
         let is_answer = message.term == parts.raft.term()
             && matches!(kind, MsgAppendResponse | MsgHeartbeatResponse | MsgRequestVoteResponse);
         parts.contacts.hear_raft(header, message, is_answer, parts.clock.now());

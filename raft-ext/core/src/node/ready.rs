@@ -8,10 +8,10 @@ use std::num::NonZeroU64;
 use std::vec::IntoIter;
 
 use bytes::Bytes;
-use raft::eraftpb::{Entry, HardState, Message};
+use raft::eraftpb::{Entry, HardState, Message, MessageType};
 use raft::{ReadState, SoftState};
 
-use crate::message::{Envelope, SharedHeader};
+use crate::message::{Envelope, SharedHeader, Signal};
 use crate::node::event::Event;
 use crate::node::outbox::{Addressed, Extras};
 use crate::node::storage::Write;
@@ -21,12 +21,13 @@ use crate::node::storage::Write;
 #[must_use = "a Ready must be carried out and given back to the node"]
 pub struct Ready(pub(crate) Box<Work>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Work {
-    /// Absent if the work is the layer's alone, and once it is given back.
+    /// Absent if raft-rs has nothing but messages, and once it is given back.
     pub raw: Option<raft::Ready>,
+    pub messages: Vec<Message>,
     pub number: u64,
-    pub header: SharedHeader,
+    pub header: Option<SharedHeader>,
     /// Whether the messages must wait for the write.
     pub holds_messages: bool,
     /// Whether the write is yet to be taken, and holds more than entries and the hard state.
@@ -36,33 +37,26 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    #[cold]
-    pub fn new(header: SharedHeader) -> Box<Self> {
-        Box::new(Self {
-            raw: None,
-            number: 0,
-            header,
-            holds_messages: true,
-            has_rare_write: false,
-            extras: None,
-        })
-    }
-
-    /// What need not wait for a slow disk, although the rest must.
-    #[inline]
-    fn take_prompt(&mut self) -> (Vec<Message>, Vec<Addressed>) {
-        let Some(extras) = &mut self.extras else { return Default::default() };
-        (take(&mut extras.prompt_messages), take(&mut extras.prompt_signals))
-    }
-
-    #[inline]
-    fn take_rest(&mut self) -> (Vec<Message>, Vec<Addressed>) {
-        let messages = match &mut self.raw {
-            Some(raw) if raw.messages().is_empty() => raw.take_persisted_messages(),
-            Some(raw) => raw.take_messages(),
-            None => Vec::new(),
+    /// Takes what waits for the write, or else what does not.
+    #[inline(always)]
+    fn take_envelopes(&mut self, waits: bool) -> impl ExactSizeIterator<Item = Envelope> + use<> {
+        let mut messages =
+            if waits == self.holds_messages { take(&mut self.messages) } else { Vec::new() };
+        let signals = self.extras.as_mut().and_then(|extras| match (waits, self.holds_messages) {
+            (true, false) => None,
+            (false, true) => {
+                messages = take(&mut extras.prompt_messages);
+                address(&mut messages, take(&mut extras.prompt_signals))
+            }
+            _ => address(&mut messages, take(&mut extras.signals)),
+        });
+        let header = match () {
+            () if messages.is_empty() => None,
+            // Nothing more can leave with this `Ready`.
+            () if self.raw.is_none() && self.extras.is_none() => self.header.take(),
+            () => self.header.clone(),
         };
-        (messages, self.extras.as_mut().map(|extras| take(&mut extras.signals)).unwrap_or_default())
+        wrap(header, messages, signals)
     }
 }
 
@@ -128,17 +122,13 @@ impl Ready {
     /// Messages that may be sent at once.
     #[inline]
     pub fn take_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
-        let (messages, signals) =
-            if self.0.holds_messages { self.0.take_prompt() } else { self.0.take_rest() };
-        wrap(&self.0.header, messages, signals)
+        self.0.take_envelopes(false)
     }
 
     /// Messages that may be sent only when this write, and all before it, are persisted.
     #[inline]
     pub fn take_persisted_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
-        let (messages, signals) =
-            if self.0.holds_messages { self.0.take_rest() } else { Default::default() };
-        wrap(&self.0.header, messages, signals)
+        self.0.take_envelopes(true)
     }
 
     /// Entries to apply, with no gap in their indexes. The layer's own entries, and void ones,
@@ -180,7 +170,7 @@ impl Ready {
 }
 
 /// The work that follows from persisting a [`Ready`].
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct LightReady {
     /// Present if there are messages.
     pub(crate) header: Option<SharedHeader>,
@@ -190,10 +180,6 @@ pub struct LightReady {
 }
 
 impl LightReady {
-    pub(crate) fn empty() -> Self {
-        Self { header: None, commit_index: None, committed: Vec::new(), messages: Vec::new() }
-    }
-
     /// The commit index, if it has risen. Saving it is optional and needs no sync; it narrows the
     /// range of writes that an emergency reports as lost.
     #[inline]
@@ -204,8 +190,7 @@ impl LightReady {
     /// Messages that may be sent at once.
     #[inline]
     pub fn take_messages(&mut self) -> impl ExactSizeIterator<Item = Envelope> + use<> {
-        let (messages, signals) = (take(&mut self.messages).into_iter(), Default::default());
-        Envelopes { header: self.header.take(), messages, signals }
+        wrap(self.header.take(), take(&mut self.messages), None)
     }
 
     /// Entries to apply, as from [`Ready::take_committed_entries`].
@@ -215,37 +200,29 @@ impl LightReady {
     }
 }
 
-#[inline]
-fn wrap(header: &SharedHeader, messages: Vec<Message>, signals: Vec<Addressed>) -> Envelopes {
-    let header = (!messages.is_empty() || !signals.is_empty()).then(|| header.clone());
-    Envelopes { header, messages: messages.into_iter(), signals: signals.into_iter() }
+/// The signals that go with the blank messages. Nearly always there are none.
+type Signals = Option<Box<IntoIter<Box<Signal>>>>;
+
+/// Adds a blank message for each signal, which names its recipient.
+#[cold]
+fn address(messages: &mut Vec<Message>, signals: Vec<Addressed>) -> Signals {
+    let (recipients, signals): (Vec<_>, Vec<_>) = signals.into_iter().unzip();
+    messages.extend(recipients.into_iter().map(|to| Message { to: to.0, ..Message::default() }));
+    Some(Box::new(signals.into_iter()))
 }
 
-/// Puts raft-rs's messages in envelopes, and then the signals.
-struct Envelopes {
-    /// Present while any are left. The last envelope takes it.
+/// A plain `map` lets `Vec::extend` build each envelope in its place.
+#[inline(always)]
+fn wrap(
     header: Option<SharedHeader>,
-    messages: IntoIter<Message>,
-    signals: IntoIter<Addressed>,
+    messages: Vec<Message>,
+    mut signals: Signals,
+) -> impl ExactSizeIterator<Item = Envelope> {
+    // raft-rs never sends a message of the default kind.
+    let is_blank = |message: &Message| message.get_msg_type() == MessageType::MsgHup;
+    messages.into_iter().map(move |message| Envelope {
+        header: header.clone().expect("messages come with a header"),
+        signal: signals.as_mut().filter(|_| is_blank(&message)).and_then(|rest| rest.next()),
+        message,
+    })
 }
-
-impl Iterator for Envelopes {
-    type Item = Envelope;
-
-    #[inline]
-    fn next(&mut self) -> Option<Envelope> {
-        let header = if self.len() > 1 { self.header.clone() } else { self.header.take() }?;
-        match self.messages.next() {
-            Some(message) => Some(Envelope { message, header, signal: None }),
-            None => self.signals.next().map(|(to, signal)| Envelope::of_signal(header, to, signal)),
-        }
-    }
-
-    #[inline]
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        let count = self.messages.len() + self.signals.len();
-        (count, Some(count))
-    }
-}
-
-impl ExactSizeIterator for Envelopes {}

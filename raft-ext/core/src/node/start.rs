@@ -19,7 +19,7 @@ impl<S: Storage> Node<S> {
     pub fn new(config: &Config, store: S, logger: &slog::Logger) -> Result<Self, StartError> {
         let (parts, Earlier { restarted, unfinished }) = Parts::open(config, store, logger)?;
         let mut node = Self {
-            buffers: Buffers::new(parts.header()),
+            buffers: Buffers::default(),
             parts,
             elections: Elections::new(config.seed),
             requests: Requests::default(),

@@ -19,6 +19,7 @@ impl<S: Storage> Node<S> {
             return;
         }
         self.parts.clock.tick();
+        self.buffers.tick(&mut self.parts);
         // Of all that an idle member does, asking its storage would cost the most.
         if !self.buffers.is_idle(&self.parts) || self.parts.clock.is_every(Wait::Timeout) {
             self.parts.raft.storage_mut().note_compaction();
@@ -26,6 +27,8 @@ impl<S: Storage> Node<S> {
         self.apply_registry();
 
         let Self { parts, elections, requests, .. } = self;
+        // Any step of the registry, or change of leader, since the last tick has ended the quiet.
+        let is_quiet = requests.changes.is_quiet(parts);
         if parts.is_leader() {
             elections.tick_leader(parts);
             heartbeats::stamp(parts, requests.open_read_round());
@@ -34,12 +37,11 @@ impl<S: Storage> Node<S> {
             elections.tick_follower(parts);
         }
         requests.follow_leadership(parts);
-        health::tick(parts);
+        health::tick(parts, is_quiet);
         elections.tick_take_over(parts);
         requests.follow_leadership(parts);
         greetings::tick(parts);
         if parts.clock.is_every(Wait::Timeout) {
-            self.buffers.free_if_idle(parts);
             requests.proposals.expire_tickets(parts);
         }
         self.alarms.tick(parts);

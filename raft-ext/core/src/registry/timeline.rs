@@ -68,6 +68,10 @@ pub(crate) struct RegistryTimeline {
     /// `registry` is the same at every index from `since` to `index`.
     since: u64,
     index: u64,
+    /// The term of those entries, kept here so that a heartbeat need not read the registry.
+    term: Option<u64>,
+    /// The registry has been replaced since [`Self::take_news`].
+    has_news: bool,
     past: VecDeque<(Range<u64>, Arc<Registry>)>,
     /// The marks in the log after `index`.
     marks: VecDeque<Mark>,
@@ -78,7 +82,8 @@ pub(crate) struct RegistryTimeline {
 impl RegistryTimeline {
     pub fn new(index: u64, registry: Arc<Registry>) -> Self {
         let (past, marks) = (VecDeque::new(), VecDeque::new());
-        Self { registry, since: index, index, past, marks, notes: None }
+        let term = registry.term_at(index);
+        Self { registry, since: index, index, term, has_news: true, past, marks, notes: None }
     }
 
     /// Goes back to an empty log. The new history has the same founders, and no other may take this
@@ -125,6 +130,22 @@ impl RegistryTimeline {
     /// The index at which the registry last changed.
     pub fn since(&self) -> u64 {
         self.since
+    }
+
+    /// Whether the registry may be another than at the last call.
+    #[inline]
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
+    }
+
+    /// The term of an entry, unless it is yet to be applied or too old to be remembered.
+    #[inline]
+    pub fn term_at(&self, index: u64) -> Option<u64> {
+        match index {
+            _ if index > self.index => None,
+            _ if index >= self.since => self.term,
+            _ => self.registry.term_at(index),
+        }
     }
 
     /// The registry as it was at `index`, unless that is forgotten or yet to come.
@@ -211,8 +232,8 @@ impl RegistryTimeline {
     fn replace(&mut self, index: u64, registry: Arc<Registry>) -> Arc<Registry> {
         let before = std::mem::replace(&mut self.registry, registry);
         self.past.push_back((self.since..self.index + 1, before.clone()));
-        self.since = index;
-        self.index = index;
+        (self.since, self.index) = (index, index);
+        (self.term, self.has_news) = (self.registry.term_at(index), true);
         before
     }
 

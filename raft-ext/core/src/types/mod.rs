@@ -33,3 +33,12 @@ pub use refusal::Refusal;
 pub(crate) use stamp::{Evidence, Stamp};
 pub(crate) use tick::Tick;
 pub use version::{Binary, ReleaseLine};
+
+/// Tests and the simulator also take the long way, and check that a shortcut gave the same result.
+#[inline]
+#[track_caller]
+pub(crate) fn check_shortcut(is_same: impl FnOnce() -> bool) {
+    if cfg!(any(debug_assertions, feature = "simulation")) {
+        assert!(is_same(), "a shortcut gave another result than the long way");
+    }
+}

@@ -84,9 +84,9 @@ impl Alarms {
         header: &Header,
         names: impl IntoIterator<Item = (u64, u64)>,
     ) -> Result<(), StepError> {
-        let (registry, applied) = (parts.registry(), parts.timeline.index());
+        let (timeline, applied) = (&parts.timeline, parts.timeline.index());
         let differs =
-            |(index, term)| term != 0 && registry.term_at(index).is_some_and(|own| own != term);
+            |(index, term)| term != 0 && timeline.term_at(index).is_some_and(|own| own != term);
         if names.into_iter().take_while(|(index, _)| *index <= applied).any(differs) {
             self.shun(parts, header)?;
         }
@@ -209,6 +209,12 @@ impl Alarms {
         if let Some(sightings) = &mut self.sightings {
             sightings.expire(parts.clock.before(Wait::Alarm));
         }
+    }
+
+    /// Whether it holds nothing against any peer.
+    #[inline]
+    pub fn shuns_nobody(&self) -> bool {
+        self.sightings.as_ref().is_none_or(|seen| seen.shuns_nobody())
     }
 
     pub fn fenced_messages(&self) -> u64 {

@@ -19,13 +19,13 @@ use crate::types::{Binary, Refusal, StepError};
 /// Checks the sender's disk, membership and version.
 #[inline]
 pub(crate) fn admit(parts: &mut Parts<impl Storage>, header: &Header) -> Result<(), StepError> {
-    let registry = parts.registry();
-    let same_disk =
-        registry.member(header.from).is_some_and(|member| member.disk == Some(header.disk));
-    if same_disk && registry.cluster_version() == Some(header.line) {
+    if parts.is_on_record(header) {
         return Ok(());
     }
     let Err(refusal) = judge(parts, header) else { return Ok(()) };
+    let registry = parts.registry();
+    let same_disk =
+        registry.member(header.from).is_some_and(|member| member.disk == Some(header.disk));
     let is_sure = match refusal {
         // Only a leader can tell a stale binary from one that has just joined in a downgrade.
         Refusal::Skew { .. } => {

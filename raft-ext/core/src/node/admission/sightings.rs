@@ -51,6 +51,10 @@ impl Sightings {
         self.shunned.contains(&peer)
     }
 
+    pub fn shuns_nobody(&self) -> bool {
+        self.shunned.is_empty()
+    }
+
     /// Forgets the alarms that have had no sign since `cutoff`.
     pub fn expire(&mut self, cutoff: Tick) {
         self.sightings.retain(|sighting| sighting.last >= cutoff);

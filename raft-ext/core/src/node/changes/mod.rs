@@ -246,7 +246,7 @@ impl Changes {
     }
 
     pub fn watch_learners(&mut self, parts: &Parts<impl Storage>) {
-        self.learners.watch(parts);
+        self.learners.watch(parts, self.is_quiet(parts));
     }
 
     /// Gives back what this member was asked as leader. The proposers take it to the next one.

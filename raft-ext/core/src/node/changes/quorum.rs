@@ -6,7 +6,7 @@
 use crate::node::parts::{Parts, Wait};
 use crate::node::storage::Storage;
 use crate::registry::Role;
-use crate::types::{Layout, MemberId, Refusal, Tick};
+use crate::types::{Layout, MemberId, Refusal, Tick, check_shortcut};
 
 fn has_answered_since(parts: &Parts<impl Storage>, id: MemberId, arrived: Tick) -> bool {
     let is_new = || parts.contacts.get(id).is_some_and(|contact| contact.answered > arrived);
@@ -28,22 +28,26 @@ pub(super) fn check_live(
     })
 }
 
-/// Since when each learner has stayed within the promotion lag.
+/// The learners, and since when each has stayed within the promotion lag.
 #[derive(Default)]
-pub(super) struct Learners(Vec<(MemberId, Tick)>);
+pub(super) struct Learners(Vec<(MemberId, Option<Tick>)>);
 
 impl Learners {
-    pub fn watch(&mut self, parts: &Parts<impl Storage>) {
+    /// With `is_unchanged`, the registry is the one that this leader had at the last call.
+    pub fn watch(&mut self, parts: &Parts<impl Storage>, is_unchanged: bool) {
+        let members = || parts.registry().members().iter();
+        let learners = || members().filter(|m| m.role == Role::Learner).map(|m| m.info.id);
+        if is_unchanged && self.0.is_empty() {
+            return check_shortcut(|| learners().next().is_none());
+        }
         let floor = parts.raft.committed().saturating_sub(parts.settings.promotion_lag).max(1);
-        let learners = parts.registry().members().iter().filter(|m| m.role == Role::Learner);
-        let is_close =
-            |id: &MemberId| parts.liveness().answers(*id) && parts.raft.matched(*id) >= Some(floor);
-        let close = learners.map(|learner| learner.info.id).filter(is_close);
-        self.0 = close.map(|id| (id, self.since(id).unwrap_or(parts.clock.now()))).collect();
+        let is_close = |id| parts.liveness().answers(id) && parts.raft.matched(id) >= Some(floor);
+        let since = |id| is_close(id).then(|| self.since(id).unwrap_or(parts.clock.now()));
+        self.0 = learners().map(|id| (id, since(id))).collect();
     }
 
     fn since(&self, id: MemberId) -> Option<Tick> {
-        self.0.iter().find(|(learner, _)| *learner == id).map(|(_, since)| *since)
+        self.0.iter().find(|(learner, _)| *learner == id)?.1
     }
 
     pub fn check_promotable(

@@ -70,8 +70,7 @@ impl Elections {
     pub fn tick_follower(&mut self, parts: &mut Parts<impl Storage>) {
         // A follower that has just heard its leader has nothing to decide.
         let elapsed = parts.raft.tick_follower();
-        if parts.raft.leader().is_some() && elapsed < parts.settings.raft.min_election_tick() as u64
-        {
+        if parts.raft.leader().is_some() && elapsed < parts.clock.ticks(Wait::Timeout) {
             return;
         }
         let spread = self.spread(parts);

@@ -1,11 +1,12 @@
 //! What was last heard from each peer, and when.
 
 use raft::eraftpb::Message;
+use smallvec::SmallVec;
 
 use crate::message::envelope::is_bulk;
 use crate::message::{Activity, Header, Vitals};
 use crate::types::limits::MAX_MEMBERS;
-use crate::types::{Epoch, MemberId, MemberInfo, ProtocolLevel, ReleaseLine, Tick};
+use crate::types::{DiskId, Epoch, MemberId, MemberInfo, ProtocolLevel, ReleaseLine, Tick};
 
 /// Anyone can send, so the number of peers that a member keeps anything about is bounded.
 const MAX_CONTACTS: usize = 2 * MAX_MEMBERS;
@@ -34,6 +35,8 @@ pub(crate) struct Contact {
     told: Tick,
     alarmed: Tick,
     starts: Starts,
+    /// The disk and the line that the present registry is known to admit it with.
+    admitted: Option<(DiskId, ReleaseLine)>,
 }
 
 /// How often a peer has started while this member's commit index stood still. Only the low halves
@@ -59,7 +62,8 @@ impl Contact {
 
 #[derive(Debug, Default)]
 pub(crate) struct Contacts {
-    contacts: Vec<Contact>,
+    /// Those of a group of three lie in the node itself, since every tick reads them.
+    contacts: SmallVec<[Contact; 2]>,
     /// The members that the answers to open probes name, some of which this log may lack.
     probed: Box<[MemberInfo]>,
 }
@@ -142,9 +146,22 @@ impl Contacts {
         std::mem::replace(&mut self.entry(header).alarmed, now) != now
     }
 
+    #[inline]
+    pub(super) fn was_admitted(&self, header: &Header) -> bool {
+        self.get(header.from).is_some_and(|peer| peer.admitted == Some((header.disk, header.line)))
+    }
+
+    pub(super) fn note_admitted(&mut self, header: &Header) {
+        self.update(header.from, |contact| contact.admitted = Some((header.disk, header.line)));
+    }
+
+    pub(super) fn forget_admissions(&mut self) {
+        self.contacts.iter_mut().for_each(|contact| contact.admitted = None);
+    }
+
     /// Forgets what was heard in an epoch that this member has left.
     pub fn forget(&mut self) {
-        self.contacts = Vec::new();
+        self.contacts = SmallVec::new();
     }
 
     #[inline]
@@ -196,6 +213,7 @@ impl Contacts {
             told: 0,
             alarmed: 0,
             starts: Starts::default(),
+            admitted: None,
         });
         self.contacts.len() - 1
     }

@@ -25,7 +25,7 @@ pub(crate) struct Durability {
     /// `sync` and `persisted` at the last tick.
     watched: (u64, u64),
     pace: Pace,
-    /// raft-rs starts counting again in each epoch; its numbers are this much lower.
+    /// How much lower raft-rs's numbers are. It starts again in each epoch, and is spared some.
     offset: u64,
     /// The term and vote last handed out.
     saved: (u64, u64),
@@ -148,6 +148,15 @@ impl Durability {
 
     pub fn restart_raft_numbers(&mut self) {
         self.offset = self.issued;
+    }
+
+    /// Leaves raft-rs out of the next `Ready`, unless one before it is outstanding. This would
+    /// change the number by which raft-rs is told of that one.
+    #[inline]
+    pub fn try_skip_raft_number(&mut self) -> bool {
+        let is_settled = self.is_persisted(self.issued);
+        self.offset += u64::from(is_settled);
+        is_settled
     }
 
     #[inline]

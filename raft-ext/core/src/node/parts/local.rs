@@ -54,6 +54,8 @@ pub(crate) struct Local {
     record: LocalRecord,
     /// The record has changed since it was last handed out.
     is_changed: bool,
+    /// Anything here has changed since [`Self::take_news`], except for the reasons not to listen.
+    has_news: bool,
     phase: Phase,
     /// Why it takes no further part in its cluster.
     exclusion: Option<Box<Exclusion>>,
@@ -73,7 +75,14 @@ impl Deref for Local {
 
 impl Local {
     pub fn new(record: LocalRecord, is_changed: bool, phase: Phase) -> Self {
-        Self { record, is_changed, phase, exclusion: None, unverified: None, is_rewriting: false }
+        let (exclusion, unverified, is_rewriting) = (None, None, false);
+        Self { record, is_changed, has_news: true, phase, exclusion, unverified, is_rewriting }
+    }
+
+    /// Whether its record, standing or phase may be another than at the last call.
+    #[inline]
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
     }
 
     #[inline]
@@ -134,7 +143,7 @@ impl Local {
     }
 
     fn change(&mut self) -> &mut LocalRecord {
-        self.is_changed = true;
+        (self.is_changed, self.has_news) = (true, true);
         &mut self.record
     }
 
@@ -167,6 +176,7 @@ impl Local {
     pub fn stop_unverified(&mut self, epoch: Epoch) -> bool {
         let is_news = self.unverified.is_none();
         self.unverified.get_or_insert(epoch);
+        self.has_news = true;
         is_news
     }
 
@@ -184,6 +194,6 @@ impl Local {
     /// It is now in an epoch whose record it has verified.
     pub fn end_rewrite(&mut self) {
         assert!(self.is_rewriting);
-        (self.is_rewriting, self.unverified) = (false, None);
+        (self.is_rewriting, self.unverified, self.has_news) = (false, None, true);
     }
 }

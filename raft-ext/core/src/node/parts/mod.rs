@@ -1,7 +1,7 @@
 //! The parts of a node that more than one concern needs.
 //!
 //! Each part keeps its state to itself, and changes it only in its own methods. [`Parts`] holds them
-//! side by side, and has no state of its own. It starts nothing: the concerns above it borrow it to act.
+//! side by side. It starts nothing: the concerns above it borrow it to act.
 //!
 //! | Part | Answers |
 //! |---|---|
@@ -12,6 +12,7 @@
 //! | `contacts`, `liveness` | What did each peer last say? Who is alive, and how quick are their disks? |
 //! | `leadership`, `progress` | What does the leader say? Is anything committing? |
 //! | `gate` | May it have been given up while it was down? |
+//! | `headers` | What does it say of itself, and which peers' words has it checked? |
 //! | `permits` | Given all that, what may it do? |
 
 mod clock;
@@ -21,6 +22,7 @@ mod durability;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod gate;
+mod headers;
 mod leadership;
 mod liveness;
 mod local;
@@ -41,16 +43,17 @@ pub(crate) use self::local::Standing;
 pub(crate) use self::permits::Act;
 pub(crate) use self::start::Earlier;
 use crate::emergency::{Plan, Promises};
-use crate::message::{Activity, Header, Signal, Vitals};
+use crate::message::{Header, Signal};
 use crate::node::event::Event;
 use crate::node::outbox::Outbox;
 use crate::node::raft::Raft;
 use crate::node::storage::Storage;
 use crate::registry::{Registry, RegistryTimeline};
-use crate::types::{Epoch, MemberId, MemberInfo, Nonces, ProtocolLevel, ReleaseLine};
+use crate::types::{Epoch, MemberId, MemberInfo, Nonces, ReleaseLine};
 
 pub(crate) struct Parts<S: Storage> {
-    pub settings: settings::Settings,
+    /// Apart from the rest, since an idle member never reads them.
+    pub settings: Box<settings::Settings>,
     pub clock: clock::Clock,
     pub nonces: Nonces,
     pub raft: Raft<S>,
@@ -63,6 +66,7 @@ pub(crate) struct Parts<S: Storage> {
     pub progress: progress::Progress,
     pub gate: Gate,
     pub outbox: Outbox,
+    said: headers::Said,
 }
 
 /// Who and where this member is.
@@ -139,43 +143,6 @@ impl<S: Storage> Parts<S> {
 
 /// What goes out with the next `Ready`.
 impl<S: Storage> Parts<S> {
-    #[inline]
-    pub fn header(&self) -> Header {
-        Header {
-            cluster: self.local.cluster,
-            from: self.id(),
-            disk: self.local.disk,
-            epoch: self.epoch(),
-            line: self.local.line,
-            follows: self.settings.binary.follows(),
-            version_at: self.registry().versions.changed_at,
-            activity: self.activity(),
-            max_level: ProtocolLevel::LATEST,
-            lineage: self.registry().lineage(),
-            vitals: Vitals {
-                pace: self.durability.pace(),
-                could_lead: self.progress.could_lead(),
-                hindrance: self.leadership.hindrance().filter(|_| self.is_leader()),
-            },
-            phase: self.local.phase(),
-            knows_marks: true,
-        }
-    }
-
-    #[inline]
-    fn activity(&self) -> Activity {
-        match self.local.standing() {
-            Standing::Unverified { .. } | Standing::Fenced { .. } | Standing::Returning { .. } => {
-                Activity::Fenced
-            }
-            // As in its answer to a probe, by which a plan may have given it up.
-            Standing::Joining if !self.is_established() => Activity::Fenced,
-            _ if self.local.promises().seal().is_some() => Activity::Sealed,
-            _ if self.is_leader() => self.leadership.activity(),
-            Standing::Member | Standing::Joining => Activity::Active,
-        }
-    }
-
     /// For changing the promises. The change is durable before any later message leaves.
     pub fn promise(&mut self) -> &mut Promises {
         self.outbox.ask_for_chores();

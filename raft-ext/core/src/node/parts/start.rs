@@ -62,7 +62,7 @@ impl<S: Storage> Parts<S> {
         let record = LocalRecord { line, is_overruled: false, ..recorded.unwrap_or(blank) };
         let mut parts = Self {
             clock: Clock::new(&raft_config),
-            settings: Settings::new(config, raft_config, logger),
+            settings: Box::new(Settings::new(config, raft_config, logger)),
             nonces: Nonces::new(config.seed),
             timeline: loaded.timeline,
             local: Local::new(record, record_due, phase),
@@ -74,6 +74,7 @@ impl<S: Storage> Parts<S> {
             progress: Default::default(),
             gate: Gate::new(false, mix(config.seed ^ disk.0)),
             outbox: Default::default(),
+            said: Default::default(),
         };
         parts.leadership.begin(parts.raft.term());
         parts.outbox.ask_for_chores();

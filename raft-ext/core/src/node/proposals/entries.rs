@@ -1,7 +1,7 @@
 //! Making the application's entries, and keeping those of a newer release line out of a downgrade.
 
 use bytes::Bytes;
-use raft::eraftpb::{Entry, Message};
+use raft::eraftpb::{Entry, Message, MessageType};
 
 use crate::node::parts::Parts;
 use crate::node::storage::Storage;
@@ -54,18 +54,19 @@ pub(super) fn void_inactive(parts: &Parts<impl Storage>, proposal: &mut Message)
 /// gets a snapshot instead, once this member has compacted its log.
 #[inline]
 pub(crate) fn withhold_newer(parts: &mut Parts<impl Storage>) {
-    let registry = parts.timeline.registry();
-    let lowered_at = registry.versions.lowered_at;
-    if lowered_at == 0 {
+    let (registry, outgoing) = (parts.timeline.registry(), parts.raft.outgoing());
+    let is_from_before = |message: &Message| {
+        message.get_msg_type() == MessageType::MsgAppend
+            && message.index < registry.versions.lowered_at
+    };
+    if !outgoing.iter().any(is_from_before) {
         return;
     }
-    parts.raft.outgoing().retain(|message| {
+    outgoing.retain(|message| {
         let line =
             || registry.member(MemberId(message.to))?.binary.as_ref().map(|binary| binary.line());
         let is_newer = |entry| control::line_needed(entry).is_ok_and(|needed| needed > line());
-        message.get_msg_type() != raft::eraftpb::MessageType::MsgAppend
-            || message.index >= lowered_at
-            || !message.entries.iter().any(is_newer)
+        !is_from_before(message) || !message.entries.iter().any(is_newer)
     });
 }
 

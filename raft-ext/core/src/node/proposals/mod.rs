@@ -45,7 +45,7 @@ impl Proposals {
         if !parts.is_leader() && !parts.local.is_bare() {
             self.issue_ticket(parts, &mut proposal)?;
         }
-        parts.raft.propose(proposal).map_err(|_| match parts.raft.leader() {
+        parts.raft.step_checked(proposal).map_err(|_| match parts.raft.leader() {
             // A follower that knows its leader drops a proposal only if it is set not to forward.
             Some(member) if member != parts.id() => Refusal::AskLeader { member },
             _ => Refusal::Busy,

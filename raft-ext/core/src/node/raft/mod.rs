@@ -13,6 +13,8 @@
 //! - It believes a heartbeat's commit index, and panics if that is past the end of the log. Votes
 //!   and pre-votes can raise the commit index too.
 //! - `MsgReadIndex` has no term, and its answer returns its one entry, whose data is the context.
+//! - `RawNode::step` turns away only local messages and answers, and passes the rest to `Raft::step`.
+//! - With no `Ready` outstanding, one that holds nothing but messages changes only its own count.
 //! - A follower panics on passing on `MsgTransferLeader`.
 //! - `append_entry` skips the checks on conf changes, and never refuses an entry with no data for
 //!   the limit on uncommitted bytes. `pending_conf_index` can be set from outside.
@@ -343,10 +345,24 @@ impl<S: Storage> Raft<S> {
         self.raw.step(message)
     }
 
-    /// Steps a proposal of this member's own, which needs none of the checks on a peer's message.
+    /// The same without `RawNode`'s checks, and the copy of the message that they cost. It must be
+    /// of a kind that members send, and no [answer from a stranger](Self::is_stray_answer).
     #[inline]
-    pub fn propose(&mut self, proposal: Message) -> raft::Result<()> {
-        self.raw.raft.step(proposal)
+    pub fn step_checked(&mut self, message: Message) -> raft::Result<()> {
+        self.raw.raft.step(message)
+    }
+
+    /// Whether it is an answer from a member that raft-rs does not have.
+    #[inline]
+    pub fn is_stray_answer(&self, message: &Message) -> bool {
+        use MessageType::*;
+        let answers = [
+            MsgAppendResponse,
+            MsgHeartbeatResponse,
+            MsgRequestVoteResponse,
+            MsgRequestPreVoteResponse,
+        ];
+        answers.contains(&message.get_msg_type()) && self.raw.raft.prs().get(message.from).is_none()
     }
 
     /// The messages that no `Ready` has handed out yet.
