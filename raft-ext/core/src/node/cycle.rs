@@ -9,34 +9,35 @@ use crate::node::parts::{Parts, Wait};
 use crate::node::ready::{LightReady, Ready, Work};
 use crate::node::storage::{Storage, Write};
 use crate::node::{Node, heartbeats};
-use crate::types::Rule;
+use crate::types::{Rule, Tick};
 
 /// The memory that a busy node keeps for its next `Ready`, and an idle one gives back.
 #[derive(Default)]
 pub(super) struct Buffers {
     spare: Option<Box<Work>>,
-    /// Where its durable log ended at the last tick, and whether it did so at the one before.
+    /// Where its durable log ended at the last tick, and the first tick at which it did so.
     last_index: u64,
-    stood_still: bool,
+    moved: Tick,
 }
 
 impl Buffers {
     #[inline]
     pub fn tick(&mut self, parts: &mut Parts<impl Storage>) {
-        let last_index = parts.raft.persisted();
-        self.stood_still = std::mem::replace(&mut self.last_index, last_index) == last_index;
-        if self.stood_still {
-            self.spare = None;
-            if parts.clock.is_every(Wait::Timeout) {
-                parts.raft.free_buffers();
-            }
+        let (last_index, clock) = (parts.raft.persisted(), &parts.clock);
+        if std::mem::replace(&mut self.last_index, last_index) != last_index {
+            self.moved = clock.now();
+            return;
+        }
+        self.spare = None;
+        if clock.is_every(Wait::Timeout) && !clock.is_waiting(self.moved, Wait::Timeout) {
+            parts.raft.free_buffers();
         }
     }
 
     /// Whether its log has stood still for a whole tick.
     #[inline]
     pub fn is_idle(&self, parts: &Parts<impl Storage>) -> bool {
-        self.stood_still && parts.raft.persisted() == self.last_index
+        self.moved != parts.clock.now() && parts.raft.persisted() == self.last_index
     }
 
     #[inline]

@@ -89,7 +89,7 @@ impl<S: Storage> Parts<S> {
         self.said = Said { header: Some(self.header()), shared: None };
     }
 
-    pub(super) fn header(&self) -> Header {
+    pub fn header(&self) -> Header {
         Header {
             cluster: self.local.cluster,
             from: self.id(),

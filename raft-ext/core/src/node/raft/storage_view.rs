@@ -24,8 +24,8 @@ pub(crate) struct StorageView<S> {
     /// raft-rs asks about the end of the log many times for each entry. Only a `Ready` can change
     /// that, so the storage is spared the questions.
     tail: Option<Tail>,
-    /// The first index as of the last tick or, if idle, time-out. raft-rs allows for a compaction that it has not seen,
-    /// since one may run on another thread.
+    /// The first index as of the last tick or, if idle, time-out. raft-rs allows for a compaction
+    /// that it has not seen, since one may run on another thread.
     first: Option<NonZeroU64>,
 }
 
