@@ -68,7 +68,7 @@ const TEST_CLUSTER: Rows = &[
     &["traffic"],
     &["clock"],
     &["operator"],
-    &["versions"],
+    &["tearing", "versions"],
     &["story"],
 ];
 

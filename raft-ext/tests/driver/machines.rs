@@ -29,6 +29,20 @@ fn a_counter_passes_and_a_seed_gives_the_same_run() {
 }
 
 #[test]
+fn binaries_that_are_not_adjacent_are_refused() {
+    let binaries = ["1.0.0", "1.2.0"].map(|version| version.parse().unwrap());
+    let checked = check_machine_in_full(
+        0..1,
+        binaries,
+        || Ok(()),
+        |(), _, _| Ok(Counter(0)),
+        |number, _| number.to_string(),
+        |counter| Ok(counter.0),
+    );
+    assert_eq!(checked.unwrap_err().found, "1.2.0 does not follow 1.0.0");
+}
+
+#[test]
 fn the_map_in_redb_passes() {
     let coverage = check_machine_on_disk(
         0..1,

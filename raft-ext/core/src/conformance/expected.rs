@@ -31,7 +31,11 @@ impl MemoryStorage {
         let last = compacted + self.log.len() as u64;
         same("the first index", storage.first_index()?, compacted + 1)?;
         same("the last index", storage.last_index()?, last)?;
-        same("the term before the first entry", storage.term(compacted)?, term)?;
+        match storage.term(compacted) {
+            // A storage may forget it, since the node can do without.
+            Err(raft::Error::Store(StorageError::Compacted)) if compacted > 0 => {}
+            found => same("the term before the first entry", found?, term)?,
+        }
         for entry in &self.log {
             same("an entry's term", storage.term(entry.index)?, entry.term)?;
         }
@@ -60,10 +64,14 @@ impl MemoryStorage {
 
     fn compare_snapshot(&self, storage: &impl Storage) -> Result<(), BoxError> {
         let snapshot = storage.snapshot(0, 2);
+        let none = raft::Error::from(StorageError::SnapshotTemporarilyUnavailable);
         let Some(checkpoint) = &self.checkpoint()? else {
-            let none = Some(StorageError::SnapshotTemporarilyUnavailable.into());
-            return same("the error when there is no snapshot", snapshot.err(), none);
+            return same("the error when there is no snapshot", snapshot.err(), Some(none));
         };
+        // A storage that keeps a checkpoint alone has no snapshot until one is wanted.
+        if snapshot.as_ref().err() == Some(&none) {
+            return Ok(());
+        }
         let (snapshot, wanted) = (snapshot?, checkpoint.to_snapshot(&[]));
         same("the snapshot's metadata", snapshot.get_metadata(), wanted.get_metadata())?;
         same("the snapshot's checkpoint", &Checkpoint::from_snapshot(&snapshot)?.0, checkpoint)

@@ -1,5 +1,6 @@
 //! One member's life, as its storage sees it.
 
+use raft::StorageError;
 use raft::eraftpb::{HardState, Snapshot};
 
 use super::memory::MemoryStorage;
@@ -127,7 +128,7 @@ impl<S: AsyncWritable, Open: AsyncFnMut(u32) -> Result<S, BoxError>> Story<S, Op
     async fn snapshots(&mut self, early: &Checkpoint, late: Snapshot) -> Result<(), Violation> {
         for (rule, through) in [
             ("a snapshot leaves the log that is to be retained", 4),
-            ("compaction keeps the term of the last entry dropped", EARLY),
+            ("compaction drops the log through the checkpoint", EARLY),
         ] {
             self.step(rule, async |storage, expected| {
                 expected.snapshot = Some(early.to_snapshot(&[]));
@@ -178,6 +179,7 @@ fn quarantine(number: u64, fork: u64, committed: u64, last: u64) -> Option<Quara
 }
 
 /// Runs a cluster of one on the storage, for a real checkpoint and a snapshot of its own making.
+/// If it keeps checkpoints alone, that snapshot is of an empty state.
 async fn sample<S: AsyncWritable>(storage: S) -> Result<(Checkpoint, Snapshot), BoxError> {
     let member = MemberInfo::new(MemberId(1), "a".parse()?, "one:1".parse()?);
     let mut config = Config::new(ClusterId(1), member.clone(), "1.0.0".parse()?, 1);
@@ -196,7 +198,13 @@ async fn sample<S: AsyncWritable>(storage: S) -> Result<(Checkpoint, Snapshot), 
     }
     same("the number of checkpoints taken", checkpoints.len(), 2)?;
     node.mut_store().save_snapshot_async(&checkpoints[1], LATE).await?;
-    Ok((checkpoints.swap_remove(0), node.store().snapshot(0, 2)?))
+    let late = match node.store().snapshot(0, 2) {
+        Err(raft::Error::Store(StorageError::SnapshotTemporarilyUnavailable)) => {
+            checkpoints[1].to_snapshot(&[])
+        }
+        own => own?,
+    };
+    Ok((checkpoints.swap_remove(0), late))
 }
 
 /// Handles every `Ready`, and gives the indexes that were committed.

@@ -12,8 +12,8 @@ pub trait Writable: Storage {
     /// Carries out a write, as the loop does.
     fn write(&mut self, write: Write) -> Result<(), BoxError>;
 
-    /// Durably stores a snapshot of any state with this checkpoint, then drops the log up to and
-    /// including `compact_through`.
+    /// Durably stores a snapshot of any state with this checkpoint, or the checkpoint alone. Then
+    /// drops the log up to and including `compact_through`.
     fn save_snapshot(
         &mut self,
         checkpoint: &Checkpoint,

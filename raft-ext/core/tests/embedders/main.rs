@@ -7,6 +7,8 @@ mod batches;
 mod groups;
 mod loops;
 mod on_disk;
+mod orders;
+mod piecemeal;
 mod service;
 mod services;
 

@@ -33,7 +33,7 @@ pub trait Embedder: Sized {
     /// once more at every tick, so work that a turn leaves in the background can end in a later one.
     fn work(&mut self, outside: &mut Outside) -> Result<(), BoxError>;
 
-    /// Stores a snapshot and drops the log behind it, if the node has a checkpoint.
+    /// If the node has a checkpoint, stores that or a snapshot, and drops the log behind it.
     fn compact(&mut self, outside: &mut Outside) -> Result<(), BoxError>;
 
     /// Loses power. Leave on `disk` what had been synced, and no more.
@@ -82,6 +82,7 @@ pub enum MachineFiles {
     Copy,
     /// Replaces them with that copy, after an emergency. The member may then refuse to start.
     PutBack,
-    /// Deletes them, because it did refuse. It must then rebuild the state from its storage.
+    /// Deletes them, because it did refuse. It must then rebuild the state from its storage. If
+    /// that keeps only a checkpoint, bring back the files that `PutBack` replaced.
     Remove,
 }

@@ -52,7 +52,7 @@ pub enum Mistake {
     )]
     Durability,
     #[display(
-        "a `Write` is not stored whole and atomically; or the state machine is ahead of the log, or is not durably emptied when `Rewind::keep` is `None`"
+        "a `Write` is stored neither atomically nor in the order of `Write::split`; or the log is dropped before the snapshot, or the state machine and then its checkpoint, is durable; or the state machine is ahead of the log, or is not durably emptied when `Rewind::keep` is `None`"
     )]
     StoredState,
     #[display(

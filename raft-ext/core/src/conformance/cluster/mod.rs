@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `story`, `versions` | which faults happen, and in what order |
+//! | `story`, `tearing`, `versions` | which faults happen, and in what order |
 //! | `operator` | what an operator does about them |
 //! | `clock` | a tick, and the faults that strike at random |
 //! | `traffic` | turns of the members' loops, and the envelopes between them |
@@ -28,6 +28,7 @@ mod operator;
 mod outside;
 mod reads;
 mod story;
+mod tearing;
 mod traffic;
 mod versions;
 mod world;

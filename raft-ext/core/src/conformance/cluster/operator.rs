@@ -92,7 +92,7 @@ impl<E: AsyncEmbedder> World<'_, E> {
     }
 
     /// Runs until each of `members` holds a write that was proposed, on one of them, since the call.
-    async fn prove_service(
+    pub async fn prove_service(
         &mut self,
         goal: &str,
         members: &[MemberId],

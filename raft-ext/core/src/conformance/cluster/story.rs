@@ -1,4 +1,5 @@
-//! The chapters of a run. Each begins and ends with a healthy cluster, and the seed orders them.
+//! The chapters of a run. Each begins and ends with a healthy cluster, and the seed orders
+//! the first four.
 
 use super::async_embedder::AsyncEmbedder;
 use super::embedder::MachineFiles;
@@ -45,6 +46,7 @@ impl<E: AsyncEmbedder> World<'_, E> {
             }
             self.settle().await?;
         }
+        self.tear_writes().await?;
         self.change_versions().await?;
         self.coverage.writes += self.ledger.committed();
         Ok(())

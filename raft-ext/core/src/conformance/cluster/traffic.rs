@@ -1,6 +1,6 @@
 //! Turns of the members' loops, and the envelopes between them.
 
-use raft::SnapshotStatus;
+use raft::{SnapshotStatus, Storage as _};
 
 use super::async_embedder::AsyncEmbedder;
 use super::finding::{Checked, Finding, Mistake, RECOVERS};
@@ -53,6 +53,7 @@ impl<E: AsyncEmbedder> World<'_, E> {
     }
 
     pub async fn call(&mut self, id: MemberId, job: Job) -> Checked {
+        self.spring_trap(id);
         let ended = self.host(id).call(job).await;
         self.watch_disk(id, matches!(ended, Ok((_, Turn::StoppedByDisk))));
         let (outside, turn) = ended?;
@@ -63,6 +64,7 @@ impl<E: AsyncEmbedder> World<'_, E> {
             self.network.send(envelope, self.now, storm);
         }
         if matches!(turn, Turn::CutMidWork) {
+            self.crashes_mid_work = true;
             self.coverage.crashes_mid_work += 1;
             let is_moving = self.node(id).is_some_and(|node| node.raw().is_none());
             self.coverage.crashes_mid_emergency += u64::from(is_moving);
@@ -75,6 +77,15 @@ impl<E: AsyncEmbedder> World<'_, E> {
             }
         }
         Ok(())
+    }
+
+    fn spring_trap(&mut self, id: MemberId) {
+        let Some((_, steps)) = self.trap.filter(|(victim, _)| *victim == id) else { return };
+        let Some(node) = self.node(id) else { return };
+        if node.store().last_index().is_ok_and(|last| last < node.status().commit_index) {
+            self.host(id).fuse = Some(steps);
+            self.trap = None;
+        }
     }
 
     /// Cuts a member's power for a short while.

@@ -35,11 +35,8 @@ impl<E: AsyncEmbedder> World<'_, E> {
     /// One member tries the new binary, and goes back. Meanwhile it leads, and makes a snapshot
     /// that the old binary must read: on a member that has fallen behind, and then on its own disk.
     async fn try_out(&mut self, old: &Binary, new: &Binary) -> Checked {
-        // Zone a has two members or more, so the cluster commits without one of them.
-        let mut hosts = self.hosts.iter();
-        let in_zone_a = hosts.find(|(_, host)| host.config.member.zone.to_string() == "a");
-        let laggard = *in_zone_a.expect("zone a has members").0;
-        let others = Vec::from_iter(self.ids().into_iter().filter(|id| *id != laggard));
+        let laggard = self.spare_member();
+        let others = self.others(laggard);
         let pioneer = self.dice.choose(&others).expect("a cluster has three members or more");
         self.restart_on(pioneer, new).await?;
         self.give_lead(pioneer).await?;

@@ -38,6 +38,10 @@ pub struct World<'a, E: AsyncEmbedder> {
     /// How many more crashes may be aimed at a member that is sent a snapshot or a step of an
     /// emergency. Random ones would seldom fall inside those few writes.
     pub ambushes: u64,
+    /// A member that is to crash, after so many steps, in its next write that catches it up.
+    pub trap: Option<(MemberId, u64)>,
+    /// Whether the loop has been seen to let the power fail inside a turn.
+    pub crashes_mid_work: bool,
     /// Whether clients are writing.
     pub is_busy: bool,
     pub next_write: u64,
@@ -70,6 +74,8 @@ impl<'a, E: AsyncEmbedder> World<'a, E> {
             now: 0,
             storm_ends: 0,
             ambushes: 0,
+            trap: None,
+            crashes_mid_work: false,
             is_busy: false,
             next_write: 1,
             next_read: 1,
@@ -95,6 +101,18 @@ impl<'a, E: AsyncEmbedder> World<'a, E> {
     pub fn any_member(&mut self) -> MemberId {
         let ids = self.ids();
         self.dice.choose(&ids).expect("a cluster has members")
+    }
+
+    /// A follower that the cluster can commit without: zone a always has two members or more.
+    pub fn spare_member(&mut self) -> MemberId {
+        let leader = self.leader().map(|node| node.id());
+        let mut members = self.hosts.values().map(|host| &host.config.member);
+        let spare = members.find(|it| it.zone.to_string() == "a" && Some(it.id) != leader);
+        spare.expect("zone a has two members").id
+    }
+
+    pub fn others(&self, id: MemberId) -> Vec<MemberId> {
+        self.hosts.keys().copied().filter(|other| *other != id).collect()
     }
 
     pub fn host(&mut self, id: MemberId) -> &mut Host<E> {
