@@ -33,7 +33,7 @@ pub fn draft(console: &Console, source: &Path, target: &Path) -> Result<(Draft, 
 
     let mut machine = Machine::scratch(append_line(), target.parent().unwrap_or(Path::new(".")))?;
     let loaded = machine.import(line, &mut backup);
-    machine.leap(microseconds(SystemTime::now()));
+    machine.leap(microseconds(backup.info().taken_at), microseconds(SystemTime::now()));
     let renumbered = loaded.and_then(|()| Backup::of(&mut machine, line));
     let renumbered = renumbered.map_err(|error| Failure::file(source, error))?;
 

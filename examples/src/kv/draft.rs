@@ -210,10 +210,12 @@ impl Draft {
     }
 
     /// Moves past every revision and lease id that a history which ended by `now` can have given
-    /// out, and compacts all before. Says whether revisions are in use.
-    pub fn leap(&mut self, now: i64) -> bool {
+    /// out, and compacts all before. Where the clock is no help, it goes `further` than usual. Says
+    /// whether revisions are in use.
+    pub fn leap(&mut self, now: i64, further: i64) -> bool {
         let header = &mut self.state.header;
-        let past = |number: i64| number.saturating_add(LEAP).max(now.min(MAX_REVISION / 2));
+        let [now, further] = [now, further].map(|number| number.clamp(0, MAX_REVISION / 2));
+        let past = |number: i64| number.saturating_add(LEAP + further).max(now);
         if header.is_in_use() {
             (header.revision, header.next_lease) = (past(header.revision), past(header.next_lease));
             (header.compacted, header.era) = (header.revision, header.revision);

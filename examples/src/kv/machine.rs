@@ -104,10 +104,12 @@ impl Machine {
         Some(self.trail[later.checked_sub(1)?].1)
     }
 
-    /// Gives up every revision and lease id that any cluster can have used by `now`, in
-    /// microseconds. Do it to a backup's state that is to found a cluster.
-    pub fn leap(&mut self, now: i64) {
-        self.draft.leap(now);
+    /// Gives up every revision and lease id that any cluster can have used by `now`. Do it to the
+    /// state of a backup from `taken_at` that is to found a cluster. Both are in microseconds.
+    pub fn leap(&mut self, taken_at: i64, now: i64) {
+        // Leaps can take a state ahead of the clock, and a later restore of the same backup must
+        // still begin higher. At half the clock's pace, that lead is lost in the end.
+        self.draft.leap(now, now.saturating_sub(taken_at) / 2);
     }
 
     fn note_hash(&mut self, index: u64) {
@@ -253,9 +255,15 @@ impl StateMachine for Machine {
     }
 
     fn emergency(&mut self, index: u64, emergency: &Emergency) -> Result<bool, BoxError> {
-        let seconds = i64::try_from(emergency.plan.plan().planned_at()).unwrap_or(i64::MAX);
-        let has_leapt = emergency.verdict == Verdict::MayLose
-            && self.draft.leap(seconds.saturating_mul(1_000_000));
+        let (plan, mut has_leapt) = (emergency.plan.plan(), false);
+        if emergency.verdict == Verdict::MayLose {
+            // Each rival may have leapt, and by a clock of its own. So this follows them first.
+            let rivals = plan.given_up().iter().map(|rival| rival.planned_at);
+            for seconds in rivals.chain([plan.planned_at()]) {
+                let now = i64::try_from(seconds.saturating_mul(1_000_000)).unwrap_or(i64::MAX);
+                has_leapt = self.draft.leap(now, 0);
+            }
+        }
         self.note_hash(index);
         Ok(has_leapt)
     }
@@ -286,7 +294,7 @@ impl StateMachine for Machine {
     fn import(&mut self, line: ReleaseLine, state: &mut dyn Read) -> Result<(), BoxError> {
         self.restore(IMPORT_INDEX, line, state)?;
         self.draft.state.header.notes.is_restored = true;
-        self.draft.leap(0);
+        self.draft.leap(0, 0);
         self.note_hash(IMPORT_INDEX);
         Ok(())
     }

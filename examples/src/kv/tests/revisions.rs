@@ -72,7 +72,7 @@ fn an_import_keeps_each_keys_revisions_and_gives_up_all_that_could_follow() {
     assert!(view.is_restored() && history(&view).is_empty() && view.lease(lease).is_some());
     assert_eq!(view.find(b"a").modified, 1);
     assert!(granted(&mut new, 2) > later_lease + 1_000_000);
-    new.leap(5_000_000_000);
+    new.leap(4_000_000_000, 5_000_000_000);
     assert_eq!((new.view().revision(), granted(&mut new, 3)), (5_000_000_000, 5_000_000_000));
 }
 
