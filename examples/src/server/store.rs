@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex as SyncMutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
@@ -12,7 +13,7 @@ use tokio::sync::{Mutex, Notify, watch};
 
 use super::vigil::{Findings, Limit, Trouble};
 use crate::kv::{
-    Action, Answer, Begin, Command, Machine, OVERHEAD_BYTES, Op, Refused, Request, View,
+    Action, Answer, Begin, Command, Machine, OVERHEAD_BYTES, Op, Refused, Request, Revision, View,
     microseconds,
 };
 
@@ -26,9 +27,10 @@ const UPGRADE_PAUSE: Duration = Duration::from_millis(100);
 /// All members together have at most one in so many parts of the room that is left under way.
 const SHARES: u64 = 8;
 
-/// Kubernetes writes this key before each compaction, so it may go somewhat past the limit.
+/// Kubernetes compacts only once it has written this key. Deletes take room until then, so the state
+/// may be any distance past the limit. Each member lets this much pass between two compactions.
 const COMPACTION_KEY: &[u8] = b"compact_rev_key";
-const COMPACTION_BYTES: u64 = 1 << 20;
+const COMPACTION_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -63,6 +65,8 @@ pub struct Store {
     /// What the writes that this member has under way can add to the state.
     promised: AtomicU64,
     released: Notify,
+    /// The last compaction, and what has been written to the [`COMPACTION_KEY`] since.
+    excused: SyncMutex<(Revision, u64)>,
     beginning: Mutex<()>,
 }
 
@@ -82,8 +86,8 @@ impl Store {
         views: watch::Receiver<View>,
         findings: watch::Receiver<Findings>,
     ) -> Self {
-        let (promised, released, beginning) = Default::default();
-        Self { driver, views, findings, promised, released, beginning }
+        let (promised, released, excused, beginning) = Default::default();
+        Self { driver, views, findings, promised, released, excused, beginning }
     }
 
     /// This member's state after the last batch. It may be stale.
@@ -135,14 +139,25 @@ impl Store {
 
     /// Replicates a request, unless it could grow the state past its limit.
     pub async fn submit(&self, request: Request) -> Result<Applied<Answer>, StoreError> {
-        let (growth, excess) = growth_of(&request, &self.views.borrow());
-        let _promise = self.admit(growth, excess).await?;
+        let (growth, is_for_compaction) = growth_of(&request, &self.views.borrow());
+        let is_excused = is_for_compaction && self.excuse(growth);
+        let _promise = self.admit(if is_excused { 0 } else { growth }).await?;
         let command = request.to_command();
         drop(request);
         self.propose(None, command).await
     }
 
-    /// The same for a write to `/kv`, which may need the release line `gate`.
+    /// Says whether that much more of the [`COMPACTION_KEY`] may pass the limit.
+    fn excuse(&self, growth: u64) -> bool {
+        let compacted = self.views.borrow().compacted();
+        let mut excused = self.excused.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = if excused.0 == compacted { excused.1 } else { 0 };
+        let fits = before + growth <= COMPACTION_BYTES;
+        *excused = (compacted, before + if fits { growth } else { 0 });
+        fits
+    }
+
+    /// Replicates a write to `/kv` within the limit. It may need the release line `gate`.
     pub(super) fn write<'a>(
         &'a self,
         gate: Option<ReleaseLine>,
@@ -159,7 +174,7 @@ impl Store {
             Op::Put | Op::Append => new.saturating_sub(held).max(1),
         };
         async move {
-            let _promise = self.admit(growth, 0).await?;
+            let _promise = self.admit(growth).await?;
             self.propose(gate, bytes).await
         }
     }
@@ -178,8 +193,8 @@ impl Store {
 
     /// The machine refuses nothing for its size, so members cannot differ over it, whatever their
     /// settings, disks and builds. Each keeps its own writes within the limit before it proposes.
-    async fn admit(&self, growth: u64, excess: u64) -> Result<Promise<'_>, StoreError> {
-        if let Ok(promise) = self.promise(growth, excess).await {
+    async fn admit(&self, growth: u64) -> Result<Promise<'_>, StoreError> {
+        if let Ok(promise) = self.promise(growth).await {
             return Ok(promise);
         }
         // The client may have just made room through another member.
@@ -190,18 +205,18 @@ impl Store {
             // If it is refused, another has come first. Either way the caller's write is not made yet.
             let _ = self.propose(None, compaction.to_command()).await;
         }
-        self.promise(growth, excess).await.map_err(|limit| StoreError::NoSpace(limit.to_string()))
+        self.promise(growth).await.map_err(|limit| StoreError::NoSpace(limit.to_string()))
     }
 
     /// The others cannot see what this member has under way, and may fill the room meanwhile. So it
     /// takes only a share of that, and a write that would fit by itself waits for those before it.
-    async fn promise(&self, growth: u64, excess: u64) -> Result<Promise<'_>, Limit> {
+    async fn promise(&self, growth: u64) -> Result<Promise<'_>, Limit> {
         loop {
             let (released, (limit, members)) =
                 (self.released.notified(), self.findings.borrow().room());
             let fits = |others: u64| {
                 let size = self.views.borrow().size();
-                size + others * members * SHARES + growth <= limit.bytes.saturating_add(excess)
+                size + others * members * SHARES + growth <= limit.bytes
             };
             let add = |others| (growth == 0 || fits(others)).then_some(others + growth);
             match self.promised.fetch_update(SeqCst, SeqCst, add) {
@@ -213,20 +228,20 @@ impl Store {
     }
 }
 
-/// At most how much `request` adds to the state, and how far past the limit it may take that.
-fn growth_of(request: &Request, view: &View) -> (u64, u64) {
+/// At most how much `request` adds to the state, and whether it puts only the [`COMPACTION_KEY`].
+fn growth_of(request: &Request, view: &View) -> (u64, bool) {
     let Request::Txn(txn) = request else {
-        return (if matches!(request, Request::Grant(_)) { OVERHEAD_BYTES } else { 0 }, 0);
+        return (if matches!(request, Request::Grant(_)) { OVERHEAD_BYTES } else { 0 }, false);
     };
-    let (mut growth, mut excess) = (0, COMPACTION_BYTES);
+    let (mut growth, mut is_for_compaction) = (0, true);
     txn.visit(&mut |action| {
         if let Action::Put(put) = action {
             let own = (put.key.len() + put.value.len()) as u64 + OVERHEAD_BYTES;
             growth += if put.ignore_value { view.cost_of(&put.key).max(own) } else { own };
-            excess = if put.key == COMPACTION_KEY { excess } else { 0 };
+            is_for_compaction &= put.key == COMPACTION_KEY;
         }
     });
-    (growth, excess)
+    (growth, is_for_compaction)
 }
 
 /// A member that has never started has no build yet, and an old one would refuse to start.

@@ -30,6 +30,20 @@ fn at_the_quota_history_counts_until_it_is_compacted_and_kubernetes_can_still_co
 }
 
 #[test]
+fn kubernetes_can_compact_however_much_was_deleted_to_make_room_but_not_fill_the_disk() {
+    let cluster = Cluster::init(super::ALONE, "").with("quota_mib = 2").running();
+    let etcd = cluster.etcd(1);
+    let refusal = (0..50).find_map(|n| etcd.put(put(&format!("k{n:050000}"), "")).err());
+    assert_eq!(refusal.unwrap(), NO_SPACE);
+    etcd.delete(delete_under("k")).unwrap();
+    let last = etcd.txn(put_if_unmodified("compact_rev_key", 0, "1")).unwrap();
+    let refusal = (0..50).find_map(|_| etcd.put(put("compact_rev_key", [7; 50_000])).err());
+    assert_eq!(refusal.unwrap(), NO_SPACE);
+    etcd.compact(revision(last.header)).unwrap();
+    etcd.put(put("key", "")).unwrap();
+}
+
+#[test]
 fn a_member_catches_up_with_the_history_and_restarts_from_its_file_alone() {
     let cluster = Cluster::init(TWO_PLUS_ONE, "").with("snapshot_entries = 10\nretain_entries = 0");
     let mut cluster = cluster.running();
