@@ -3,7 +3,7 @@
 //! Every member counts each lease down from when it saw the last renewal, which is after the client
 //! sent it. So no lease ends early. The leader proposes the expiry and names that renewal, so that
 //! one which crosses a later renewal does nothing. All countdowns start again after a time in which
-//! clients could not renew.
+//! the member did not serve, and they stand still while it is frozen.
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +17,8 @@ use super::Member;
 use crate::kv::{Expire, Lease, LeaseId, Request};
 
 const CHECK_EVERY: Duration = Duration::from_millis(200);
+/// Any more time between two looks is taken for a freeze, in which no renewal could be taken.
+const LONGEST_GAP: Duration = Duration::from_millis(500);
 /// Leaves the driver room for clients when many leases end together.
 const EXPIRIES_AT_ONCE: usize = 1000;
 
@@ -49,6 +51,13 @@ impl Table {
             leases.map(|lease| (lease.id, (lease, self.since(lease).unwrap_or(now)))).collect();
     }
 
+    /// Gives back the time that a freeze has taken out of the `gap` since the last look.
+    fn allow_for(&mut self, gap: Duration) {
+        if let Some(freeze) = gap.checked_sub(LONGEST_GAP) {
+            self.0.values_mut().for_each(|(_, since)| *since += freeze);
+        }
+    }
+
     fn expired(&self, now: Instant) -> impl Iterator<Item = Expire> {
         let over = self.0.values().filter(move |(lease, since)| now - *since >= ttl(*lease));
         over.map(|(lease, _)| Expire { id: lease.id, renewed: lease.renewed })
@@ -62,7 +71,7 @@ fn ttl(lease: Lease) -> Duration {
 /// Looks at the state now and then, so that writes pay nothing for leases.
 pub async fn run(member: Arc<Member>) {
     let mut leadership = member.driver.subscribe_leadership();
-    let (mut is_leader, mut followed) = (false, None);
+    let (mut is_leader, mut followed, mut last_look) = (false, None, Instant::now());
     loop {
         let is_new_leader = match tokio::time::timeout(CHECK_EVERY, leadership.recv_async()).await {
             Ok(Ok(change)) => {
@@ -81,6 +90,7 @@ pub async fn run(member: Arc<Member>) {
                 (*table, followed) = (Table::default(), None);
             }
             let (state, now) = ((view.era(), view.lease_changes()), Instant::now());
+            table.allow_for(now - std::mem::replace(&mut last_look, now));
             if followed.replace(state) != Some(state) {
                 table.follow(view.leases(), now);
             }
@@ -94,7 +104,7 @@ pub async fn run(member: Arc<Member>) {
     }
 }
 
-/// A leader that was frozen finds every lease overdue, and would pass those expiries to its successor.
+/// A leader that has been replaced unawares would pass its expiries to its successor.
 async fn still_leads(member: &Member) -> bool {
     member.driver.read(|_| ()).await.is_ok()
         && member.status().await.is_ok_and(|status| status.leader == Some(status.id))

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
+
 use super::alone;
 use super::client::*;
 use crate::support::*;
@@ -33,6 +35,20 @@ fn a_lease_ends_no_sooner_than_its_time_after_the_last_renewal_though_its_keys_w
         (0, -1)
     );
     assert_eq!(etcd.revoke(lease).unwrap_err(), "NotFound etcdserver: requested lease not found");
+}
+
+#[test]
+fn the_time_in_which_the_leader_is_frozen_ends_no_lease() {
+    let (mut cluster, etcd) = alone();
+    let mut watch = etcd.watch(watch_under("k", 0));
+    let (granted, lease) = (Instant::now(), leased(&etcd, &["k"], 4));
+    until("it is not counted down", || etcd.time_to_live(lease).unwrap().remaining <= 3);
+    let freeze = Duration::from_secs(4);
+    cluster.signal(1, Signal::STOP);
+    std::thread::sleep(freeze);
+    cluster.signal(1, Signal::CONT);
+    while !watch.next().events.iter().any(|event| event.is_delete) {}
+    assert!(granted.elapsed() >= freeze + Duration::from_secs(3));
 }
 
 #[test]
