@@ -184,10 +184,15 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
     tokio::spawn(vigil.keep(driver.clone(), logger.clone()));
     let export_dir = data_dir.clone();
     let (own_config, scratch_dir) = (config.clone(), data_dir.clone());
+    let etcd = etcd::Api::new();
+    let report_streams = etcd.reporter();
     let admin = Service::new(PROGRAM, &config, tick, driver.clone())?
         .with_logger(logger.clone())
         .with_body_timeout(node.client_timeout())
-        .with_reporter(move |report| findings.borrow().report(&views.borrow(), report))
+        .with_reporter(move |report| {
+            findings.borrow().report(&views.borrow(), report);
+            report_streams(report);
+        })
         .with_exporter(move |driver, out| export::write(driver, &export_dir, out))
         .with_quarantine_backups(move |member, epoch| {
             let export = member.export_quarantine(epoch)?.ok_or("the quarantine was deleted")?;
@@ -203,7 +208,7 @@ fn start(node: NodeConfig, binary: Binary, logger: Logger) -> Result<(Member, Li
         driver,
         store,
         admin: Arc::new(admin),
-        etcd: etcd::Api::new(),
+        etcd,
         uploads: BodyReader::new(MAX_UPLOAD_BYTES, node.client_timeout()),
         downloads: download::Downloads::new(logger.clone()),
         position: data::LastPosition::default(),

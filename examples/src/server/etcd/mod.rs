@@ -24,6 +24,7 @@ use axum::extract::Request;
 use axum::response::Response;
 use hyper::body::Incoming;
 use prost::Message;
+use raft_ext::admin::Report;
 use tokio::sync::Semaphore;
 use tonic::Status;
 
@@ -68,6 +69,17 @@ impl Api {
         }
     }
 
+    /// Adds how much of its limits is in use to the metrics.
+    pub fn reporter(&self) -> impl Fn(&mut Report) + Send + Sync + use<> {
+        let (streams, watches) = (self.streams.clone(), self.watches.clone());
+        move |report| {
+            let taken = |places: &Semaphore, all: usize| (all - places.available_permits()) as f64;
+            let open = taken(&streams, MAX_STREAMS);
+            report.add_gauge("streams", "Open streams of watches or of renewals.", open);
+            report.add_gauge("watches", "Watches on those streams.", taken(&watches, MAX_WATCHES));
+        }
+    }
+
     /// Ends every stream, now and from now on, since none would end by itself.
     pub fn dismiss(&self) {
         self.standing.close();
@@ -77,6 +89,7 @@ impl Api {
 /// Starts the work that no call drives.
 pub(super) fn start(member: &Arc<Member>) {
     tokio::spawn(standing::follow(member.clone()));
+    tokio::spawn(standing::follow_progress(member.clone()));
     tokio::spawn(countdowns::run(member.clone()));
     tokio::spawn(watch::follow(member.clone()));
 }
@@ -130,15 +143,21 @@ impl Session {
         Some(Header { cluster, member, revision, term: etcd.term.load(Relaxed) })
     }
 
+    /// Comes before each call that goes through the driver.
+    async fn prepare(&self) -> Result<()> {
+        self.member.etcd.standing.check_caught_up()?;
+        self.member.store.enable().await.map_err(errors::of_store)
+    }
+
     /// A view with every write that was acknowledged before this call.
     async fn current_view(&self) -> Result<View> {
-        self.member.store.enable().await.map_err(errors::of_store)?;
+        self.prepare().await?;
         let read = self.member.driver.read(crate::kv::Machine::view);
         Ok(read.await.map_err(errors::of_driver)?.value)
     }
 
     async fn submit(&self, request: crate::kv::Request) -> Result<crate::kv::Answer> {
-        self.member.store.enable().await.map_err(errors::of_store)?;
+        self.prepare().await?;
         Ok(self.member.store.submit(request).await.map_err(errors::of_store)?.value)
     }
 }

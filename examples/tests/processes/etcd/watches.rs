@@ -117,7 +117,7 @@ fn a_revision_is_split_only_for_a_watch_that_takes_fragments() {
 
 #[test]
 fn a_cancelled_watch_is_silent_and_the_others_go_on() {
-    let (_cluster, etcd) = alone();
+    let (cluster, etcd) = alone();
     let mut stream = etcd.watch(watch_under("k", 0));
     [7, 7]
         .into_iter()
@@ -128,4 +128,7 @@ fn a_cancelled_watch_is_silent_and_the_others_go_on() {
     etcd.set("k", "x");
     assert_eq!(stream.next().watch_id, 7);
     assert_eq!(stream.within(Duration::from_millis(100)), Ok(None));
+    stream.create(watch_under("other", 0));
+    assert!(stream.next().created);
+    assert_eq!(["streams", "watches"].map(|name| cluster.http.metric(1, name)), [1.0, 2.0]);
 }
