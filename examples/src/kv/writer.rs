@@ -1,4 +1,4 @@
-//! The thread that writes the state's file, a few MiB at a time.
+//! The thread that writes the state's file, a MiB or more at a time.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -11,7 +11,7 @@ use super::file::{Edit, Ending, Failure, File, Health, Stored};
 use super::version::OVERHEAD_BYTES;
 
 /// Larger commits would hold up the log's syncs, and leave more to apply again after a crash.
-const COMMIT_BYTES: u64 = 4 << 20;
+const COMMIT_BYTES: u64 = 1 << 20;
 /// With this much waiting, the machine waits for the disk.
 const MAX_QUEUED_BYTES: u64 = 32 << 20;
 

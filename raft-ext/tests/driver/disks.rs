@@ -307,3 +307,18 @@ fn a_file_of_a_newer_redb_is_not_called_corrupt() {
     assert!(matches!(error, StartFailure::Store(StoreError::NewerFormat { .. })), "{error}");
     assert!(fs::read(&path).unwrap() == bytes);
 }
+
+#[test]
+fn the_database_takes_in_the_journal_long_before_that_is_full() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = RedbStore::open(directory.path()).unwrap();
+    for number in 0..30 {
+        let (name, value) = (format!("r{number}").into(), Some(vec![number; 100_000].into()));
+        store.write(Batch::new(vec![Op::Set { name, value }])).unwrap();
+    }
+    let journal = directory.path().join("journal").metadata().unwrap().len();
+    assert!((500_000..1 << 20).contains(&journal), "{journal}");
+    drop(store);
+    let records = RedbStore::open(directory.path()).unwrap().records().unwrap();
+    assert!((0..30).all(|number| records[&format!("r{number}")] == vec![number; 100_000]));
+}

@@ -23,6 +23,8 @@ use super::volume::Device;
 use crate::store::{Op, StoreError, payload};
 
 const CAPACITY: usize = if cfg!(test) { 32 << 10 } else { 4 << 20 };
+/// Writes wait while the database commits, so it takes in about this much at a time.
+const COMMIT_BYTES: usize = 512 << 10;
 /// The file grows by this much at a time.
 const GROWTH: usize = if cfg!(test) { 2 * BLOCK } else { 64 * BLOCK };
 /// The format lets a frame begin on any sector, and the first release packed them that closely.
@@ -40,6 +42,8 @@ pub struct Journal {
     len: usize,
     /// Where the next frame goes.
     end: usize,
+    /// The size of the batches before it, without their padding.
+    held: usize,
     frame: Vec<u8>,
 }
 
@@ -54,7 +58,7 @@ impl Journal {
     /// page cache that a failed sync never wrote out.
     pub fn new(device: Device, salt: u64) -> io::Result<Self> {
         let len = device.len()?.min(CAPACITY as u64) as usize;
-        Ok(Self { device, salt, len, end: CAPACITY, frame: Vec::new() })
+        Ok(Self { device, salt, len, end: CAPACITY, held: 0, frame: Vec::new() })
     }
 
     /// Hands over the batches after number `last`, and gives the number of the last of them.
@@ -94,7 +98,8 @@ impl Journal {
     pub fn try_append(&mut self, number: u64, ops: &[Op]) -> io::Result<bool> {
         let room = CAPACITY - self.end;
         let least = ops.iter().map(least_size).sum::<Option<u64>>();
-        if least.is_none_or(|least| least > room as u64) {
+        let Some(least) = least.filter(|least| *least <= room as u64) else { return Ok(false) };
+        if self.held >= COMMIT_BYTES {
             return Ok(false);
         }
         self.build_frame(number, ops)?;
@@ -108,7 +113,7 @@ impl Journal {
         }
         self.device.write(self.end as u64, &self.frame)?;
         self.device.sync_data()?;
-        self.end = end;
+        (self.end, self.held) = (end, self.held + least as usize);
         Ok(true)
     }
 
@@ -129,7 +134,7 @@ impl Journal {
 
     /// Notes that the database holds every batch so far.
     pub fn restart(&mut self) {
-        self.end = 0;
+        (self.end, self.held) = (0, 0);
     }
 }
 

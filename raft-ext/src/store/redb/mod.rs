@@ -2,8 +2,8 @@
 //!
 //! A redb commit rewrites a path of pages in each table, where a Raft log needs one small write
 //! and one sync. So a batch that only appends entries and sets records goes to the journal, and
-//! waits in memory. Any other batch, or one that the journal has no room for, is committed to the
-//! database together with all that is waiting, and the journal starts again.
+//! waits in memory. Any other batch, or one that finds the journal full or much waiting, is
+//! committed to the database together with all that is waiting, and the journal starts again.
 
 mod database;
 mod deferred;

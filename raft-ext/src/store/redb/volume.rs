@@ -86,6 +86,15 @@ impl Volume for Local {
 
     /// Other systems than Unix do not tell files apart, so only one that is missing shows.
     fn identity(&self, path: &Path) -> io::Result<(u64, u64)> {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+            // Once anyone has asked for a file's times, Linux renews them at the next write, and the
+            // sync after that has the inode to write too. Some sandboxes do not allow this call.
+            if let Ok(file) = statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+                return Ok((makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino));
+            }
+        }
         #[cfg(unix)]
         use std::os::unix::fs::MetadataExt;
         #[cfg(unix)]
