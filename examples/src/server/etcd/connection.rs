@@ -43,7 +43,9 @@ pub async fn converse(
 ) {
     let share = Share::new(member.etcd.unsent.clone());
     let session = Arc::new(Session { member: member.clone(), share: share.clone() });
-    let service = service_fn(move |request| answer(session.clone(), request, is_uncertified));
+    // The future is large, and would be copied several times on its way.
+    let service =
+        service_fn(move |request| Box::pin(answer(session.clone(), request, is_uncertified)));
     let (mut calls, patience) = (Calls::default(), member.node.client_timeout());
     let mut connection = pin!(
         http2::Builder::new(calls.begun.clone())

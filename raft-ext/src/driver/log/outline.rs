@@ -56,6 +56,9 @@ impl Outline {
     /// The highest index such that the entries after `index`, through it, fit in `bytes`.
     pub fn reach_forward(&self, index: u64, bytes: u64) -> u64 {
         let limit = self.total(index).saturating_add(bytes);
+        if self.total(u64::MAX) <= limit {
+            return self.last();
+        }
         self.compacted + self.totals.partition_point(|total| *total <= limit) as u64 - 1
     }
 
