@@ -51,6 +51,10 @@ impl StateMachine for Counter {
         Ok(self.0)
     }
 
+    fn blocks(&self) -> bool {
+        false
+    }
+
     fn snapshot(&mut self, _: ReleaseLine) -> Result<SnapshotWriter, BoxError> {
         let state = self.0.to_le_bytes();
         Ok(Box::new(move |out| Ok(out.write_all(&state)?)))

@@ -14,6 +14,9 @@ pub type SnapshotWriter = Box<dyn FnOnce(&mut dyn Write) -> Result<(), BoxError>
 /// An error from any method stops the member: going on would let it drift from the others. A
 /// command that is merely invalid belongs in [`Output`](Self::Output).
 ///
+/// The *Raft thread* is whichever of the member's own threads is running the protocol. Calls never
+/// overlap, but need not all come from the same thread.
+///
 /// # Example
 ///
 /// ```
@@ -48,6 +51,16 @@ pub trait StateMachine: Send + 'static {
     /// for it, but the member goes on with its heartbeats and its votes. Members need not agree.
     fn is_slow(&self, _command: &Bytes) -> bool {
         false
+    }
+
+    /// Whether a call on the Raft thread, or a read's query, may wait for anything: a disk, a lock, a
+    /// channel or a runtime. Asked once, at start-up.
+    ///
+    /// If neither the machine nor [the store](crate::store::Store::blocks) does, whoever awaits a
+    /// [`Reply`](super::Reply) may stand in for the Raft thread, even on an async executor. A request
+    /// that nobody awaits then begins up to 1 ms later.
+    fn blocks(&self) -> bool {
+        true
     }
 
     /// Comes after each batch of entries and after a restore, before anyone is answered. Wake those

@@ -1,8 +1,9 @@
 //! Answers that a thread can block on and a task can await, under any runtime.
 
 use std::collections::VecDeque;
+use std::panic::RefUnwindSafe;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
 
 use super::{Error, Uncertainty};
@@ -34,7 +35,22 @@ impl<T, E> Applied<Result<T, E>> {
 /// The request is already under way, and dropping this does not cancel it.
 #[must_use = "the request may have failed"]
 #[derive(derive_more::Debug)]
-pub struct Reply<T>(#[debug(skip)] Arc<Mutex<Slot<T>>>);
+pub struct Reply<T> {
+    #[debug(skip)]
+    slot: Arc<Mutex<Slot<T>>>,
+    /// The member, if this request is the first of a batch that waits for it to be polled.
+    #[debug(skip)]
+    help: Option<Weak<dyn Help>>,
+    #[debug(skip)]
+    was_polled: bool,
+}
+
+/// A member whose steps never block, so that any thread may take them.
+pub trait Help: Send + Sync + RefUnwindSafe {
+    /// Takes the steps that are waiting. If another thread is taking one, `standby` is woken should
+    /// that leave any.
+    fn help(&self, standby: &Waker);
+}
 
 /// This is no crate's one-shot channel: those wake the receiver as each value is sent, which
 /// [`send_all`] must put off.
@@ -52,7 +68,13 @@ pub struct Responder<T>(Option<Arc<Mutex<Slot<T>>>>);
 
 pub fn channel<T>() -> (Responder<T>, Reply<T>) {
     let slot = Arc::new(Mutex::new(Slot { result: None, waker: None, others: None }));
-    (Responder(Some(slot.clone())), Reply(slot))
+    (Responder(Some(slot.clone())), Reply { slot, help: None, was_polled: false })
+}
+
+impl<T> Reply<T> {
+    pub(super) fn helping(self, help: Option<Weak<dyn Help>>) -> Self {
+        Self { help, ..self }
+    }
 }
 
 impl<T> Responder<T> {
@@ -102,8 +124,18 @@ impl<T> Drop for Responder<T> {
 impl<T> Future for Reply<T> {
     type Output = Result<T, Error>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut slot = lock(&self.0);
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.help.is_some() && lock(&self.slot).result.is_none() {
+            // The executor's other tasks go first, and their requests join the batch.
+            if !std::mem::replace(&mut self.was_polled, true) {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            if let Some(member) = self.help.as_ref().and_then(Weak::upgrade) {
+                member.help(context.waker());
+            }
+        }
+        let mut slot = lock(&self.slot);
         if let Some(result) = slot.result.take() {
             if let Some(others) = slot.others.take() {
                 drop(slot);

@@ -63,6 +63,14 @@ pub trait Inbox: Send + Sync + 'static {
     /// Takes a batch of envelopes from one peer, in order. Never blocks: a full inbox drops them.
     fn deliver(&self, envelopes: Vec<Envelope>);
 
+    /// The same, but the member may act on them on this thread, which spares it waking its own.
+    ///
+    /// That may call the state machine and the transport, and take as long as they do. So use it
+    /// only on a plain thread that serves this member alone, and with no lock held.
+    fn deliver_and_step(&self, envelopes: Vec<Envelope>) {
+        self.deliver(envelopes);
+    }
+
     /// Notes that envelopes for `peer` were dropped. Never blocks.
     fn unreachable(&self, peer: MemberId);
 

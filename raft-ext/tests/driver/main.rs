@@ -7,6 +7,7 @@ mod catch_up;
 mod conformance;
 mod crashes;
 mod disks;
+mod helpers;
 mod hooks;
 mod lifecycle;
 mod limits;

@@ -1,14 +1,15 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, Weak};
 use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
 
 use super::mailbox::Mailbox;
+use super::queue::Taker;
 use super::watchdog::Watchdog;
 use crate::driver::error::panic_text;
 use crate::driver::job::Notice;
-use crate::driver::reply::{self, Responder};
+use crate::driver::reply::{self, Help, Responder};
 use crate::driver::step::ending::Deadline;
 use crate::driver::step::input::{Input, Proposal, Read, Verb, Wait};
 use crate::driver::{
@@ -54,14 +55,20 @@ pub struct Handle<M: StateMachine>(#[debug(skip)] Arc<Running<M>>);
 struct Running<M: StateMachine> {
     mailbox: Arc<Mailbox<M>>,
     thread: Option<Watched>,
+    /// `Some` if whoever awaits a reply may take the member's steps.
+    help: Option<Weak<dyn Help>>,
     shutdown: Once,
 }
 
 type Watched = (JoinHandle<()>, Arc<Watchdog>);
 
 impl<M: StateMachine> Handle<M> {
-    pub(super) fn new(mailbox: Arc<Mailbox<M>>, thread: Option<Watched>) -> Self {
-        Self(Arc::new(Running { mailbox, thread, shutdown: Once::new() }))
+    pub(super) fn new(
+        mailbox: Arc<Mailbox<M>>,
+        thread: Option<Watched>,
+        help: Option<Weak<dyn Help>>,
+    ) -> Self {
+        Self(Arc::new(Running { mailbox, thread, help, shutdown: Once::new() }))
     }
 
     /// Replicates a command, and answers once this member has applied it.
@@ -221,7 +228,7 @@ impl<M: StateMachine> Handle<M> {
     /// That may take [`Options::request_timeout`], or two election time-outs if those are longer.
     /// If the disk hangs, it ends as [`StopReason::Stalled`] after [`Options::stop_timeout`] more.
     pub fn shutdown(&self) -> Stopped {
-        let Running { mailbox, thread, shutdown } = &*self.0;
+        let Running { mailbox, thread, shutdown, .. } = &*self.0;
         shutdown.call_once(|| {
             mailbox.notify(Notice::Shutdown);
             thread.iter().for_each(|(_, dog)| dog.watch(Deadline::of_shutdown(&mailbox.shared)));
@@ -272,8 +279,10 @@ impl<M: StateMachine> Handle<M> {
 
     fn ask<T>(&self, input: impl FnOnce(Responder<T>) -> Input<M>) -> Reply<T> {
         let (responder, reply) = reply::channel();
-        self.0.mailbox.submit(input(responder));
-        reply
+        let Running { mailbox, help, .. } = &*self.0;
+        let taker = if help.is_some() { Taker::Poller } else { Taker::RaftThread };
+        let is_first = mailbox.submit(input(responder), taker);
+        reply.helping(help.as_ref().filter(|_| is_first).cloned())
     }
 }
 
@@ -283,6 +292,7 @@ impl<M: StateMachine> Drop for Running<M> {
         // A query may have held the last handle, and a thread cannot wait for itself.
         if let Some((thread, watchdog)) = self.thread.take()
             && thread.thread().id() != thread::current().id()
+            && !self.mailbox.queue.is_helped_by_this_thread()
             && watchdog.await_end(Deadline::of_stop(&StopReason::Shutdown, &self.mailbox.shared))
         {
             // A panic has been reported through `stopped`.

@@ -24,8 +24,11 @@ pub struct Idling {
 }
 
 impl Idling {
-    /// Returns when `queue` has an item or at `deadline`, or earlier.
-    pub fn wait<T, N>(&mut self, queue: &Queue<T, N>, deadline: Instant) {
+    /// Returns when the Raft thread has the turn.
+    pub fn wait<T, N>(&mut self, queue: &Queue<T, N>) {
+        if queue.is_called() {
+            return;
+        }
         let start = Instant::now();
         if self.was_short && self.yields_were_slow_at.is_none_or(|at| start - at > ABSTINENCE) {
             for _ in 0..YIELDS {
@@ -33,14 +36,14 @@ impl Idling {
                 let now = Instant::now();
                 if now - start > SLOW_YIELDS {
                     self.yields_were_slow_at = Some(now);
-                    return;
+                    break;
                 }
-                if queue.has_items() {
+                if queue.is_called() {
                     return;
                 }
             }
         }
-        queue.wait_until(deadline);
+        queue.await_turn();
         self.was_short = start.elapsed() < SHORT_WAIT;
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::queue::Queue;
+use super::queue::{Queue, Taker};
 use crate::common::payload;
 use crate::driver::error::guarded;
 use crate::driver::job::{Job, Notice};
@@ -29,14 +29,24 @@ impl<M: StateMachine> Mailbox<M> {
         Self { shared, queue: Queue::new(), receiving_snapshot: Mutex::new(()) }
     }
 
-    pub(super) fn submit(&self, input: Input<M>) {
+    /// Says whether it is the first to be queued for the next step.
+    pub(super) fn submit(&self, input: Input<M>, taker: Taker) -> bool {
         let (budget, cost) = input.price(&self.shared);
         if !budget.acquire(cost) {
             let error = if self.shared.is_closed() { Error::Stopped } else { Error::Overloaded };
             input.turn_away(error, &self.shared);
-        } else if let Err(input) = self.queue.push(input) {
-            input.turn_away(Error::Stopped, &self.shared);
+            return false;
         }
+        let pushed = self.queue.push(input, taker);
+        pushed.map_err(|input| input.turn_away(Error::Stopped, &self.shared)) == Ok(true)
+    }
+
+    pub(super) fn submit_envelopes(&self, mut envelopes: Vec<Envelope>, taker: Taker) {
+        // A snapshot that comes this way has no state with it.
+        envelopes.retain(|envelope| envelope.snapshot().is_none());
+        let messages = envelopes.iter().filter_map(Envelope::raft_message);
+        let bytes: u64 = messages.flat_map(|m| m.entries.iter()).map(payload).sum();
+        self.submit(Input::Messages(envelopes, bytes as usize), taker);
     }
 
     /// Turns away everything queued, and everything to come.
@@ -47,7 +57,7 @@ impl<M: StateMachine> Mailbox<M> {
     }
 
     pub fn notify(&self, notice: Notice<M>) {
-        self.queue.notify(notice);
+        self.queue.notify(notice, Taker::RaftThread);
     }
 
     /// Does a job on this thread. `took` is asked how long a write has taken.
@@ -61,16 +71,12 @@ fn invalid(why: &str) -> io::Error {
 }
 
 impl<M: StateMachine> Inbox for Mailbox<M> {
-    fn deliver(&self, mut envelopes: Vec<Envelope>) {
-        // A snapshot that comes this way has no state with it.
-        envelopes.retain(|envelope| envelope.snapshot().is_none());
-        let messages = envelopes.iter().filter_map(Envelope::raft_message);
-        let bytes: u64 = messages.flat_map(|m| m.entries.iter()).map(payload).sum();
-        self.submit(Input::Messages(envelopes, bytes as usize));
+    fn deliver(&self, envelopes: Vec<Envelope>) {
+        self.submit_envelopes(envelopes, Taker::RaftThread);
     }
 
     fn unreachable(&self, peer: MemberId) {
-        self.submit(Input::Unreachable(peer));
+        self.submit(Input::Unreachable(peer), Taker::RaftThread);
     }
 
     fn receive_snapshot(&self, envelope: Envelope, body: &mut dyn Read) -> io::Result<()> {

@@ -9,4 +9,5 @@ mod queue;
 #[doc(hidden)]
 pub mod runner;
 pub mod threads;
+mod turns;
 mod watchdog;

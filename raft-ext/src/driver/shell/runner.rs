@@ -57,12 +57,21 @@ impl<M: StateMachine> Runner<M> {
     /// A handle that starts no thread and waits for none.
     #[cfg(feature = "simulation")]
     pub fn handle(&self) -> crate::driver::Handle<M> {
-        crate::driver::Handle::new(self.mailbox.clone(), None)
+        crate::driver::Handle::new(self.mailbox.clone(), None, None)
     }
 
     /// When the next turn is due if nothing comes. `None` if that is at once.
     pub fn idle_until(&self) -> Option<Instant> {
         self.member.idle_until().filter(|_| !self.mailbox.queue.has_items())
+    }
+
+    /// The same, whatever is queued.
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.member.idle_until()
+    }
+
+    pub(super) fn has_more_to_write(&self) -> bool {
+        self.member.has_more_to_write()
     }
 
     /// One step, on what has queued up. After an error, call [`stop`](Self::stop).

@@ -1,15 +1,16 @@
-//! Runs a member on threads: one for its steps, one for its writes, and one for each other job.
+//! Runs a member on threads: the Raft thread for its [steps](super::turns), one for its writes, and
+//! one for each other job.
 
 use std::io::{self, Read};
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::handle::Handle;
-use super::idling::Idling;
 use super::mailbox::Mailbox;
 use super::runner::Runner;
+use super::turns::{Entrance, Stepper};
 use super::watchdog::Watchdog;
 use crate::common::{lock, reseeded};
 use crate::driver::error::guarded;
@@ -19,13 +20,13 @@ use crate::driver::step::host::Host;
 use crate::driver::step::input::Now;
 use crate::driver::{Options, StartFailure, StateMachine, StopReason};
 use crate::store::Store;
-use crate::transport::{Inbox, OutgoingSnapshot, Transport};
+use crate::transport::{OutgoingSnapshot, Transport};
 use crate::{Config, Envelope, MemberId, MemberInfo};
 
 /// A transfer that is ahead of its limit looks again this often.
 const PAUSE: Duration = Duration::from_millis(5);
 
-fn now() -> Now {
+pub(super) fn now() -> Now {
     Now { instant: Instant::now(), wall: SystemTime::now() }
 }
 
@@ -73,28 +74,31 @@ pub fn start<M: StateMachine>(
     transport: impl Transport,
     machine: M,
 ) -> Result<Handle<M>, StartFailure> {
+    let never_blocks = !store.blocks() && !machine.blocks();
     let runner = Runner::open(&reseeded(config), options, Arc::new(store), machine, now())?;
     let mut transport = Box::new(transport);
     let (id, mailbox) = (config.member.id, runner.mailbox().clone());
-    let entrance = Arc::new(Entrance(RwLock::new(Some(mailbox.clone()))));
+    let entrance = Entrance::new(mailbox.clone(), never_blocks);
     let watchdog = Watchdog::new(mailbox.shared.feeds.clone());
     let started = transport.start(entrance.clone()).and_then(|()| {
         transport.set_peers(&runner.node().peers());
         let founders: Vec<_> = config.founders.iter().map(|(info, _)| info.clone()).collect();
         transport.suggest_peers(&founders);
         let (mailbox, entrance, watchdog) = (mailbox.clone(), entrance.clone(), watchdog.clone());
-        let threads = Threads { id, transport, mailbox, writer: None, workers: Vec::new() };
+        let threads =
+            Threads { id, transport, mailbox, entrance, writer: None, workers: Vec::new() };
         let thread = thread::Builder::new().name(format!("raft-{id}"));
-        thread.spawn(move || threads.run(runner, &entrance, &watchdog))
+        thread.spawn(move || threads.run(runner, &watchdog))
     });
     let thread = started.inspect_err(|_| entrance.shut())?;
-    Ok(Handle::new(mailbox, Some((thread, watchdog))))
+    Ok(Handle::new(mailbox, Some((thread, watchdog)), entrance.open_to_all()))
 }
 
-struct Threads<M: StateMachine> {
+pub(super) struct Threads<M: StateMachine> {
     id: MemberId,
     transport: Box<dyn Transport>,
     mailbox: Arc<Mailbox<M>>,
+    entrance: Arc<Entrance<M>>,
     /// The way to the writer thread, once there has been something to write.
     writer: Option<SyncSender<Job<M>>>,
     /// Those that may still be running.
@@ -102,40 +106,33 @@ struct Threads<M: StateMachine> {
 }
 
 impl<M: StateMachine> Threads<M> {
-    fn run(mut self, mut runner: Runner<M>, entrance: &Entrance<M>, watchdog: &Arc<Watchdog>) {
-        let (shared, mut idling) = (self.mailbox.shared.clone(), Idling::default());
-        let reason = loop {
-            if let Some(deadline) = runner.idle_until() {
-                idling.wait(&self.mailbox.queue, deadline);
-            }
-            if let Err(reason) = runner.turn(now(), &mut self) {
-                break reason;
-            }
-        };
+    fn run(self, runner: Runner<M>, watchdog: &Arc<Watchdog>) {
+        let (shared, entrance) = (self.mailbox.shared.clone(), self.entrance.clone());
+        let (stepper, reason) = entrance.serve(Stepper::new(runner, self));
+        let Stepper { runner, mut threads, .. } = stepper;
         if !reason.is_clean() {
             slog::crit!(shared.options.logger, "stopping"; "why" => %reason);
         }
         watchdog.watch(Deadline::of_stop(&reason, &shared));
-        runner.stop(&reason, &mut self);
-        let workers = std::mem::take(&mut self.workers);
+        runner.stop(&reason, &mut threads);
+        let workers = std::mem::take(&mut threads.workers);
         // This closes the transport, and lets the writer end.
-        let _ = guarded(|| drop(self));
+        let _ = guarded(|| drop(threads));
         workers.into_iter().for_each(|worker| drop(worker.join()));
         entrance.shut();
         shared.feeds.stop.publish(|_| reason);
     }
 
     fn spawn(&mut self, duty: &str, jobs: impl IntoIterator<Item = Job<M>> + Send + 'static) {
-        let mailbox = self.mailbox.clone();
+        let (mailbox, entrance) = (self.mailbox.clone(), self.entrance.clone());
         let work = move || {
             for job in jobs {
                 let start = Instant::now();
-                let notice = mailbox.run(job, || start.elapsed());
-                let has_failed = matches!(notice, Notice::Stop(_));
-                mailbox.notify(notice);
-                // After a failed sync, nobody knows what the disk holds.
-                if has_failed {
-                    return;
+                match mailbox.run(job, || start.elapsed()) {
+                    notice @ Notice::Synced(_) => entrance.notify_as_writer(notice),
+                    // After a failed sync, nobody knows what the disk holds.
+                    notice @ Notice::Stop(_) => return mailbox.notify(notice),
+                    notice => mailbox.notify(notice),
                 }
             }
         };
@@ -192,34 +189,5 @@ impl Read for Paced {
             thread::sleep(PAUSE);
         }
         lock(&self.0).read(out)
-    }
-}
-
-/// The transport's way to the mailbox.
-struct Entrance<M: StateMachine>(RwLock<Option<Arc<Mailbox<M>>>>);
-
-impl<M: StateMachine> Entrance<M> {
-    /// Waits for the calls under way. After that, no transport keeps the member's store open.
-    fn shut(&self) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).take();
-    }
-
-    fn enter<T>(&self, call: impl FnOnce(&Mailbox<M>) -> T) -> Option<T> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).as_deref().map(call)
-    }
-}
-
-impl<M: StateMachine> Inbox for Entrance<M> {
-    fn deliver(&self, envelopes: Vec<Envelope>) {
-        self.enter(|mailbox| mailbox.deliver(envelopes));
-    }
-
-    fn unreachable(&self, peer: MemberId) {
-        self.enter(|mailbox| mailbox.unreachable(peer));
-    }
-
-    fn receive_snapshot(&self, envelope: Envelope, body: &mut dyn Read) -> io::Result<()> {
-        let received = self.enter(|mailbox| mailbox.receive_snapshot(envelope, body));
-        received.unwrap_or_else(|| Err(io::Error::other(crate::driver::Error::Stopped)))
     }
 }

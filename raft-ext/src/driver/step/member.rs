@@ -81,6 +81,11 @@ impl<M: StateMachine> Member<M> {
         (!has_ready && !self.disk.has_work(&self.cx)).then_some(due)
     }
 
+    /// Whether a write will begin as soon as the one under way has ended.
+    pub fn has_more_to_write(&self) -> bool {
+        self.cx.log().has_changes() || self.proposals.has_queued()
+    }
+
     /// After an error, nothing is left to do but to [stop](Self::stop).
     pub fn step(
         &mut self,

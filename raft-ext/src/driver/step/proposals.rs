@@ -56,6 +56,10 @@ impl<T> Proposals<T> {
         self.queued.push_back(proposal);
     }
 
+    pub fn has_queued(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
     pub fn len(&self) -> usize {
         let batches = self.waiting.iter().chain(&self.applying);
         self.queued.len() + batches.map(|b| b.responders.len()).sum::<usize>()

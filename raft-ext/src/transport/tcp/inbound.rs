@@ -51,7 +51,7 @@ fn receive_envelopes(
             (kind, _) => return Err(FrameError::OutOfTurn(kind).into()),
         }
         if !batch.is_empty() && !frame::is_whole(input.buffer()) {
-            inbox.deliver(mem::take(&mut batch));
+            inbox.deliver_and_step(mem::take(&mut batch));
         }
     }
 }

@@ -57,7 +57,7 @@ impl Gate {
         Shut(self.clone())
     }
 
-    fn pass(&self) {
+    pub fn pass(&self) {
         let mut state = self.0.0.lock().unwrap();
         state.waiting += 1;
         state = self.0.1.wait_while(state, |state| state.shut).unwrap();
