@@ -8,6 +8,7 @@ use raft_ext::raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft_ext::raft::{self, GetEntriesContext, RaftState, StorageError};
 use raft_ext::{Checkpoint, Quarantine, Rewind, Write, application_entry};
 
+use crate::habits::Answers;
 use crate::machine::is_own_form;
 use crate::{Command, Machine};
 
@@ -31,6 +32,9 @@ pub struct Image {
     /// The state machine as the last process left it, where state machines are durable. It has a
     /// disk of its own, so no write of the node's touches it.
     pub state: Option<Machine>,
+    /// What is really there, if a crash tore the write that entered an epoch. The other fields are
+    /// as that write was to leave them, which the next start must bring about.
+    pub torn: Option<Box<Image>>,
 }
 
 /// What one member set aside on entering an epoch.
@@ -143,6 +147,7 @@ impl Image {
             self.snapshot = Some(state.to_own_snapshot(term, self.conf_state.clone()));
         }
         self.compact(state.applied);
+        self.torn = None;
     }
 
     /// Takes on another store's local record, and its log from after `start` through `last`. Only
@@ -187,6 +192,7 @@ pub struct Disk {
     queued: VecDeque<Write>,
     /// Completed without a sync.
     cached: Vec<Write>,
+    pub(crate) answers: Answers,
 }
 
 impl Disk {
@@ -231,6 +237,33 @@ impl Disk {
         }
     }
 
+    /// Makes durable the first steps of the oldest queued write, as a store does that cannot write
+    /// atomically. Each entry is a step. `choose` is given their number, and takes fewer.
+    pub(crate) fn tear(&mut self, enters_epoch: bool, choose: impl FnOnce(usize) -> usize) -> bool {
+        let Some(write) = self.queued.front().cloned() else { return false };
+        let steps = write.clone().split().flat_map(|part| {
+            (1..=part.entries.len().max(1)).map(move |count| {
+                let mut step = part.clone();
+                step.entries.truncate(count);
+                step
+            })
+        });
+        let steps: Vec<_> = steps.collect();
+        if steps.len() < 2 {
+            return false;
+        }
+        self.sync();
+        let mut torn = self.durable.clone();
+        steps[..choose(steps.len())].iter().for_each(|step| torn.write(step));
+        if enters_epoch {
+            self.durable.write(&write);
+            self.durable.torn = Some(Box::new(torn));
+        } else {
+            self.durable = torn;
+        }
+        true
+    }
+
     /// Whether a queued write replaces the log, which a snapshot taken now would overtake.
     pub(crate) fn is_replacing_log(&self) -> bool {
         self.queued.iter().any(|w| w.rewind.is_some() || w.snapshot.is_some())
@@ -265,20 +298,27 @@ impl raft::Storage for Disk {
         low: u64,
         high: u64,
         max_size: impl Into<Option<u64>>,
-        _: GetEntriesContext,
+        context: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
         let image = &self.readable;
         if low <= image.compacted.0 {
             return Err(StorageError::Compacted.into());
         }
         assert!(high <= image.last_index() + 1, "a read past the log");
+        self.answers.fetch(image.last_index() + 1 - low, context)?;
         let mut entries = image.entries[image.through(low - 1)..image.through(high - 1)].to_vec();
         raft::util::limit_size(&mut entries, max_size.into());
         Ok(entries)
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        match self.readable.term(index) {
+        let image = &self.readable;
+        let has_checkpoint = image.snapshot.as_ref().is_some_and(|s| !is_own_form(s));
+        let is_forgotten = self.answers.habits.forgets_term && has_checkpoint;
+        match image.term(index) {
+            Some(_) if is_forgotten && index > 0 && index == image.compacted.0 => {
+                Err(StorageError::Compacted.into())
+            }
             Some(term) => Ok(term),
             None if index < self.readable.compacted.0 => Err(StorageError::Compacted.into()),
             None => Err(StorageError::Unavailable.into()),
@@ -294,7 +334,7 @@ impl raft::Storage for Disk {
     }
 
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<Snapshot> {
-        let snapshot = self.readable.snapshot.clone();
+        let snapshot = self.answers.snapshot(self.readable.snapshot.as_ref());
         snapshot.ok_or(StorageError::SnapshotTemporarilyUnavailable.into())
     }
 }

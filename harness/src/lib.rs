@@ -28,6 +28,7 @@ mod dice;
 mod disk;
 mod drive;
 mod fixtures;
+mod habits;
 mod incident;
 mod machine;
 mod quorums;
@@ -44,6 +45,7 @@ pub use fixtures::{
     AUTOPILOT, ELECTION_TICKS, OPERATOR, autopilot_key, binary, line, member_info, next_key,
     operator_key,
 };
+pub use habits::Habits;
 pub use machine::{Command, Machine};
 pub use timeline::Detail;
 

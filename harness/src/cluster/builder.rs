@@ -9,7 +9,9 @@ use super::whole::Hardware;
 use super::{Cluster, Member, Shell};
 use crate::check::Auditor;
 use crate::timeline::Timeline;
-use crate::{AUTOPILOT, Detail, OPERATOR, autopilot_key, binary, member_info, operator_key};
+use crate::{
+    AUTOPILOT, Detail, Habits, OPERATOR, autopilot_key, binary, member_info, operator_key,
+};
 
 const CLUSTER: ClusterId = ClusterId(1);
 
@@ -27,6 +29,7 @@ pub struct Builder {
     detail: Detail,
     pub(super) durable_state: bool,
     pub(super) tells_applied: bool,
+    pub(super) habits: Habits,
     windows: (usize, usize),
     pub(super) adopts: bool,
     automatic: Option<Operator>,
@@ -53,6 +56,7 @@ impl Cluster {
             detail: Detail::Clients,
             durable_state: false,
             tells_applied: true,
+            habits: Habits::default(),
             windows: (usize::MAX, usize::MAX),
             adopts: false,
             automatic: None,
@@ -117,6 +121,12 @@ impl Builder {
     /// Otherwise it leaves `raft.applied` at 0, and skips the entries that it has applied.
     pub fn tells_applied(mut self, tells: bool) -> Self {
         self.tells_applied = tells;
+        self
+    }
+
+    /// How the members' stores answer their nodes.
+    pub fn habits(mut self, habits: Habits) -> Self {
+        self.habits = habits;
         self
     }
 

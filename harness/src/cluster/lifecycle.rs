@@ -57,8 +57,8 @@ impl Cluster {
         let applied = kept.max(own.map_or(0, |snapshot| snapshot.get_metadata().index));
         let config = self.settings.config(member, binary.clone(), applied);
         let logger = slog::Logger::root(slog::Discard, slog::o!());
-        let disk = Disk::new(member.shelved.clone());
         if member.has_old_binary {
+            let disk = Disk::new(member.shelved.clone());
             self.note(format_args!("m{id} starts as a RawNode"));
             self.observe(id, Seen::Started { config: &config, epoch: Epoch::FIRST });
             let machine = self.reopen_machine(id, Epoch::FIRST);
@@ -66,6 +66,13 @@ impl Cluster {
                 Some(OldProcess::new(&config, disk, machine, &logger));
             return Ok(());
         }
+        let whole = member.shelved.torn.is_some().then(|| member.shelved.clone());
+        let image = member.shelved.torn.as_deref().unwrap_or(&member.shelved);
+        let mut disk = Disk::new(image.clone());
+        disk.answers.habits = self.settings.habits;
+        // Any store keeps a snapshot until its state machine has restored that.
+        *disk.answers.offer.get_mut() =
+            image.snapshot.clone().filter(|_| image.snapshot_index() > applied);
         let mut node = Node::new(&config, disk, &logger).inspect_err(|error| {
             self.note(format_args!("m{id} does not start on {binary}: {error}"));
         })?;
@@ -81,8 +88,22 @@ impl Cluster {
         (member.binary, member.exclusion) = (binary, None);
         let body = Body::Embedded(Box::new(Embedded::new(node, machine)));
         member.process = Some(Box::new(Process::new(body)));
-        self.check_invariants(id);
+        match whole {
+            Some(whole) => self.finish_torn_write(id, &whole),
+            None => self.check_invariants(id),
+        }
         Ok(())
+    }
+
+    /// The checkers have judged the write whole, so the node's first `Ready` must give just that.
+    fn finish_torn_write(&mut self, id: u64, whole: &Image) {
+        self.embedded_mut(id).repeats_write = true;
+        assert!(self.take_ready(id, true), "m{id} has nothing to finish");
+        let mut found = self.image(id).clone();
+        assert!(found.hard_state.commit >= whole.hard_state.commit);
+        found.hard_state.commit = whole.hard_state.commit;
+        (found.state, found.torn) = (whole.state.clone(), whole.torn.clone());
+        assert_eq!(found, *whole, "m{id} finished another write than was torn");
     }
 
     /// The newer of the durable state machine and the snapshot.
@@ -120,6 +141,24 @@ impl Cluster {
         }
         self.node_mut(id).mut_store().sync();
         self.crash(id);
+    }
+
+    /// A crash in the middle of the oldest queued write, on a store that cannot write atomically.
+    /// `choose` is given the number of steps in that write, and says how many were taken: at least
+    /// one, and not all. False, with no crash, if there is nothing to tear.
+    pub fn tear_write(&mut self, id: u64, choose: impl FnOnce(usize) -> usize) -> bool {
+        let before = self.facts().members[&id].durable_epoch;
+        let process = self.members.get_mut(&id).and_then(Member::embedded_mut).expect("running");
+        let Some(epoch) = process.unpersisted.front().map(|write| write.epoch) else {
+            return false;
+        };
+        if !process.node.mut_store().tear(epoch != before, choose) {
+            return false;
+        }
+        self.auditor.observe(id, Seen::Synced { epoch, disk: process.node.store().durable() });
+        self.note(format_args!("m{id} tears a write"));
+        self.crash(id);
+        true
     }
 
     /// Stops a member after persisting and syncing all it has written.

@@ -54,6 +54,8 @@ pub(super) struct Embedded {
     pub last_sync: (u64, u64),
     pub unapplied: VecDeque<Unapplied>,
     pub waiting: Waiting,
+    /// Its next write is the rest of one that the checkers have seen.
+    pub repeats_write: bool,
 }
 
 /// What waits for one `Ready` to reach the disk.
@@ -126,6 +128,7 @@ impl Embedded {
             last_sync: (0, 0),
             unapplied: VecDeque::new(),
             waiting: Waiting::default(),
+            repeats_write: false,
         }
     }
 
@@ -183,7 +186,9 @@ impl Cluster {
     pub(crate) fn has_work(&self, id: u64) -> bool {
         self.member(id).process.as_ref().is_some_and(|process| match &process.body {
             Body::Embedded(own) => {
-                let queued = !own.unpersisted.is_empty() || !own.unapplied.is_empty();
+                let queued = !own.unpersisted.is_empty()
+                    || !own.unapplied.is_empty()
+                    || own.node.store().answers.is_fetching();
                 queued || own.node.has_ready() || own.node.snapshot_wanted().is_some()
             }
             Body::Whole(whole) => whole.has_work(),

@@ -19,7 +19,8 @@ impl Cluster {
         self.take_old_ready(id)
             || self.runs(id, Stage::Disk) && self.persist_if_due(id)
             || self.runs(id, Stage::Apply) && self.apply_one(id)
-            || self.runs(id, Stage::Ready) && self.take_ready(id, false)
+            || self.runs(id, Stage::Ready)
+                && (self.take_ready(id, false) || self.finish_fetches(id))
             || self.runs(id, Stage::Snapshot) && self.take_wanted_snapshot(id)
     }
 
@@ -62,9 +63,11 @@ impl Cluster {
         let (number, epoch) = (ready.number(), self.node(id).epoch());
         let write = ready.take_write();
         self.note_write(id, &write);
-        let before = self.members[&id].embedded().expect("running");
-        let (disk, applied) = (before.node.store().readable(), before.machine.digest);
-        self.auditor.observe(id, Seen::Writing { epoch, write: &write, disk, applied });
+        if !std::mem::take(&mut self.embedded_mut(id).repeats_write) {
+            let before = self.members[&id].embedded().expect("running");
+            let (disk, applied) = (before.node.store().readable(), before.machine.digest);
+            self.auditor.observe(id, Seen::Writing { epoch, write: &write, disk, applied });
+        }
 
         self.send_now(id, ready.take_messages());
         let messages = self.produce(id, ready.take_persisted_messages());
@@ -189,8 +192,35 @@ impl Cluster {
         let Some(wanted) = self.node(id).snapshot_wanted() else {
             return false;
         };
-        let compact = if wanted.compact { wanted.index } else { 0 };
-        self.applied(id) >= wanted.index && self.save_snapshot(id, compact)
+        if self.applied(id) < wanted.index {
+            return false;
+        }
+        if wanted.compact || !self.settings.habits.copies_on_demand {
+            return self.save_snapshot(id, if wanted.compact { wanted.index } else { 0 });
+        }
+        let process = self.embedded_mut(id);
+        let Some(checkpoint) = process.node.checkpoint(process.machine.applied) else {
+            return false;
+        };
+        let snapshot = process.machine.to_snapshot(&checkpoint);
+        *process.node.mut_store().answers.offer.get_mut() = Some(snapshot);
+        self.note(format_args!("m{id} copies its state at index {}", checkpoint.index()));
+        true
+    }
+
+    /// Tells the node that the entries which its store put off have come. False if there are none.
+    pub(crate) fn finish_fetches(&mut self, id: u64) -> bool {
+        let process = self.member_mut(id).embedded_mut();
+        let Some(node) = process.map(|process| &mut process.node) else { return false };
+        let contexts = node.store().answers.fetches.take();
+        if contexts.is_empty() {
+            return false;
+        }
+        node.mut_store().answers.has_fetched = true;
+        contexts.into_iter().for_each(|context| node.on_entries_fetched(context));
+        node.mut_store().answers.has_fetched = false;
+        self.check_invariants(id);
+        true
     }
 
     /// Stores a snapshot at the applied index and keeps the log. False if nothing changed.

@@ -18,7 +18,7 @@ impl World {
             self.marks.hit_if(queued > 0, Mark::CrashMidWrite);
             if self.cluster.is_whole() {
                 self.end_process(id);
-            } else if self.dice.chance(70) {
+            } else if self.tear_in_crash(id) || self.dice.chance(70) {
                 self.cluster.crash(id);
             } else {
                 self.cluster.crash_after(id, self.dice.within(0..=queued) as usize);

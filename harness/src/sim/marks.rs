@@ -20,6 +20,10 @@ macro_rules! marks {
 
 marks! {
     CrashMidWrite: "crash with writes in flight",
+    PassageTorn: "crash in the middle of the write that enters an epoch",
+    TermTorn: "crash that leaves a log of a later term than the hard state",
+    FetchedLate: "entries fetched in the background",
+    SnapshotRequested: "snapshot asked for by a follower",
     SnapshotSent: "snapshot sent",
     CommitLowered: "append with its commit index lowered, as by the last release",
     Joint: "joint configuration entered",

@@ -23,6 +23,7 @@ mod liveness;
 mod manoeuvres;
 mod marks;
 mod membership;
+mod own_loops;
 mod panics;
 mod quirks;
 mod runbook;

@@ -15,7 +15,7 @@ use super::quirks::{Quirks, SharedQuirks};
 use super::versions::FOUNDING;
 use super::{Mode, World};
 use crate::dice::Dice;
-use crate::{Cluster, Detail};
+use crate::{Cluster, Detail, Habits};
 
 const TOPOLOGIES: [&str; 11] = [
     "a a b",
@@ -181,6 +181,7 @@ pub(super) fn draw_cluster(
     dice: &mut Dice,
     mode: Mode,
     focused: bool,
+    habits: Habits,
     detail: Detail,
 ) -> (Cluster, SharedQuirks) {
     let (adopts, has_pilots) = (mode == Mode::Adoption, mode.has_autopilots());
@@ -218,6 +219,7 @@ pub(super) fn draw_cluster(
         .whole(shell.clone())
         .durable_state(durable_state)
         .tells_applied(tells_applied)
+        .habits(habits)
         .windows(windows.0, windows.1)
         .detail(detail)
         .configure(move |config| {
@@ -232,7 +234,7 @@ pub(super) fn draw_cluster(
     cluster.note(format_args!(
         "zones {zones:?}, {rule}, emergencies {emergencies}, durable state {durable_state}, \
          heartbeat {heartbeat}, batching {batch}, {message_size} bytes a message, \
-         tells applied {tells_applied}, windows {windows:?}, {:?}",
+         tells applied {tells_applied}, windows {windows:?}, {habits:?}, {:?}",
         quirks.borrow()
     ));
     if let Some(shell) = shell {

@@ -8,6 +8,7 @@ use super::Mode;
 use super::ambushes::{Ambush, Glance};
 use super::autopilots::{self, Flight};
 use super::marks::Marks;
+use super::own_loops::OwnLoops;
 use super::quirks::SharedQuirks;
 use super::setup::{self, Move, Rates};
 use crate::dice::Dice;
@@ -49,6 +50,7 @@ pub(super) struct World {
     pub hesitation: Option<u64>,
     pub wiped: Vec<u64>,
     pub quirks: SharedQuirks,
+    pub own_loops: OwnLoops,
     /// Whether something has happened that Raft itself does not survive.
     pub may_have_forked: bool,
     /// The highest member id handed out.
@@ -69,7 +71,9 @@ impl World {
     pub fn new(mode: Mode, seed: u64, detail: Detail) -> Self {
         let mut dice = Dice::new(seed);
         let focused = mode == Mode::Safety && dice.chance(setup::FOCUSED);
-        let (mut cluster, quirks) = setup::draw_cluster(&mut dice, mode, focused, detail);
+        let own_loops = OwnLoops::draw(seed, mode);
+        let (mut cluster, quirks) =
+            setup::draw_cluster(&mut dice, mode, focused, own_loops.habits, detail);
         let is_mild = focused || mode.has_autopilots() && dice.chance(50);
         let rates = if is_mild { Rates::draw_mild(&mut dice) } else { Rates::draw(&mut dice) };
         // An ambush may declare an emergency, which the liveness mode leaves to its own end.
@@ -93,6 +97,7 @@ impl World {
             hesitation: None,
             wiped: Vec::new(),
             quirks,
+            own_loops,
             may_have_forked: false,
             ambushes: Vec::new(),
             focused,
@@ -178,6 +183,9 @@ impl World {
         if troubled && self.dice.chance(self.rates.moves) {
             self.dice.weighted(&self.moves).and_then(|action| action(self));
         }
+        if troubled {
+            self.use_a_lesser_verb();
+        }
     }
 
     /// Gives each member one turn. False if none had anything to do.
@@ -202,6 +210,8 @@ impl World {
             self.cluster.take_ready(id, blocking);
             self.read_events(self.rates.ambush);
             self.read_log(id, before);
+            self.finish_fetches(id);
+            self.tear_next_write(id);
         }
         let Self { cluster, dice, rates, .. } = self;
         while cluster.runs(id, Stage::Disk)

@@ -1,0 +1,118 @@
+//! A log that is cut behind a checkpoint alone, and snapshots that are made or asked for on demand.
+
+use raft_ext_core::limits::MAX_FRAME_BYTES;
+use raft_ext_core::raft::eraftpb::{Entry, Message, MessageType};
+use raft_ext_core::{Envelope, Refusal, StartError};
+
+use crate::group::{ALL, Disk, Group, TIMEOUT, open};
+
+static LARGE: [u8; MAX_FRAME_BYTES + 1] = [0; MAX_FRAME_BYTES + 1];
+
+#[test]
+fn a_checkpoint_alone_makes_a_snapshot_wanted_and_one_of_any_size_arrives() {
+    let mut group = Group::founded();
+    group.write(&[1, 2]);
+    let index = group.write(&[1, 2]);
+    group.compact(1, index);
+    group.state = None;
+    group.run(ALL, 3);
+    assert!(group.node(1).snapshot_wanted().is_some_and(|wanted| !wanted.compact));
+
+    group.state = Some(&LARGE);
+    group.run(ALL, 3);
+    assert_eq!((group.copies, &*group.member(3).restored), (1, &[LARGE.len()][..]));
+    group.restart(1);
+    group.write(ALL);
+}
+
+#[test]
+fn an_old_entry_that_is_larger_than_a_frame_still_reaches_a_follower() {
+    let mut group = Group::founded();
+    let (index, term) = (group.member(1).applied, group.node(1).term());
+    let entry = Entry { index: index + 1, term, data: LARGE[..].into(), ..Entry::default() };
+    let mut append = Message { from: 1, to: 2, term, index, log_term: term, ..Message::default() };
+    append.set_msg_type(MessageType::MsgAppend);
+    append.entries.push(entry.clone());
+    append.entries.push(Entry { index: index + 2, ..entry });
+    let mut frame = Vec::new();
+    group.node(1).test_envelope(append).encode(&mut frame);
+    group.node(2).step(Envelope::decode(frame.into()).unwrap()).unwrap();
+    assert_eq!(group.node(2).status().last_index, index + 1);
+}
+
+#[test]
+fn a_machine_that_is_behind_a_checkpoint_with_no_snapshot_is_refused() {
+    let mut group = Group::founded();
+    let index = group.write(ALL);
+    group.compact(2, index);
+    let error = open(2, group.take_disk(2), index - 1, 9).unwrap_err();
+    assert!(matches!(error, StartError::MachineBehind { index: at, .. } if at == index), "{error}");
+}
+
+#[test]
+fn logs_that_were_compacted_at_different_places_are_adopted_and_restart() {
+    let mut group = Group::bare(|id| Disk::old(id + 2));
+    group.write(ALL);
+    group.found();
+    ALL.iter().for_each(|&id| group.restart(id));
+    group.write(ALL);
+    let registry = group.node(1).registry().clone();
+    for &id in ALL {
+        assert_eq!(*group.node(id).registry(), registry);
+        assert_eq!(group.node(id).status().alarms, []);
+    }
+}
+
+#[test]
+fn a_log_that_starts_just_after_the_last_committed_entry_takes_that_term_from_the_checkpoint() {
+    let mut group = Group::founded();
+    let index = group.write(ALL);
+    group.node(1).propose("", "unsent").unwrap();
+    group.work(1);
+    group.compact(1, index + 1);
+    group.restart(1);
+    group.node(1).campaign().unwrap();
+    group.write(ALL);
+    assert_eq!(group.copies, 0);
+}
+
+#[test]
+fn with_no_checkpoint_such_a_log_is_refused_where_raft_rs_would_panic_later() {
+    let disk = Disk::old(5);
+    disk.log.wl().mut_hard_state().commit = 4;
+    assert!(open(1, disk, 4, 0).unwrap_err().to_string().contains("forgotten the term"));
+}
+
+#[test]
+fn a_follower_that_asks_is_sent_one_snapshot_and_goes_on() {
+    let mut group = Group::founded();
+    let index = group.write(ALL);
+    assert_eq!(group.node(1).request_snapshot(), Err(Refusal::Leading));
+    group.node(2).request_snapshot().unwrap();
+    group.run(ALL, 5 * TIMEOUT);
+    assert_eq!((group.member(2).restored.len(), group.member(2).applied), (1, index));
+    group.write(&[1, 2]);
+}
+
+#[test]
+fn a_snapshot_that_was_asked_for_never_takes_acknowledged_entries_with_it() {
+    let mut group = Group::founded();
+    let (applied, term) = (group.member(1).applied, group.node(1).term());
+    let mut late = Message { from: 1, to: 2, term, ..Message::default() };
+    late.set_msg_type(MessageType::MsgSnapshot);
+    late.set_snapshot(group.node(1).checkpoint(applied).unwrap().to_snapshot(b""));
+
+    group.node(1).propose("", "acknowledged").unwrap();
+    let append = group.work(1).into_iter().find(|envelope| envelope.to().0 == 2).unwrap();
+    group.node(2).step(append).unwrap();
+    group.work(2);
+    group.node(2).request_snapshot().unwrap();
+    let late = group.node(2).test_envelope(late);
+    group.node(2).step(late).unwrap();
+    assert_eq!((group.node(2).status().last_index, group.node(2).snap()), (applied + 1, None));
+
+    // The acknowledgement was lost, and the leader needs it to commit what the snapshot must cover.
+    group.run(&[1, 2], 8 * TIMEOUT);
+    assert_eq!(group.member(2).restored.len(), 1);
+    group.write(&[1, 2]);
+}

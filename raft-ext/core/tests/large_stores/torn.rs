@@ -1,0 +1,61 @@
+//! Crashes between the parts of a write. The simulator's scenarios do the same to an emergency.
+
+use raft_ext_core::StartError;
+
+use crate::group::{ALL, Disk, Group, TIMEOUT, open};
+
+/// The founding, an election that one member misses, and a snapshot for that member.
+fn story(group: &mut Group) {
+    for _ in 0..10 {
+        ALL.iter().for_each(|&id| _ = group.node(id).found());
+        group.run(ALL, TIMEOUT);
+    }
+    group.restart(1);
+    group.restart(2);
+    group.write(&[1, 2]);
+    let index = group.write(&[1, 2]);
+    [1, 2].into_iter().for_each(|id| group.compact(id, index));
+    group.write(ALL);
+}
+
+#[test]
+fn a_member_goes_on_from_a_crash_between_any_two_parts() {
+    for id in [1, 3] {
+        for parts in 0.. {
+            let mut group = Group::bare(|_| Disk::old(4));
+            group.member(id).parts_left = Some(parts);
+            story(&mut group);
+            assert!(group.copies > 0);
+            assert_eq!(group.node(id).status().alarms, []);
+            if group.member(id).parts_left.is_some() {
+                assert!(parts > 10);
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_term_that_only_the_log_has_is_stored_before_anything_else() {
+    let mut group = Group::founded();
+    let (term, last) = (group.node(2).term(), group.node(2).status().last_index);
+    let disk = group.take_disk(2);
+    let entry = raft_ext_core::raft::eraftpb::Entry {
+        index: last + 1,
+        term: term + 1,
+        ..Default::default()
+    };
+    disk.log.wl().append(&[entry]).unwrap();
+    let mut node = open(2, disk, last, 9).unwrap();
+    assert!(node.campaign().is_err());
+    let stored = node.ready().take_write().hard_state.unwrap();
+    assert_eq!((stored.term, stored.vote), (term + 1, 2));
+}
+
+#[test]
+fn a_hard_state_that_is_older_than_what_was_applied_is_still_damage() {
+    let mut group = Group::founded();
+    let (disk, applied) = (group.take_disk(2), group.member(2).applied);
+    disk.log.wl().set_hardstate(Default::default());
+    assert!(matches!(open(2, disk, applied, 9), Err(StartError::Damaged(_))));
+}
