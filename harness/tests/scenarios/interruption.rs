@@ -1,5 +1,7 @@
 //! Crashes, lost messages and second operators, at every step of an emergency and a rejoin.
 
+use std::cell::Cell;
+
 use raft_ext::{Epoch, Event, Mode, Plan, Role};
 use raft_ext_harness::{Cluster, Fate, Stage};
 
@@ -69,6 +71,21 @@ fn a_crash_with_writes_still_queued_at_any_step_ends_installed_or_aborted() {
             c.restart(victim).unwrap();
             assert_ends_cleanly(c);
         });
+    }
+}
+
+#[test]
+fn a_write_that_is_torn_anywhere_at_any_step_ends_installed_or_aborted() {
+    for (victim, parts) in [(4, 1), (5, 1), (5, 2)] {
+        let passages = Cell::new(0);
+        at_every_step(applying, |c| {
+            if c.tear_write(victim, |all| parts.min(all - 1)) {
+                passages.set(passages.get() + u32::from(c.image(victim).torn.is_some()));
+                c.restart(victim).unwrap();
+                assert_ends_cleanly(c);
+            }
+        });
+        assert!(passages.get() > 0);
     }
 }
 
@@ -215,5 +232,24 @@ fn a_crash_at_any_step_of_a_rejoin_keeps_the_lost_write_and_counts_it_once() {
                 break;
             }
         }
+    }
+}
+
+/// Member 1 starts over, and member 2 only drops the end of its log.
+#[test]
+fn a_rewind_that_is_torn_from_its_record_or_its_term_keeps_the_lost_write() {
+    for (victim, parts) in [(1, 1), (1, 2), (2, 1), (2, 2)] {
+        let mut c = returning();
+        let is_entering = |c: &Cluster| c.node(victim).raw().is_none();
+        c.step_until("it is about to enter the epoch", is_entering);
+        while c.queued_writes(victim) > 1 {
+            c.persist_one(victim);
+        }
+        assert!(c.tear_write(victim, |_| parts) && c.image(victim).torn.is_some());
+        c.restart(victim).unwrap();
+        c.await_role(3, &[1, 2], Role::Learner);
+        c.finish();
+        assert_eq!([c.quarantined_keys(1), c.quarantined_keys(2)], [["lost"]; 2]);
+        assert_eq!((c.value(1, "lost"), c.status(3).losses.potential), (None, Some(1)));
     }
 }

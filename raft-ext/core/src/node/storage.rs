@@ -62,8 +62,9 @@ impl Write {
     /// record, the rewind, the snapshot, the entries and the hard state. Each must be durable
     /// before the next begins, so all but the last have `must_sync`.
     ///
-    /// A crash may also leave only the first few of the entries. The node starts from any of these
-    /// states, and its first `Ready` holds what is left to write.
+    /// A part may take steps too: store a quarantine or a snapshot before you drop any of the log,
+    /// and entries from the first on. The node starts from any of these states, and its first
+    /// `Ready` holds what is left to write.
     pub fn split(self) -> impl Iterator<Item = Self> {
         let Self { rewind, snapshot, entries, hard_state, local_record, must_sync } = self;
         let synced = || Self { must_sync: true, ..Self::default() };

@@ -33,9 +33,15 @@ impl Disk {
         Self { log, ..Self::default() }
     }
 
-    pub fn write(&mut self, write: Write) {
+    /// A leader's snapshot is stored first, and only then replaces the log.
+    fn keep(&mut self, snapshot: &Snapshot) {
+        self.checkpoint = Checkpoint::from_snapshot(snapshot).ok().map(|(at, _)| at);
+        self.copy.replace(Some(snapshot.clone()));
+    }
+
+    fn write(&mut self, write: Write) {
         if let Some(snapshot) = write.snapshot {
-            self.checkpoint = Checkpoint::from_snapshot(&snapshot).ok().map(|(at, _)| at);
+            self.copy.take();
             // `MemStorage` would also raise the hard state, which is another part of the write.
             let hard_state = self.log.rl().hard_state().clone();
             self.log.wl().apply_snapshot(snapshot).unwrap();
@@ -237,6 +243,15 @@ impl Group {
 }
 
 impl Member {
+    /// The storage, unless it crashes now.
+    fn next_step(&mut self) -> Option<&mut Disk> {
+        if self.parts_left.take_if(|left| *left == 0).is_some() {
+            return None;
+        }
+        self.parts_left = self.parts_left.map(|left| left - 1);
+        Some(self.node.mut_store())
+    }
+
     /// `None` if it crashed.
     fn handle_ready(&mut self, sent: &mut Vec<Envelope>) -> Option<()> {
         let mut ready = self.node.ready();
@@ -244,11 +259,10 @@ impl Member {
         let write = ready.take_write();
         let snapshot = write.snapshot.clone();
         for part in write.split() {
-            if self.parts_left.take_if(|left| *left == 0).is_some() {
-                return None;
+            if let Some(snapshot) = &part.snapshot {
+                self.next_step()?.keep(snapshot);
             }
-            self.parts_left = self.parts_left.map(|left| left - 1);
-            self.node.mut_store().write(part);
+            self.next_step()?.write(part);
         }
         if let Some(snapshot) = snapshot {
             let (checkpoint, state) = Checkpoint::from_snapshot(&snapshot).unwrap();

@@ -53,6 +53,18 @@ fn a_term_that_only_the_log_has_is_stored_before_anything_else() {
 }
 
 #[test]
+fn a_log_that_has_lost_what_was_committed_is_still_damage_beside_a_snapshot() {
+    let mut group = Group::founded();
+    let index = group.write(ALL);
+    let checkpoint = group.node(2).checkpoint(index).unwrap();
+    let disk = Disk { log: Disk::old(1).log, ..group.take_disk(2) };
+    disk.log.wl().mut_hard_state().commit = index - 1;
+    disk.copy.replace(Some(checkpoint.to_snapshot(b"")));
+    let disk = Disk { checkpoint: Some(checkpoint), ..disk };
+    assert!(matches!(open(2, disk, index, 9), Err(StartError::Damaged(_))));
+}
+
+#[test]
 fn a_hard_state_that_is_older_than_what_was_applied_is_still_damage() {
     let mut group = Group::founded();
     let (disk, applied) = (group.take_disk(2), group.member(2).applied);

@@ -11,9 +11,8 @@ use self::torn::Stored;
 pub(crate) use self::torn::Unfinished;
 use crate::emergency::LocalRecord;
 use crate::node::config::Config;
-use crate::node::storage::Storage;
+use crate::node::storage::{Storage, Write};
 use crate::registry::{Checkpoint, Position, RegistryTimeline, control};
-use crate::types::limits::MAX_INDEX;
 use crate::types::{Epoch, ReleaseLine, Rule, StartError, codec};
 
 /// How much of the log is in memory at once.
@@ -47,17 +46,13 @@ impl Loaded {
         local: Option<&LocalRecord>,
     ) -> Result<Self, StartError> {
         let Stored { hard_state, conf_state, first, last, checkpoint, rest } =
-            Stored::read(store, local)?;
-        require(
-            last < MAX_INDEX && (1..=last + 1).contains(&first),
-            "the log's bounds are impossible",
-        )?;
+            Stored::read(config, store, local)?;
         let adopting = local.is_none() && (config.bare || last > 0 || hard_state.term > 0);
         require(!adopting || checkpoint.is_none(), "the local record is missing")?;
         if adopting {
             check_adoption(config, &hard_state, conf_state, first)?;
         }
-        let timeline = base(config, store, checkpoint.as_ref(), (first, last))?;
+        let timeline = base(config, store, checkpoint.as_ref(), first)?;
         // A state machine that has yet to start over stands in a history that is gone.
         let is_stale =
             local.is_some_and(|local| local.starting_over) && Rule::RepeatStartOver.holds();
@@ -76,7 +71,8 @@ impl Loaded {
                 ));
             }
         }
-        if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !is_stale) {
+        let has_snapshot = rest.as_ref().is_some_and(|write| write.snapshot.is_some());
+        if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !is_stale && !has_snapshot) {
             check_machine(config, store, checkpoint.index())?;
         }
         let recorded = local.map_or(0, |local| local.promises().committed);
@@ -114,10 +110,16 @@ impl Loaded {
             stored.timeline.registry().epoch().number() <= epoch.number(),
             "the log is of a later epoch than the local record",
         )?;
-        let hard_state = HardState { commit, ..hard_state };
-        if let Some(mut write) = rest.or_else(|| torn::lost_term(config, hard_state, last_term)) {
+        let is_term_lost = last_term > hard_state.term;
+        if let Some(mut write) = rest.or_else(|| is_term_lost.then(Write::default)) {
             // raft-rs is to start on what that write leaves, and the state machine may be further on.
-            write.hard_state.iter_mut().for_each(|state| state.commit = state.commit.max(commit));
+            let state = write.hard_state.get_or_insert(hard_state);
+            state.commit = state.commit.max(commit);
+            if is_term_lost {
+                // That term has had its leader, so this member gives its vote to nobody else.
+                (state.term, state.vote) = (last_term, config.member.id.0);
+            }
+            write.must_sync = true;
             stored.timeline.observe(&write.entries);
             stored.last += write.entries.len() as u64;
             stored.unfinished = Some(Unfinished { write, last: stored.last });
@@ -233,20 +235,13 @@ fn base(
     config: &Config,
     store: &impl Storage,
     checkpoint: Option<&Checkpoint>,
-    (first, last): (u64, u64),
+    first: u64,
 ) -> Result<RegistryTimeline, StartError> {
     if let Some(checkpoint) = checkpoint {
         let index = checkpoint.index();
         if index < first - 1 {
             return Err(StartError::Truncated { index: first - 1 });
         }
-        require(index <= last, "the log does not reach the snapshot")?;
-        let term =
-            if index < first { term_before(store, first)? } else { Some(store.term(index)?) };
-        require(
-            index == 0 || term.is_none_or(|term| term == checkpoint.term()),
-            "the log and the snapshot disagree",
-        )?;
         let mut timeline = RegistryTimeline::new(index, checkpoint.registry().clone());
         timeline.take_notes(checkpoint);
         return Ok(timeline);
