@@ -195,7 +195,7 @@ impl Cluster {
         if self.applied(id) < wanted.index {
             return false;
         }
-        if wanted.compact || !self.settings.habits.copies_on_demand {
+        if wanted.compact || !self.settings.habits.copies_on_demand || self.node(id).is_bare() {
             return self.save_snapshot(id, if wanted.compact { wanted.index } else { 0 });
         }
         let process = self.embedded_mut(id);

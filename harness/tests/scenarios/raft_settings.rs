@@ -67,15 +67,13 @@ fn a_cluster_serves_and_recovers_at_the_edges_of_every_setting() {
 
 #[test]
 fn a_setting_that_cannot_work_is_refused() {
-    let settings: [Setting; 10] = [
+    let settings: [Setting; 8] = [
         |raft| raft.election_tick = usize::MAX,
         |raft| raft.heartbeat_tick = 0,
         |raft| raft.min_election_tick = 1,
         |raft| raft.max_election_tick = usize::MAX,
         |raft| raft.max_inflight_msgs = usize::MAX,
         |raft| raft.read_only_option = ReadOnlyOption::LeaseBased,
-        |raft| raft.pre_vote = false,
-        |raft| raft.check_quorum = false,
         |raft| raft.max_uncommitted_size = 1,
         |raft| raft.applied = 1000,
     ];

@@ -95,6 +95,16 @@ fn a_follower_that_asks_is_sent_one_snapshot_and_goes_on() {
 }
 
 #[test]
+fn a_bare_leader_wants_the_snapshot_that_it_is_asked_for() {
+    let mut group = Group::bare(|_| Disk::old(1));
+    group.state = None;
+    group.node(2).request_snapshot().unwrap();
+    group.run(ALL, 2);
+    let index = group.member(2).applied;
+    assert_eq!(group.node(1).snapshot_wanted().map(|wanted| wanted.index), Some(index));
+}
+
+#[test]
 fn a_snapshot_that_was_asked_for_never_takes_acknowledged_entries_with_it() {
     let mut group = Group::founded();
     let (applied, term) = (group.member(1).applied, group.node(1).term());

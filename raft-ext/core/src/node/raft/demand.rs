@@ -38,8 +38,7 @@ impl Demand {
         self.0.get()?;
         let mut state = self.state();
         let State::Wanted { index, by } = *state else { return None };
-        let made = fetch(index, by).filter(|made| made.get_metadata().index >= index);
-        let Some(made) = made else { return Some(index) };
+        let Some(made) = fetch(index, by) else { return Some(index) };
         *state = State::Made(made);
         None
     }

@@ -105,16 +105,18 @@ impl<S: Storage> StorageView<S> {
     #[inline]
     pub fn wanted(&self) -> Option<u64> {
         self.demand.wanted(|index, by| {
-            // One in the store's own format has no checkpoint.
             let snapshot = self.store().snapshot(index, by.0).ok()?;
-            let is_recent = snapshot.get_metadata().index >= index;
-            (is_recent && Checkpoint::from_snapshot(&snapshot).is_ok()).then_some(snapshot)
+            let has_format = || self.is_bare || Checkpoint::from_snapshot(&snapshot).is_ok();
+            (snapshot.get_metadata().index >= index && has_format()).then_some(snapshot)
         })
     }
 
     /// raft-rs discards a snapshot whose configuration lacks the receiver, and a member that has
     /// been downgraded cannot read one of the line that it left.
     fn will_do(&self, snapshot: &Snapshot, to: MemberId, least: u64) -> bool {
+        if self.is_bare {
+            return snapshot.get_metadata().index >= least;
+        }
         Checkpoint::from_snapshot(snapshot).is_ok_and(|(checkpoint, _)| {
             checkpoint.index() >= least
                 && checkpoint
@@ -178,7 +180,8 @@ impl<S: Storage> raft::Storage for StorageView<S> {
     }
 
     fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
-        if self.is_bare {
+        // The old binary's storage serves a follower that lags, but may never have met one that asks.
+        if self.is_bare && request_index == 0 {
             return self.store().snapshot(request_index, to);
         }
         let (peer, least) = (MemberId(to), request_index.max(self.store().first_index()? - 1));
