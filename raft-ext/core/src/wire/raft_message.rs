@@ -7,7 +7,7 @@ use super::check_limit;
 use super::fields::Value::{self, Number};
 use super::fields::{self, Length, Sink};
 use crate::registry::Checkpoint;
-use crate::types::limits::MAX_FRAME_ENTRIES;
+use crate::types::limits::{MAX_FRAME_BYTES, MAX_FRAME_ENTRIES};
 use crate::types::{DecodeError, codec};
 
 /// Appends `message`, with `entries` in place of its own.
@@ -54,6 +54,10 @@ pub(super) fn take(frame: &Bytes, body: &[u8], message: &mut Message) -> Result<
             (4, Number(term)) => message.log_term = term,
             (5, Number(index)) => message.index = index,
             (6, Value::Bytes(entry)) => {
+                // Only a sole entry may pass the limit of a frame.
+                if count == 1 {
+                    check_limit(frame.len(), MAX_FRAME_BYTES, "bytes")?;
+                }
                 // An empty entry is two bytes here, and about a hundred in memory.
                 count += 1;
                 if count <= MAX_FRAME_ENTRIES {

@@ -2,7 +2,7 @@
 
 use raft_ext_core::limits::MAX_FRAME_BYTES;
 use raft_ext_core::raft::eraftpb::{Entry, Message, MessageType};
-use raft_ext_core::{Envelope, Refusal, StartError};
+use raft_ext_core::{DecodeError, Envelope, Refusal, StartError};
 
 use crate::group::{ALL, Disk, Group, TIMEOUT, open};
 
@@ -36,6 +36,9 @@ fn an_old_entry_that_is_larger_than_a_frame_still_reaches_a_follower() {
     append.entries.push(Entry { index: index + 2, ..entry });
     let mut frame = Vec::new();
     group.node(1).test_envelope(append).encode(&mut frame);
+    let with_second_entry = [&frame[..], &[6 << 3 | 2, 0]].concat();
+    let error = Envelope::decode(with_second_entry.into()).unwrap_err();
+    assert!(matches!(error, DecodeError::TooLarge { unit: "bytes", .. }), "{error}");
     group.node(2).step(Envelope::decode(frame.into()).unwrap()).unwrap();
     assert_eq!(group.node(2).status().last_index, index + 1);
 }
