@@ -32,6 +32,20 @@ fn a_check_refuses_a_script_that_is_not_atomic_and_passes_it_under_a_lock() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn it_refuses_such_a_script_on_a_host_with_one_core() {
+    let cluster = Cluster::init(TWO_PLUS_ONE, AUTOPILOT);
+    with_script(&cluster, QUICK);
+    let own = fs::read_to_string("/proc/self/status").unwrap();
+    let cores = own.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
+    let mut check = std::process::Command::new("taskset");
+    check.args(["-c", cores.trim().split([',', '-']).next().unwrap()]).arg(&cluster.program);
+    check.args(["-c", "client.toml", "--json", "claim", "check"]).current_dir(cluster.path(""));
+    let said = check.output().unwrap().stdout;
+    assert_mentions(&String::from_utf8_lossy(&said), &["claim_not_atomic"]);
+}
+
+#[test]
 fn a_zone_is_recovered_while_the_claim_is_checked() {
     let mut cluster = Cluster::init(TWO_PLUS_ONE, AUTOPILOT).running();
     let pilot =

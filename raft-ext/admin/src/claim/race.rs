@@ -12,13 +12,15 @@ use super::{StoredClaim, compares_nothing, not_atomic, unreachable};
 use crate::failure::{Failure, Result};
 
 const WRITERS: usize = 4;
-/// On a busy host, writers meet in a gap of microseconds in about one race of twenty. Such a store
-/// passes this many less than once in 10^10 checks.
+/// On a busy host, writers meet in a gap of microseconds in only a few races of a hundred.
 const MAX_RACES: usize = 500;
 /// A slow store gets fewer, down to this many.
 const MIN_RACES: usize = 10;
 const BUDGET: Duration = Duration::from_secs(45);
 const MAX_WARM_UP: Duration = Duration::from_secs(1);
+/// Writers that start together on one core run one after the other, and never meet. One that starts
+/// a moment later breaks in on another. So in every other race, they start up to 255 of these apart.
+const STAGGER: Duration = Duration::from_micros(2);
 /// How many races in a row may be spoilt by failures or by other writers.
 const MAX_SPOILT: usize = 8;
 
@@ -31,7 +33,7 @@ impl StoredClaim<'_> {
         }
         let (began, mut races, mut spoilt) = (Instant::now(), 0, 0);
         while races < MIN_RACES || races < MAX_RACES && began.elapsed() < BUDGET {
-            match self.race()? {
+            match self.race(STAGGER * u32::from(races % 2 == 1))? {
                 Ok(()) => (races, spoilt) = (races + 1, 0),
                 Err(failure) if spoilt == MAX_SPOILT => return Err(failure),
                 Err(_) => spoilt += 1,
@@ -42,7 +44,7 @@ impl StoredClaim<'_> {
     }
 
     /// Fails if the store is shown not to be atomic. The inner failure is of a race that shows nothing.
-    fn race(&self) -> Result<Result<()>> {
+    fn race(&self, stagger: Duration) -> Result<Result<()>> {
         let began = Instant::now();
         let found = self.bytes()?;
         let claim = self.decode(found.clone())?;
@@ -53,8 +55,9 @@ impl StoredClaim<'_> {
         // signers room for a read and a swap of their own.
         let start = Instant::now() + MAX_WARM_UP.min(began.elapsed() * WRITERS as u32);
         let answers = std::thread::scope(|scope| {
-            let writers = values.each_ref().map(|value| {
-                let (new, found) = (value.encode(), &found);
+            let writers: [_; WRITERS] = std::array::from_fn(|n| {
+                let (new, found) = (values[n].encode(), &found);
+                let start = start + stagger * u32::from(first.to_le_bytes()[n]);
                 scope.spawn(move || self.store.swap_at(start, Some(found), &new))
             });
             writers.map(|writer| {
