@@ -70,9 +70,9 @@ impl Cluster {
         let image = member.shelved.torn.as_deref().unwrap_or(&member.shelved);
         let mut disk = Disk::new(image.clone());
         disk.answers.habits = self.settings.habits;
-        // Any store keeps a snapshot until its state machine has restored that.
+        // Any store keeps a snapshot until it can say that its state machine has restored that.
         *disk.answers.offer.get_mut() =
-            image.snapshot.clone().filter(|_| image.snapshot_index() > applied);
+            image.snapshot.clone().filter(|_| image.snapshot_index() > config.raft.applied);
         let mut node = Node::new(&config, disk, &logger).inspect_err(|error| {
             self.note(format_args!("m{id} does not start on {binary}: {error}"));
         })?;

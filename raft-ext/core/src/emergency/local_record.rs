@@ -19,7 +19,7 @@ pub(crate) struct LocalRecord {
     /// It has left the bare phase on the operator's word, and may pass that on.
     pub was_bare: bool,
     /// What it had committed when it first stored this record. Up to there the log holds nothing of
-    /// the layer's, so the founders stand for it. 0 if it adopted no log, or its release did not say.
+    /// the layer's, so the founders stand for it. 0 if it began with no data, or its release did not say.
     pub adopted_at: u64,
     /// Absent until the first emergency, which most members never see.
     pub promises: Option<Box<Promises>>,
@@ -49,6 +49,12 @@ impl LocalRecord {
 
     pub fn promises_mut(&mut self) -> &mut Promises {
         self.promises.get_or_insert_with(|| Box::new(Promises::NONE))
+    }
+
+    /// Whether its log can only be empty if data is missing. A bare member may store this record
+    /// ahead of what it has committed, and an emergency may have a member start over.
+    pub fn began_with_data(&self) -> bool {
+        self.adopted_at > 0 && !self.was_bare && self.promises().record.is_none()
     }
 
     /// Whether this member can promise its log to `plan`.

@@ -16,7 +16,8 @@ use crate::wire;
 
 impl Config {
     /// The write that prepares an empty storage for a founder that begins with data. Store it
-    /// durably, load the state machine from its snapshot, and then start the node.
+    /// durably, load the state machine from its snapshot, and then start the node. If a crash leaves
+    /// only its local record, the node refuses to start: empty the storage, and import again.
     ///
     /// `state` is what [`Checkpoint::to_snapshot`] takes: the state in the format of `line`, or a
     /// reference that names its contents. Every founder must be given the very same bytes.
@@ -36,8 +37,10 @@ impl Config {
         registry.founders = Evidence(Some(Stamp::from_digest(&digest.into())));
         registry.start_history(1, 1);
         let checkpoint = Checkpoint { index: 1, line, registry: registry.into(), notes: None };
-        let local =
+        let blank =
             LocalRecord::new(self.cluster, self.member.id, self.new_disk(), self.binary.line());
+        // The record may be stored first, so it says that there is data to follow.
+        let local = LocalRecord { adopted_at: 1, ..blank };
         Ok(Write {
             snapshot: Some(checkpoint.to_snapshot(state)),
             hard_state: Some(HardState { term: 1, commit: 1, ..HardState::default() }),

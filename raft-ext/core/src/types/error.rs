@@ -118,7 +118,7 @@ pub enum StartError {
     },
     /// The state machine is behind the stored checkpoint, and there is no snapshot to restore it from.
     #[error(
-        "the state machine has applied entry {applied}, but the stored checkpoint is at {index} and has no snapshot; make the store sync its state machine before it saves a checkpoint, and put that machine's latest files back or replace this member under a new id"
+        "the state machine has applied entry {applied}, but the stored checkpoint is at {index} and has no snapshot; make the store sync its state machine before it saves a checkpoint and say in `Config::position` where that stands, and put that machine's latest files back or replace this member under a new id"
     )]
     MachineBehind {
         /// The last entry that it has applied.

@@ -20,6 +20,8 @@ pub struct Disk {
     pub checkpoint: Option<Checkpoint>,
     /// Given once.
     pub copy: RefCell<Option<Snapshot>>,
+    /// Given whenever there is no copy.
+    pub old_snapshot: Option<Snapshot>,
 }
 
 impl Disk {
@@ -34,12 +36,12 @@ impl Disk {
     }
 
     /// A leader's snapshot is stored first, and only then replaces the log.
-    fn keep(&mut self, snapshot: &Snapshot) {
+    pub fn keep(&mut self, snapshot: &Snapshot) {
         self.checkpoint = Checkpoint::from_snapshot(snapshot).ok().map(|(at, _)| at);
         self.copy.replace(Some(snapshot.clone()));
     }
 
-    fn write(&mut self, write: Write) {
+    pub fn write(&mut self, write: Write) {
         if let Some(snapshot) = write.snapshot {
             self.copy.take();
             // `MemStorage` would also raise the hard state, which is another part of the write.
@@ -69,7 +71,7 @@ impl raft::Storage for Disk {
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        self.log.term(index)
+        if index == 0 { Err(StorageError::Compacted.into()) } else { self.log.term(index) }
     }
 
     fn first_index(&self) -> raft::Result<u64> {
@@ -81,7 +83,8 @@ impl raft::Storage for Disk {
     }
 
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
-        Ok(self.copy.take().ok_or(StorageError::SnapshotTemporarilyUnavailable)?)
+        let found = self.copy.take().or_else(|| self.old_snapshot.clone());
+        Ok(found.ok_or(StorageError::SnapshotTemporarilyUnavailable)?)
     }
 }
 
@@ -95,13 +98,22 @@ impl Storage for Disk {
     }
 }
 
-pub fn open(id: u64, disk: Disk, applied: u64, seed: u64) -> Result<Node<Disk>, StartError> {
+pub fn config(id: u64, seed: u64) -> Config {
     let info =
         |id| MemberInfo::new(MemberId(id), "a".parse().unwrap(), format!("h{id}").parse().unwrap());
     let mut config = Config::new(ClusterId(1), info(id), "1.0.0".parse().unwrap(), seed * 10 + id);
     config.founders = ALL.iter().map(|&id| (info(id), Role::Voter)).collect();
+    config
+}
+
+pub fn open(id: u64, disk: Disk, applied: u64, seed: u64) -> Result<Node<Disk>, StartError> {
+    let mut config = config(id, seed);
     (config.adopt, config.bare, config.raft.applied) = (true, true, applied);
-    Node::new(&config, disk, &slog::Logger::root(slog::Discard, slog::o!()))
+    start(&config, disk)
+}
+
+pub fn start(config: &Config, disk: Disk) -> Result<Node<Disk>, StartError> {
+    Node::new(config, disk, &slog::Logger::root(slog::Discard, slog::o!()))
 }
 
 pub struct Member {

@@ -4,7 +4,7 @@ use raft_ext_core::limits::MAX_FRAME_BYTES;
 use raft_ext_core::raft::eraftpb::{Entry, Message, MessageType};
 use raft_ext_core::{DecodeError, Envelope, Refusal, StartError};
 
-use crate::group::{ALL, Disk, Group, TIMEOUT, open};
+use crate::group::{ALL, Disk, Group, TIMEOUT, config, open, start};
 
 static LARGE: [u8; MAX_FRAME_BYTES + 1] = [0; MAX_FRAME_BYTES + 1];
 
@@ -45,11 +45,38 @@ fn an_old_entry_that_is_larger_than_a_frame_still_reaches_a_follower() {
 
 #[test]
 fn a_machine_that_is_behind_a_checkpoint_with_no_snapshot_is_refused() {
+    // One whose files are gone has no position to give.
+    for is_gone in [false, true] {
+        let mut group = Group::founded();
+        let index = group.write(ALL);
+        group.compact(2, index);
+        let applied = if is_gone { 0 } else { index - 1 };
+        let error = open(2, group.take_disk(2), applied, 9).unwrap_err();
+        assert!(
+            matches!(error, StartError::MachineBehind { index: at, .. } if at == index),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_snapshot_that_no_append_could_follow_is_not_sent() {
     let mut group = Group::founded();
-    let index = group.write(ALL);
-    group.compact(2, index);
-    let error = open(2, group.take_disk(2), index - 1, 9).unwrap_err();
-    assert!(matches!(error, StartError::MachineBehind { index: at, .. } if at == index), "{error}");
+    let index = group.write(&[1, 2]);
+    let old = group.node(1).checkpoint(index).unwrap().to_snapshot(b"old");
+    group.write(&[1, 2]);
+    for id in [1, 2] {
+        group.compact(id, index + 1);
+        group.node(id).mut_store().old_snapshot = Some(old.clone());
+        group.restart(id);
+    }
+    group.write(ALL);
+    assert_eq!(group.member(3).restored, [b"state".len()]);
+}
+
+#[test]
+fn an_empty_log_need_not_know_the_term_before_it() {
+    assert_eq!(start(&config(1, 0), Disk::default()).unwrap().status().last_term, 0);
 }
 
 #[test]

@@ -84,8 +84,14 @@ pub(crate) fn check_snapshot(
     if term >= parts.raft.term() {
         alarms.check_replacement(parts, header, checkpoint)?;
     }
-    // All that raft-rs takes from a snapshot that matches the log is a commit index.
-    Ok(!matches_log || !is_early_commit(parts, term, checkpoint.index()))
+    let is_early = if matches_log {
+        // All that raft-rs takes from it is a commit index.
+        is_early_commit(parts, term, checkpoint.index())
+    } else {
+        // It may be stored ahead of `term`, and a crash then leaves only its own term to go by.
+        checkpoint.term() < term && lacks_term(parts, term)
+    };
+    Ok(!is_early)
 }
 
 /// Whether the log holds the entry that a snapshot ends with.
@@ -136,15 +142,18 @@ pub(crate) fn drop_early_hint(parts: &Parts<impl Storage>, vote: &mut Message) {
 /// A state machine on a disk of its own could apply a stored entry before `term` is durable. After
 /// a crash, a leader of some term in between could replace that entry. If the node knew how far
 /// the machine had got, it would take that leader for another history's instead. Entries that come
-/// with the news are no such risk, since they are stored together with the term.
+/// with the news are no such risk, since the same write holds the term.
 ///
 /// The leader's heartbeats bring the term to the disk, and it then sends again what was dropped.
 /// Their own commit index is never early: it is at most what was acknowledged in their term.
 #[inline]
 fn is_early_commit(parts: &Parts<impl Storage>, term: u64, commit: u64) -> bool {
-    let raft = &parts.raft;
-    let has_term_on_disk = || term <= raft.term() && parts.durability.is_term_durable(raft.term());
-    commit.min(raft.last_index()) > raft.committed()
-        && !has_term_on_disk()
-        && Rule::DurableTerm.holds()
+    commit.min(parts.raft.last_index()) > parts.raft.committed() && lacks_term(parts, term)
+}
+
+/// Whether a crash could leave this member in an earlier term than `term`.
+#[inline]
+fn lacks_term(parts: &Parts<impl Storage>, term: u64) -> bool {
+    let own = parts.raft.term();
+    (term > own || !parts.durability.is_term_durable(own)) && Rule::DurableTerm.holds()
 }

@@ -49,6 +49,10 @@ impl Loaded {
             Stored::read(config, store, local)?;
         let adopting = local.is_none() && (config.bare || last > 0 || hard_state.term > 0);
         require(!adopting || checkpoint.is_none(), "the local record is missing")?;
+        require(
+            last > 0 || !local.is_some_and(LocalRecord::began_with_data),
+            "the data that this member began with is missing, as when a crash cuts an import short",
+        )?;
         if adopting {
             check_adoption(config, &hard_state, conf_state, first)?;
         }
@@ -268,13 +272,13 @@ fn term_before(store: &impl Storage, first: u64) -> raft::Result<Option<u64>> {
     }
 }
 
-/// Entries are handed out from after the checkpoint. A state machine that is known to be behind that
-/// would skip some in silence, unless there is a snapshot to restore it from.
+/// Entries are handed out from after the checkpoint. A state machine that is behind that would skip
+/// some in silence, unless there is a snapshot to restore it from. One that says nothing of where it
+/// stands may have lost its files.
 fn check_machine(config: &Config, store: &impl Storage, index: u64) -> Result<(), StartError> {
     let applied = config.applied();
-    let is_behind = applied < index && (applied > 0 || config.is_applied_exact());
     let covers = |snapshot: Snapshot| snapshot.get_metadata().index >= index;
-    if is_behind && !store.snapshot(index, config.member.id.0).is_ok_and(covers) {
+    if applied < index && !store.snapshot(index, config.member.id.0).is_ok_and(covers) {
         return Err(StartError::MachineBehind { applied, index });
     }
     Ok(())

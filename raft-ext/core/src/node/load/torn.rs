@@ -6,7 +6,7 @@
 //! | Stored without what follows it | Why the member can go on |
 //! |---|---|
 //! | The local record | It rests only on what was durable before. If it enters an epoch, it describes the rest of the write, which is made again. |
-//! | A snapshot, or some entries | A leader sent them, and they replaced only what cannot commit. Their term is stored before anything else happens. |
+//! | A snapshot, or some entries | A leader sent them, and they replaced only what cannot commit. Their term is stored before anything else happens. A snapshot is taken only if that term, or the stored one, has committed it. |
 //! | All but the commit index | That may always lag. Where a change of members needs it, the log proves it. |
 
 use raft::RaftState;

@@ -132,7 +132,7 @@ impl<S: Storage> StorageView<S> {
     fn forgotten_term(&self, index: u64, error: raft::Error) -> raft::Result<u64> {
         let first = self.store().first_index()?;
         // What raft-rs answers itself for an index that it knows to be before the log.
-        if index + 1 < first {
+        if index == 0 || index + 1 < first {
             return Ok(0);
         }
         // raft-rs panics without the term of the last committed entry. If that is before the log, the
@@ -184,7 +184,10 @@ impl<S: Storage> raft::Storage for StorageView<S> {
         if self.is_bare && request_index == 0 {
             return self.store().snapshot(request_index, to);
         }
-        let (peer, least) = (MemberId(to), request_index.max(self.store().first_index()? - 1));
+        // An append must be able to follow it, and names the term of the entry that it follows.
+        let before = self.store().first_index()? - 1;
+        let least = request_index.max(before + u64::from(self.term(before).is_err()));
+        let peer = MemberId(to);
         let will_do = |snapshot: &Snapshot| self.will_do(snapshot, peer, least);
         let stored = || self.store().snapshot(request_index, to).ok().filter(will_do);
         let found = self.demand.take().filter(will_do).or_else(stored);
