@@ -51,7 +51,6 @@ impl Log {
             hard_state,
             local_record: records.get(LOCAL).cloned(),
             saved: SavedState::load(&records)?,
-            is_copy_wanted: false.into(),
             outline: scan(&*store, &head)?,
             last_quarantine: records::quarantines(&records)?.last().map_or(0, |q| q.id),
             tail: store.blocks().then(VecDeque::new),

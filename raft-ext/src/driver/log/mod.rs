@@ -26,8 +26,6 @@ pub struct Log {
     hard_state: HardState,
     local_record: Option<Bytes>,
     saved: Option<SavedState>,
-    /// raft-rs has asked for a snapshot to send, and only the machine has the state.
-    is_copy_wanted: Cell<bool>,
     outline: Outline,
     last_quarantine: u64,
 
@@ -66,10 +64,6 @@ impl Log {
     /// Whether the start of the log is gone, and only the machine's own disk stands in for it.
     pub fn relies_on_machine(&self) -> bool {
         matches!(self.saved, Some(SavedState::InMachine(_)))
-    }
-
-    pub fn is_copy_wanted(&self) -> bool {
-        self.is_copy_wanted.get()
     }
 
     /// The index of the saved state, whether or not the store has a copy of it.

@@ -115,7 +115,6 @@ impl raft::Storage for Log {
     }
 
     fn snapshot(&self, request_index: u64, _to: u64) -> raft::Result<Snapshot> {
-        self.is_copy_wanted.set(self.relies_on_machine());
         match self.stored_snapshot() {
             Some(stored) if stored.checkpoint.index() >= request_index => {
                 let mut data = vec![ANNOUNCEMENT_FORMAT];

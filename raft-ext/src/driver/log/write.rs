@@ -53,7 +53,6 @@ impl Log {
     /// Gives the copy, if there was one. If a member still needs one, raft-rs asks again.
     fn forget_saved_state(&mut self) -> Option<StoredSnapshot> {
         let saved = self.saved.take()?;
-        self.is_copy_wanted.set(false);
         self.push_critical(saved.delete());
         saved.copy().cloned()
     }

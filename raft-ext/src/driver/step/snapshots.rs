@@ -54,10 +54,8 @@ impl Snapshots {
         let Some((machine, applied)) = applier.current() else { return Ok(None) };
         let is_on_disk = machine.on_disk().is_some_and(|disk| !disk.needs_copies());
         let copied = cx.log().copied_index();
-        let is_awaited = match cx.node.snapshot_wanted() {
-            Some(wanted) => copied < wanted.index && wanted.index <= applied,
-            None => cx.log().is_copy_wanted(),
-        };
+        let wanted = cx.node.snapshot_wanted();
+        let is_awaited = wanted.is_some_and(|it| copied < it.index && it.index <= applied);
         let needs_copy = is_awaited || is_requested;
         let is_wanted = || needs_copy || self.is_due(applied, is_on_disk, is_urgent, cx);
         let begins = !self.is_taking() && applied > copied && is_wanted();
