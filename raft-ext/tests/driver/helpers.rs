@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -180,6 +180,18 @@ fn a_member_whose_helper_hangs_in_a_step_is_given_up_in_time() {
         drop(group.leader.lock().unwrap().take());
         assert!(matches!(stopped.wait(), StopReason::Stalled), "{helper}");
     }
+}
+
+/// Each slow step ticks, and a reader that went on to the next would leave heartbeats unread.
+#[test]
+fn a_reader_goes_back_to_its_socket_after_a_slow_step() {
+    let group = Group::start("raft-receive", true, PATIENCE);
+    let (leader, (ran_on, threads)) = (group.leader(), mpsc::channel());
+    group.spring("raft-receive", move || {
+        drop(leader.read_local(move |_| ran_on.send(thread::current()).is_ok()));
+        thread::sleep(Duration::from_millis(20));
+    });
+    assert_eq!(threads.recv_timeout(PATIENCE).unwrap().name(), Some("raft-1"));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use raft_ext::driver::{Error, StopReason};
 use raft_ext::{Change, MemberId, Role};
 
+use crate::snapshots::left_behind;
 use crate::support::{Cluster, History, commands, until};
 
 fn impatient(cluster: Cluster) -> Cluster {
@@ -129,6 +130,23 @@ fn a_member_whose_disk_hangs_stops_all_the_same_and_loses_nothing() {
     cluster.member(1).disk.syncing = Default::default();
     cluster.start_all();
     assert_eq!(cluster.read_distinct(1), ["kept"]);
+}
+
+/// Whoever delivers may be another member's Raft thread, or an executor that serves many.
+#[test]
+fn the_inbox_of_a_member_that_stops_on_a_hung_disk_holds_nobody_up() {
+    let (mut cluster, _) = left_behind(impatient(Cluster::new("aab")));
+    let disk = cluster.disk(3).filling_a_file.shut();
+    cluster.start(3);
+    disk.await_arrival();
+    let (inbox, stopped) = (cluster.wire.last_inbox(), cluster[3].stopped());
+    cluster.stop(3);
+    assert!(matches!(stopped.wait(), StopReason::Stalled));
+    let transport = std::thread::spawn(move || {
+        inbox.deliver(Vec::new());
+        inbox.unreachable(MemberId(1));
+    });
+    until("the inbox lets its caller go", || transport.is_finished());
 }
 
 #[test]

@@ -15,6 +15,7 @@ use std::cell::RefCell;
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::task::Waker;
+use std::time::Duration;
 
 use super::idling::Idling;
 use super::mailbox::Mailbox;
@@ -24,12 +25,16 @@ use super::threads::{Threads, now};
 use crate::common::lock;
 use crate::driver::job::Notice;
 use crate::driver::reply::Help;
+use crate::driver::step::input::Now;
 use crate::driver::{Error, StateMachine, StopReason};
 use crate::transport::Inbox;
 use crate::{Envelope, MemberId};
 
 /// A helper's turn ends after this many steps, however much keeps coming.
 const STEPS_PER_TURN: usize = 3;
+/// Nor does it begin another step after this long. Slow steps tick, and a member must not count
+/// towards an election while heartbeats wait in the socket of the reader that takes them.
+const LONG_TURN: Duration = Duration::from_millis(1);
 /// How far a thread follows messages from member to member. A write through a follower takes four hops.
 const HOPS: usize = 5;
 /// A neighbour leaves more entries than this to the Raft thread, which works beside it.
@@ -75,14 +80,20 @@ impl<M: StateMachine> Stepper<M> {
     }
 
     fn step(&mut self) -> Result<(), StopReason> {
-        self.failure.take().map_or_else(|| self.runner.turn(now(), &mut self.threads), Err)
+        self.step_at(now())
+    }
+
+    fn step_at(&mut self, now: Now) -> Result<(), StopReason> {
+        self.failure.take().map_or_else(|| self.runner.turn(now, &mut self.threads), Err)
     }
 
     fn step_while_busy(&mut self) -> Result<(), StopReason> {
-        for _ in 0..STEPS_PER_TURN {
-            self.step()?;
-            if self.runner.idle_until().is_some() {
-                break;
+        let start = now();
+        self.step_at(start)?;
+        for _ in 1..STEPS_PER_TURN {
+            match self.runner.idle_until().is_none().then(now) {
+                Some(now) if now.instant - start.instant < LONG_TURN => self.step_at(now)?,
+                _ => break,
             }
         }
         Ok(())
@@ -140,9 +151,10 @@ impl<M: StateMachine> Entrance<M> {
         self.mailbox.write().unwrap_or_else(PoisonError::into_inner).take();
     }
 
-    /// A step may enter again. [`shut`](Self::shut) cannot be waiting then, as it follows the last step.
+    /// Turns the caller away as soon as [`shut`](Self::shut) is waiting, which may be for a snapshot
+    /// on a disk that hangs.
     fn enter<T>(&self, call: impl FnOnce(&Mailbox<M>) -> T) -> Option<T> {
-        self.mailbox.read().unwrap_or_else(PoisonError::into_inner).as_deref().map(call)
+        self.mailbox.try_read().ok()?.as_deref().map(call)
     }
 
     fn with_stepper<T>(&self, work: impl FnOnce(&mut Stepper<M>) -> T) -> T {

@@ -19,6 +19,7 @@ struct State {
     appends: Vec<Message>,
     heartbeats: usize,
     only_dials: bool,
+    last_inbox: Option<Arc<dyn Inbox>>,
 }
 
 impl Wire {
@@ -33,6 +34,11 @@ impl Wire {
     /// No member can send to one whose address it has not been given.
     pub fn only_dial(&self) {
         self.state().only_dials = true;
+    }
+
+    /// The inbox of the member that was started last.
+    pub fn last_inbox(&self) -> Arc<dyn Inbox> {
+        self.state().last_inbox.clone().unwrap()
     }
 
     pub fn open(&self) {
@@ -73,6 +79,7 @@ struct Wired {
 
 impl Transport for Wired {
     fn start(&mut self, inbox: Arc<dyn Inbox>) -> io::Result<()> {
+        self.wire.state().last_inbox = Some(inbox.clone());
         self.inner.start(inbox)
     }
 
