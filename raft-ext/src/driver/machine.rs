@@ -57,8 +57,9 @@ pub trait StateMachine: Send + 'static {
     /// channel or a runtime. Asked once, at start-up.
     ///
     /// If neither the machine nor [the store](crate::store::Store::blocks) does, whoever awaits a
-    /// [`Reply`](super::Reply) may stand in for the Raft thread, even on an async executor. A request
-    /// that nobody awaits then begins up to 1 ms later.
+    /// [`Reply`](super::Reply) may stand in for the Raft thread, even on an async executor. So may another
+    /// member in this process, which a slow call then holds up too. A request that nobody awaits
+    /// begins up to 1 ms later.
     fn blocks(&self) -> bool {
         true
     }

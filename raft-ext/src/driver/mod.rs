@@ -1,9 +1,9 @@
 //! Runs a [`Node`](crate::Node) on threads: bring a [`StateMachine`], get a [`Handle`].
 //!
-//! One thread steps the node, applies commands and answers reads. It takes whatever has queued
-//! up as one batch, so a busier member does less work for each request. A second thread syncs
-//! the store, one batch at a time, while the first goes on. Snapshots are written, sent,
-//! received and restored as streams, each on a thread of its own.
+//! One thread at a time steps the node, applies commands and answers reads. It takes whatever has
+//! queued up as one batch, so a busier member does less work for each request. Another syncs the
+//! store meanwhile, one batch at a time. Snapshots are written, sent, received and restored as
+//! streams, each on a thread of its own.
 //!
 //! A machine that keeps its state [on disk](OnDisk) is spared most snapshots. A [`Backup`] of any
 //! machine can be [imported](import) to found a new cluster, and a [`Subscription`] follows a

@@ -1,7 +1,9 @@
 //! Moves envelopes and snapshot bodies between members.
 //!
 //! A [`Transport`] may lose, delay, reorder and repeat envelopes, as any network does; the node
-//! retries what matters. It must never change one, nor hold up the Raft thread.
+//! retries what matters. It must never change one, nor hold up the Raft thread. It must refuse an
+//! encoded envelope of more than [`MAX_FRAME_BYTES`](crate::limits::MAX_FRAME_BYTES) before it reads
+//! one, since [`Envelope::decode`] takes a single entry of any size.
 //!
 //! [`MemoryNetwork`] joins members of one process. The `tcp` feature adds `TcpTransport`, and the
 //! `tls` feature authenticates and encrypts it.
