@@ -7,6 +7,7 @@
 //! 2. A claim in use accounts for every plan that any copy of it has taken. It is held for the plan,
 //!    or has a `decided` epoch of that number or higher, or the plan is void.
 //! 3. A void plan is lossless, an entry past its bound has committed, and it is never decided.
+//!    So a member cites to a claim only what the epoch that it names has committed.
 //! 4. Of any two plans that a claim has admitted and lists, the later supersedes the earlier, or they
 //!    share a survivor.
 //! 5. So there are no rivals, but for a plan without the claim that one side descends from.
@@ -19,9 +20,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use raft_ext::simulation::cited_by;
 use raft_ext::{Claim, ClaimMark, Epoch, Event, Plan, Verdict};
 
-use super::{Checker, Facts, Finding, Seen, require};
+use super::{Checker, Facts, Finding, Running, Seen, State, require};
 use crate::AUTOPILOT;
 use crate::cluster::ClaimNews;
 
@@ -63,6 +65,21 @@ impl Checker for SharedClaim {
             }
             _ => Ok(()),
         }
+    }
+
+    fn inspect(&mut self, facts: &Facts, _: u64, state: &State) -> Finding {
+        // `commits` bounds the commit index of a member that has applied its epoch's entry.
+        let is_between = |member: &Running| member.node.registry().epoch() != member.stance.epoch;
+        let Some(Running { id, node, .. }) = state.stepped.filter(is_between) else {
+            return Ok(());
+        };
+        let (epoch, cited) = cited_by(&node.status().claim_witness());
+        let last = facts.commits.last(epoch).map(|last| (last.term, last.index));
+        require!(
+            state.adopts || last.is_none_or(|last| cited <= last),
+            "m{id} would cite {cited:?} to a claim, which {epoch} has not committed"
+        );
+        Ok(())
     }
 
     fn conclude(&self, facts: &Facts) -> Finding {

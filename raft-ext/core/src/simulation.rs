@@ -87,3 +87,8 @@ fn for_each_subset<T, E>(
 pub fn is_control(entry: &Entry) -> bool {
     control::is_reserved(&entry.context) && matches!(control::classify(entry), Ok(Kind::Control(_)))
 }
+
+/// The epoch that a witness names, and the term and index that it calls committed.
+pub fn cited_by(witness: &crate::ClaimWitness) -> (crate::Epoch, (u64, u64)) {
+    (witness.epoch, (witness.committed_term, witness.committed_index))
+}

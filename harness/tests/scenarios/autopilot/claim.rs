@@ -153,6 +153,40 @@ fn a_plan_without_the_claim_is_numbered_above_it_and_holds_back_the_other_side()
 }
 
 #[test]
+fn a_member_that_is_catching_up_with_an_unclaimed_emergency_shows_no_plan_to_be_void() {
+    let builder = Cluster::builder("a a b").commit_rule(CommitRule::CrossZone).autopilot(true);
+    let mut c = builder.configure(|config| config.raft.max_size_per_msg = 0).start();
+    c.elect(1);
+    c.tick(3 * ELECTION);
+    c.isolate(1);
+    for key in ["v", "w", "x", "y", "z"] {
+        c.start_put(1, key, key);
+    }
+    c.cut_zones("a", "b");
+    c.tick(3 * ELECTION);
+    let decided = c.recover(3, lost("a")).unwrap();
+    let bound = decided.survivors()[0].last_index;
+
+    let appends = c.drop_where(|sent| sent.kind() == "MsgAppend" && sent.epoch().number() == 0);
+    c.reconnect(1, 2);
+    let request = c.start_plan_without_claim(1, lost("b")).unwrap();
+    c.run_until("m1 plans", |c| c.planned(request).is_some());
+    let rival = c.planned(request).unwrap().unwrap();
+    c.drop_where(move |sent| {
+        let entries = sent.raft_message().map_or(&[][..], |message| &message.entries);
+        entries.iter().any(|entry| entry.index > bound + 2)
+    });
+    c.start_emergency(&c.sign(&rival)).unwrap();
+    c.remove_filter(appends);
+    c.run_until("m2 applies what only the emergency has committed", |c| c.applied(2) > bound);
+
+    assert_ne!(c.registry(2).epoch(), rival.epoch());
+    c.inform_claim(FIRST, 2).unwrap();
+    assert!(c.claim_at(FIRST).is_held_for(&decided));
+    c.check().unwrap();
+}
+
+#[test]
 fn a_claim_stays_in_the_first_format_until_an_older_signer_would_drop_part_of_it() {
     let mut c = with_claim("a a b");
     assert_eq!(c.claim_at(FIRST).encode()[0], 1);
