@@ -129,3 +129,26 @@ fn a_change_that_a_lossless_emergency_drops_is_no_loss() {
     assert!(!c.registry(3).may_have_acknowledged(quarantine));
     assert_eq!(c.status(3).lost_changes, []);
 }
+
+/// An adopted log remembers no term from before its founding, which has the same effect.
+#[test]
+fn what_a_survivor_holds_from_before_the_terms_that_the_source_remembers_is_not_counted() {
+    let mut c = Cluster::builder("a a a b b").windows(2, 128).start();
+    c.elect(1);
+    c.tick(ELECTION);
+    let next = c.status(5).last_index + 1;
+    c.drop_where(move |e| e.to().0 == 5 && e.raft_message().is_some_and(|m| m.commit >= next));
+    c.write(1, "kept");
+    for id in [2, 3, 1, 2] {
+        c.elect(id);
+        c.tick(2);
+    }
+    assert!(c.status(5).commit_index < c.status(5).last_index);
+    c.lose_zone("a", 4);
+    c.clear_filters();
+    c.bring_back("a", 4);
+    c.tick(2 * ELECTION);
+    assert_eq!(c.status(4).losses.potential, Some(0));
+    c.assert_reads(5, &["kept"]);
+    c.verify();
+}

@@ -155,11 +155,13 @@ pub(crate) fn decide(
     let mut holders: Vec<_> = source.voters().chain(plan.holders()).collect();
     for survivor in survivors {
         let fork = survivor.fork_from(source);
-        loss::merge(&mut losses, survivor.log.lost_after(fork, survivor.committed_writes));
+        if !survivor.is_outrun_by(source) {
+            loss::merge(&mut losses, survivor.log.lost_after(fork, survivor.committed_writes));
+            logged_change::merge(&mut lost_changes, logged_change::after(&survivor.changes, fork));
+        }
         loss::merge(&mut losses, source.log.lacking(&survivor.lost));
         let earlier = survivor.lost_changes.iter().filter(|change| !source.log.holds(change));
         logged_change::merge(&mut lost_changes, earlier.cloned());
-        logged_change::merge(&mut lost_changes, logged_change::after(&survivor.changes, fork));
         holders.extend(survivor.holders_beyond(fork));
     }
     Ok(Arc::new(DecisionRecord {

@@ -112,6 +112,14 @@ impl Report {
         self.fork(&other.log, other.epoch, other.commit)
     }
 
+    /// Whether the two logs remember no common term, because `other` has committed in a later one
+    /// than any here. Each entry of this log is then in that one, or can never have committed.
+    pub fn is_outrun_by(&self, other: &Report) -> bool {
+        self.log.fork(&other.log).is_none()
+            && self.fork_from(other).is_some()
+            && self.log.last_term() < other.log.term_at(other.commit)
+    }
+
     /// Who may hold writes that come after `fork`, as far as this member can tell.
     pub fn holders_beyond(&self, fork: Option<Fork>) -> impl Iterator<Item = Holder> {
         let diverges = fork.unwrap_or_default().index < self.log.last;
