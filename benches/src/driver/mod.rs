@@ -17,6 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
 use self::openraft_010::Appends;
+use self::ours::Machine;
 use crate::samples::{Samples, Unit, turns};
 use crate::table::{Row, clients_label};
 
@@ -45,18 +46,21 @@ pub fn throughput() -> Result<()> {
 /// openraft's fastest set-ups run in every round, and it is judged by the best.
 fn compare(clients: usize) -> Result<()> {
     let (peers, pace) = (finalists(clients)?, Pace { clients, turn: TURN });
-    let mut rates: [Samples; 1 + FINALISTS] = Default::default();
-    for turn in (0..ROUNDS).flat_map(turns::<{ 1 + FINALISTS }>) {
+    let mut rates: [Samples; FINALISTS + 2] = Default::default();
+    for turn in (0..ROUNDS).flat_map(turns::<{ FINALISTS + 2 }>) {
         rates[turn].push(match peers.get(turn) {
             Some(peer) => peer.rate(pace)?,
-            None => our_rate(pace)?,
+            None if turn == FINALISTS => our_rate(Machine::NeverBlocks, pace)?,
+            None => our_rate(Machine::MayBlock, pace)?,
         });
     }
-    let [peer_rates @ .., ours] = rates;
+    let [peer_rates @ .., ours, blocking] = rates;
     let (peer, best) = &fastest_first(peers.into_iter().zip(peer_rates).collect())[0];
-    let work = format!("Driver in memory, {}", clients_label(clients));
-    let row = Row::compare(&work, Unit::PerSecond, &ours, (&peer.to_string(), best));
-    row.at_least(1.25).print();
+    for (rates, machine) in [(ours, ""), (blocking, ", a machine that may block")] {
+        let work = format!("Driver in memory, {}{machine}", clients_label(clients));
+        let row = Row::compare(&work, Unit::PerSecond, &rates, (&peer.to_string(), best));
+        row.at_least(1.25).print();
+    }
     Ok(())
 }
 
@@ -116,8 +120,8 @@ impl fmt::Display for Peer {
     }
 }
 
-fn our_rate(pace: Pace) -> Result<f64> {
-    let members = ours::start()?;
+fn our_rate(machine: Machine, pace: Pace) -> Result<f64> {
+    let members = ours::start(machine)?;
     runtime(1)?.block_on(pace.rate(&members[0]))
 }
 

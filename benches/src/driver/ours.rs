@@ -12,8 +12,15 @@ use raft_ext::{Bytes, MemberId, ReleaseLine};
 
 use super::{Leader, RETAINED_ENTRIES, SNAPSHOT_ENTRIES};
 
+/// What the counter says of itself. It never does block, but a machine is taken to unless it says so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Machine {
+    NeverBlocks,
+    MayBlock,
+}
+
 /// Starts a cluster whose first member leads.
-pub fn start() -> Result<Vec<Handle<Counter>>> {
+pub fn start(machine: Machine) -> Result<Vec<Handle<Counter>>> {
     let network = MemoryNetwork::new();
     let mut options = Options::default();
     options.snapshot_entries = SNAPSHOT_ENTRIES;
@@ -21,7 +28,7 @@ pub fn start() -> Result<Vec<Handle<Counter>>> {
     let start = |id| {
         let (config, transport) = (crate::founder(id)?, network.transport(MemberId(id)));
         let store = MemoryStore::new();
-        Ok(driver::start(&config, options.clone(), store, transport, Counter(0))?)
+        Ok(driver::start(&config, options.clone(), store, transport, Counter(0, machine))?)
     };
     let members = (1..=3).map(start).collect::<Result<Vec<_>>>()?;
     members[0].campaign().wait()?;
@@ -41,7 +48,7 @@ impl Leader for Handle<Counter> {
     }
 }
 
-pub struct Counter(u64);
+pub struct Counter(u64, Machine);
 
 impl StateMachine for Counter {
     type Output = u64;
@@ -52,7 +59,7 @@ impl StateMachine for Counter {
     }
 
     fn blocks(&self) -> bool {
-        false
+        self.1 == Machine::MayBlock
     }
 
     fn snapshot(&mut self, _: ReleaseLine) -> Result<SnapshotWriter, BoxError> {

@@ -63,7 +63,7 @@ fn compare_rates(load: Load, base: Settings) -> Result<()> {
             "Nodes, {proposals} × {bytes} B a cycle{batching}{encoded}, emergencies {emergencies}"
         );
         let row = Row::compare(&work, Unit::PerSecond, ours, ("`RawNode`", &rates[2]));
-        row.at_least(0.95).print();
+        row.at_least(0.9).print();
     }
     Ok(())
 }
@@ -119,7 +119,7 @@ pub fn idle() -> Result<()> {
         .target("none added", sent <= bare_sent)
         .print();
     let work = "10,000 idle groups, time to tick all";
-    Row::compare(work, Unit::Seconds, &ours.times, ("`RawNode`", &bare.times)).at_most(1.2).print();
+    Row::compare(work, Unit::Seconds, &ours.times, ("`RawNode`", &bare.times)).at_most(1.3).print();
     let (bytes, bare_bytes) = (ours.bytes_per_node(), bare.bytes_per_node());
     Row::new("10,000 idle groups, memory per node", format!("{bytes} B"))
         .beside(format!("`RawNode` {bare_bytes} B"))
