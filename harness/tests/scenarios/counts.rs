@@ -144,8 +144,10 @@ fn what_a_survivor_holds_from_before_the_terms_that_the_source_remembers_is_not_
         c.tick(2);
     }
     assert!(c.status(5).commit_index < c.status(5).last_index);
-    c.lose_zone("a", 4);
+    c.crash_zone("a");
+    c.settle();
     c.clear_filters();
+    c.recover(4, lost("a")).unwrap();
     c.bring_back("a", 4);
     c.tick(2 * ELECTION);
     assert_eq!(c.status(4).losses.potential, Some(0));

@@ -173,8 +173,7 @@ fn a_member_that_is_catching_up_with_an_unclaimed_emergency_shows_no_plan_to_be_
     c.run_until("m1 plans", |c| c.planned(request).is_some());
     let rival = c.planned(request).unwrap().unwrap();
     c.drop_where(move |sent| {
-        let entries = sent.raft_message().map_or(&[][..], |message| &message.entries);
-        entries.iter().any(|entry| entry.index > bound + 2)
+        sent.kind() == "MsgAppend" && sent.raft_message().is_some_and(|m| m.index == bound + 2)
     });
     c.start_emergency(&c.sign(&rival)).unwrap();
     c.remove_filter(appends);

@@ -69,6 +69,15 @@ fn a_hard_state_that_is_older_than_what_was_applied_is_still_damage() {
     assert!(matches!(open(2, disk, applied, 9), Err(StartError::Damaged(_))));
 }
 
+#[test]
+fn a_hard_state_that_is_gone_is_damage_although_nothing_was_applied() {
+    let mut group = Group::founded();
+    let disk = group.take_disk(2);
+    disk.log.wl().set_hardstate(Default::default());
+    let error = open(2, disk, 0, 9).unwrap_err();
+    assert!(error.to_string().contains("the hard state is missing"), "{error}");
+}
+
 /// As in Figure 8 of the Raft paper, the leader of a term in between holds another entry there.
 #[test]
 fn a_snapshot_is_not_stored_ahead_of_the_term_that_committed_it() {

@@ -115,6 +115,16 @@ impl Loaded {
             "the log is of a later epoch than the local record",
         )?;
         let is_term_lost = last_term > hard_state.term;
+        // A member tells a leader of its disk only once it has stored a term. So this is no torn
+        // write, and the member may have forgotten a vote.
+        let is_on_record = |local: &LocalRecord| {
+            let registry = stored.timeline.projected(u64::MAX);
+            registry.member(local.member).is_some_and(|member| member.disk == Some(local.disk))
+        };
+        require(
+            hard_state.term > 0 || !local.is_some_and(is_on_record),
+            "the hard state is missing",
+        )?;
         if let Some(mut write) = rest.or_else(|| is_term_lost.then(Write::default)) {
             // raft-rs is to start on what that write leaves, and the state machine may be further on.
             let state = write.hard_state.get_or_insert(hard_state);

@@ -56,7 +56,7 @@ impl<S: Storage> Parts<S> {
         let committed = loaded.timeline.index();
         // On a storage that is not yet whole, raft-rs is told of nothing. It starts afresh afterwards.
         let is_whole = loaded.unfinished.is_none();
-        let (applied, told) = if is_whole { (loaded.applied, committed) } else { (0, 0) };
+        let (applied, told) = if is_whole { (loaded.applied, Some(committed)) } else { (0, None) };
         let raft_config = raft::Config { applied, ..config.raft_config() };
         let raft = Raft::new(&raft_config, store, told, logger)?;
         let record = LocalRecord { line, is_overruled: false, ..recorded.unwrap_or(blank) };

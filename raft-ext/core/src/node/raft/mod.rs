@@ -72,10 +72,11 @@ pub(crate) struct Raft<S: Storage> {
 /// Starting, and the storage.
 impl<S: Storage> Raft<S> {
     /// The commit index is `committed` or the start of the log, whatever the stored hard state says.
+    /// With `None` the storage is not whole, and only [`restart`](Self::restart) may follow.
     pub fn new(
         config: &raft::Config,
         store: S,
-        committed: u64,
+        committed: Option<u64>,
         logger: &slog::Logger,
     ) -> raft::Result<Self> {
         Ok(Self { raw: RawNode::new(config, StorageView::new(store, committed), logger)? })
@@ -85,8 +86,8 @@ impl<S: Storage> Raft<S> {
     pub fn restart(&mut self, config: &raft::Config, logger: &slog::Logger) {
         let store = self.storage_mut().take_store();
         let stored = store.initial_state();
-        let raft =
-            stored.and_then(|state| Self::new(config, store, state.hard_state.commit, logger));
+        let raft = stored
+            .and_then(|state| Self::new(config, store, Some(state.hard_state.commit), logger));
         *self = raft.expect("the storage reads back what it stored");
     }
 

@@ -14,7 +14,8 @@ pub(crate) struct StorageView<S> {
     /// Taken only to move it to the `RawNode` of a new epoch.
     store: Option<S>,
     /// The commit index to start with. What is applied is committed, whether or not that was saved.
-    committed: u64,
+    /// Absent while a torn write has yet to be finished.
+    committed: Option<u64>,
     cluster_version: Option<ReleaseLine>,
     /// Snapshots are the store's own, with no checkpoint.
     is_bare: bool,
@@ -38,7 +39,7 @@ struct Tail {
 }
 
 impl<S: Storage> StorageView<S> {
-    pub fn new(store: S, committed: u64) -> Self {
+    pub fn new(store: S, committed: Option<u64>) -> Self {
         Self {
             store: Some(store),
             committed,
@@ -131,8 +132,9 @@ impl<S: Storage> StorageView<S> {
     #[cold]
     fn forgotten_term(&self, index: u64, error: raft::Error) -> raft::Result<u64> {
         let first = self.store().first_index()?;
-        // What raft-rs answers itself for an index that it knows to be before the log.
-        if index == 0 || index + 1 < first {
+        // What raft-rs answers itself for an index that it knows to be before the log. A torn
+        // write may have dropped the checkpoint, and then nothing rests on the answer.
+        if index == 0 || index + 1 < first || self.committed.is_none() {
             return Ok(0);
         }
         // raft-rs panics without the term of the last committed entry. If that is before the log, the
@@ -146,7 +148,7 @@ impl<S: Storage> raft::Storage for StorageView<S> {
     /// The configuration is set afterwards, from the registry.
     fn initial_state(&self) -> raft::Result<RaftState> {
         let mut hard_state = self.store().initial_state()?.hard_state;
-        hard_state.commit = self.committed.max(self.store().first_index()? - 1);
+        hard_state.commit = self.committed.unwrap_or(0).max(self.store().first_index()? - 1);
         Ok(RaftState::new(hard_state, ConfState::default()))
     }
 
@@ -220,11 +222,13 @@ mod tests {
     /// Term 0 for the entry just before the log would go out in an append, in place of a snapshot.
     #[test]
     fn a_compaction_since_the_last_tick_gives_the_answers_that_raft_rs_expects() {
-        let mut log = StorageView::new(MemStorage::new(), 0);
+        let mut log = StorageView::new(MemStorage::new(), Some(0));
         let entries = [1, 2, 3, 4].map(|index| Entry { index, term: 1, ..Entry::default() });
         log.store().wl().append(&entries).unwrap();
         log.note_compaction();
         log.store().wl().compact(3).unwrap();
         assert_eq!([1, 2, 3].map(|index| log.term(index).ok()), [Some(0), None, Some(1)]);
+        let torn = StorageView::new(log.take_store(), None);
+        assert_eq!(torn.term(2), Ok(0), "raft-rs must be able to start on it");
     }
 }
