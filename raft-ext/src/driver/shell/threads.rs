@@ -5,19 +5,18 @@ use std::io::{self, Read};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::handle::Handle;
 use super::mailbox::Mailbox;
 use super::runner::Runner;
-use super::turns::{Entrance, Stepper};
+use super::turns::{Entrance, Stepper, now};
 use super::watchdog::Watchdog;
 use crate::common::{lock, reseeded};
 use crate::driver::error::guarded;
 use crate::driver::job::{Job, Notice, Outgoing};
 use crate::driver::step::ending::Deadline;
 use crate::driver::step::host::Host;
-use crate::driver::step::input::Now;
 use crate::driver::{Options, StartFailure, StateMachine, StopReason};
 use crate::store::Store;
 use crate::transport::{OutgoingSnapshot, Transport};
@@ -25,10 +24,6 @@ use crate::{Config, Envelope, MemberId, MemberInfo};
 
 /// A transfer that is ahead of its limit looks again this often.
 const PAUSE: Duration = Duration::from_millis(5);
-
-pub(super) fn now() -> Now {
-    Now { instant: Instant::now(), wall: SystemTime::now() }
-}
 
 /// Starts a member.
 ///
@@ -94,11 +89,11 @@ pub fn start<M: StateMachine>(
     Ok(Handle::new(mailbox, Some((thread, watchdog)), entrance.open_to_all()))
 }
 
-pub(super) struct Threads<M: StateMachine> {
+struct Threads<M: StateMachine> {
     id: MemberId,
     transport: Box<dyn Transport>,
     mailbox: Arc<Mailbox<M>>,
-    entrance: Arc<Entrance<M>>,
+    entrance: Arc<Entrance<M, Self>>,
     /// The way to the writer thread, once there has been something to write.
     writer: Option<SyncSender<Job<M>>>,
     /// Those that may still be running.
@@ -109,7 +104,7 @@ impl<M: StateMachine> Threads<M> {
     fn run(self, runner: Runner<M>, watchdog: &Arc<Watchdog>) {
         let (shared, entrance) = (self.mailbox.shared.clone(), self.entrance.clone());
         let (stepper, reason) = entrance.serve(Stepper::new(runner, self));
-        let Stepper { runner, mut threads, .. } = stepper;
+        let Stepper { runner, host: mut threads, .. } = stepper;
         if !reason.is_clean() {
             slog::crit!(shared.options.logger, "stopping"; "why" => %reason);
         }

@@ -15,16 +15,16 @@ use std::cell::RefCell;
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use super::idling::Idling;
 use super::mailbox::Mailbox;
 use super::queue::Taker;
 use super::runner::Runner;
-use super::threads::{Threads, now};
 use crate::common::lock;
 use crate::driver::job::Notice;
 use crate::driver::reply::Help;
+use crate::driver::step::host::Host;
 use crate::driver::step::input::Now;
 use crate::driver::{Error, StateMachine, StopReason};
 use crate::transport::Inbox;
@@ -43,6 +43,10 @@ const FEW_ENTRIES: usize = 64;
 thread_local! {
     /// `Some` while this thread is in a turn after which it helps the neighbours that it has sent to.
     static NEIGHBOURS: RefCell<Option<Vec<Weak<dyn Neighbour>>>> = const { RefCell::new(None) };
+}
+
+pub fn now() -> Now {
+    Now { instant: Instant::now(), wall: SystemTime::now() }
 }
 
 trait Neighbour {
@@ -67,16 +71,16 @@ fn with_neighbours<T>(turn: impl FnOnce() -> T) -> T {
 }
 
 /// All that a step needs.
-pub struct Stepper<M: StateMachine> {
+pub struct Stepper<M: StateMachine, H> {
     pub runner: Runner<M>,
-    pub threads: Threads<M>,
+    pub host: H,
     /// Why a helper's step failed.
     failure: Option<StopReason>,
 }
 
-impl<M: StateMachine> Stepper<M> {
-    pub fn new(runner: Runner<M>, threads: Threads<M>) -> Self {
-        Self { runner, threads, failure: None }
+impl<M: StateMachine, H: Host<M>> Stepper<M, H> {
+    pub fn new(runner: Runner<M>, host: H) -> Self {
+        Self { runner, host, failure: None }
     }
 
     fn step(&mut self) -> Result<(), StopReason> {
@@ -84,7 +88,7 @@ impl<M: StateMachine> Stepper<M> {
     }
 
     fn step_at(&mut self, now: Now) -> Result<(), StopReason> {
-        self.failure.take().map_or_else(|| self.runner.turn(now, &mut self.threads), Err)
+        self.failure.take().map_or_else(|| self.runner.turn(now, &mut self.host), Err)
     }
 
     fn step_while_busy(&mut self) -> Result<(), StopReason> {
@@ -101,15 +105,15 @@ impl<M: StateMachine> Stepper<M> {
 }
 
 /// The way to a member for its transport and its own threads.
-pub struct Entrance<M: StateMachine> {
+pub struct Entrance<M: StateMachine, H> {
     mailbox: RwLock<Option<Arc<Mailbox<M>>>>,
     /// Only the thread that has the turn locks it.
-    stepper: Mutex<Option<Stepper<M>>>,
+    stepper: Mutex<Option<Stepper<M, H>>>,
     /// Itself, if its steps never block.
     open: Option<Weak<Self>>,
 }
 
-impl<M: StateMachine> Entrance<M> {
+impl<M: StateMachine, H: Host<M> + Send + 'static> Entrance<M, H> {
     pub fn new(mailbox: Arc<Mailbox<M>>, never_blocks: bool) -> Arc<Self> {
         let (mailbox, stepper) = (RwLock::new(Some(mailbox)), Mutex::new(None));
         Arc::new_cyclic(|own| Self { mailbox, stepper, open: never_blocks.then(|| own.clone()) })
@@ -121,7 +125,7 @@ impl<M: StateMachine> Entrance<M> {
     }
 
     /// The Raft thread's work until the member must stop. It then has the turn for good.
-    pub fn serve(&self, stepper: Stepper<M>) -> (Stepper<M>, StopReason) {
+    pub fn serve(&self, stepper: Stepper<M, H>) -> (Stepper<M, H>, StopReason) {
         let (mailbox, mut idling) = (stepper.runner.mailbox().clone(), Idling::default());
         *lock(&self.stepper) = Some(stepper);
         let turn = || {
@@ -157,7 +161,7 @@ impl<M: StateMachine> Entrance<M> {
         self.mailbox.try_read().ok()?.as_deref().map(call)
     }
 
-    fn with_stepper<T>(&self, work: impl FnOnce(&mut Stepper<M>) -> T) -> T {
+    fn with_stepper<T>(&self, work: impl FnOnce(&mut Stepper<M, H>) -> T) -> T {
         work(lock(&self.stepper).as_mut().expect("the first and last turns are the Raft thread's"))
     }
 
@@ -165,7 +169,7 @@ impl<M: StateMachine> Entrance<M> {
         &self,
         mailbox: &Mailbox<M>,
         standby: Option<&Waker>,
-        steps: fn(&mut Stepper<M>) -> Result<(), StopReason>,
+        steps: fn(&mut Stepper<M, H>) -> Result<(), StopReason>,
     ) {
         if mailbox.queue.begin_help(standby) {
             let due = self.with_stepper(|stepper| {
@@ -189,20 +193,20 @@ impl<M: StateMachine> Entrance<M> {
     }
 }
 
-impl<M: StateMachine> Neighbour for Entrance<M> {
+impl<M: StateMachine, H: Host<M> + Send + 'static> Neighbour for Entrance<M, H> {
     fn take_turn(&self) {
         self.enter(|mailbox| self.try_turn(mailbox, None, Stepper::step_while_busy));
     }
 }
 
-impl<M: StateMachine> Help for Entrance<M> {
+impl<M: StateMachine, H: Host<M> + Send + 'static> Help for Entrance<M, H> {
     fn help(&self, standby: &Waker) {
         let turn = |mailbox: &_| self.try_turn(mailbox, Some(standby), Stepper::step_while_busy);
         with_neighbours(|| self.enter(turn));
     }
 }
 
-impl<M: StateMachine> Inbox for Entrance<M> {
+impl<M: StateMachine, H: Host<M> + Send + 'static> Inbox for Entrance<M, H> {
     fn deliver(&self, envelopes: Vec<Envelope>) {
         let taker =
             if self.enlist_neighbour(&envelopes) { Taker::Adder } else { Taker::RaftThread };
