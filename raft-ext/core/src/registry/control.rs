@@ -12,8 +12,8 @@ use crate::emergency::{Account, DecisionRecord, PublishedKey};
 use crate::registry::{Change, Posting, Role};
 use crate::types::limits::MAX_SIGNAL_BYTES;
 use crate::types::{
-    Binary, CommitRule, DecodeError, DiskId, Epoch, MemberId, MemberInfo, ProtocolLevel, Refusal,
-    ReleaseLine, RequestId, Rule, codec,
+    Binary, CommitRule, DecodeError, DiskId, Epoch, Evidence, MemberId, MemberInfo, ProtocolLevel,
+    Refusal, ReleaseLine, RequestId, Rule, codec,
 };
 use crate::wire;
 
@@ -50,6 +50,8 @@ pub(crate) enum Op {
         rule: CommitRule,
         adopted: bool,
         level: ProtocolLevel,
+        /// That of its term, in an adopted log. A member may have dropped the entry that opened it.
+        stamp: Evidence,
     },
     Publish {
         member: MemberId,

@@ -334,7 +334,10 @@ impl Registry {
     fn perform(&mut self, index: u64, at: u64, op: &Op) -> Result<(), Refusal> {
         match op {
             Op::Genesis { .. } if self.founded => {}
-            Op::Genesis { founders, rule, adopted, level } => {
+            Op::Genesis { founders, rule, adopted, level, stamp } => {
+                if let Some(term) = self.spans.last_mut() {
+                    term.stamp.0 = term.stamp.0.or(stamp.0);
+                }
                 self.found(index, founders, *rule, *adopted);
                 self.begin_on_level(*level);
             }

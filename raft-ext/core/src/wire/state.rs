@@ -129,7 +129,7 @@ message!(Origin { member, request });
 message!(Founder { info, role });
 oneof!(Op in op {
     Requested { origin, change } => Requested,
-    Genesis { founders, rule, adopted, level } => Genesis,
+    Genesis { founders, rule, adopted, level, stamp } => Genesis,
     Publish { member, binary, disk, posting } => Publish,
     Raise(line) => OfLine,
     DowngradeReady { member, lowered_at } => DowngradeReady,

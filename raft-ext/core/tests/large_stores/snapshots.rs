@@ -156,3 +156,23 @@ fn a_snapshot_that_was_asked_for_never_takes_acknowledged_entries_with_it() {
     assert_eq!(group.member(2).restored.len(), 1);
     group.write(&[1, 2]);
 }
+
+/// The entry that opens a term has its stamp, and a store may go on truncating as it did before.
+#[test]
+fn a_log_that_is_cut_just_before_the_founding_gives_the_same_registry() {
+    let mut group = Group::bare(|_| Disk::old(1));
+    group.node(1).found().unwrap();
+    let lost = group.work(1);
+    // The others hear of the founding, and the next leader makes it again.
+    for mut append in lost.into_iter().filter_map(|sent| sent.raft_message().cloned()) {
+        append.entries.clear();
+        let (to, envelope) = (append.to, group.node(1).test_envelope(append));
+        group.node(to).step(envelope).unwrap();
+    }
+    group.write(&[2, 3]);
+    let opening = 7;
+    group.node(2).store().log.wl().compact(opening + 1).unwrap();
+    let before = group.node(2).registry().clone();
+    group.restart(2);
+    assert_eq!(*group.node(2).registry(), before);
+}

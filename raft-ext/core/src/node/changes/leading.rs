@@ -24,11 +24,11 @@ enum Obstacle {
 impl Changes {
     /// Puts the founders in the log before any write, so that a log with a write has members too.
     pub fn found_cluster(parts: &mut Parts<impl Storage>) {
-        let registry = parts.registry();
-        if registry.founded {
+        if parts.registry().founded {
             return;
         }
-        let end = parts.timeline.projected(u64::MAX);
+        parts.read_new_entries();
+        let (registry, end) = (parts.registry(), parts.timeline.projected(u64::MAX));
         if end.founded {
             // Others may have applied that founding and count on its rule, whatever this member's
             // own settings name.
@@ -37,11 +37,13 @@ impl Changes {
             }
             return;
         }
+        let term = end.spans.last().filter(|_| parts.settings.adopt);
         let genesis = Op::Genesis {
             founders: registry.as_founders(),
             rule: registry.commit_rule(),
             adopted: parts.settings.adopt,
             level: parts.settings.founding_level,
+            stamp: term.map(|term| term.stamp).unwrap_or_default(),
         };
         append(parts, genesis);
     }

@@ -36,6 +36,7 @@ fn member(config: &Config) -> Node<MemoryStorage> {
         rule: config.commit_rule,
         adopted: false,
         level: config.founding_level(),
+        stamp: Default::default(),
     };
     let genesis = Entry { index: 1, term: 1, ..Control { at: 0, op }.to_entry() };
     let append = Message {
