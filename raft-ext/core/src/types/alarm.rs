@@ -63,7 +63,7 @@ pub enum Alarm {
     /// The peer's build supports only [protocol level 1](crate::ProtocolLevel::ONE).
     #[display(
         "member {member} runs the first release of raft-ext, which this one does not work with; \
-         restart it, and every other such member, on this release"
+         stop all members and start them on this release, or first upgrade each to the second"
     )]
     TooOld {
         /// The peer.
