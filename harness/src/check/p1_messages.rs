@@ -8,6 +8,7 @@
 //! 3. A member that stores an append also takes its commit index. A heartbeat's is at most what its
 //!    receiver has acknowledged in that term.
 //! 4. A state machine applies an entry only once the term that committed it is on the disk.
+//! 5. A snapshot is of the history of the epoch that it is sent in.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -49,6 +50,15 @@ impl Checker for Messages {
                 if message.get_msg_type() == MsgAppendResponse && !message.reject {
                     let last = self.acknowledged.entry((id, message.term)).or_default();
                     *last = message.index.max(*last);
+                }
+                if let Some(snapshot) = envelope.snapshot().filter(|_| !facts.members[&id].adopts) {
+                    let (index, term) =
+                        (snapshot.get_metadata().index, snapshot.get_metadata().term);
+                    let own = facts.histories.at(envelope.epoch(), index);
+                    require!(
+                        facts.founders_differ || own.is_some_and(|link| link.term == term),
+                        "m{id} sends a snapshot at index {index}, which is not of its epoch's history"
+                    );
                 }
                 if !envelope.is_bare() {
                     self.sent(id, envelope.epoch(), message)?;

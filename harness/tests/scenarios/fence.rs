@@ -247,3 +247,27 @@ fn two_resolutions_at_once_are_rivals_in_their_turn() {
     c.recover(1, Scope::ResolveConflict).unwrap();
     c.finish();
 }
+
+#[test]
+fn a_member_that_has_started_over_takes_no_snapshot_of_the_history_that_was_given_up() {
+    use raft_ext::raft::eraftpb::{Message, MessageType};
+    let mut c = start("a a b");
+    c.tick(2 * ELECTION);
+    c.cut_zones("a", "b");
+    c.write_many(1, "lost", 9);
+    assert!(c.snapshot(1));
+    let stale = c.image(1).snapshot.clone().unwrap();
+    c.recover(3, lost("a")).unwrap();
+    let entries = c.drop_where(|e| ["MsgAppend", "MsgSnapshot"].contains(&e.kind()));
+    c.heal();
+    c.run_until("m1 follows m3", |c| c.node(1).leader().is_some_and(|leader| leader.0 == 3));
+    c.tick(2);
+
+    let mut message = Message { from: 3, to: 1, term: c.node(3).term(), ..Message::default() };
+    message.set_msg_type(MessageType::MsgSnapshot);
+    message.set_snapshot(stale);
+    let envelope = c.node(3).test_envelope(message);
+    assert_mentions(c.node_mut(1).step(envelope).unwrap_err(), &["gave up"]);
+    c.remove_filter(entries);
+    c.finish();
+}

@@ -56,6 +56,11 @@ impl LogShape {
         self.spans.iter().rfind(|span| span.first <= index).map_or(0, |span| span.term)
     }
 
+    /// Whether it holds this entry, as far as it remembers.
+    pub fn may_hold(&self, index: u64, term: u64) -> bool {
+        index <= self.last && (!self.remembers(index) || self.term_at(index) == term)
+    }
+
     /// Each span with its end, as if another log parted from this one there.
     fn ends(&self) -> impl DoubleEndedIterator<Item = (&Span, Fork)> {
         self.spans.iter().enumerate().map(|(position, span)| {

@@ -176,3 +176,19 @@ fn a_log_that_is_cut_just_before_the_founding_gives_the_same_registry() {
     group.restart(2);
     assert_eq!(*group.node(2).registry(), before);
 }
+
+/// As a store may have one left from before it started over.
+#[test]
+fn a_copy_of_another_history_is_not_sent_and_a_new_one_is_wanted() {
+    let mut other = Group::founded();
+    let later = (0..9).map(|_| other.write(ALL)).max().unwrap();
+    let stale = other.node(1).checkpoint(later).unwrap().to_snapshot(b"given up");
+
+    let mut group = Group::founded();
+    group.write(&[1, 2]);
+    let index = group.write(&[1, 2]);
+    group.compact(1, index);
+    group.node(1).mut_store().old_snapshot = Some(stale);
+    group.run(ALL, 3);
+    assert_eq!((group.copies, &*group.member(3).restored), (1, &[b"state".len()][..]));
+}

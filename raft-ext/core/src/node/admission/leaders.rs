@@ -84,6 +84,14 @@ pub(crate) fn check_snapshot(
     if term >= parts.raft.term() {
         alarms.check_replacement(parts, header, checkpoint)?;
     }
+    // A member that has started over has only its epoch's record to tell the kept history by.
+    if let Some(record) = &parts.promises().record
+        && checkpoint.registry().epoch() != record.epoch()
+        && !record.log.may_hold(checkpoint.index(), checkpoint.term())
+        && Rule::EpochFence.holds()
+    {
+        return Err(StepError::Invalid("its snapshot is of a history that the emergency gave up"));
+    }
     let is_early = if matches_log {
         // All that raft-rs takes from it is a commit index.
         is_early_commit(parts, term, checkpoint.index())

@@ -1,14 +1,15 @@
 //! The embedder's storage, as raft-rs is allowed to see it.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use raft::eraftpb::{ConfState, Entry, Snapshot, SnapshotMetadata};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::demand::Demand;
 use crate::node::storage::Storage;
-use crate::registry::{Checkpoint, RegistryTimeline, Role};
-use crate::types::{MemberId, ReleaseLine};
+use crate::registry::{Checkpoint, Registry, RegistryTimeline, Role};
+use crate::types::{Epoch, MemberId};
 
 pub(crate) struct StorageView<S> {
     /// Taken only to move it to the `RawNode` of a new epoch.
@@ -16,7 +17,8 @@ pub(crate) struct StorageView<S> {
     /// The commit index to start with. What is applied is committed, whether or not that was saved.
     /// Absent while a torn write has yet to be finished.
     committed: Option<u64>,
-    cluster_version: Option<ReleaseLine>,
+    /// As of the last control entry.
+    registry: Option<Arc<Registry>>,
     /// Snapshots are the store's own, with no checkpoint.
     is_bare: bool,
     /// A snapshot at or after this index has the present members and version.
@@ -43,7 +45,7 @@ impl<S: Storage> StorageView<S> {
         Self {
             store: Some(store),
             committed,
-            cluster_version: None,
+            registry: None,
             is_bare: false,
             current_from: 0,
             demand: Demand::default(),
@@ -69,7 +71,7 @@ impl<S: Storage> StorageView<S> {
     /// Notes which snapshots are too old for the present registry.
     pub fn note_registry(&mut self, timeline: &RegistryTimeline) {
         self.current_from = timeline.since();
-        self.cluster_version = timeline.registry().cluster_version();
+        self.registry = Some(timeline.registry().clone());
     }
 
     pub fn set_bare(&mut self, is_bare: bool) {
@@ -107,9 +109,24 @@ impl<S: Storage> StorageView<S> {
     pub fn wanted(&self) -> Option<u64> {
         self.demand.wanted(|index, by| {
             let snapshot = self.store().snapshot(index, by.0).ok()?;
-            let has_format = || self.is_bare || Checkpoint::from_snapshot(&snapshot).is_ok();
-            (snapshot.get_metadata().index >= index && has_format()).then_some(snapshot)
+            let is_own = || self.is_bare || self.own_checkpoint(&snapshot).is_some();
+            (snapshot.get_metadata().index >= index && is_own()).then_some(snapshot)
         })
+    }
+
+    /// The checkpoint of a snapshot of this member's history. A store may still have a copy that it
+    /// made before it started over, and a member with an empty log would believe that.
+    fn own_checkpoint(&self, snapshot: &Snapshot) -> Option<Checkpoint> {
+        use raft::Storage as _;
+        let (checkpoint, _) = Checkpoint::from_snapshot(snapshot).ok()?;
+        // Rivals use the same terms, so the epoch must be this history's too.
+        let (index, epoch) = (checkpoint.index(), checkpoint.registry().epoch());
+        let emergencies = self.registry.as_ref()?.emergencies();
+        let is_own = index <= self.last_index().ok()?
+            && self.term(index).ok()? == checkpoint.term()
+            && (epoch == Epoch::FIRST
+                || emergencies.iter().any(|one| one.plan.plan().epoch() == epoch));
+        is_own.then_some(checkpoint)
     }
 
     /// raft-rs discards a snapshot whose configuration lacks the receiver, and a member that has
@@ -118,13 +135,14 @@ impl<S: Storage> StorageView<S> {
         if self.is_bare {
             return snapshot.get_metadata().index >= least;
         }
-        Checkpoint::from_snapshot(snapshot).is_ok_and(|(checkpoint, _)| {
+        let cluster_version = self.registry.as_ref().and_then(|own| own.cluster_version());
+        self.own_checkpoint(snapshot).is_some_and(|checkpoint| {
             checkpoint.index() >= least
                 && checkpoint
                     .registry()
                     .member(to)
                     .is_some_and(|member| member.role != Role::Fenced)
-                && self.cluster_version.is_none_or(|line| checkpoint.line() <= line)
+                && cluster_version.is_none_or(|line| checkpoint.line() <= line)
         })
     }
 
