@@ -445,3 +445,36 @@ fn a_survivor_behind_forgotten_terms_keeps_no_state_that_its_log_has_lost() {
     c.assert_reads(5, &["kept", "new"]);
     c.verify();
 }
+
+/// m3 has forgotten that its last entry committed, and its state machine still holds it.
+#[test]
+fn a_survivor_that_may_have_applied_more_than_it_knows_is_not_joined_to_a_later_epoch_s_log() {
+    let mut c = Cluster::builder("a b c").durable_state(true).tells_applied(false).start();
+    c.tick(2 * ELECTION);
+    c.crash(2);
+    c.isolate(1);
+    c.recover(3, survivors(&[3])).unwrap();
+    c.heal();
+    c.await_role(1, &[1], raft_ext::Role::Learner);
+    c.tick(ELECTION);
+    c.isolate(1);
+    let index = c.write(3, "applied");
+    c.crash(3);
+    c.recover(1, survivors(&[1])).unwrap();
+    c.restart(2).unwrap();
+    c.reconnect(1, 2);
+    c.await_role(2, &[2], raft_ext::Role::Learner);
+    c.isolate(2);
+    c.isolate(1);
+    c.recover(2, survivors(&[2])).unwrap();
+    c.reconnect(1, 2);
+    c.drop_where(|e| e.from().0 == 2 && e.kind() != "Record");
+    c.run_until("m1 is fenced", |c| c.node(1).availability().is_err());
+    c.crash(2);
+    c.restart(3).unwrap();
+    assert!(c.status(3).commit_index < index, "the crash lost the commit index");
+    c.reconnect(1, 3);
+    c.tick(3 * ELECTION);
+    refused(c.plan(3, survivors(&[1, 3])), "no_source");
+    c.check().unwrap();
+}

@@ -51,8 +51,11 @@ impl Grounds {
 /// committed an entry of an old term while another holds a doomed entry of a newer term there.
 pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
     let holds_all_commits = |candidate: &&Report| {
-        let holds =
-            |other: &Report| other.fork_from(candidate).unwrap_or_default().index >= other.commit;
+        let holds = |other: &Report| {
+            // Across an emergency, the better log is no sign of what the other can have committed.
+            let unsure = if other.epoch == candidate.epoch { 0 } else { other.maybe_applied };
+            other.fork_from(candidate).unwrap_or_default().index >= other.commit.max(unsure)
+        };
         survivors.iter().all(holds) || !Rule::SourceChoice.holds()
     };
     let candidates = survivors.iter().filter(holds_all_commits);

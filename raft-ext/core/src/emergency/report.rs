@@ -47,6 +47,8 @@ pub(crate) struct Report {
     pub commit: u64,
     /// The term of that entry, which later terms can push out of `log`. Release f9966e3 says 0.
     pub commit_term: u64,
+    /// How far its state machine may have got in an earlier run, whose commit index a crash has lost.
+    pub maybe_applied: u64,
     pub committed_writes: u64,
     /// The layout at its commit index.
     pub layout: Layout,
