@@ -14,7 +14,8 @@ use crate::types::Refusal;
 
 impl<S: Storage> Node<S> {
     /// Asks the leader for a snapshot of at least all that this member's log holds, as to replace a
-    /// damaged state. It comes in a [`Write`](crate::Write), like any other.
+    /// damaged state. It comes in a [`Write`](crate::Write), like any other. It may be at the index
+    /// that is applied already, so report that again only once the snapshot is restored.
     ///
     /// The node goes on asking, through elections and emergencies, until one has come or it leads or
     /// restarts. Meanwhile it helps to commit nothing, so writes wait if they cannot do without it.
@@ -59,7 +60,11 @@ impl<S: Storage> Node<S> {
 
     /// Steps a snapshot that has passed its checks, and says whether it has replaced the log.
     pub(super) fn take_snapshot(&mut self, message: Message) -> bool {
-        let is_taken = self.parts.raft.step_snapshot(message, self.requests.wants_snapshot);
+        // A start-over waits for the restore, so the node must be able to tell when that is done.
+        let index = message.get_snapshot().get_metadata().index;
+        let is_requested =
+            self.requests.wants_snapshot && !self.parts.delivery.is_applying_through(index);
+        let is_taken = self.parts.raft.step_snapshot(message, is_requested);
         self.requests.wants_snapshot &= !is_taken;
         self.follow_leadership();
         is_taken

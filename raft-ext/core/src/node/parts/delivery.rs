@@ -42,7 +42,13 @@ impl Delivery {
 
     pub fn hand_out_snapshot(&mut self, index: u64) {
         assert!(index >= self.handed, "a snapshot never takes the state machine back");
-        self.handed = index;
+        // One that was asked for can be at the applied index, and has yet to be restored all the same.
+        (self.handed, self.applied) = (index, self.applied.min(index.saturating_sub(1)));
+    }
+
+    /// Whether a report that `index` is applied could mean the entry, and not a snapshot there.
+    pub fn is_applying_through(&self, index: u64) -> bool {
+        self.applied < self.handed && index == self.handed
     }
 
     /// Follows a rewind that keeps the log through `keep`, or nothing of it.
@@ -106,4 +112,19 @@ fn unwrap_entry(entry: &mut Entry, timeline: &RegistryTimeline) -> Option<Event>
     };
     *entry = Entry { index, term: entry.term, ..Default::default() };
     event
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_at_the_applied_index_is_awaited_like_any_other() {
+        let mut delivery = Delivery::new(5, 0, 5);
+        assert!(!delivery.is_applying_through(5));
+        delivery.hand_out_snapshot(5);
+        assert!(delivery.applied() < delivery.handed() && delivery.is_applying_through(5));
+        delivery.note_applied(5);
+        assert_eq!(delivery.applied(), delivery.handed());
+    }
 }
