@@ -478,3 +478,26 @@ fn a_survivor_that_may_have_applied_more_than_it_knows_is_not_joined_to_a_later_
     refused(c.plan(3, survivors(&[1, 3])), "no_source");
     c.check().unwrap();
 }
+
+/// m5 can publish its version only with m4's help, and m4 can help only once it has a snapshot.
+#[test]
+fn a_survivor_that_keeps_a_checkpoint_alone_makes_a_snapshot_before_it_has_published_its_version() {
+    let habits = raft_ext_harness::Habits { copies_on_demand: true, ..Default::default() };
+    let mut c = Cluster::builder("a a a b b").durable_state(true).habits(habits).build();
+    c.crash_zone("b");
+    c.wait_leader();
+    c.tick(2 * ELECTION);
+    [1, 2, 3].into_iter().for_each(|id| c.swap_binary(id, "1.3.0"));
+    let leader = c.wait_leader();
+    c.write(leader, "kept");
+    c.tick(ELECTION);
+    [1, 2, 3].into_iter().for_each(|id| assert!(c.compact(id)));
+    c.drop_where(|e| e.epoch().number() == 0 && e.kind() == "Propose");
+    c.restart(5).unwrap();
+    c.run_until("m5 has the state", |c| c.value(5, "kept").is_some());
+    c.crash_zone("a");
+    c.restart(4).unwrap();
+    c.recover(5, lost("a")).unwrap();
+    c.assert_reads(4, &["kept"]);
+    c.verify();
+}

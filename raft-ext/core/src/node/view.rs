@@ -30,7 +30,8 @@ impl<S: Storage> Node<S> {
 
     /// The layer's part of a snapshot at `index`, which must be handed out, and not before the
     /// last index reported as applied. There is none until the cluster has a version. A founder
-    /// has none until it has published its own, unless it holds writes and all run one version.
+    /// has none until it has published its own, unless it has stored one already, or holds writes
+    /// and all run one version.
     /// A [bare](crate::Config::bare) member has none, and makes snapshots as the old binary does.
     /// An adopting one has none until its first local record is durable.
     pub fn checkpoint(&self, index: u64) -> Option<Checkpoint> {
@@ -48,7 +49,11 @@ impl<S: Storage> Node<S> {
         let has_writes = registry.spans.last().is_some_and(|span| index > span.overhead);
         // This binary may yet be turned away, and must not leave data that only it can open. An
         // adopted log cannot wait: the quorum that sets the version may need the snapshot.
-        let version = registry.cluster_version().filter(|_| may_trust_version(parts, has_writes));
+        // Nor can one that is cut behind a checkpoint of that line, and it leaves nothing newer.
+        let is_stored =
+            |line| self.store().checkpoint().is_ok_and(|at| at.is_some_and(|at| at.line() >= line));
+        let is_safe = |line: &_| may_trust_version(parts, has_writes) || is_stored(*line);
+        let version = registry.cluster_version().filter(is_safe);
         let line = version.or(parts.settings.adopt.then_some(parts.local.line))?;
         let notes = parts.timeline.notes().map(|notes| Box::new(notes.through(index)));
         Some(Checkpoint { index, line: line.min(parts.local.line), registry, notes })
