@@ -484,20 +484,21 @@ fn a_survivor_that_may_have_applied_more_than_it_knows_is_not_joined_to_a_later_
 fn a_survivor_that_keeps_a_checkpoint_alone_makes_a_snapshot_before_it_has_published_its_version() {
     let habits = raft_ext_harness::Habits { copies_on_demand: true, ..Default::default() };
     let mut c = Cluster::builder("a a a b b").durable_state(true).habits(habits).build();
-    c.crash_zone("b");
-    c.wait_leader();
+    c.drop_where(|e| e.epoch().number() == 0 && e.to().0 == 4 && e.raft_message().is_some());
+    c.drop_where(|e| e.epoch().number() == 0 && e.from().0 >= 4 && e.kind() == "Propose");
+    let late = c.drop_where(|e| e.to().0 == 5 && e.raft_message().is_some());
+    c.wait_leader_among(&[1, 2, 3]);
     c.tick(2 * ELECTION);
     [1, 2, 3].into_iter().for_each(|id| c.swap_binary(id, "1.3.0"));
-    let leader = c.wait_leader();
+    let leader = c.wait_leader_among(&[1, 2, 3]);
     c.write(leader, "kept");
     c.tick(ELECTION);
     [1, 2, 3].into_iter().for_each(|id| assert!(c.compact(id)));
-    c.drop_where(|e| e.epoch().number() == 0 && e.kind() == "Propose");
-    c.restart(5).unwrap();
+    c.remove_filter(late);
     c.run_until("m5 has the state", |c| c.value(5, "kept").is_some());
     c.crash_zone("a");
-    c.restart(4).unwrap();
+    assert!(c.registry(5).member(raft_ext::MemberId(5)).unwrap().binary.is_none());
     c.recover(5, lost("a")).unwrap();
-    c.assert_reads(4, &["kept"]);
+    c.run_until("m4 has the state", |c| c.value(4, "kept").is_some());
     c.verify();
 }
