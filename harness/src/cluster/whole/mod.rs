@@ -7,6 +7,8 @@ mod guest;
 mod hardware;
 mod lifecycle;
 mod requests;
+#[cfg(test)]
+mod tests;
 mod transfers;
 mod turn;
 

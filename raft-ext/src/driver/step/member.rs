@@ -173,8 +173,10 @@ impl<M: StateMachine> Member<M> {
 
     fn on_envelope(&mut self, envelope: Envelope, host: &mut impl Host<M>) {
         self.outbound.note_arrival(&envelope, self.cx.now);
+        // The node stores nothing from another epoch, and must see it to tell its sender so.
+        let is_of_this_epoch = envelope.epoch() == self.cx.node.epoch();
         let with_entries = envelope.raft_message().filter(|message| !message.entries.is_empty());
-        let kind = with_entries.map(|message| message.get_msg_type());
+        let kind = with_entries.filter(|_| is_of_this_epoch).map(|message| message.get_msg_type());
         // Heartbeats are still answered, appends are sent again, and a proposal is refused.
         let is_dropped = matches!(kind, Some(MsgAppend | MsgPropose)) && self.is_backed_up();
         let is_handing_over = || self.shutdown.iter().any(|s| s.is_handing_over(&self.cx));
