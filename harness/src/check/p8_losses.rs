@@ -5,7 +5,8 @@
 //! 1. A member that enters an epoch drops nothing past its fork but into a quarantine.
 //! 2. What lies before the fork is in the new history.
 //! 3. The quarantine's own figures are exact, and what it calls committed was.
-//! 4. No count confirms more writes than were committed and are missing.
+//! 4. No count confirms more writes than were committed and are missing, and no report confirms
+//!    the loss of a change that the history holds.
 //! 5. A count is final only once it covers every acknowledged write that is missing.
 //! 6. It stays open only for a member that has not reported.
 //!
@@ -15,10 +16,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use raft_ext::raft::eraftpb::Entry;
-use raft_ext::simulation::{change_in, term_window};
+use raft_ext::simulation::{change_in, lost_changes_in, term_window};
 use raft_ext::{
-    Change, Emergency, Epoch, Event, Losses, Outcome, Quarantine, Registry, Status, Verdict, Write,
-    application_entry,
+    Change, Emergency, Epoch, Event, LoggedChange, Losses, Outcome, Quarantine, Registry, Status,
+    Verdict, Write, application_entry,
 };
 
 use super::history::Link;
@@ -54,6 +55,7 @@ impl Checker for LostWrites {
             }
             Seen::Applied { entry, registry, parent, digest, .. } => {
                 self.written.extend(place(entry).map(|place| (place, true)));
+                check_reported_changes(facts, entry, parent)?;
                 let before = facts.histories.registry_after(parent);
                 match registry.filter(|_| !facts.histories.contains(digest)) {
                     Some(after)
@@ -275,16 +277,27 @@ impl LostWrites {
                 "the change at index {index} of {epoch} is neither kept nor listed as lost"
             );
         }
-        // Rivals use the same terms, so their entries cannot be told apart here.
-        let confirmed = status.lost_changes.iter().filter(|change| change.committed);
-        for change in confirmed.filter(|_| facts.first_rivalry().is_none()) {
-            require!(
-                !is_kept(change.index, change.term),
-                "{change} is listed as lost, and was kept"
-            );
-        }
-        Ok(())
+        check_none_kept(facts, &status.lost_changes, is_kept)
     }
+}
+
+/// Step 4, for an entry that follows the history `parent`.
+fn check_reported_changes(facts: &Facts, entry: &Entry, parent: u64) -> Finding {
+    check_none_kept(facts, &lost_changes_in(entry), |index, term| {
+        facts.histories.back_from(parent).any(|(_, link)| (link.index, link.term) == (index, term))
+    })
+}
+
+fn check_none_kept(
+    facts: &Facts,
+    lost: &[LoggedChange],
+    is_kept: impl Fn(u64, u64) -> bool,
+) -> Finding {
+    // Rivals use the same terms, so their entries cannot be told apart here.
+    for change in lost.iter().filter(|one| one.committed && facts.first_rivalry().is_none()) {
+        require!(!is_kept(change.index, change.term), "{change} is listed as lost, and was kept");
+    }
+    Ok(())
 }
 
 /// Level 1 can file a lost write under an earlier, lossless emergency, where it does not count.

@@ -2,7 +2,7 @@
 
 use raft::eraftpb::{Entry, Message};
 
-use crate::emergency::{Report, Verdict, decision};
+use crate::emergency::{LoggedChange, Report, Verdict, decision};
 use crate::message::{Envelope, Signal};
 use crate::node::Node;
 use crate::node::storage::Storage;
@@ -44,6 +44,12 @@ pub fn change_in(entry: &Entry) -> Option<Change> {
     let Kind::Control(control) = control::classify(entry).ok()? else { return None };
     let Op::Requested { change, .. } = control.op else { return None };
     Some(change)
+}
+
+/// The changes that an entry reports as lost.
+pub fn lost_changes_in(entry: &Entry) -> Vec<LoggedChange> {
+    let Ok(Kind::Control(control)) = control::classify(entry) else { return Vec::new() };
+    control.op.lost_changes().to_vec()
 }
 
 /// What would be decided if some members were sealed now.

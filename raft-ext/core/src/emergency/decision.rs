@@ -163,8 +163,7 @@ pub(crate) fn decide(
             logged_change::merge(&mut lost_changes, logged_change::after(&survivor.changes, fork));
         }
         loss::merge(&mut losses, source.log.lacking(&survivor.lost));
-        let earlier = survivor.lost_changes.iter().filter(|change| !source.log.holds(change));
-        logged_change::merge(&mut lost_changes, earlier.cloned());
+        logged_change::merge(&mut lost_changes, source.log.lacking_changes(&survivor.lost_changes));
         holders.extend(survivor.holders_beyond(fork));
     }
     Ok(Arc::new(DecisionRecord {

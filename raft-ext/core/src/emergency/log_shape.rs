@@ -117,12 +117,6 @@ impl LogShape {
         end.map(run).into_iter().collect()
     }
 
-    pub fn holds(&self, change: &LoggedChange) -> bool {
-        self.ends().any(|(span, end)| {
-            (span.plan, span.term) == (change.plan, change.term) && change.index <= end.index
-        })
-    }
-
     /// The spans with an entry after `index`.
     pub fn spans_after(&self, index: u64) -> Vec<Span> {
         self.ends().filter(|(_, end)| end.index > index).map(|(span, _)| *span).collect()
@@ -134,12 +128,28 @@ impl LogShape {
         runs.iter().filter_map(|run| {
             let held = self.ends().find(|(span, _)| (span.plan, span.term) == (run.plan, run.term));
             let after = held.map_or(run.after, |(_, end)| end.writes.max(run.after));
-            // A term that this log has forgotten may be in it all the same.
-            let is_forgotten =
-                self.spans.first().is_some_and(|own| own.first > 1 && own.term > run.term);
-            let committed = if is_forgotten { after } else { run.committed.max(after) };
+            let committed =
+                if self.has_forgotten(run.term) { after } else { run.committed.max(after) };
             (after < run.last).then_some(LostRun { after, committed, ..*run })
         })
+    }
+
+    /// The same for the changes that operators have made.
+    pub fn lacking_changes(&self, changes: &[LoggedChange]) -> impl Iterator<Item = LoggedChange> {
+        let holds = |change: &LoggedChange| {
+            self.ends().any(|(span, end)| {
+                (span.plan, span.term) == (change.plan, change.term) && change.index <= end.index
+            })
+        };
+        changes.iter().filter(move |change| !holds(change)).map(|change| LoggedChange {
+            committed: change.committed && !self.has_forgotten(change.term),
+            ..change.clone()
+        })
+    }
+
+    /// Such a term may be in this log all the same, so no loss in it can be confirmed.
+    fn has_forgotten(&self, term: u64) -> bool {
+        self.spans.first().is_some_and(|oldest| oldest.first > 1 && oldest.term > term)
     }
 }
 

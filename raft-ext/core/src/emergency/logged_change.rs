@@ -18,7 +18,8 @@ pub struct LoggedChange {
     pub term: u64,
     /// What it did, in words.
     pub what: String,
-    /// Whether some member knew it to be committed. If not, it may still have been acknowledged.
+    /// Whether some member knew it to be committed, and it is certainly lost. If not, it may still
+    /// have been acknowledged, or be older than the terms that the new history remembers.
     pub committed: bool,
     pub(crate) plan: PlanId,
 }

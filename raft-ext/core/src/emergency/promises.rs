@@ -231,7 +231,7 @@ impl Promises {
         self.lost = record.log.lacking(&self.lost).collect();
         self.lost.drain(..self.lost.len().saturating_sub(2 * MAX_SPANS));
         logged_change::merge(&mut self.lost_changes, lost_changes);
-        self.lost_changes.retain(|change| !record.log.holds(change));
+        self.lost_changes = record.log.lacking_changes(&self.lost_changes).collect();
         self.record = Some(record);
         self.returning = returning;
         (self.passage, self.committed) = (Some(passage), 0);

@@ -15,9 +15,8 @@ pub(crate) struct RewindPlan {
 }
 
 impl RewindPlan {
-    /// The state machine may have applied through `maybe_applied` in an earlier run. `term` is
-    /// this member's Raft term.
-    pub fn new(own: &Report, term: u64, record: &DecisionRecord, maybe_applied: u64) -> Self {
+    /// `term` is this member's Raft term.
+    pub fn new(own: &Report, term: u64, record: &DecisionRecord) -> Self {
         // Only survivors have compared their histories with the source's. Any other member may have
         // come from a restored disk, so it keeps no more than it can show to be shared.
         let survives = record.plan().survivor(own.id()).is_some();
@@ -47,7 +46,7 @@ impl RewindPlan {
         // be dropped here all the same, and a later emergency can go on from this log without them.
         let is_fork_exact = own.log.fork(&record.log).is_some();
         let starts_over = quarantine.has_state()
-            || maybe_applied > fork
+            || own.maybe_applied > fork
                 && !(is_fork_exact && knew_no_more(own, term, record, survives));
         let keep = (!starts_over).then_some(fork);
         let has_lost = potentially_lost > 0 || !lost_changes.is_empty();

@@ -18,18 +18,14 @@ pub(crate) struct ChangeNotes {
 impl ChangeNotes {
     /// Notes the control entry at `index`, which has led to `after`.
     pub fn note(&mut self, index: u64, op: &Op, after: &Registry, committed: bool) {
-        let lost = match op {
-            Op::Requested { change, .. } => {
-                let Some(what) = describe(change) else { return };
-                let (term, plan) = (after.term(), after.epoch().plan());
-                let made = LoggedChange { index, term, what, committed, plan };
-                return logged_change::merge(&mut self.made, [made]);
-            }
-            Op::Rejoin { account, .. } => &account.lost_changes,
-            Op::EmergencyReconfigure(record) => &record.lost_changes,
-            _ => return,
-        };
-        let at_stake = lost.iter().filter(|change| after.loser_of(change).is_some());
+        if let Op::Requested { change, .. } = op
+            && let Some(what) = describe(change)
+        {
+            let (term, plan) = (after.term(), after.epoch().plan());
+            let made = LoggedChange { index, term, what, committed, plan };
+            logged_change::merge(&mut self.made, [made]);
+        }
+        let at_stake = op.lost_changes().iter().filter(|change| after.loser_of(change).is_some());
         logged_change::merge(&mut self.lost, at_stake.cloned());
     }
 

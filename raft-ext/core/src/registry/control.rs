@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes};
 use raft::eraftpb::{Entry, EntryType};
 
-use crate::emergency::{Account, DecisionRecord, PublishedKey};
+use crate::emergency::{Account, DecisionRecord, LoggedChange, PublishedKey};
 use crate::registry::{Change, Posting, Role};
 use crate::types::limits::MAX_SIGNAL_BYTES;
 use crate::types::{
@@ -88,6 +88,15 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    /// The changes by operators that it reports as lost.
+    pub fn lost_changes(&self) -> &[LoggedChange] {
+        match self {
+            Self::Rejoin { account, .. } => &account.lost_changes,
+            Self::EmergencyReconfigure(record) => &record.lost_changes,
+            _ => &[],
+        }
+    }
+
     /// The level on which this first existed.
     pub fn level(&self) -> ProtocolLevel {
         match self {

@@ -62,12 +62,7 @@ impl<S: Storage> Recovering<'_, S> {
     /// The member is sealed or fenced, so its log and commit index stay as they are now.
     pub(super) fn begin_entering(&mut self, record: Arc<DecisionRecord>) {
         if is_bound_for(self.parts, &record) {
-            let rewind_plan = RewindPlan::new(
-                &self.report(),
-                self.parts.raft.term(),
-                &record,
-                self.parts.delivery.maybe_applied(),
-            );
+            let rewind_plan = RewindPlan::new(&self.report(), self.parts.raft.term(), &record);
             self.state.entering = Some(Entering::Due { record, rewind_plan });
         }
     }
