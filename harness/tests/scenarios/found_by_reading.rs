@@ -1,7 +1,9 @@
 //! Timelines that were found by reading the core against its promises.
 
+use std::cell::Cell;
+
 use raft_ext::{Change, Event, MemberId, Mode, Role, Verdict};
-use raft_ext_harness::Cluster;
+use raft_ext_harness::{Cluster, Stage};
 
 use crate::support::*;
 
@@ -201,4 +203,75 @@ fn a_member_whose_removal_is_in_the_log_does_not_vouch_for_a_zone_that_was_given
     [1, 2].into_iter().for_each(|id| c.restart(id).unwrap());
     c.tick(5 * ELECTION);
     assert_eq!([1, 2].map(|id| c.status(id).gated), [true; 2]);
+}
+
+/// As in Figure 8 of the Raft paper, m5 holds a doomed entry of a later term at that index.
+#[test]
+fn no_doomed_entry_replaces_one_that_a_survivor_applied_before_it_lost_its_commit_index() {
+    let builder = Cluster::builder("a a a b b").durable_state(true).tells_applied(false);
+    let mut c = builder.configure(|config| config.raft.max_size_per_msg = 0).start();
+    c.tick(2 * ELECTION);
+    c.isolate(1);
+    c.start_put(1, "applied", "applied");
+    c.settle();
+    let index = c.status(1).last_index;
+    c.drop_where(|e| e.from().0 == 5 && e.kind() == "MsgAppend");
+    c.elect(5);
+    c.settle();
+    c.heal();
+    c.isolate(4);
+    c.isolate(5);
+    let quorum = c.drop_where(|e| e.to().0 < 4 && e.kind() == "MsgAppend");
+    c.elect(1);
+    let delivered = Cell::new(false);
+    c.drop_where(move |e| match e.raft_message() {
+        Some(m) if m.to == 4 && !m.entries.is_empty() => {
+            delivered.replace(delivered.get() || m.index < index)
+        }
+        _ => false,
+    });
+    c.reconnect(1, 4);
+    c.run_until("m4 stores the entry", |c| c.status(4).last_index == index);
+    c.remove_filter(quorum);
+    c.run_until("m4 applies it", |c| c.value(4, "applied").is_some());
+    c.crash_zone("a");
+    c.restart(4).unwrap();
+    assert!(c.status(4).commit_index < index, "the crash lost the commit index");
+    c.clear_filters();
+    c.heal();
+
+    refused(c.recover(5, lost("a")), "no_source");
+    c.stop(5);
+    c.recover(4, survivors(&[4])).unwrap();
+    c.assert_reads(4, &["applied"]);
+    c.verify();
+}
+
+/// m5 must start over, and its state machine has yet to finish what it was given.
+#[test]
+fn a_survivor_does_not_say_that_it_has_a_record_which_it_cannot_yet_store() {
+    let builder = Cluster::builder("a a a b b").windows(2, 128);
+    let mut c = builder.durable_state(true).tells_applied(false).start();
+    c.write(1, "kept");
+    c.tick(2);
+    c.crash(5);
+    for id in [2, 3, 1, 2] {
+        c.elect(id);
+        c.tick(2);
+    }
+    c.crash_zone("a");
+    c.drop_where(|e| e.to().0 == 5 && ["MsgAppend", "MsgSnapshot", "Record"].contains(&e.kind()));
+    c.restart(5).unwrap();
+    c.pause(5, Stage::Apply);
+    c.tick(2 * ELECTION);
+    let plan = c.plan(4, lost("a")).unwrap();
+    c.apply_emergency(&c.sign(&plan)).unwrap();
+
+    let record = c.node(4).latest_record().unwrap();
+    refused(c.node_mut(5).accept_record(record.clone()), "busy");
+    c.resume(5, Stage::Apply);
+    c.settle();
+    c.node_mut(5).accept_record(record.clone()).unwrap();
+    c.restart(5).unwrap();
+    assert_eq!(c.status(5).epoch, record.plan().epoch());
 }

@@ -28,6 +28,7 @@ mod quarantine;
 mod raft_settings;
 mod recovery;
 mod regressions;
+mod stale_copies;
 mod stories;
 mod support;
 mod traps;

@@ -49,12 +49,19 @@ impl Grounds {
 ///
 /// The best log alone will not do. As in Figure 8 of the Raft paper, one survivor can have
 /// committed an entry of an old term while another holds a doomed entry of a newer term there.
+///
+/// A survivor whose crash has lost its commit index may have committed all that it held. That can be
+/// ruled out only within one epoch: by its term, or because every commit needed a survivor.
 pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
     let holds_all_commits = |candidate: &&Report| {
+        let is_in_doubt = |other: &Report| {
+            other.epoch != candidate.epoch
+                || other.has_seen_past(&candidate.log)
+                    && quorum_outside(survivors, candidate).is_some()
+        };
         let holds = |other: &Report| {
-            // Across an emergency, the better log is no sign of what the other can have committed.
-            let unsure = if other.epoch == candidate.epoch { 0 } else { other.maybe_applied };
-            other.fork_from(candidate).unwrap_or_default().index >= other.commit.max(unsure)
+            let shared = other.fork_from(candidate).unwrap_or_default().index;
+            shared >= other.commit && (shared >= other.maybe_applied || !is_in_doubt(other))
         };
         survivors.iter().all(holds) || !Rule::SourceChoice.holds()
     };
@@ -126,13 +133,15 @@ pub(crate) fn grounds(survivors: &[Report], source: &Report, plan: Option<Epoch>
             return Grounds::EarlierPlan(part.epoch);
         }
     }
-    match source.layouts.iter().find(|layout| layout.can_commit(|voter| !survives(voter.id))) {
-        Some(layout) => {
-            let lost = layout.voters().map(|voter| voter.id).filter(|id| !survives(*id));
-            Grounds::QuorumOutside(distinct(lost))
-        }
-        None => Grounds::NoQuorumOutside,
-    }
+    quorum_outside(survivors, source).map_or(Grounds::NoQuorumOutside, Grounds::QuorumOutside)
+}
+
+/// The voters that are not survivors, if they can commit under a layout of the source's.
+fn quorum_outside(survivors: &[Report], source: &Report) -> Option<Vec<MemberId>> {
+    let is_lost = |id: MemberId| survivors.iter().all(|survivor| survivor.id() != id);
+    let layout =
+        source.layouts.iter().find(|layout| layout.can_commit(|voter| is_lost(voter.id)))?;
+    Some(distinct(layout.voters().map(|voter| voter.id).filter(|id| is_lost(*id))))
 }
 
 /// Decides a plan from the reports of all its sealed survivors, or says why it must be aborted.

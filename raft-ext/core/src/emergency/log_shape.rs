@@ -57,8 +57,9 @@ impl LogShape {
     }
 
     /// Whether it holds this entry, as far as it remembers.
-    pub fn may_hold(&self, index: u64, term: u64) -> bool {
-        index <= self.last && (!self.remembers(index) || self.term_at(index) == term)
+    pub fn may_hold(&self, index: u64, plan: PlanId, term: u64) -> bool {
+        let span = self.spans.iter().rfind(|span| span.first <= index);
+        index <= self.last && span.is_none_or(|span| (span.plan, span.term) == (plan, term))
     }
 
     /// Each span with its end, as if another log parted from this one there.

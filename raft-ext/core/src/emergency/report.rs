@@ -49,6 +49,8 @@ pub(crate) struct Report {
     pub commit_term: u64,
     /// How far its state machine may have got in an earlier run, whose commit index a crash has lost.
     pub maybe_applied: u64,
+    /// Its Raft term. Release f9966e3 says 0 for both of these.
+    pub term: u64,
     pub committed_writes: u64,
     /// The layout at its commit index.
     pub layout: Layout,
@@ -112,6 +114,13 @@ impl Report {
 
     pub fn fork_from(&self, other: &Report) -> Option<Fork> {
         self.fork(&other.log, other.epoch, other.commit)
+    }
+
+    /// Whether it can have seen entries commit that a log of its own epoch lacks, although that log
+    /// is no worse than its own. Only the leader of a later term than the log's last can have
+    /// committed them, and nothing is applied before the term that committed it is durable.
+    pub fn has_seen_past(&self, log: &LogShape) -> bool {
+        self.term > log.last_term()
     }
 
     /// Whether the two logs remember no common term, because `other` has committed in a later one

@@ -15,8 +15,7 @@ pub(crate) struct RewindPlan {
 }
 
 impl RewindPlan {
-    /// `term` is this member's Raft term.
-    pub fn new(own: &Report, term: u64, record: &DecisionRecord) -> Self {
+    pub fn new(own: &Report, record: &DecisionRecord) -> Self {
         // Only survivors have compared their histories with the source's. Any other member may have
         // come from a restored disk, so it keeps no more than it can show to be shared.
         let survives = record.plan().survivor(own.id()).is_some();
@@ -46,8 +45,7 @@ impl RewindPlan {
         // be dropped here all the same, and a later emergency can go on from this log without them.
         let is_fork_exact = own.log.fork(&record.log).is_some();
         let starts_over = quarantine.has_state()
-            || own.maybe_applied > fork
-                && !(is_fork_exact && knew_no_more(own, term, record, survives));
+            || own.maybe_applied > fork && !(is_fork_exact && knew_no_more(own, record, survives));
         let keep = (!starts_over).then_some(fork);
         let has_lost = potentially_lost > 0 || !lost_changes.is_empty();
         let quarantine = (has_lost || starts_over).then_some(quarantine);
@@ -60,12 +58,12 @@ impl RewindPlan {
     }
 }
 
-/// Whether the source holds every entry that a member in `term` can have seen committed.
+/// Whether the source holds every entry that this member can have seen committed.
 ///
 /// After a lossless verdict it holds every committed entry of its epoch. Otherwise it holds those
 /// that were committed before the term of its last entry, and of that term as many as any survivor.
-fn knew_no_more(own: &Report, term: u64, record: &DecisionRecord, survives: bool) -> bool {
-    let last_term = record.log.last_term();
+fn knew_no_more(own: &Report, record: &DecisionRecord, survives: bool) -> bool {
     let is_own_epoch = record.log.spans.last().is_some_and(|span| span.plan == own.epoch.plan());
-    is_own_epoch && (record.verdict == Verdict::Lossless || survives && term <= last_term)
+    is_own_epoch
+        && (record.verdict == Verdict::Lossless || survives && !own.has_seen_past(&record.log))
 }

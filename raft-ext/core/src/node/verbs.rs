@@ -171,7 +171,8 @@ impl<S: Storage> Node<S> {
     }
 
     /// Acts on a record that was carried here by hand. A member that it fences keeps its log and its
-    /// state until it reaches the survivors itself.
+    /// state until it reaches the survivors itself. What it changes is stored with the next `Ready`.
+    /// A survivor that must first finish other work says [`Refusal::Busy`], and installs it then.
     pub fn accept_record(&mut self, carried: EmergencyRecord) -> Result<(), Refusal> {
         self.recovering().accept_record(carried)?;
         // There can be no emergency before the founding.

@@ -114,7 +114,7 @@ message!(Report {
     member, disk, epoch, fenced, can_vote, established, founded, in_conflict, log, commit,
     committed_writes, layout, layouts, members, known_epochs, highest_number, took_part, lost, lost_changes, changes,
     ticks_since_leader, highest_commit_heard, awaited, decided, keys, disk_stalled,
-    hears_commits, is_stuck, is_founding, claim_mark, is_mark_committed, commit_term, maybe_applied,
+    hears_commits, is_stuck, is_founding, claim_mark, is_mark_committed, commit_term, maybe_applied, term,
 } and holders if |report| report.commit <= report.log.last);
 convert!(Box<Report>, Option<pb::Report>, |this| Report::put(this), |value| Report::take(value)
     .map(Box::new));

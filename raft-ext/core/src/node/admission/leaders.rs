@@ -85,9 +85,10 @@ pub(crate) fn check_snapshot(
         alarms.check_replacement(parts, header, checkpoint)?;
     }
     // A member that has started over has only its epoch's record to tell the kept history by.
+    let epoch = checkpoint.registry().epoch();
     if let Some(record) = &parts.promises().record
-        && checkpoint.registry().epoch() != record.epoch()
-        && !record.log.may_hold(checkpoint.index(), checkpoint.term())
+        && epoch != record.epoch()
+        && !record.log.may_hold(checkpoint.index(), epoch.plan(), checkpoint.term())
         && Rule::EpochFence.holds()
     {
         return Err(StepError::Invalid("its snapshot is of a history that the emergency gave up"));

@@ -77,7 +77,7 @@ impl Loaded {
         }
         let has_snapshot = rest.as_ref().is_some_and(|write| write.snapshot.is_some());
         if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !is_stale && !has_snapshot) {
-            check_machine(config, store, checkpoint.index())?;
+            check_machine(config, store, checkpoint)?;
         }
         let recorded = local.map_or(0, |local| local.promises().committed);
         let commit = hard_state.commit.max(applied).max(recorded);
@@ -284,11 +284,15 @@ fn term_before(store: &impl Storage, first: u64) -> raft::Result<Option<u64>> {
 
 /// Entries are handed out from after the checkpoint. A state machine that is behind that would skip
 /// some in silence, unless there is a snapshot to restore it from. One that says nothing of where it
-/// stands may have lost its files.
-fn check_machine(config: &Config, store: &impl Storage, index: u64) -> Result<(), StartError> {
-    let applied = config.applied();
-    let covers = |snapshot: Snapshot| snapshot.get_metadata().index >= index;
-    if applied < index && !store.snapshot(index, config.member.id.0).is_ok_and(covers) {
+/// stands may have lost its files. A copy that was made for a peer will not do: it can be of a later
+/// index, or from before a start-over.
+fn check_machine(config: &Config, store: &impl Storage, at: &Checkpoint) -> Result<(), StartError> {
+    let (applied, index) = (config.applied(), at.index());
+    let name = |of: &Checkpoint| (of.index(), of.term(), of.registry().epoch());
+    let is_at_checkpoint = |snapshot: Snapshot| {
+        Checkpoint::from_snapshot(&snapshot).is_ok_and(|(own, _)| name(&own) == name(at))
+    };
+    if applied < index && !store.snapshot(index, config.member.id.0).is_ok_and(is_at_checkpoint) {
         return Err(StartError::MachineBehind { applied, index });
     }
     Ok(())

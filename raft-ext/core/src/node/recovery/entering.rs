@@ -29,8 +29,15 @@ impl Recovery {
     /// Whether the next `Ready` is to rewrite the storage.
     #[inline]
     pub fn has_write(&self, parts: &Parts<impl Storage>) -> bool {
-        match self.0.as_ref().and_then(|state| state.entering.as_ref()) {
-            Some(Entering::Due { record, rewind_plan }) => {
+        let entering = self.0.as_ref().and_then(|state| state.entering.as_ref());
+        entering.is_some_and(|entering| entering.has_write(parts))
+    }
+}
+
+impl Entering {
+    pub(super) fn has_write(&self, parts: &Parts<impl Storage>) -> bool {
+        match self {
+            Self::Due { record, rewind_plan } => {
                 // A state machine that starts over must not be left holding entries of the old history.
                 let is_drained = !rewind_plan.starts_over()
                     || parts.delivery.applied() == parts.delivery.handed();
@@ -39,8 +46,8 @@ impl Recovery {
                     && !parts.raft.has_ready()
                     && is_drained
             }
-            Some(Entering::Interrupted(_)) => true,
-            Some(Entering::Written { .. }) | None => false,
+            Self::Interrupted(_) => true,
+            Self::Written { .. } => false,
         }
     }
 }
@@ -62,7 +69,7 @@ impl<S: Storage> Recovering<'_, S> {
     /// The member is sealed or fenced, so its log and commit index stay as they are now.
     pub(super) fn begin_entering(&mut self, record: Arc<DecisionRecord>) {
         if is_bound_for(self.parts, &record) {
-            let rewind_plan = RewindPlan::new(&self.report(), self.parts.raft.term(), &record);
+            let rewind_plan = RewindPlan::new(&self.report(), &record);
             self.state.entering = Some(Entering::Due { record, rewind_plan });
         }
     }

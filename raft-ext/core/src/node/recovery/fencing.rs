@@ -73,7 +73,9 @@ impl<S: Storage> Recovering<'_, S> {
         let bearing = self.bearing(&record)?;
         self.verify(&record, bearing)?;
         self.act_on_record(record, bearing);
-        Ok(())
+        // The caller takes the next `Ready` to make this durable. An install may have to wait longer.
+        let waits = self.state.entering.as_ref().is_some_and(|due| !due.has_write(self.parts));
+        if bearing == Bearing::Install && waits { Err(Refusal::Busy) } else { Ok(()) }
     }
 
     fn bearing(&self, record: &DecisionRecord) -> Result<Bearing, Refusal> {

@@ -48,6 +48,7 @@ pub(crate) fn report(parts: &Parts<impl Storage>, alarms: &Alarms, is_refused: b
         log: end.shape(last),
         commit,
         maybe_applied: parts.delivery.maybe_applied().min(parts.raft.last_index()),
+        term: parts.raft.term(),
         commit_term: committed.term_at(commit).unwrap_or(0),
         committed_writes: committed.writes_through(commit),
         layout: committed.layout.clone(),
