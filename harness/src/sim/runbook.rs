@@ -264,7 +264,9 @@ impl World {
             && let Some(Refusal::Skew { allowed, .. }) = self.cluster.status(id).rejoin_refusal
         {
             self.cluster.stop(id);
-            self.start_on_one_of(id, &allowed);
+            if let Some(opening) = self.start_on_one_of(id, &allowed) {
+                self.start_on_one_of(id, &opening);
+            }
             self.start(id);
         }
     }

@@ -199,3 +199,30 @@ fn a_late_founder_that_cannot_read_an_entry_says_so_if_it_holds_up_the_cluster()
     c.write(3, "new");
     c.verify();
 }
+
+/// With the downgrade over, the cluster names 1.4 as the next line, and cannot know of m1's data.
+#[test]
+fn a_fenced_member_that_missed_a_downgrade_names_the_one_line_that_it_can_return_on() {
+    let mut c = Cluster::builder("a a b").binary("1.3.0").start();
+    upgrade(&mut c, &[1, 2, 3], "2.0.0/1.3");
+    c.tick(2);
+    assert!(c.compact(1));
+    c.crash(1);
+    c.elect(3);
+    c.must(3, crate::downgrade::downgrade("1.3"));
+    c.lose_zone("a", 3);
+    c.tick(2 * ELECTION);
+    c.swap_binary(3, "1.3.0");
+    assert_eq!(c.registry(3).downgrade(), None);
+
+    c.restart_on(1, "2.1.0").unwrap();
+    c.run_until("m1 is turned away", |c| c.status(1).rejoin_refusal.is_some());
+    c.stop(1);
+    let refusal = c.restart_on(1, "1.3.0").unwrap_err().to_string();
+    assert!(refusal.ends_with("release line 2.0"), "{refusal}");
+    c.restart_on(1, "2.0.0/1.3").unwrap();
+    c.await_role(1, &[1], Role::Learner);
+    c.tick(2 * ELECTION);
+    c.swap_binary(1, "1.3.0");
+    c.verify();
+}

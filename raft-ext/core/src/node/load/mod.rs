@@ -235,8 +235,10 @@ impl Loaded {
         if opens(binary.line()) && (!judged || registry.check_binary(id, binary).is_ok()) {
             return Ok(());
         }
+        // A registry that cannot judge must not advise either: the line after the data's own may be
+        // two past the cluster version.
         let mut allowed = registry.allowed_lines(id);
-        allowed.retain(|line| opens(*line));
+        allowed.retain(|line| judged && opens(*line));
         if allowed.is_empty() {
             allowed.extend(self.line);
         }
