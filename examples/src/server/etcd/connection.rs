@@ -22,6 +22,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
 
+use super::corked::Corked;
 use super::share::Share;
 use super::{Member, Session, errors};
 use crate::limits::{MAX_CALLS_PER_CONNECTION, MAX_HEAD_BYTES};
@@ -47,6 +48,7 @@ pub async fn converse(
     let service =
         service_fn(move |request| Box::pin(answer(session.clone(), request, is_uncertified)));
     let (mut calls, patience) = (Calls::default(), member.node.client_timeout());
+    let socket = Corked::new(stream);
     let mut connection = pin!(
         http2::Builder::new(calls.begun.clone())
             .timer(TokioTimer::new())
@@ -57,18 +59,18 @@ pub async fn converse(
             .max_header_list_size(MAX_HEAD_BYTES as u32)
             .max_send_buf_size(SEND_BUFFER_BYTES)
             .auto_date_header(false)
-            .serve_connection(TokioIo::new(stream), service)
+            .serve_connection(TokioIo::new(&socket), service)
     );
     tokio::select! {
         biased;
-        () = poll_fn(|context| calls.drive(connection.as_mut(), context)) => return,
+        () = poll_fn(|context| calls.drive(connection.as_mut(), &socket, context)) => return,
         () = share.hoarding() => return,
         // It can only be told why it is refused.
         () = sleep(patience), if is_uncertified => return,
         () = last_call => connection.as_mut().graceful_shutdown(),
     }
     loop {
-        let ending = poll_fn(|context| calls.drive(connection.as_mut(), context));
+        let ending = poll_fn(|context| calls.drive(connection.as_mut(), &socket, context));
         if timeout(FAREWELL, ending).await.is_ok() || calls.running.is_empty() && share.is_paid() {
             return;
         }
@@ -101,8 +103,13 @@ struct Calls {
 
 impl Calls {
     /// Resolves when the connection ends. A call that has something to send wakes it again.
-    fn drive(&mut self, connection: Pin<&mut impl Future>, context: &mut Context) -> Poll<()> {
-        if connection.poll(context).is_ready() {
+    fn drive(
+        &mut self,
+        connection: Pin<&mut impl Future>,
+        socket: &Corked<impl AsyncWrite + Unpin>,
+        context: &mut Context,
+    ) -> Poll<()> {
+        if connection.poll(context).is_ready() || socket.uncork(context).is_err() {
             return Poll::Ready(());
         }
         self.running.extend(self.begun.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..));

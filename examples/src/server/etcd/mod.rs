@@ -5,6 +5,7 @@
 //! says, which is what makes etcd's clients move to another.
 
 mod connection;
+mod corked;
 mod countdowns;
 mod errors;
 mod framing;
