@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Revision;
 
-const MAX_WIDTH: usize = 32;
+const MAX_WIDTH: usize = 16;
 
 /// Later than any revision, but before "never".
 pub(super) const LATEST: Revision = Revision::MAX - 1;
@@ -59,9 +59,15 @@ impl<T: Item> Child<T> {
     }
 }
 
+/// How many of `list` are before `cut`. Comparing an item follows pointers that are seldom cached. A
+/// binary search would wait for each in turn, whereas the processor fetches these side by side.
+fn count_before<E>(list: &[E], cut: impl Cut<E>) -> usize {
+    list.iter().take_while(|one| cut(one)).count()
+}
+
 /// The child that holds the last item before `cut`, or else the first.
 fn child_at<T>(children: &[Child<T>], cut: impl Cut<T>) -> usize {
-    children.partition_point(|child| cut(&child.first)).saturating_sub(1)
+    count_before(&children[1..], |child: &Child<T>| cut(&child.first))
 }
 
 impl<T: Item> Node<T> {
@@ -144,8 +150,8 @@ impl<T: Item> Node<T> {
     fn sum(&self, from: Option<&impl Cut<T>>, to: Option<&impl Cut<T>>, at: Revision) -> u64 {
         match self {
             Self::Leaf(items) => {
-                let start = from.map_or(0, |cut| items.partition_point(cut));
-                let end = to.map_or(items.len(), |cut| items.partition_point(cut));
+                let start = from.map_or(0, |cut| count_before(items, cut));
+                let end = to.map_or(items.len(), |cut| count_before(items, cut));
                 items[start..end.max(start)].iter().map(|item| item.weight(at)).sum()
             }
             Self::Branch(children) => {
@@ -241,7 +247,7 @@ impl<T: Item> Tree<T> {
         loop {
             match node {
                 Node::Leaf(items) => {
-                    let leaf = items[items.partition_point(&from)..].iter();
+                    let leaf = items[count_before(items, &from)..].iter();
                     return Iter { branches, leaf, to, at };
                 }
                 Node::Branch(children) => {
@@ -279,7 +285,7 @@ impl<T: Item> Tree<T> {
         let mut node = &*self.0;
         loop {
             match node {
-                Node::Leaf(items) => return items[..items.partition_point(&cut)].last(),
+                Node::Leaf(items) => return items[..count_before(items, &cut)].last(),
                 Node::Branch(children) => node = &children[child_at(children, &cut)].node,
             }
         }

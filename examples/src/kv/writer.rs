@@ -13,7 +13,7 @@ use super::version::OVERHEAD_BYTES;
 /// Larger commits would hold up the log's syncs, and leave more to apply again after a crash.
 const COMMIT_BYTES: u64 = 1 << 20;
 /// With this much waiting, the machine waits for the disk.
-const MAX_QUEUED_BYTES: u64 = 32 << 20;
+const MAX_QUEUED_BYTES: u64 = 8 << 20;
 
 /// Where a machine keeps its file.
 #[derive(Clone)]

@@ -21,6 +21,8 @@ use super::Answer;
 use crate::kv::Value;
 
 const MAX_DISK_READS: usize = 8;
+/// Reading a value of up to this size costs less than handing it to another thread.
+const SMALL_BYTES: usize = 4 << 10;
 
 /// The shared pool starts another thread whenever none has yet gone idle. On a busy machine, short
 /// reads then leave far more threads than ever read at once, each with a heap of its own.
@@ -43,9 +45,9 @@ impl Downloads {
 
     /// Damage in the first piece is a refusal. Past that, it cuts the answer short of its length.
     pub async fn send(&self, value: Value) -> Answer {
-        let first = match value.is_on_disk() {
+        let first = match value.is_on_disk() && value.size() > SMALL_BYTES {
             true => self.clone().load(value.clone(), 0).await,
-            false => value.load(),
+            false => self.logged(value.load()),
         };
         let first = first.map_err(|error| Rejection::unavailable("disk_error", error))?;
         if first.len() == value.size() {
@@ -76,7 +78,10 @@ impl Downloads {
 
     async fn load(self, value: Value, offset: usize) -> io::Result<Bytes> {
         let _turn = self.disk_reads.acquire().await;
-        let piece = READERS.spawn_blocking(move || value.load_from(offset)).await?;
+        self.logged(READERS.spawn_blocking(move || value.load_from(offset)).await?)
+    }
+
+    fn logged(&self, piece: io::Result<Bytes>) -> io::Result<Bytes> {
         piece.inspect_err(|error| error!(self.logger, "cannot read a value"; "why" => %error))
     }
 }
