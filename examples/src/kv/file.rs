@@ -19,6 +19,7 @@ use redb::backends::FileBackend;
 use redb::{ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
 use super::LeaseId;
+use super::backend::Backend;
 use super::deletes::Deleted;
 use super::state::Parts;
 use super::version::{Header, Lease, Row, Version};
@@ -192,7 +193,8 @@ impl File {
     pub fn open(file: fs::File) -> Result<Self, Failure> {
         let backend = DeferredFile::new(Box::new(FileBackend::new(file)))?;
         let mut builder = redb::Database::builder();
-        let database = builder.set_cache_size(CACHE_BYTES).create_with_backend(backend.clone())?;
+        let database =
+            builder.set_cache_size(CACHE_BYTES).create_with_backend(Backend(backend.clone()))?;
         Ok(Self { database: Arc::new(database), backend, last_id: 0, has_committed: false })
     }
 

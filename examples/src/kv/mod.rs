@@ -12,6 +12,7 @@
 //! earlier line can decode neither, as would be true of a real earlier release.
 
 mod answer;
+mod backend;
 mod check;
 mod command;
 mod condition;

@@ -71,7 +71,7 @@ pub async fn converse(
     }
     loop {
         let ending = poll_fn(|context| calls.drive(connection.as_mut(), &socket, context));
-        if timeout(FAREWELL, ending).await.is_ok() || calls.running.is_empty() && share.is_paid() {
+        if timeout(FAREWELL, ending).await.is_ok() || calls.are_over() && share.is_paid() {
             return;
         }
     }
@@ -99,9 +99,15 @@ async fn answer(
 struct Calls {
     begun: Begun,
     running: FuturesUnordered<BoxFuture<'static, ()>>,
+    /// The socket is full, and the end of an answer may wait for it.
+    has_unsent: bool,
 }
 
 impl Calls {
+    fn are_over(&self) -> bool {
+        self.running.is_empty() && !self.has_unsent
+    }
+
     /// Resolves when the connection ends. A call that has something to send wakes it again.
     fn drive(
         &mut self,
@@ -109,9 +115,13 @@ impl Calls {
         socket: &Corked<impl AsyncWrite + Unpin>,
         context: &mut Context,
     ) -> Poll<()> {
-        if connection.poll(context).is_ready() || socket.uncork(context).is_err() {
+        if connection.poll(context).is_ready() {
             return Poll::Ready(());
         }
+        self.has_unsent = match socket.poll_uncork(context) {
+            Poll::Ready(Err(_)) => return Poll::Ready(()),
+            sent => sent.is_pending(),
+        };
         self.running.extend(self.begun.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..));
         while self.running.poll_next_unpin(context) == Poll::Ready(Some(())) {}
         Poll::Pending

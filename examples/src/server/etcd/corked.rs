@@ -20,12 +20,9 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
         Self(Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, stream)))
     }
 
-    /// Sends what has been written. If the socket is full, the task is woken to call this again.
-    pub fn uncork(&self, context: &mut Context) -> io::Result<()> {
-        match self.with(|stream| stream.poll_flush(context)) {
-            Poll::Ready(flushed) => flushed,
-            Poll::Pending => Ok(()),
-        }
+    /// Sends what has been written.
+    pub fn poll_uncork(&self, context: &mut Context) -> Poll<io::Result<()>> {
+        self.with(|stream| stream.poll_flush(context))
     }
 
     fn with<T>(&self, call: impl FnOnce(Pin<&mut BufWriter<S>>) -> T) -> T {

@@ -3,6 +3,7 @@
 mod api_server;
 mod bounds;
 mod client;
+mod hung_reads;
 mod import;
 mod keys;
 mod kubernetes;
@@ -12,6 +13,7 @@ mod outages;
 mod peers;
 mod requests;
 mod same_answers;
+mod slow_readers;
 mod state;
 pub mod transactions;
 mod watches;

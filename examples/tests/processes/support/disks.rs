@@ -47,11 +47,20 @@ impl Disks {
         self.slow(id, Duration::from_millis(u64::MAX));
     }
 
+    /// No read of member `id`'s state returns while the result lives.
+    #[allow(dead_code, reason = "the benchmarks do not use it")]
+    pub fn hang_reads(&self, id: u64) -> tempfile::TempPath {
+        let _ = fs::remove_file(self.controls(id).join("held"));
+        let control = self.controls(id).join("read-delay");
+        fs::write(&control, u64::MAX.to_string()).unwrap();
+        tempfile::TempPath::try_from_path(control).unwrap()
+    }
+
     pub fn mend(&self, id: u64) {
         fs::remove_file(self.controls(id).join("delay")).unwrap();
     }
 
-    /// Whether a sync of member `id` has had to wait since its disk was last slowed or hung.
+    /// Whether a sync or a read of member `id` has had to wait since its disk was last slowed or hung.
     pub fn has_held(&self, id: u64) -> bool {
         self.controls(id).join("held").exists()
     }
