@@ -10,7 +10,8 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 
-const BUFFER_BYTES: usize = 32 << 10;
+/// A full frame of HTTP/2 is larger, so long answers go past the buffer and are not copied.
+const BUFFER_BYTES: usize = 16 << 10;
 
 /// Read and write through a reference to it. Flushing that does nothing.
 pub struct Corked<S>(Mutex<BufWriter<S>>);
