@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -23,12 +24,16 @@ pub(super) fn until_signal<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<Option<T>> {
     let interrupted = interruption()?;
-    let worker = std::thread::Builder::new().spawn(work)?;
-    while !worker.is_finished() {
+    // Dropped when the work returns or panics, which ends the wait at once.
+    let (working, ended) = mpsc::channel::<()>();
+    let worker = std::thread::Builder::new().spawn(move || {
+        let _working = working;
+        work()
+    })?;
+    while ended.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
         if interrupted.load(Ordering::Relaxed) {
             return Ok(None);
         }
-        std::thread::sleep(Duration::from_millis(10));
     }
     Ok(Some(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
 }
