@@ -5,7 +5,7 @@ mod claim;
 use raft_ext::autopilot::{Action, Concern, Gap};
 use raft_ext::{Change, ClaimRefusal, CommitRule, Event, Operator, Role, SignedPlan, Verdict};
 use raft_ext_harness::{
-    AUTOPILOT, Cluster, Fate, Loss, OPERATOR, Pilot, Stage, autopilot_key, operator_key,
+    AUTOPILOT, Cluster, Fate, Loss, OPERATOR, Pilot, Reply, Stage, autopilot_key, operator_key,
 };
 
 use crate::support::*;
@@ -295,4 +295,30 @@ fn a_learner_of_the_lost_zone_is_no_survivor_even_if_it_answers() {
     assert!(signed.plan().fenced().iter().any(|member| member.id.0 == 4));
     cluster.apply_emergency(&signed).unwrap();
     cluster.finish();
+}
+
+/// The larger zone elects a leader that cannot commit. Each write that it took would void a plan.
+#[test]
+fn a_leader_elected_in_the_outage_soon_takes_no_writes() {
+    for (zones, seed) in
+        ["a a b", "a a a b b"].into_iter().flat_map(|z| (0..8).map(move |s| (z, s)))
+    {
+        let builder = Cluster::builder(zones).seed(seed).commit_rule(CommitRule::CrossZone);
+        let mut cluster = builder.autopilot(true).start();
+        let (survivors, leader) = (cluster.zone("a"), cluster.zone("b")[0]);
+        cluster.elect(leader);
+        cluster.write(leader, "before");
+        cluster.crash_zone("b");
+        cluster.tick(2 * ELECTION);
+        for _ in 0..4 * ELECTION {
+            for &id in &survivors {
+                let put = cluster.start_put(id, "k", "never");
+                assert!(matches!(cluster.reply(put), Reply::Refused(_)), "{zones}, seed {seed}");
+            }
+            cluster.tick(1);
+        }
+        assert!(survivors.iter().any(|&id| cluster.status(id).leader.is_some()));
+        cluster.restart_zone("b");
+        cluster.finish();
+    }
 }

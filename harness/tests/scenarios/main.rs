@@ -16,6 +16,7 @@ mod formats;
 mod found_by_reading;
 mod found_by_seeds;
 mod gate;
+mod hand_overs;
 mod interruption;
 mod keys;
 mod levels;

@@ -33,7 +33,7 @@ pub(crate) fn tick(parts: &mut Parts<impl Storage>, is_unchanged: bool) {
         parts.progress.follow(now, asks_around(parts));
     }
     if parts.leadership.hears_commits(&parts.clock) {
-        parts.progress.note_commits(now);
+        parts.progress.note_commits(now, parts.leadership.heard());
     }
     if parts.clock.is_every(Wait::Review) {
         parts.progress.review_lag(lag(parts), parts.settings.promotion_lag);

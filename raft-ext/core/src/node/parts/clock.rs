@@ -40,7 +40,8 @@ pub(crate) enum Wait {
     Review,
     /// For entries to commit, before the leader counts as stalled.
     Backlog(u64),
-    /// Without a commit, before the other zone's silence is blamed.
+    /// From a leader's last word that it commits, before the other zone's silence is blamed. That
+    /// leaves time to ask around, or for an heir to hear from that zone.
     OtherZone,
     /// Without a commit, for longer than any election or hand-over takes.
     Stuck(u64),
@@ -94,12 +95,13 @@ impl Clock {
             Wait::JustNow => 2 * heartbeat,
             Wait::Retry => timeout.div_ceil(2),
             Wait::Timeout => timeout,
+            Wait::OtherZone => timeout + timeout.div_ceil(2),
             Wait::Probe => timeout + 3 * heartbeat,
             Wait::Unheard | Wait::Bid | Wait::Queue | Wait::LastCommits | Wait::Fence => {
                 2 * timeout
             }
             Wait::SlowWrite | Wait::Read | Wait::Seal => 3 * timeout,
-            Wait::Priority | Wait::OtherZone => 4 * timeout,
+            Wait::Priority => 4 * timeout,
             Wait::Review | Wait::Ticket | Wait::Change => 8 * timeout,
             Wait::Alarm => 10 * timeout,
             Wait::Stall(sync) => 3 * sync.max(timeout),

@@ -126,9 +126,10 @@ fn check_service(parts: &Parts<impl Storage>) -> Result<(), Refusal> {
         }
         (Activity::Stalled, None) => Err(Refusal::ZoneUnreachable),
         // One zone's majority can elect a leader, which takes a time-out to find that it cannot
-        // commit. A member that has long had no working leader already knows who is silent.
+        // commit. A member that has had no working leader has asked around, and knows who is silent.
+        // A write that it took would only wait, and would void a claimed plan by passing its bound.
         (Activity::Active, _)
-            if clock.is_past(parts.progress.committing(), Wait::OtherZone)
+            if clock.is_past(parts.progress.last_word(), Wait::OtherZone)
                 && lacks_other_zone(parts) =>
         {
             Err(Refusal::ZoneUnreachable)

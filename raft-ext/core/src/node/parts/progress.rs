@@ -10,6 +10,7 @@ const STEADY_RISES: u64 = 4;
 pub(crate) struct Progress {
     backlog: Backlog,
     committing: Tick,
+    last_word: Tick,
     followed: Tick,
     /// How far it was behind its leader at the last review, and whether that was more than before.
     lag: u64,
@@ -53,8 +54,9 @@ impl Progress {
         }
     }
 
-    pub fn note_commits(&mut self, now: Tick) {
-        self.committing = now;
+    /// A leader said at `word` that it can commit, and that still counts.
+    pub fn note_commits(&mut self, now: Tick, word: Tick) {
+        (self.committing, self.last_word) = (now, word);
     }
 
     pub fn review_lag(&mut self, lag: u64, allowed: u64) {
@@ -69,6 +71,11 @@ impl Progress {
     /// When it last knew of a leader that could commit.
     pub fn committing(&self) -> Tick {
         self.committing
+    }
+
+    /// When that leader last said so, which is up to a time-out earlier.
+    pub fn last_word(&self) -> Tick {
+        self.last_word
     }
 
     /// When it last followed a leader without doubt. Since then it has kept calling every member,
