@@ -95,7 +95,7 @@ impl Clock {
             Wait::JustNow => 2 * heartbeat,
             Wait::Retry => timeout.div_ceil(2),
             Wait::Timeout => timeout,
-            Wait::OtherZone => timeout + timeout.div_ceil(2),
+            Wait::OtherZone => (timeout + timeout.div_ceil(2)).max(5 * heartbeat),
             Wait::Probe => timeout + 3 * heartbeat,
             Wait::Unheard | Wait::Bid | Wait::Queue | Wait::LastCommits | Wait::Fence => {
                 2 * timeout
