@@ -21,6 +21,8 @@ use super::{Checker, Facts, Finding, Seen, require};
 pub(super) struct StoppedZone {
     /// Each stopped epoch, with the members that held its last committed entry.
     stopped: BTreeMap<Epoch, Vec<u64>>,
+    /// The last term in which each member led an epoch that had not stopped.
+    led: BTreeMap<u64, u64>,
 }
 
 impl Checker for StoppedZone {
@@ -40,11 +42,24 @@ impl Checker for StoppedZone {
                 .any(|m| m.durable_epoch == stance.epoch && m.ran_without_keys)
         {
             let epoch = stance.epoch;
-            require!(!stance.leads, "{epoch} was given up while it was down, yet m{id} leads it");
+            // A removed leader may have run on, frozen or cut off, since before a later term committed.
+            // Nobody has elected it since, and it can commit nothing.
+            let is_deposed = self.led.get(&id) == Some(&stance.term)
+                && facts.commits.last(epoch).is_some_and(|last| last.term > stance.term);
+            require!(
+                !stance.leads || is_deposed,
+                "{epoch} was given up while it was down, yet m{id} leads it"
+            );
             require!(
                 !(stance.is_past_gate && holders.contains(&id)),
                 "{epoch} was given up while it was down, yet m{id} is past its gate"
             );
+        }
+        if let Some(Running { id, stance, .. }) = state.stepped
+            && stance.leads
+            && !self.stopped.contains_key(&stance.epoch)
+        {
+            self.led.insert(id, stance.term);
         }
         let later = facts.decided().map(|(_, emergency)| emergency.plan.epoch());
         for epoch in [Epoch::FIRST].into_iter().chain(later) {

@@ -86,7 +86,9 @@ impl World {
         self.bring_members_back(leader, &registry)?;
         self.restore_roles(leader, &registry)?;
         self.await_agreement(leader, &registry)?;
-        self.serve_clients(leader, &registry)
+        self.serve_clients(leader, &registry)?;
+        // That takes time, in which a member that was just started may have met a rival.
+        self.sole_leader().map(drop)
     }
 
     /// While only one founder has published, any older binary that it is put on lowers the cluster
