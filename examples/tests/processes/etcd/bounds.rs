@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use zonekv::limits::MAX_WATCHES_PER_CONNECTION;
 
 use super::client::*;
+use super::frames::{PREFACE, frame, range_call};
 use super::{ALONE, alone};
 use crate::support::*;
 
@@ -57,29 +58,11 @@ fn one_connection_gets_its_share_of_watches_and_others_still_get_theirs() {
     assert_eq!(greedy.end(), "InvalidArgument etcdserver: request is too large");
 }
 
-/// A frame of HTTP/2.
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
-        .concat()
-}
-
 /// Asks for the keys under `k` so many times, and leaves the member no room to answer.
 fn ask_without_reading(port: u16, times: u32) -> TcpStream {
-    let literal = |name: &str, value: &str| {
-        [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
-    };
-    let head = [
-        literal(":method", "POST"),
-        literal(":scheme", "http"),
-        literal(":authority", "localhost"),
-        literal(":path", "/etcdserverpb.KV/Range"),
-        literal("content-type", "application/grpc"),
-    ];
-    let range = prost::Message::encode_to_vec(&under("k"));
-    let body = [&[0, 0, 0, 0, range.len() as u8][..], &range].concat();
-    let mut bytes = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frame(4, 0, 0, &[])[..]].concat();
+    let mut bytes = [PREFACE, &frame(4, 0, 0, &[])[..]].concat();
     for stream in (1..2 * times).step_by(2) {
-        bytes.extend([frame(1, 4, stream, &head.concat()), frame(0, 1, stream, &body)].concat());
+        bytes.extend(range_call(stream, "k"));
     }
     let mut connection = TcpStream::connect(("127.0.0.1", port)).unwrap();
     connection.write_all(&bytes).unwrap();

@@ -3,6 +3,7 @@
 mod api_server;
 mod bounds;
 mod client;
+mod frames;
 mod hung_reads;
 mod import;
 mod keys;

@@ -8,35 +8,17 @@ use rustix::process::Signal;
 use socket2::{Domain, Socket, Type};
 
 use super::ALONE;
-use super::client::*;
+use super::frames::{PREFACE, frame, range_call};
 use crate::support::*;
-
-/// A frame of HTTP/2.
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
-        .concat()
-}
 
 /// Asks for `key` with wide windows, over a socket that holds little.
 fn ask(port: u16, key: &str) -> TcpStream {
-    let literal = |name: &str, value: &str| {
-        [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
-    };
-    let head = [
-        literal(":method", "POST"),
-        literal(":scheme", "http"),
-        literal(":authority", "localhost"),
-        literal(":path", "/etcdserverpb.KV/Range"),
-        literal("content-type", "application/grpc"),
-    ];
-    let range = prost::Message::encode_to_vec(&under(key));
     let window = (1u32 << 24).to_be_bytes();
     let bytes = [
-        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(),
+        PREFACE.to_vec(),
         frame(4, 0, 0, &[&[0, 4][..], &window].concat()),
         frame(8, 0, 0, &window),
-        frame(1, 4, 1, &head.concat()),
-        frame(0, 1, 1, &[&[0, 0, 0, 0, range.len() as u8][..], &range].concat()),
+        range_call(1, key),
     ];
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_recv_buffer_size(8 << 10).unwrap();
