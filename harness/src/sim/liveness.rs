@@ -20,6 +20,9 @@ impl World {
         // Often the faults meet a cluster that serves, and otherwise one that is in an election.
         let calm = self.dice.of([0, 1, 3 * ELECTION_TICKS, 3 * ELECTION_TICKS]);
         self.cluster.tick(calm);
+        if self.dice.chance(15) {
+            self.restart_twice();
+        }
         if self.dice.chance(25) {
             let ticks = self.dice.of([3, 6, 12, 25]);
             self.cluster.ids().into_iter().for_each(|id| self.cluster.slow_disk(id, ticks));
@@ -31,6 +34,18 @@ impl World {
             None => _ = self.fail_a_zone(),
         }
         self.read_events(0);
+    }
+
+    /// Its peers take that for a restart loop, and must come to trust it again.
+    fn restart_twice(&mut self) -> Option<()> {
+        let id = self.any_running()?;
+        for _ in 0..2 {
+            self.cluster.crash(id);
+            self.start(id);
+            self.cluster.tick(self.dice.within(1..=3));
+        }
+        self.marks.hit(Mark::RestartedTwice);
+        Some(())
     }
 
     /// Members that can commit together, if a few tries find some. They seldom include the leader.

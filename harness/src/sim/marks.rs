@@ -76,6 +76,7 @@ marks! {
     AuditFull: "emergency leaves the audit history",
     RunbookEmergency: "runbook needs an emergency",
     AllDisksSlow: "P11: every disk is slow",
+    RestartedTwice: "P11: a member restarted twice",
     HealthyQuorum: "P11: a healthy quorum among permanent faults",
     Outage: "P11: nothing can commit",
     OutageRecovered: "P11: an emergency past a permanent fault",

@@ -213,3 +213,18 @@ fn a_leader_whose_disk_is_far_slower_is_replaced_although_each_of_its_writes_end
     });
     assert!(matches!(c.leader(), Some(2 | 3)));
 }
+
+/// Nothing commits between m3's two starts, or after them until m2 takes over.
+#[test]
+fn a_member_that_has_stopped_restarting_counts_again() {
+    let mut c = start("a b c");
+    c.tick(ELECTION);
+    for _ in 0..2 {
+        c.restart(3).unwrap();
+        c.tick(ELECTION / 2);
+    }
+    c.pause(1, Stage::Disk);
+    c.cut(1, 3);
+    c.expect_progress(&[2, 3], 0);
+    c.verify();
+}

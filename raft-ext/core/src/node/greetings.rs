@@ -116,7 +116,7 @@ pub(crate) fn on_hello(
     sealed_for: Option<Epoch>,
 ) {
     parts.contacts.note_seal(from, sealed_for);
-    parts.contacts.note_run(from, nonce, parts.raft.committed());
+    parts.contacts.note_run(from, nonce, parts.raft.committed(), parts.clock.now());
     // The plan that sealed this member may be giving up the one that asks.
     if parts.promises().seal().is_some() {
         return;

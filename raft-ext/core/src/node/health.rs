@@ -129,9 +129,13 @@ pub(crate) fn ticks_unanswered(parts: &Parts<impl Storage>, id: MemberId) -> u64
 }
 
 /// Whether a peer has started twice with no commit in between, so its first run came to nothing.
+/// A run that lasts ends this too, since the next commit may need someone to count on that peer.
 pub(crate) fn keeps_restarting(parts: &Parts<impl Storage>, id: MemberId) -> bool {
-    let starts = parts.contacts.get(id).map_or(0, |peer| peer.starts_at(parts.raft.committed()));
-    starts >= 2 && Rule::RestartLoops.holds()
+    let is_in_loop = |peer: &Contact| {
+        peer.starts_at(parts.raft.committed()) >= 2
+            && parts.clock.is_within(peer.started(), Wait::Run)
+    };
+    parts.contacts.get(id).is_some_and(is_in_loop) && Rule::RestartLoops.holds()
 }
 
 /// Whether a peer is of no use for a commit, although its envelopes may arrive: it keeps

@@ -24,6 +24,8 @@ pub(crate) enum Wait {
     SlowWrite,
     /// A write that takes longer has stalled, on a disk whose last one took this long.
     Stall(u64),
+    /// For a run to count as more than a turn of a restart loop. A disk that hangs has shown by then.
+    Run,
 
     /// For one election or hand-over. Starting the next sooner would throw its votes away.
     Round(u64),
@@ -101,7 +103,7 @@ impl Clock {
                 2 * timeout
             }
             Wait::SlowWrite | Wait::Read | Wait::Seal => 3 * timeout,
-            Wait::Priority => 4 * timeout,
+            Wait::Run | Wait::Priority => 4 * timeout,
             Wait::Review | Wait::Ticket | Wait::Change => 8 * timeout,
             Wait::Alarm => 10 * timeout,
             Wait::Stall(sync) => 3 * sync.max(timeout),

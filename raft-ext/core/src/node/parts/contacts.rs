@@ -46,12 +46,18 @@ struct Starts {
     nonce: u32,
     commit: u32,
     count: u8,
+    last: Tick,
 }
 
 impl Contact {
     /// How many of its runs have begun since this member's commit index reached `commit`.
     pub fn starts_at(&self, commit: u64) -> u8 {
         if self.starts.commit == commit as u32 { self.starts.count } else { 0 }
+    }
+
+    /// When it was first heard in its present run.
+    pub fn started(&self) -> Tick {
+        self.starts.last
     }
 
     /// When its last envelope came, admitted or not.
@@ -113,11 +119,12 @@ impl Contacts {
     }
 
     /// Notes the nonce of a hello, which each run draws afresh.
-    pub fn note_run(&mut self, id: MemberId, nonce: u64, commit: u64) {
+    pub fn note_run(&mut self, id: MemberId, nonce: u64, commit: u64, now: Tick) {
         self.update(id, |contact| {
             if nonce != 0 && nonce as u32 != contact.starts.nonce {
                 let count = contact.starts_at(commit).saturating_add(1);
-                contact.starts = Starts { nonce: nonce as u32, commit: commit as u32, count };
+                contact.starts =
+                    Starts { nonce: nonce as u32, commit: commit as u32, count, last: now };
             }
         });
     }
