@@ -228,3 +228,17 @@ fn an_autopilot_that_wakes_after_the_outage_shuts_nothing_off() {
     cluster.await_log(PILOT, "the plan is void");
     assert!(!cluster.path("shut-off").exists());
 }
+
+#[test]
+fn an_autopilot_that_could_not_shut_the_other_zone_off_leaves_the_claim_alone() {
+    let mut cluster = quick().running_with_keys_published();
+    cluster.edit("autopilot.toml", |text| text + "fence = { command = ['./power-off'] }\n");
+    cluster.start_autopilot(PILOT, "autopilot.toml");
+    cluster.await_gap(3, "a", "autopilot_fence");
+    cluster.kill(&[1, 2]);
+    let status = cluster
+        .http
+        .await_status(3, |status| status["autopilots"][0]["concern"]["code"] == "step_failed");
+    assert_mentions(&status["autopilots"][0]["concern"].to_string(), &["power-off"]);
+    assert_eq!(cluster.ok("claim show"), serde_json::json!([]));
+}

@@ -3,7 +3,7 @@
 //! Work that an operator does on purpose may come before the rehearsal or after it, since members
 //! must then withdraw cover by themselves. What breaks unnoticed comes before it.
 
-use raft_ext::autopilot::{Concern, Gap, Proof, Step};
+use raft_ext::autopilot::{Basis, Concern, Gap, Proof, Step};
 use raft_ext::{
     Change, CommitRule, JoinPolicy, MemberId, Mode, Outcome, ProtocolLevel, ReleaseLine, Role,
     Verdict,
@@ -26,7 +26,7 @@ const ROUTINE_WORK: &[(u32, Move)] = &[
 ];
 
 const BREAKAGES: &[(u32, Move)] =
-    &[(6, World::starve_a_follower), (2, World::stop_one_member), (2, World::cut_one_link)];
+    &[(6, World::starve_a_follower), (2, World::stop_one_member), (6, World::cut_one_link)];
 
 impl World {
     /// Whatever the storm has left, a zone that is said to be covered must be recovered from with
@@ -64,13 +64,24 @@ impl World {
         let [before, breaks, after, stops] = [35, 50, 10, 3].map(|odds| self.dice.chance(odds));
         self.try_one_of(ROUTINE_WORK, before);
         self.try_one_of(BREAKAGES, breaks);
-        pilots.iter_mut().for_each(|pilot| self.cluster.rehearse(pilot));
+        self.rehearse(pilots);
         self.try_one_of(ROUTINE_WORK, after);
         if stops {
             self.marks.hit(Mark::ProofLapsed);
             self.cluster.tick(Proof::LIFE.as_millis() as u64 / 100 + 1);
         }
         !(before || breaks || after || stops)
+    }
+
+    /// A real autopilot rehearses again as soon as the cluster changes, and so do these. A change
+    /// from the storm can be applied at any time.
+    fn rehearse(&mut self, pilots: &mut [Pilot]) {
+        let basis = |cluster: &Cluster| cluster.leader().map(|id| Basis::of(&cluster.registry(id)));
+        let before = basis(&self.cluster);
+        pilots.iter_mut().for_each(|pilot| self.cluster.rehearse(pilot));
+        if basis(&self.cluster) != before {
+            pilots.iter_mut().for_each(|pilot| self.cluster.rehearse(pilot));
+        }
     }
 
     fn try_one_of(&mut self, moves: &[(u32, Move)], is_wanted: bool) {
@@ -100,7 +111,7 @@ impl World {
     }
 
     fn draw_loss(&mut self) -> Loss {
-        let restarting = Loss::Restarting(self.dice.within(2..=40));
+        let restarting = Loss::Restarting(self.dice.within(2..=60));
         let one_way = self.dice.of([Loss::Deaf, Loss::Mute]);
         let loss = self.dice.of([Loss::Killed, Loss::Frozen, Loss::CutOff, one_way, restarting]);
         self.marks.hit(match loss {
@@ -206,7 +217,10 @@ impl World {
 
     fn cut_one_link(&mut self) -> Option<()> {
         let [one, other, ..] = self.dice.shuffled(self.cluster.running())[..] else { return None };
-        self.cluster.partition(&[one], &[other]);
+        self.cluster.cut(one, other);
+        if self.dice.chance(70) {
+            self.cluster.cut(other, one);
+        }
         self.cluster.tick(3 * ELECTION_TICKS);
         Some(())
     }

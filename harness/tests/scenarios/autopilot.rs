@@ -1,6 +1,7 @@
 //! Recovery with nobody typing, and the claim that keeps it from making rivals.
 
 mod claim;
+mod cut_off;
 
 use raft_ext::autopilot::{Action, Concern, Gap};
 use raft_ext::{Change, ClaimRefusal, CommitRule, Event, Operator, Role, SignedPlan, Verdict};

@@ -144,7 +144,9 @@ impl<'a> Runner<'a> {
 
     fn plan(&self, member: MemberId, request: &PlanRequest) -> Result<Plan> {
         (self.log)("planning", &format!("{}; member {member} plans", request.reason()));
-        let Kit { client, key, .. } = &*self.kit;
+        let Kit { client, key, file } = &*self.kit;
+        // With the claim and no way to finish, it would only hold back the other zone's autopilot.
+        file.fence.iter().try_for_each(External::check)?;
         let request = Request::PlanEmergency {
             scope: request.scope().clone(),
             reason: request.reason().to_owned(),

@@ -13,7 +13,8 @@ use crate::types::{DecodeError, MemberId};
 pub enum Action {
     /// After a short pause, ask every member for its status. Answer [`Answer::Observed`].
     Observe,
-    /// Have a member plan an emergency. Answer [`Answer::Planned`].
+    /// Have a member plan an emergency. Answer [`Answer::Planned`]. Fail if you know that you could
+    /// not [fence](Self::Fence), since the claim comes next and would hold back the other side.
     Plan {
         /// The coordinator.
         member: MemberId,

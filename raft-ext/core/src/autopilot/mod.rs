@@ -241,15 +241,10 @@ impl Autopilot {
         if waited < self.settings.grace || current().any(|sighting| sighting.hears_commits) {
             return OBSERVE;
         }
-        let sides = sides(current());
-        if sides.is_empty() {
-            return OBSERVE;
-        }
+        let Some(side) = coordinator(current(), self.attempts) else { return OBSERVE };
         if is_paused {
             return Err(Concern::Paused);
         }
-        // The first side may lack the claim, or a write. So each gets its turn.
-        let side = sides[self.attempts % sides.len()];
         self.attempts += 1;
         let (lost, seen) = (side.silent_zones[0].clone(), sightings.iter().map(|one| one.id));
         let action = Action::Plan { member: side.id, request: self.request(&lost, waited)? };
@@ -279,15 +274,23 @@ impl Autopilot {
     }
 }
 
-/// A coordinator for each zone that could be given up, the best log first. There are two where both
-/// zones answer and only the link between them is down.
-fn sides<'a>(sightings: impl Iterator<Item = &'a Sighting>) -> Vec<&'a Sighting> {
+/// The member that plans this attempt, beginning with the best log.
+///
+/// There are two sides where both zones answer and only the link between them is down. The first
+/// may lack the claim or a write, so they take turns. So do the members of a side, since each plans
+/// with those that it reaches itself.
+fn coordinator<'a>(
+    sightings: impl Iterator<Item = &'a Sighting>,
+    attempt: usize,
+) -> Option<&'a Sighting> {
     let is_able = |one: &&Sighting| one.can_coordinate && !one.silent_zones.is_empty();
     let mut able: Vec<_> = sightings.filter(is_able).collect();
     able.sort_by_key(|one| Reverse((one.last_index, one.leads)));
-    let mut lost = BTreeSet::new();
-    able.retain(|one| lost.insert(one.silent_zones[0].clone()));
-    able
+    let (mut sides, mut seen) = (able.clone(), BTreeSet::new());
+    sides.retain(|one| seen.insert(&one.silent_zones[0]));
+    let lost = &sides[attempt.checked_rem(sides.len())?].silent_zones[0];
+    able.retain(|one| one.silent_zones[0] == *lost);
+    Some(able[attempt / sides.len() % able.len()])
 }
 
 /// The best log decides. Any other may lack the start of a pause, or its end.

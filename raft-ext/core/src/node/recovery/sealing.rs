@@ -9,7 +9,7 @@ use crate::node::recovery::Recovering;
 use crate::node::recovery::coordinator::Sealing;
 use crate::node::storage::Storage;
 use crate::types::limits::MAX_PENDING_CHANGES;
-use crate::types::{Epoch, MemberId, Refusal, RequestId, Rule};
+use crate::types::{Epoch, MemberId, MemberInfo, Refusal, RequestId, Rule};
 
 impl<S: Storage> Recovering<'_, S> {
     /// Starts sealing for a signed plan, on the member that made it.
@@ -93,21 +93,8 @@ impl<S: Storage> Recovering<'_, S> {
         if self.parts.leadership.hears_commits(&self.parts.clock) {
             return Err(Refusal::CanCommit);
         }
-        let given_up = self
-            .parts
-            .contacts
-            .iter()
-            .filter(|contact| plan.fenced().iter().any(|member| member.id == contact.id));
-        let alive = given_up.filter(|contact| {
-            self.parts.liveness().hears(contact.id)
-                && contact.activity != Activity::Fenced
-                && !self.parts.liveness().has_stalled(contact.id)
-                // A lossless plan is safe whatever they do, so it need not wait for them to stop.
-                && !(plan.verdict() == Verdict::Lossless
-                    && health::is_unhelpful(self.parts, contact.id))
-                && (!plan.is_automatic() || self.parts.registry().layout.has_voter(contact.id))
-        });
-        match alive.map(|contact| contact.id).min() {
+        let alive = plan.fenced().iter().filter(|member| self.speaks_against(plan, member));
+        match alive.map(|member| member.id).min() {
             // A leader that was elected just now has yet to say that it commits.
             Some(_)
                 if self.parts.may(Act::TakeRequests).is_ok()
@@ -118,6 +105,26 @@ impl<S: Storage> Recovering<'_, S> {
             Some(member) => Err(Refusal::StillAnswers { member }),
             None if self.has_committed_past(plan) => Err(Refusal::PlanExpired),
             None => Ok(()),
+        }
+    }
+
+    /// Whether a member that `plan` gives up is too much alive for that.
+    fn speaks_against(&self, plan: &Plan, member: &MemberInfo) -> bool {
+        let (parts, live, id) = (&*self.parts, self.parts.liveness(), member.id);
+        let is_fenced =
+            parts.contacts.get(id).is_some_and(|peer| peer.activity == Activity::Fenced);
+        if !live.hears(id) || is_fenced || live.has_stalled(id) {
+            false
+        } else if plan.is_automatic() {
+            // Its side has the claim by now, so no other can recover. Only the sign that its own
+            // probe looked for may stop it: a voter of the lost zone answers, and could help.
+            parts.registry().layout.has_voter(id)
+                && plan.survivors().iter().all(|kept| kept.member.zone != member.zone)
+                && (live.answers(id) || live.greets(id))
+                && !health::keeps_restarting(parts, id)
+        } else {
+            // A lossless plan is safe whatever they do, so it need not wait for them to stop.
+            plan.verdict() != Verdict::Lossless || !health::is_unhelpful(parts, id)
         }
     }
 
