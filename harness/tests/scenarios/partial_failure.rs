@@ -228,3 +228,22 @@ fn a_member_that_has_stopped_restarting_counts_again() {
     c.expect_progress(&[2, 3], 0);
     c.verify();
 }
+
+/// Every vote is needed, so any two members whose time-outs end together both lose.
+#[test]
+fn a_split_vote_is_not_repeated() {
+    for seed in 0..30 {
+        let mut c = Cluster::builder("a a b b").seed(seed).start();
+        c.crash(c.leader().unwrap());
+        c.drop_where(|e| e.kind() == "MsgRequestPreVote");
+        c.tick(3 * ELECTION);
+        c.clear_filters();
+        let running = c.running();
+        let term = c.node(running[0]).term();
+        running[..2].iter().for_each(|&id| c.campaign(id).unwrap());
+        c.settle();
+        assert_eq!((c.leader(), c.node(running[0]).term()), (None, term + 1));
+        let leader = c.wait_leader();
+        assert_eq!(c.node(leader).term(), term + 2, "seed {seed}");
+    }
+}

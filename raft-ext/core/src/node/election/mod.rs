@@ -88,10 +88,20 @@ impl Elections {
     }
 
     /// How much longer than the shortest this member's time-out is.
+    ///
+    /// Chance can split the vote any number of times in a row. But a split leaves the voters in one
+    /// term with their timers in step, so in a term that has had no leader each takes its own slot.
     fn spread(&self, parts: &Parts<impl Storage>) -> u64 {
-        let raft = &parts.settings.raft;
-        mix(self.dice ^ parts.raft.term())
-            % (raft.max_election_tick() - raft.min_election_tick()) as u64
+        let (raft, term) = (&parts.settings.raft, parts.raft.term());
+        let range = (raft.max_election_tick() - raft.min_election_tick()) as u64;
+        let voters = &parts.registry().layout.incoming;
+        let is_retry = parts.leadership.heard() < parts.leadership.term_since();
+        let (place, count) =
+            (voters.iter().position(|one| one.id == parts.id()), voters.len() as u64);
+        match place.filter(|_| is_retry && count <= range) {
+            Some(place) => (term % count + place as u64) % count * (range / count),
+            None => mix(self.dice ^ term) % range,
+        }
     }
 
     /// Whether an election that this member has voted in may still be waiting for disks: its own,
