@@ -69,7 +69,8 @@ pub fn for_each_decision<'a, S: Storage + 'a, E>(
 ) -> Result<(), E> {
     let mut reports = nodes.filter_map(Node::report_now).collect();
     for_each_subset(&mut reports, &mut Vec::new(), &mut |sealed| {
-        let Ok(source) = decision::choose_source(sealed) else { return Ok(()) };
+        let Some(coordinator) = sealed.first().map(Report::id) else { return Ok(()) };
+        let Ok(source) = decision::choose_source(sealed, coordinator) else { return Ok(()) };
         let verdict = decision::grounds(sealed, source, None).verdict();
         let survivors: Vec<_> = sealed.iter().map(Report::id).collect();
         judge(Decision { survivors: &survivors, source: source.id(), verdict })

@@ -1,12 +1,15 @@
 //! A zone that is cut off runs on, and so does its autopilot. If that takes the claim, it must finish,
 //! whatever was already broken on its side.
 
-use raft_ext::CommitRule;
 use raft_ext::autopilot::Action;
-use raft_ext_harness::{Loss, Pilot};
+use raft_ext::{Change, CommitRule, MemberId};
+use raft_ext_harness::{Cluster, Loss, Pilot, Stage};
 
 use super::{GRACE, fly_until, fly_until_signed, recover, start_with_autopilot};
 use crate::support::*;
+
+/// The default grace period, in ticks.
+const USUAL_GRACE: u32 = 50;
 
 /// Zone a's autopilot is by far the quicker, so it takes the claim if it wants to.
 fn lose_zone_a(zones: &str, cuts: &[(u64, u64)], leader: u64, beside: u64, loss: Loss) {
@@ -52,4 +55,81 @@ fn an_autopilot_that_holds_the_claim_tries_each_coordinator() {
         |_, pilot| matches!(pilot.action(), Action::Plan { member, .. } if member.0 == 1),
     );
     recover(&mut cluster, &mut pilot, 2);
+}
+
+fn with_learner(zones: &str, learner: u64, leader: u64) -> Cluster {
+    let mut c = start_with_autopilot(zones, CommitRule::CrossZone);
+    c.elect(leader);
+    c.change(leader, Change::Demote(MemberId(learner)));
+    c.tick(ELECTION);
+    c
+}
+
+#[track_caller]
+fn lose(
+    c: &mut Cluster,
+    pilots: &mut [Pilot],
+    (zone, loss): (&str, Loss),
+    meanwhile: impl FnMut(&mut Cluster),
+) {
+    pilots.iter_mut().for_each(|pilot| c.rehearse(pilot));
+    assert_eq!(c.cover(pilots, zone), Ok(()));
+    c.expect_failover(pilots, (zone, loss), meanwhile);
+    c.verify();
+}
+
+/// The learner reaches both voters of zone a, which do not reach each other. Only its plan is
+/// lossless, and the epoch that it began could never commit.
+#[test]
+fn a_learner_begins_no_epoch_for_voters_that_are_apart() {
+    for (learner, voters) in [(3, [1, 2]), (1, [2, 3])] {
+        let in_each_zone = vec![Pilot::new(Some(learner), 10), Pilot::new(Some(4), USUAL_GRACE)];
+        for mut pilots in [in_each_zone, vec![Pilot::new(None, USUAL_GRACE)]] {
+            let mut c = with_learner("a a a b", learner, voters[0]);
+            c.partition(&voters[..1], &voters[1..]);
+            c.tick(4 * ELECTION);
+            lose(&mut c, &mut pilots, ("a", Loss::CutOff), |_| {});
+        }
+    }
+}
+
+/// The learner m3 finishes no write, and is started again every two time-outs. No run lasts long
+/// enough to stall, and it would never store a seal.
+fn lose_zone_with_restarting_learner(pilots: &mut [Pilot], loss: (&str, Loss)) {
+    let mut c = with_learner("a a a b", 3, 4);
+    let restart = |c: &mut Cluster| {
+        if c.now().is_multiple_of(2 * ELECTION) {
+            c.restart(3).unwrap();
+            c.pause(3, Stage::Disk);
+        }
+    };
+    c.pause(3, Stage::Disk);
+    c.write(4, "before");
+    for _ in 0..10 * ELECTION + 5 {
+        restart(&mut c);
+        c.tick(1);
+    }
+    lose(&mut c, pilots, loss, restart);
+}
+
+#[test]
+fn a_learner_that_keeps_restarting_does_not_hold_up_its_zones_recovery() {
+    lose_zone_with_restarting_learner(&mut [Pilot::new(None, USUAL_GRACE)], ("b", Loss::Killed));
+}
+
+#[test]
+fn a_learner_that_keeps_restarting_does_not_keep_the_claim_from_the_other_zone() {
+    let mut pilots = [Pilot::new(Some(1), USUAL_GRACE), Pilot::new(Some(4), USUAL_GRACE + 20)];
+    lose_zone_with_restarting_learner(&mut pilots, ("a", Loss::CutOff));
+}
+
+/// Only m4 reaches the other voters of zone a, and all their logs are equal.
+#[test]
+fn of_equal_logs_the_source_is_one_that_can_be_elected() {
+    let mut c = start_with_autopilot("a a a a b", CommitRule::CrossZone);
+    c.elect(5);
+    c.partition(&[1], &[2, 3]);
+    c.partition(&[2], &[3]);
+    c.tick(4 * ELECTION);
+    lose(&mut c, &mut [Pilot::new(None, USUAL_GRACE)], ("a", Loss::CutOff), |_| {});
 }

@@ -112,6 +112,7 @@ impl StatusView {
         sighting.at_rest = self.sighting.at_rest.unwrap_or(self.sighting.hears_commits);
         sighting.is_paused = self.paused_for_ms.is_some();
         sighting.leads = self.leader == Some(self.id);
+        sighting.votes = self.members.iter().any(|one| one.id == self.id && one.is_voter());
         sighting.hears_commits = self.sighting.hears_commits;
         sighting.silent_zones = self.sighting.silent_zones.clone();
         sighting.can_coordinate = self.sighting.can_coordinate;

@@ -290,6 +290,10 @@ fn coordinator<'a>(
     sides.retain(|one| seen.insert(&one.silent_zones[0]));
     let lost = &sides[attempt.checked_rem(sides.len())?].silent_zones[0];
     able.retain(|one| one.silent_zones[0] == *lost);
+    // A voter's plan shows that the survivors have one that all could elect. A learner's does not.
+    if able.iter().any(|one| one.votes) {
+        able.retain(|one| one.votes);
+    }
     Some(able[attempt / sides.len() % able.len()])
 }
 

@@ -24,6 +24,8 @@ pub struct Sighting {
     pub commit_index: u64,
     /// Whether it leads.
     pub leads: bool,
+    /// Whether it is a voter.
+    pub votes: bool,
     /// [`Status::hears_commits`].
     pub hears_commits: bool,
     /// [`Status::at_rest`].
@@ -52,6 +54,7 @@ impl Sighting {
             at_rest: false,
             is_paused: false,
             leads: false,
+            votes: false,
             hears_commits: false,
             silent_zones: Vec::new(),
             can_coordinate: false,
@@ -80,6 +83,7 @@ impl From<&Status> for Sighting {
             at_rest: status.at_rest,
             is_paused: status.paused_for.is_some(),
             leads: status.leader == Some(status.id),
+            votes: status.registry.member(status.id).is_some_and(|own| own.role == Role::Voter),
             hears_commits: status.hears_commits,
             silent_zones: status.silent_zones.clone(),
             can_coordinate: status.mode != Mode::Fenced

@@ -52,7 +52,10 @@ impl Grounds {
 ///
 /// A survivor whose crash has lost its commit index may have committed all that it held. That can be
 /// ruled out only within one epoch: by its term, or because every commit needed a survivor.
-pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
+pub(crate) fn choose_source(
+    survivors: &[Report],
+    coordinator: MemberId,
+) -> Result<&Report, Refusal> {
     let holds_all_commits = |candidate: &&Report| {
         let is_in_doubt = |other: &Report| {
             other.epoch != candidate.epoch
@@ -66,12 +69,14 @@ pub(crate) fn choose_source(survivors: &[Report]) -> Result<&Report, Refusal> {
         survivors.iter().all(holds) || !Rule::SourceChoice.holds()
     };
     let candidates = survivors.iter().filter(holds_all_commits);
-    // Of equal logs, one whose holder votes already and knows most about what is committed.
+    // Of equal logs, one whose holder votes already and knows most about what is committed. The
+    // source must then win an election, and the coordinator is known to reach every survivor.
     let rank = |report: &&Report| {
         (
             report.log.position(),
             report.layout.has_voter(report.id()),
             report.commit,
+            report.id() == coordinator,
             std::cmp::Reverse(report.id()),
         )
     };
@@ -150,7 +155,7 @@ pub(crate) fn decide(
     survivors: &[Report],
 ) -> Result<Arc<DecisionRecord>, Refusal> {
     let plan = signed.plan();
-    let source = choose_source(survivors)?;
+    let source = choose_source(survivors, plan.coordinator())?;
     // The plan may rest on what a member that is not a survivor said, which these reports lack.
     let verdict = match plan.grounds() {
         Grounds::Conflict | Grounds::EarlierPlan(_) | Grounds::Unclaimed => Verdict::MayLose,

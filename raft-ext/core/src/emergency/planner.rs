@@ -108,6 +108,11 @@ impl PlanRequest {
         }
     }
 
+    /// Whether `operators` hold an automatic key under the name that is to sign.
+    pub(crate) fn is_automatic(&self, operators: &[Operator]) -> bool {
+        operators.iter().any(|key| key.name == self.operator && key.signs_automatically())
+    }
+
     /// Who is to survive.
     pub fn scope(&self) -> &Scope {
         &self.scope
@@ -136,7 +141,7 @@ impl Draft<'_> {
     pub fn plan(&self) -> Result<Plan, Refusal> {
         self.check_need()?;
         let survivors = self.survivors()?;
-        let source = choose_source(&survivors)?;
+        let source = choose_source(&survivors, self.own.id())?;
         let survives = |id| survivors.iter().any(|survivor| survivor.id() == id);
         let members = source.members.iter().map(|known| &known.info);
         let others = self.answers.iter().filter(|answer| !survives(answer.id()));
@@ -207,9 +212,7 @@ impl Draft<'_> {
     }
 
     fn is_automatic(&self) -> bool {
-        let mut signers =
-            self.operators.iter().filter(|operator| operator.name == self.request.operator);
-        self.is_claimed() && signers.any(Operator::signs_automatically)
+        self.is_claimed() && self.request.is_automatic(self.operators)
     }
 
     fn claimed(&self, survivors: &[Report], source: &Report) -> Claimed {

@@ -86,8 +86,12 @@ impl<S: Storage> Recovering<'_, S> {
         for Probe { id, request, deadline, write, mut answers } in
             self.state.probes.extract_if(.., has_ended).collect::<Vec<_>>()
         {
-            // For a plan that gives it up, a member that keeps restarting is as one whose disk hangs.
-            for answer in answers.iter_mut().filter(|answer| request.gives_up(&answer.member)) {
+            // A member that keeps restarting is as one whose disk hangs. Only a person may keep it,
+            // who may know better, and can plan again without it.
+            let is_automatic = request.is_automatic(self.parts.settings.operators());
+            for answer in
+                answers.iter_mut().filter(|one| is_automatic || request.gives_up(&one.member))
+            {
                 answer.disk_stalled |= health::keeps_restarting(self.parts, answer.id());
             }
             let own = self.report();
