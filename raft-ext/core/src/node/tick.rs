@@ -32,7 +32,7 @@ impl<S: Storage> Node<S> {
         if parts.is_leader() {
             elections.tick_leader(parts);
             heartbeats::stamp(parts, requests.open_read_round());
-            requests.changes.watch_learners(parts);
+            requests.changes.tick_leader(parts);
         } else {
             elections.tick_follower(parts);
         }

@@ -219,6 +219,8 @@ impl Changes {
         let queue = self.queue.get_or_insert_default();
         let refusal = match queue.recall(origin) {
             Some(refusal) => refusal.clone(),
+            // Its proposer asks again, by when the term has ended.
+            None if leads && queue.is_spent() => None,
             None if leads => {
                 queue.add_change(Queued { origin, change, arrived: parts.clock.now() }).err()
             }
@@ -232,7 +234,7 @@ impl Changes {
     }
 
     fn reject(&mut self, parts: &mut Parts<impl Storage>, origin: Origin, refusal: Refusal) {
-        self.queue.get_or_insert_default().remember(origin, Some(refusal.clone()));
+        self.queue.iter_mut().for_each(|queue| queue.note_refusal(origin, &refusal));
         if origin.member == parts.id() {
             self.resolve(parts, origin.request, Err(refusal));
         } else {
@@ -245,8 +247,12 @@ impl Changes {
         self.learners = Default::default();
     }
 
-    pub fn watch_learners(&mut self, parts: &Parts<impl Storage>) {
+    pub fn tick_leader(&mut self, parts: &mut Parts<impl Storage>) {
         self.learners.watch(parts, self.is_quiet(parts));
+        // Only a term that is over may be forgotten, since no copy of its attempts is then appended.
+        if parts.is_leader() && self.queue.as_ref().is_some_and(|queue| queue.is_spent()) {
+            parts.raft.step_down();
+        }
     }
 
     /// Gives back what this member was asked as leader. The proposers take it to the next one.
