@@ -22,6 +22,7 @@ mod keys;
 mod levels;
 mod membership;
 mod one_history;
+mod own_loop;
 mod partial_failure;
 mod plans;
 mod proposals;

@@ -16,8 +16,8 @@ pub struct Rewind {
     /// `Some(index)`: drop the entries after it. `None`: start over. Drop the log, the snapshot and
     /// the state machine's state, and abandon any snapshot being made.
     ///
-    /// A state machine on disk may be emptied before or after the write, but durably before the
-    /// write is reported as persisted. If a crash comes in between, the order is given again.
+    /// Empty a state machine on disk only once the write is durable, and durably before you report
+    /// the write as persisted. If a crash comes in between, the order is given again.
     pub keep: Option<u64>,
     /// If set, first move the entries after its `fork` into this quarantine. When starting over,
     /// move the old state there too: the snapshot and the log after it or, if you store only a

@@ -40,6 +40,10 @@ pub(crate) fn check_append(
         let entries = append.entries.iter().map(|entry| (entry.index, entry.term));
         let named = [(append.index, append.log_term)].into_iter().chain(entries);
         alarms.check_against_committed(parts, header, named)?;
+    } else if append.log_term < parts.registry().term() {
+        // Terms never fall along a log, so this one lacks what has committed here. raft-rs would
+        // search back for that term, and panic at one that the storage has forgotten.
+        alarms.shun(parts, header)?;
     }
     if is_early_commit(parts, append.term, append.commit) {
         return Ok(Next::Nothing);

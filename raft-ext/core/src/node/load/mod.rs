@@ -54,7 +54,7 @@ impl Loaded {
             "the data that this member began with is missing, as when a crash cuts an import short",
         )?;
         if adopting {
-            check_adoption(config, &hard_state, conf_state, first)?;
+            check_adoption(config, &hard_state, conf_state)?;
         }
         let timeline = base(config, store, checkpoint.as_ref(), first)?;
         // A state machine that has yet to start over stands in a history that is gone.
@@ -69,11 +69,11 @@ impl Loaded {
             if cluster != config.cluster || index > last && is_of_earlier_epoch {
                 return Err(StartError::StaleMachine { index });
             }
-            if index < first - 1 && checkpoint.is_none() {
-                return Err(unusable(
-                    "`position` is before the start of the log, and no snapshot covers the gap; restore the state machine first",
-                ));
-            }
+        }
+        if config.applied() < first - 1 && checkpoint.is_none() && !is_stale {
+            return Err(unusable(
+                "`position` or `raft.applied` is before the start of the log, and no snapshot covers the gap; restore the state machine, and say where it stands",
+            ));
         }
         let has_snapshot = rest.as_ref().is_some_and(|write| write.snapshot.is_some());
         if let Some(checkpoint) = checkpoint.as_ref().filter(|_| !is_stale && !has_snapshot) {
@@ -304,7 +304,6 @@ fn check_adoption(
     config: &Config,
     hard_state: &HardState,
     conf: ConfState,
-    first: u64,
 ) -> Result<(), StartError> {
     if !config.adopt {
         Err(unusable(
@@ -313,10 +312,6 @@ fn check_adoption(
     } else if !config.seed_registry().has_conf_state(conf) {
         Err(unusable(
             "the founders are not the stored ConfState; list its voters and learners, and leave any joint configuration first",
-        ))
-    } else if config.applied() < first - 1 {
-        Err(unusable(
-            "`raft.applied` is before the start of the log; set it to where the state machine stands",
         ))
     } else if !Epoch::FIRST.has_term(hard_state.term) {
         Err(unusable("the stored term is 10^12 or more, and those terms belong to later epochs"))
