@@ -16,7 +16,7 @@ pub struct Rewind {
     /// `Some(index)`: drop the entries after it. `None`: start over. Drop the log, the snapshot and
     /// the state machine's state, and abandon any snapshot being made.
     ///
-    /// Empty a state machine on disk only once the write is durable, and durably before you report
+    /// Empty a state machine on disk only once the rewind is durable, and durably before you report
     /// the write as persisted. If a crash comes in between, the order is given again.
     pub keep: Option<u64>,
     /// If set, first move the entries after its `fork` into this quarantine. When starting over,

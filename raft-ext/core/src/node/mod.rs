@@ -70,8 +70,8 @@ use crate::types::{Epoch, MemberId, Refusal, ReleaseLine, Tick};
 /// 2. Store [`take_write`](crate::Ready::take_write) atomically or
 ///    [in parts](crate::Write::split), so that the storage reads it back.
 /// 3. Apply the write's snapshot or [rewind](crate::Rewind::keep), then the committed entries;
-///    serve the read states. A state machine on disk follows a snapshot or a rewind only once the
-///    write is durable, since the log must account for whatever it holds after a crash.
+///    serve the read states. A state machine on disk follows a snapshot or a rewind only once that
+///    is durable, since the log must account for whatever it holds after a crash.
 /// 4. Once the write is persisted, send the persisted messages and act on the events.
 /// 5. Call [`advance`](Self::advance), and carry out the [`LightReady`](crate::LightReady).
 ///
