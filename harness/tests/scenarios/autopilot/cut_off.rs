@@ -133,3 +133,19 @@ fn of_equal_logs_the_source_is_one_that_can_be_elected() {
     c.tick(4 * ELECTION);
     lose(&mut c, &mut [Pilot::new(None, USUAL_GRACE)], ("a", Loss::CutOff), |_| {});
 }
+
+/// Its disk works, so it stores its seal. A plan without it could lose writes.
+#[test]
+fn a_voter_that_keeps_restarting_is_kept_as_in_the_rehearsal() {
+    let mut c = start_with_autopilot("a a a b b", CommitRule::CrossZone);
+    let restart = |c: &mut Cluster| {
+        if c.now().is_multiple_of(2 * ELECTION) {
+            c.restart(2).unwrap();
+        }
+    };
+    for _ in 0..10 * ELECTION + 5 {
+        restart(&mut c);
+        c.tick(1);
+    }
+    lose(&mut c, &mut [Pilot::new(None, USUAL_GRACE)], ("b", Loss::Killed), restart);
+}

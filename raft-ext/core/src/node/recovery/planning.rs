@@ -8,7 +8,7 @@ use crate::node::health;
 use crate::node::parts::{Act, Wait};
 use crate::node::recovery::Recovering;
 use crate::node::storage::Storage;
-use crate::types::{MemberId, Refusal, RequestId};
+use crate::types::{MemberId, MemberInfo, Refusal, RequestId};
 
 /// Plans being made at once on one member.
 const MAX_PROBES: usize = 8;
@@ -86,12 +86,14 @@ impl<S: Storage> Recovering<'_, S> {
         for Probe { id, request, deadline, write, mut answers } in
             self.state.probes.extract_if(.., has_ended).collect::<Vec<_>>()
         {
-            // A member that keeps restarting is as one whose disk hangs. Only a person may keep it,
-            // who may know better, and can plan again without it.
+            // For a plan that can do without it, a member that keeps restarting is as one whose disk
+            // hangs. An autopilot needs no learner, and could not be told to leave one out.
             let is_automatic = request.is_automatic(self.parts.settings.operators());
-            for answer in
-                answers.iter_mut().filter(|one| is_automatic || request.gives_up(&one.member))
-            {
+            let layout = &self.parts.registry().layout;
+            let is_spare = |member: &MemberInfo| {
+                request.gives_up(member) || is_automatic && !layout.has_voter(member.id)
+            };
+            for answer in answers.iter_mut().filter(|answer| is_spare(&answer.member)) {
                 answer.disk_stalled |= health::keeps_restarting(self.parts, answer.id());
             }
             let own = self.report();
