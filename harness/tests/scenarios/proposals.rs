@@ -1,8 +1,8 @@
 //! Proposals that a follower forwards: at most once, whole, and refused if they are dropped.
 
 use raft_ext::limits::{MAX_FRAME_BYTES, MAX_FRAME_ENTRIES};
-use raft_ext::{Bytes, Change, Envelope, MemberId};
-use raft_ext_harness::{Cluster, Op, Reply};
+use raft_ext::{Bytes, Change, Envelope, MemberId, Outcome};
+use raft_ext_harness::{Cluster, Fate, Op, Reply};
 
 use crate::support::*;
 
@@ -137,4 +137,41 @@ fn a_change_too_large_for_an_entry_is_refused() {
         refused(c.change(via, Change::Promote(vec![MemberId(4); 530_000])), "too_large");
     }
     c.write(2, "k");
+}
+
+/// If it refused a copy of that attempt, the proposer would make another.
+#[test]
+fn a_change_that_its_leader_has_forgotten_is_not_applied_again() {
+    let mut c = start("a a a");
+    let move_to = |to: &str| Change::SetAddress { id: MemberId(3), address: to.parse().unwrap() };
+    let address = |c: &Cluster| c.registry(1).member(MemberId(3)).unwrap().info.address.to_string();
+    c.elect(1);
+    c.tick(ELECTION);
+
+    // m2 asks, and gets no entries for a while. The network keeps a copy of what it asked.
+    let no_entries = c.drop_where(|e| e.to() == MemberId(2) && e.raft_message().is_some());
+    let copying = c.intercept(|e| match e.from() == MemberId(2) && e.raft_message().is_none() {
+        true => Fate::Copy,
+        false => Fate::Deliver,
+    });
+    let (began, request) = (c.now(), c.start_change(2, move_to("first:1")).unwrap());
+    c.run_until("the change is applied", |c| address(c) == "first:1");
+    c.remove_filter(copying);
+
+    // These use up the term, and one more in the next makes m1 forget the first.
+    for port in 1..1024 {
+        c.must(1, move_to(&format!("other:{port}")));
+    }
+    c.run_until("m1 steps down", |c| !c.node(1).is_leader());
+    c.elect(1);
+    c.must(1, move_to("last:1"));
+    assert!(c.now() - began < 6 * ELECTION, "m2 must still be waiting");
+
+    c.release_held();
+    c.settle();
+    c.remove_filter(no_entries);
+    c.tick(8 * ELECTION);
+    let outcome = c.outcome(request).unwrap();
+    assert!(!matches!(outcome, Outcome::Refused(_)), "{outcome:?}, although it was applied");
+    assert_eq!(address(&c), "last:1", "applied twice, and ended as {outcome:?}");
 }

@@ -219,14 +219,12 @@ impl Changes {
         let queue = self.queue.get_or_insert_default();
         let refusal = match queue.recall(origin) {
             Some(refusal) => refusal.clone(),
-            // Its proposer asks again, by when the term has ended.
-            None if leads && queue.is_spent() => None,
-            None if leads => {
+            None if leads && !queue.is_spent() => {
                 queue.add_change(Queued { origin, change, arrived: parts.clock.now() }).err()
             }
-            // A refusal lets the proposer try again, so none is given if an earlier run may have
-            // appended it.
-            None => parts.leadership.saw_all_of(term).then_some(Refusal::NoLeader),
+            // It may have been appended and forgotten, so it is not refused. Its proposer finds out
+            // from the log, once that reaches a later term.
+            None => None,
         };
         if let Some(refusal) = refusal {
             self.reject(parts, origin, refusal);
