@@ -1,6 +1,6 @@
 //! Asking a cluster for progress while its faults go on. What comes of it goes to P11's checker.
 
-use raft_ext::{Refusal, Scope};
+use raft_ext::{MemberId, Refusal, Role, Scope};
 
 use super::Cluster;
 use crate::ELECTION_TICKS;
@@ -42,10 +42,13 @@ impl Cluster {
         let resumed = self.writes_within(&entrances, bound);
         // Whoever leads at first may still give way, once, to a member that can do better.
         self.keep_writing(healthy, if resumed { bound } else { 0 });
-        let term = self.newest_term(healthy);
+        let (term, leader) = (self.newest_term(healthy), self.leader());
         self.keep_writing(healthy, if resumed { BOUND } else { 0 });
         if self.could_serve(healthy) {
-            let settled = transfer > 0 || self.newest_term(healthy) == term;
+            // On slow disks an operator's change can take this long to demote the leader.
+            let role = |id| self.registry(healthy[0]).member(MemberId(id)).map(|one| one.role);
+            let was_demoted = leader.is_some_and(|id| role(id) != Some(Role::Voter));
+            let settled = transfer > 0 || was_demoted || self.newest_term(healthy) == term;
             self.observe(healthy[0], Seen::Progress(Progress::Healthy { bound, resumed, settled }));
         }
     }
