@@ -175,3 +175,16 @@ fn a_change_that_its_leader_has_forgotten_is_not_applied_again() {
     assert!(!matches!(outcome, Outcome::Refused(_)), "{outcome:?}, although it was applied");
     assert_eq!(address(&c), "last:1", "applied twice, and ended as {outcome:?}");
 }
+
+/// m1 has stepped down for want of a quorum, and m2 does not know it yet. No later term can commit.
+#[test]
+fn a_change_that_reaches_a_leader_just_after_it_stepped_down_is_refused() {
+    let mut c = start("a a a a a");
+    c.elect(1);
+    (3..=5).for_each(|id| c.crash(id));
+    c.step_until("m1 steps down", |c| !c.node(1).is_leader());
+    let request = c.start_change(2, Change::HoldVersion).unwrap();
+    c.tick(10 * ELECTION);
+    let outcome = c.outcome(request).unwrap();
+    assert!(matches!(outcome, Outcome::Refused(_)), "{outcome:?}");
+}

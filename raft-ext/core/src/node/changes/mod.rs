@@ -222,9 +222,10 @@ impl Changes {
             None if leads && !queue.is_spent() => {
                 queue.add_change(Queued { origin, change, arrived: parts.clock.now() }).err()
             }
-            // It may have been appended and forgotten, so it is not refused. Its proposer finds out
-            // from the log, once that reaches a later term.
-            None => None,
+            // A refusal lets the proposer try again, so none is given if the attempt may have been
+            // appended and forgotten: in an earlier term or run. The log then tells the proposer.
+            None => (!leads && term == parts.raft.term() && parts.leadership.saw_all_of(term))
+                .then_some(Refusal::NoLeader),
         };
         if let Some(refusal) = refusal {
             self.reject(parts, origin, refusal);
