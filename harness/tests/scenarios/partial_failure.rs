@@ -261,3 +261,37 @@ fn a_leader_that_could_get_no_entries_through_leaves_the_next_elections_to_other
         assert!(c.writes_within(&[3, 4, 5], 30 * ELECTION), "seed {seed}");
     }
 }
+
+/// m1 gets no entry through until a follower has campaigned against it, and `fault` begins meanwhile.
+/// Then the links are whole again, and m1 has the longest log.
+fn lead_in_vain(c: &mut Cluster, fault: impl FnOnce(&mut Cluster)) {
+    c.elect(1);
+    c.write(1, "before");
+    c.drop_where(|e| e.raft_message().is_some_and(|m| !m.entries.is_empty()));
+    c.start_put(1, "waits", "v");
+    c.run_until("m1 says that it cannot commit", |c| c.node(1).availability().is_err());
+    fault(c);
+    c.run_until("m1 is deposed", |c| !c.node(1).is_leader());
+    c.clear_filters();
+}
+
+/// m3 grants m2 its pre-vote at once and its vote too late, so m2 begins one term after another.
+#[test]
+fn a_member_that_has_led_in_vain_does_not_stand_aside_for_ever_beside_a_slow_disk() {
+    for seed in 0..20 {
+        let mut c = Cluster::builder("a a a").seed(seed).start();
+        lead_in_vain(&mut c, |c| c.slow_disk(3, 5 * ELECTION / 2));
+        assert!(c.writes_within(&[1, 2], 10 * ELECTION), "seed {seed}");
+    }
+}
+
+/// m2 cannot win, and begins a term with each attempt.
+#[test]
+fn a_member_that_has_led_in_vain_does_not_stand_aside_for_ever_without_pre_votes() {
+    for seed in 0..20 {
+        let builder = Cluster::builder("a a a").seed(seed).emergencies(false);
+        let mut c = builder.configure(|config| config.raft.pre_vote = false).start();
+        lead_in_vain(&mut c, |c| c.crash(3));
+        assert!(c.writes_within(&[1, 2], 10 * ELECTION), "seed {seed}");
+    }
+}

@@ -22,6 +22,8 @@ pub(super) struct Bid {
     attempts: u32,
     /// Whether it has led in that time, and got too few entries through.
     has_had_turn: bool,
+    /// When it last began to leave an election to others for that reason.
+    made_way: Tick,
     commit: u64,
     /// When it last led without being able to commit.
     failed: Tick,
@@ -38,6 +40,13 @@ impl Elections {
                 self.bid.failed = parts.clock.now();
                 self.bid.has_had_turn |=
                     matches!(parts.leadership.hindrance(), Some(Hindrance::Backlog { .. }));
+            }
+        }
+        if self.bid.has_had_turn {
+            // Others may begin one term after another and win none, so it is free half of the time.
+            let wait = parts.clock.ticks(Wait::Deference(parts.liveness().quorum_sync_ticks()));
+            if parts.leadership.term_since() > self.bid.made_way + 2 * wait {
+                self.bid.made_way = parts.leadership.term_since();
             }
         }
         let doubts = health::doubts_leader(parts);
@@ -105,9 +114,8 @@ impl Elections {
         let needs_zones = parts.registry().layout.rule == CommitRule::CrossZone;
         let is_unfit = needs_zones && !parts.progress.could_lead()
             || parts.clock.is_within(self.bid.failed, wait);
-        // Trying a member's links takes long, so one that has had its turn leaves each term to others.
-        let was_tried =
-            self.bid.has_had_turn && parts.clock.is_waiting(parts.leadership.term_since(), wait);
+        // Trying a member's links takes long, so one that has had its turn lets the others have theirs.
+        let was_tried = self.bid.has_had_turn && parts.clock.is_within(self.bid.made_way, wait);
         (was_tried || is_unfit && parts.clock.is_waiting(parts.leadership.heard(), wait))
             && parts.contacts.iter().any(is_better)
             && Rule::TakeOver.holds()
