@@ -248,20 +248,6 @@ fn a_split_vote_is_not_repeated() {
     }
 }
 
-/// m1 and m2 have the best logs and the narrow links. m1 never hears m2, so it is always asking for votes.
-#[test]
-fn a_leader_that_could_get_no_entries_through_leaves_the_next_elections_to_others() {
-    for seed in 0..20 {
-        let mut c = Cluster::builder("a a a a a").seed(seed).start();
-        c.elect(1);
-        for (from, to) in [1, 2].into_iter().flat_map(|from| (3..=5).map(move |to| (from, to))) {
-            c.narrow_link(from, to, if (from, to) == (1, 3) { 30 } else { 5000 });
-        }
-        c.cut(2, 1);
-        assert!(c.writes_within(&[3, 4, 5], 30 * ELECTION), "seed {seed}");
-    }
-}
-
 /// m1 gets no entry through until a follower has campaigned against it, and `fault` begins meanwhile.
 /// Then the links are whole again, and m1 has the longest log.
 fn lead_in_vain(c: &mut Cluster, fault: impl FnOnce(&mut Cluster)) {

@@ -20,10 +20,6 @@ pub(super) struct Bid {
     since: Option<Tick>,
     /// How often it has taken the lead for a backlog since anything last committed.
     attempts: u32,
-    /// Whether it has led in that time, and got too few entries through.
-    has_had_turn: bool,
-    /// When it last began to leave an election to others for that reason.
-    made_way: Tick,
     commit: u64,
     /// When it last led without being able to commit.
     failed: Tick,
@@ -38,15 +34,6 @@ impl Elections {
             let layout = &parts.registry().layout;
             if layout.satisfies(CommitRule::Majority, |voter| parts.liveness().answers(voter.id)) {
                 self.bid.failed = parts.clock.now();
-                self.bid.has_had_turn |=
-                    matches!(parts.leadership.hindrance(), Some(Hindrance::Backlog { .. }));
-            }
-        }
-        if self.bid.has_had_turn {
-            // Others may begin one term after another and win none, so it is free half of the time.
-            let wait = parts.clock.ticks(Wait::Deference(parts.liveness().quorum_sync_ticks()));
-            if parts.leadership.term_since() > self.bid.made_way + 2 * wait {
-                self.bid.made_way = parts.leadership.term_since();
             }
         }
         let doubts = health::doubts_leader(parts);
@@ -55,7 +42,7 @@ impl Elections {
         parts.progress.set_could_lead(could_lead);
         let committed = parts.raft.committed();
         if std::mem::replace(&mut self.bid.commit, committed) != committed && !doubts {
-            (self.bid.attempts, self.bid.has_had_turn) = (0, false);
+            self.bid.attempts = 0;
         }
         let leader = parts.raft.leader().filter(|_| could_lead && Rule::TakeOver.holds());
         match leader.filter(|leader| would_do_better(parts, *leader)) {
@@ -77,7 +64,6 @@ impl Elections {
             }
             Some(Hindrance::Disk(_)) | None => (false, 0),
         };
-        let doublings = doublings + u32::from(is_backlog && self.bid.has_had_turn);
         if waited >= (parts.clock.ticks(Wait::Bid) << doublings.min(10)) + turn {
             // Voters heed this although they have a leader. It is an ordinary election all the same.
             if parts.may(Act::Campaign).is_ok() {
@@ -112,11 +98,9 @@ impl Elections {
             |contact: &Contact| parts.liveness().hears(contact.id) && contact.vitals.could_lead;
         let wait = Wait::Deference(parts.liveness().quorum_sync_ticks());
         let needs_zones = parts.registry().layout.rule == CommitRule::CrossZone;
-        let is_unfit = needs_zones && !parts.progress.could_lead()
-            || parts.clock.is_within(self.bid.failed, wait);
-        // Trying a member's links takes long, so one that has had its turn lets the others have theirs.
-        let was_tried = self.bid.has_had_turn && parts.clock.is_within(self.bid.made_way, wait);
-        (was_tried || is_unfit && parts.clock.is_waiting(parts.leadership.heard(), wait))
+        (needs_zones && !parts.progress.could_lead()
+            || parts.clock.is_within(self.bid.failed, wait))
+            && parts.clock.is_waiting(parts.leadership.heard(), wait)
             && parts.contacts.iter().any(is_better)
             && Rule::TakeOver.holds()
     }
