@@ -58,17 +58,18 @@ fn a_snapshot_makes_the_outcome_of_an_attempt_unknown() {
 }
 
 #[test]
-fn a_member_gives_back_an_attempt_only_if_no_earlier_run_can_have_appended_it() {
+fn a_member_gives_back_an_attempt_only_if_it_cannot_have_appended_and_forgotten_it() {
     let (mut changes, mut parts) = proposer();
     parts.leadership.begin(1);
-    let answers = [1, 2].map(|term| {
-        let origin = Origin { member: MemberId(3), request: RequestId(term) };
+    let answers = [(1, 1), (2, 2), (2, 3)].map(|(term, present)| {
+        parts.follow(1, present);
+        let origin = Origin { member: MemberId(3), request: RequestId(present) };
         changes
             .on_propose(&mut parts, MemberId(3), term, Op::Requested { origin, change: CHANGE })
             .unwrap();
         parts.take_signals().len()
     });
-    assert_eq!(answers, [0, 1]);
+    assert_eq!(answers, [0, 1, 0]);
 }
 
 #[test]
