@@ -149,3 +149,16 @@ fn a_voter_that_keeps_restarting_is_kept_as_in_the_rehearsal() {
     }
     lose(&mut c, &mut [Pilot::new(None, USUAL_GRACE)], ("b", Loss::Killed), restart);
 }
+
+/// Only the learner finds zone b silent, and its plan would keep two voters whose disks hang.
+#[test]
+fn a_learner_takes_no_claim_for_a_zone_that_keeps_restarting() {
+    for life in [45, 56, 60] {
+        let mut c = start_with_autopilot("a a b c:learner", CommitRule::CrossZone);
+        c.elect(3);
+        c.partition(&[3], &[4]);
+        c.tick(4 * ELECTION);
+        let mut pilots = [Pilot::new(Some(1), 10), Pilot::new(Some(3), USUAL_GRACE)];
+        lose(&mut c, &mut pilots, ("a", Loss::Restarting(life)), |_| {});
+    }
+}

@@ -283,17 +283,18 @@ fn coordinator<'a>(
     sightings: impl Iterator<Item = &'a Sighting>,
     attempt: usize,
 ) -> Option<&'a Sighting> {
-    let is_able = |one: &&Sighting| one.can_coordinate && !one.silent_zones.is_empty();
-    let mut able: Vec<_> = sightings.filter(is_able).collect();
+    let mut able: Vec<_> = sightings.collect();
+    // Only a voter's plan shows that the survivors have someone to elect, with a disk that works.
+    // Where none is in sight, a learner's still tells a person what would be lost.
+    if able.iter().any(|one| one.votes) {
+        able.retain(|one| one.votes);
+    }
+    able.retain(|one| one.can_coordinate && !one.silent_zones.is_empty());
     able.sort_by_key(|one| Reverse((one.last_index, one.leads)));
     let (mut sides, mut seen) = (able.clone(), BTreeSet::new());
     sides.retain(|one| seen.insert(&one.silent_zones[0]));
     let lost = &sides[attempt.checked_rem(sides.len())?].silent_zones[0];
     able.retain(|one| one.silent_zones[0] == *lost);
-    // A voter's plan shows that the survivors have one that all could elect. A learner's does not.
-    if able.iter().any(|one| one.votes) {
-        able.retain(|one| one.votes);
-    }
     Some(able[attempt / sides.len() % able.len()])
 }
 
