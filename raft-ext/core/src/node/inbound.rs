@@ -234,7 +234,7 @@ impl<S: Storage> Node<S> {
             parts.may(Act::Replicate)?;
         }
         if let Err(fault) = validate::message(message, header, parts.local.line) {
-            return Err(self.on_fault(fault, header, message.term));
+            return Err(self.on_fault(fault, header, message));
         }
         self.route_raft(header, message)
     }
@@ -298,7 +298,7 @@ impl<S: Storage> Node<S> {
     fn step_snapshot(&mut self, header: &Header, message: Message) -> Result<(), StepError> {
         self.alarms.check_sole_leader(&mut self.parts, header, message.term)?;
         let checkpoint = validate::snapshot(&message, self.parts.local.line)
-            .map_err(|fault| self.on_fault(fault, header, message.term))?;
+            .map_err(|fault| self.on_fault(fault, header, &message))?;
         let Self { parts, alarms, .. } = self;
         if !leaders::check_snapshot(parts, alarms, header, message.term, &checkpoint)? {
             return Ok(());
@@ -312,13 +312,14 @@ impl<S: Storage> Node<S> {
     /// A member that went on answering heartbeats would pass for healthy, and could hold up every
     /// commit. A delayed message, from an earlier leader or with entries that it has, stops nobody.
     #[cold]
-    fn on_fault(&mut self, fault: Fault, header: &Header, term: u64) -> StepError {
+    fn on_fault(&mut self, fault: Fault, header: &Header, message: &Message) -> StepError {
+        let term = message.term;
         match fault {
             Fault::Dropped(error) => {
                 if let StepError::Refused(Refusal::LineInactive { line }) = error
                     && term >= self.term()
                 {
-                    self.recovering().on_data_of_newer_line(header, line);
+                    self.recovering().on_data_of_newer_line(header, message.get_msg_type(), line);
                 }
                 error
             }

@@ -1,5 +1,7 @@
 //! What a member does when its cluster will not have it.
 
+use raft::eraftpb::MessageType;
+
 use crate::message::{Activity, Header};
 use crate::node::event::{Event, Exclusion};
 use crate::node::parts::{Act, Parts};
@@ -57,10 +59,20 @@ impl<S: Storage> Recovering<'_, S> {
     /// No leader turns away a founder that has yet to publish its version, which may lower the
     /// cluster's. But that must commit first. If the leader has stalled, it may be waiting for this
     /// very member, and only another binary ends the wait.
-    pub fn on_data_of_newer_line(&mut self, header: &Header, line: ReleaseLine) {
+    ///
+    /// The same goes for a survivor that has started over. It cannot publish until it has read a
+    /// snapshot, and a leader sends none that is newer than the cluster version.
+    pub fn on_data_of_newer_line(&mut self, header: &Header, kind: MessageType, line: ReleaseLine) {
         let member = self.parts.id();
-        let own = self.parts.registry().member(member);
-        if own.is_some_and(|own| own.binary.is_none()) && header.activity == Activity::Stalled {
+        let is_stuck = match self.parts.registry().member(member) {
+            Some(own) => own.binary.is_none() && header.activity == Activity::Stalled,
+            None => {
+                let mut records = self.parts.promises().record.iter();
+                kind == MessageType::MsgSnapshot
+                    && records.any(|record| record.plan().survivor(member).is_some())
+            }
+        };
+        if is_stuck {
             let version = self.parts.settings.binary.clone();
             self.accept_refusal(Refusal::Skew { member, version, allowed: vec![line] });
         }
