@@ -2,4 +2,5 @@
 
 mod gate;
 mod histories;
+mod survivors;
 mod versions;
