@@ -105,6 +105,11 @@ impl Facts {
                 let (index, term, op) = (entry.index, entry.term, command.map(|c| c.op));
                 let link = Link { parent, index, term, op, registry: registry.cloned() };
                 self.histories.link(digest, link)?;
+                // A slow machine may still be applying what it was handed before an emergency.
+                let present = self.member(id).epoch;
+                if self.supersedes(present, epoch) && self.survives(id, present) {
+                    self.histories.hold(id, present, digest)?;
+                }
                 self.histories.hold(id, epoch, digest)
             }
             Seen::Restored { epoch, digest, .. } => self.histories.hold(id, epoch, digest),

@@ -16,7 +16,9 @@ impl Checker for Rivals {
             // Nor is it contact when a rival passes on a record of the receiver's own side, which
             // it does for a member that is behind. That holds no signature of the rival's.
             Seen::ToldOf { record, status, .. }
-                if record == status.epoch || facts.supersedes(status.epoch, record) => {}
+                if record == status.epoch
+                    || facts.supersedes(status.epoch, record)
+                    || status.seals.iter().any(|plan| plan.epoch() == record) => {}
             Seen::ToldOf { epoch, status, .. } if facts.are_rivals(epoch, status.epoch) => {
                 // A fenced member has no side left to defend.
                 let out = status.fenced_by.is_some() || status.exclusion.is_some();
