@@ -162,3 +162,14 @@ fn a_learner_takes_no_claim_for_a_zone_that_keeps_restarting() {
         lose(&mut c, &mut pilots, ("a", Loss::Restarting(life)), |_| {});
     }
 }
+
+#[test]
+fn a_learner_gives_the_reason_for_an_outage_if_the_only_voter_left_has_a_hung_disk() {
+    let (mut c, mut pilot) = (with_learner("a a b b", 4, 1), Pilot::new(None, GRACE));
+    c.pause(3, Stage::Disk);
+    c.start_put(1, "k", "waits");
+    c.tick(5 * ELECTION);
+    c.crash_zone("a");
+    fly_until(&mut c, &mut pilot, |_, pilot| pilot.concern().is_some());
+    assert_eq!(pilot.concern().unwrap().code(), "may_lose");
+}

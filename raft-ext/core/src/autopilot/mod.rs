@@ -283,13 +283,13 @@ fn coordinator<'a>(
     sightings: impl Iterator<Item = &'a Sighting>,
     attempt: usize,
 ) -> Option<&'a Sighting> {
-    let mut able: Vec<_> = sightings.collect();
+    let mut able: Vec<_> = sightings.filter(|one| one.can_coordinate).collect();
     // Only a voter's plan shows that the survivors have someone to elect, with a disk that works.
-    // Where none is in sight, a learner's still tells a person what would be lost.
+    // Where no such voter is in sight, a learner's still tells a person what would be lost.
     if able.iter().any(|one| one.votes) {
         able.retain(|one| one.votes);
     }
-    able.retain(|one| one.can_coordinate && !one.silent_zones.is_empty());
+    able.retain(|one| !one.silent_zones.is_empty());
     able.sort_by_key(|one| Reverse((one.last_index, one.leads)));
     let (mut sides, mut seen) = (able.clone(), BTreeSet::new());
     sides.retain(|one| seen.insert(&one.silent_zones[0]));

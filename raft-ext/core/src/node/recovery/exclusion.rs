@@ -60,8 +60,8 @@ impl<S: Storage> Recovering<'_, S> {
     /// cluster's. But that must commit first. If the leader has stalled, it may be waiting for this
     /// very member, and only another binary ends the wait.
     ///
-    /// The same goes for a survivor that has started over. It cannot publish until it has read a
-    /// snapshot, and a leader sends none that is newer than the cluster version.
+    /// The same goes for a survivor that has started over. It is not in its own registry, so it
+    /// publishes nothing, and a leader sends none that is newer than the cluster version.
     pub fn on_data_of_newer_line(&mut self, header: &Header, kind: MessageType, line: ReleaseLine) {
         let member = self.parts.id();
         let is_stuck = match self.parts.registry().member(member) {
