@@ -281,3 +281,16 @@ fn a_member_that_has_led_in_vain_does_not_stand_aside_for_ever_without_pre_votes
         assert!(c.writes_within(&[1, 2], 10 * ELECTION), "seed {seed}");
     }
 }
+
+/// m2's last write took long, and it needs m3's vote. The election that they voted in is long over.
+#[test]
+fn one_long_write_does_not_put_off_the_next_election() {
+    let mut c = start("a a a");
+    c.pause(2, Stage::Disk);
+    c.write(1, "before");
+    c.tick(6 * ELECTION);
+    c.resume(2, Stage::Disk);
+    c.tick(ELECTION);
+    c.crash(1);
+    assert!(c.writes_within(&[2, 3], 10 * ELECTION));
+}

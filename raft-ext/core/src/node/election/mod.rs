@@ -108,7 +108,9 @@ impl Elections {
     /// or those of the other voters. Starting the next would throw their votes away.
     fn awaits_votes(&mut self, parts: &Parts<impl Storage>, spread: u64) -> bool {
         let (term, vote) = (parts.raft.term(), parts.raft.vote());
-        if parts.raft.leader().is_some() || vote == INVALID_ID || !Rule::PatientElections.holds() {
+        // That election is over once its winner is known, even if it has gone since.
+        let has_ended = parts.raft.leader().is_some() || parts.leadership.has_had_leader(term);
+        if has_ended || vote == INVALID_ID || !Rule::PatientElections.holds() {
             return false;
         }
         if parts.durability.pace().waiting > 0 && !parts.durability.is_vote_durable(term, vote) {

@@ -11,6 +11,8 @@ pub(crate) struct Leadership {
     leader: Option<MemberId>,
     term_since: Tick,
     leader_since: Tick,
+    /// Whether any leader has been known in that term.
+    was_led: bool,
     /// What the leader says that it is doing: this member's own judgement if it leads.
     activity: Activity,
     hindrance: Option<Hindrance>,
@@ -46,12 +48,17 @@ impl Leadership {
         self.leader == Some(id)
     }
 
+    pub fn has_had_leader(&self, term: u64) -> bool {
+        term == self.term && self.was_led
+    }
+
     /// Forgets what the last leader said.
     pub fn change(&mut self, term: u64, leader: Option<MemberId>, now: Tick) {
         assert!(term >= self.term, "a term never falls within an epoch");
         if std::mem::replace(&mut self.term, term) != term {
-            self.term_since = now;
+            (self.term_since, self.was_led) = (now, false);
         }
+        self.was_led |= leader.is_some();
         if std::mem::replace(&mut self.leader, leader) != leader {
             self.leader_since = now;
         }
