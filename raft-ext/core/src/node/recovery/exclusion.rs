@@ -61,7 +61,7 @@ impl<S: Storage> Recovering<'_, S> {
     /// very member, and only another binary ends the wait.
     ///
     /// The same goes for a survivor that has started over. It is not in its own registry, so it
-    /// publishes nothing, and a leader sends none that is newer than the cluster version.
+    /// publishes nothing, and a leader sends no snapshot that is newer than the cluster version.
     pub fn on_data_of_newer_line(&mut self, header: &Header, kind: MessageType, line: ReleaseLine) {
         let member = self.parts.id();
         let is_stuck = match self.parts.registry().member(member) {
