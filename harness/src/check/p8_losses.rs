@@ -6,7 +6,7 @@
 //! 2. What lies before the fork is in the new history.
 //! 3. The quarantine's own figures are exact, and what it calls committed was.
 //! 4. No count confirms more writes than were committed and are missing, and no report confirms
-//!    the loss of a change that the history holds.
+//!    the loss of a change that the history holds, or names such a write by its term.
 //! 5. A count is final only once it covers every acknowledged write that is missing.
 //! 6. It stays open only for a member that has not reported.
 //!
@@ -16,7 +16,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use raft_ext::raft::eraftpb::Entry;
-use raft_ext::simulation::{change_in, lost_changes_in, term_window};
+use raft_ext::simulation::{change_in, lost_changes_in, lost_writes_in, term_window};
 use raft_ext::{
     Change, Emergency, Epoch, Event, LoggedChange, Losses, Outcome, Quarantine, Registry, Status,
     Verdict, Write, application_entry,
@@ -56,6 +56,7 @@ impl Checker for LostWrites {
             Seen::Applied { entry, registry, parent, digest, .. } => {
                 self.written.extend(place(entry).map(|place| (place, true)));
                 check_reported_changes(facts, entry, parent)?;
+                check_reported_writes(facts, entry, parent)?;
                 let before = facts.histories.registry_after(parent);
                 match registry.filter(|_| !facts.histories.contains(digest)) {
                     Some(after)
@@ -286,6 +287,20 @@ fn check_reported_changes(facts: &Facts, entry: &Entry, parent: u64) -> Finding 
     check_none_kept(facts, &lost_changes_in(entry), |index, term| {
         facts.histories.back_from(parent).any(|(_, link)| (link.index, link.term) == (index, term))
     })
+}
+
+/// Step 4. Reports on one term are merged, so one that begins too early would have the writes in
+/// between confirmed by the next, even if it confirms none itself.
+fn check_reported_writes(facts: &Facts, entry: &Entry, parent: u64) -> Finding {
+    let Some(names_kept) = lost_writes_in(entry) else { return Ok(()) };
+    for (_, Link { index, registry, .. }) in facts.histories.back_from(parent) {
+        require!(
+            !registry.as_ref().is_some_and(|registry| names_kept(registry, *index)),
+            "entry {} reports as lost a write that its history holds by index {index}",
+            entry.index
+        );
+    }
+    Ok(())
 }
 
 fn check_none_kept(

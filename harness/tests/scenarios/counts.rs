@@ -1,6 +1,6 @@
 //! The count of lost writes when members come and go, and logs that no longer share a term.
 
-use raft_ext::{Change, MemberId, Role, Verdict};
+use raft_ext::{Change, MemberId, Role, Scope, Verdict};
 use raft_ext_harness::{Cluster, binary, member_info};
 
 use crate::support::*;
@@ -153,4 +153,55 @@ fn what_a_survivor_holds_from_before_the_terms_that_the_source_remembers_is_not_
     assert_eq!(c.status(4).losses.potential, Some(0));
     c.assert_reads(5, &["kept"]);
     c.verify();
+}
+
+/// m1 sets four writes aside under m5's emergency, and m2 a fifth under m4's. m4's history is kept,
+/// holds the four, and has forgotten their term by the time that m1 comes to it.
+#[test]
+fn writes_that_a_history_may_hold_in_a_forgotten_term_are_not_confirmed_with_those_that_it_lacks() {
+    let mut c = Cluster::builder("a a a b c").windows(2, 128).start();
+    c.elect(1);
+    c.tick(2 * ELECTION);
+    c.isolate(5);
+    (0..4).for_each(|n| _ = c.write(1, &format!("kept-{n}")));
+    c.tick(ELECTION);
+    c.isolate(4);
+    c.write(1, "lost");
+    c.tick(ELECTION);
+    [1, 2, 3].into_iter().for_each(|id| c.stop(id));
+    let ended = [(4, 2), (5, 1)].map(|(survivor, returning)| {
+        c.recover(survivor, survivors(&[survivor])).unwrap();
+        c.heal();
+        let others: Vec<_> = (1..=5).filter(|id| ![survivor, returning].contains(id)).collect();
+        c.partition(&[survivor, returning], &others);
+        c.restart(returning).unwrap();
+        c.await_role(survivor, &[returning], Role::Learner);
+        c.tick(ELECTION);
+        c.status(survivor).losses.confirmed
+    });
+    assert_eq!(ended, [1, 5]);
+
+    c.heal();
+    c.run_until("the rivals meet", |c| !c.status(4).rivals.is_empty());
+    c.recover(4, Scope::ResolveConflict).unwrap();
+    c.await_role(4, &[1], Role::Learner);
+    assert_eq!(c.status(4).losses.confirmed, 1);
+    c.check().unwrap();
+}
+
+/// Members repeat all that they have ever set aside.
+#[test]
+fn an_old_loss_is_not_counted_again_once_its_term_is_forgotten() {
+    let mut c = Cluster::builder("a a b").windows(2, 128).start();
+    c.cut_zones("a", "b");
+    c.write(1, "lost");
+    c.lose_zone("a", 3);
+    c.heal();
+    c.fail_back("a", 3);
+    assert_eq!(c.status(3).losses.potential, Some(1));
+    pass_terms(&mut c, 4);
+    c.tick(ELECTION);
+    c.lose_zone("a", 3);
+    c.fail_back("a", 3);
+    assert_eq!(c.status(3).losses.potential, Some(0));
 }

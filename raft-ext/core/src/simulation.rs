@@ -52,6 +52,18 @@ pub fn lost_changes_in(entry: &Entry) -> Vec<LoggedChange> {
     control.op.lost_changes().to_vec()
 }
 
+/// If an entry reports lost writes, a test of whether it names one by its term that a history holds.
+/// The test takes that history's registry at some index, and the index.
+pub fn lost_writes_in(entry: &Entry) -> Option<impl Fn(&Registry, u64) -> bool + use<>> {
+    let Kind::Control(control) = control::classify(entry).ok()? else { return None };
+    let runs = Some(control.op.losses().to_vec()).filter(|runs| !runs.is_empty())?;
+    Some(move |registry: &Registry, index| {
+        let term = registry.spans.last().map(|span| (span.plan, span.term));
+        let held = registry.writes_through(index);
+        runs.iter().any(|run| Some((run.plan, run.term)) == term && run.after < held)
+    })
+}
+
 /// What would be decided if some members were sealed now.
 pub struct Decision<'a> {
     /// Those members.

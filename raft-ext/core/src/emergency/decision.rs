@@ -172,11 +172,12 @@ pub(crate) fn decide(
     let mut holders: Vec<_> = source.voters().chain(plan.holders()).collect();
     for survivor in survivors {
         let fork = survivor.fork_from(source);
+        let mut given_up = Vec::new();
         if !survivor.is_outrun_by(source) {
-            loss::merge(&mut losses, survivor.log.lost_after(fork, survivor.committed_writes));
+            given_up = survivor.log.lost_after(fork, survivor.committed_writes);
             logged_change::merge(&mut lost_changes, logged_change::after(&survivor.changes, fork));
         }
-        loss::merge(&mut losses, source.log.lacking(&survivor.lost));
+        loss::merge(&mut losses, survivor.missing_from(&source.log, Some(source.epoch), given_up));
         logged_change::merge(&mut lost_changes, source.log.lacking_changes(&survivor.lost_changes));
         holders.extend(survivor.holders_beyond(fork));
     }

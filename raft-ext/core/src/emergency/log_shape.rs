@@ -103,19 +103,10 @@ impl LogShape {
         runs
     }
 
-    /// With no fork to be found, any write may be lost but none is known to be. They go under term
-    /// 0, which no leader has. Merged with a real term's run from a member that did find its fork,
-    /// they would make that run's committed part begin too early.
+    /// With no fork to be found, any write may be lost but none is known to be.
     fn all_in_doubt(&self) -> Vec<LostRun> {
         let end = self.ends().next_back().filter(|(_, end)| end.writes > 0);
-        let run = |(span, end): (&Span, Fork)| LostRun {
-            plan: span.plan,
-            term: 0,
-            after: 0,
-            committed: 0,
-            last: end.writes,
-        };
-        end.map(run).into_iter().collect()
+        end.map(|(span, end)| LostRun::in_doubt(span.plan, 0, end.writes)).into_iter().collect()
     }
 
     /// The spans with an entry after `index`.
@@ -123,16 +114,15 @@ impl LogShape {
         self.ends().filter(|(_, end)| end.index > index).map(|(span, _)| *span).collect()
     }
 
-    /// The parts of `runs` that this log does not hold. An emergency that falls back on fenced
-    /// members can bring back what an earlier one lost.
-    pub fn lacking(&self, runs: &[LostRun]) -> impl Iterator<Item = LostRun> {
-        runs.iter().filter_map(|run| {
-            let held = self.ends().find(|(span, _)| (span.plan, span.term) == (run.plan, run.term));
-            let after = held.map_or(run.after, |(_, end)| end.writes.max(run.after));
-            let committed =
-                if self.has_forgotten(run.term) { after } else { run.committed.max(after) };
-            (after < run.last).then_some(LostRun { after, committed, ..*run })
-        })
+    /// The part of `run` that this log does not hold. An emergency that falls back on fenced
+    /// members, or on a rival, can bring back what an earlier one lost.
+    pub fn lacking(&self, run: LostRun) -> Option<LostRun> {
+        if self.has_forgotten(run.term) {
+            return Some(LostRun::in_doubt(run.plan, run.after, run.last));
+        }
+        let held = self.ends().find(|(span, _)| (span.plan, span.term) == (run.plan, run.term));
+        let after = held.map_or(run.after, |(_, end)| end.writes.max(run.after));
+        (after < run.last).then_some(LostRun { after, committed: run.committed.max(after), ..run })
     }
 
     /// The same for the changes that operators have made.
@@ -149,7 +139,7 @@ impl LogShape {
     }
 
     /// Such a term may be in this log all the same, so no loss in it can be confirmed.
-    fn has_forgotten(&self, term: u64) -> bool {
+    pub fn has_forgotten(&self, term: u64) -> bool {
         self.spans.first().is_some_and(|oldest| oldest.first > 1 && oldest.term > term)
     }
 }
@@ -203,7 +193,9 @@ mod tests {
     fn a_log_confirms_no_loss_in_a_term_that_it_has_forgotten() {
         let ours = log(&[(0, 1, 1), (0, 2, 6)], 10);
         let runs = ours.lost_after(ours.fork(&log(&[(0, 1, 1)], 5)), 8);
-        let lacking = |other: LogShape| count(&other.lacking(&runs).collect::<Vec<_>>());
+        let lacking = |other: LogShape| {
+            count(&runs.iter().filter_map(|run| other.lacking(*run)).collect::<Vec<_>>())
+        };
         assert_eq!(lacking(log(&[(0, 1, 1), (0, 3, 6)], 20)), (4, 4));
         assert_eq!(lacking(log(&[(0, 900, 4000)], 5000)), (0, 4));
     }

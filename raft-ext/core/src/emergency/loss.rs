@@ -40,6 +40,15 @@ pub(crate) struct LostRun {
     pub last: u64,
 }
 
+impl LostRun {
+    /// Writes that the new history may hold all the same. They go under term 0, which no leader has.
+    /// Merged with another member's run of their real term, they would make its committed part begin
+    /// too early.
+    pub fn in_doubt(plan: PlanId, after: u64, last: u64) -> Self {
+        Self { plan, term: 0, after, committed: after, last }
+    }
+}
+
 /// A member that may hold lost writes. Two histories can give one id to different members, so the
 /// disk is part of its name, where that is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

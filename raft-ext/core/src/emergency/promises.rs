@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::emergency::report::distinct;
 use crate::emergency::{
     Account, DecisionRecord, Holder, LoggedChange, LostRun, Participation, Passage, Plan,
-    SignedPlan, logged_change, loss,
+    SignedPlan, logged_change,
 };
 use crate::types::limits::MAX_SPANS;
 use crate::types::{Epoch, MemberId, Rule};
@@ -215,8 +215,8 @@ impl Promises {
         self.rivals.push(record);
     }
 
-    /// Moves to the record's epoch, giving up `lost`. A fence that the record does not supersede
-    /// becomes a rival.
+    /// Moves to the record's epoch, where `lost` is all that is missing. A fence that the record does
+    /// not supersede becomes a rival.
     pub fn enter(
         &mut self,
         record: Arc<DecisionRecord>,
@@ -227,8 +227,7 @@ impl Promises {
     ) {
         self.rivals.extend(self.fence.take());
         self.yield_to(record.plan());
-        loss::merge(&mut self.lost, lost);
-        self.lost = record.log.lacking(&self.lost).collect();
+        self.lost = lost;
         self.lost.drain(..self.lost.len().saturating_sub(2 * MAX_SPANS));
         logged_change::merge(&mut self.lost_changes, lost_changes);
         self.lost_changes = record.log.lacking_changes(&self.lost_changes).collect();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::emergency::{
-    ClaimMark, Fork, GivenUp, Holder, LogShape, LoggedChange, LostRun, PublishedKey,
+    ClaimMark, Fork, GivenUp, Holder, LogShape, LoggedChange, LostRun, PublishedKey, loss,
 };
 use crate::types::{DiskId, Epoch, Layout, MemberId, MemberInfo, Rule};
 
@@ -114,6 +114,28 @@ impl Report {
 
     pub fn fork_from(&self, other: &Report) -> Option<Fork> {
         self.fork(&other.log, other.epoch, other.commit)
+    }
+
+    /// The writes that `other` lacks, of those that this member gives up `now` or has set aside
+    /// before. `other` is the log of a member in `epoch`.
+    pub fn missing_from(
+        &self,
+        other: &LogShape,
+        epoch: Option<Epoch>,
+        now: Vec<LostRun>,
+    ) -> Vec<LostRun> {
+        // This member's history lacks what it set aside. So does any that agrees with it past that
+        // term, even one that has forgotten the term. Put in doubt, the loss would be counted twice.
+        let has_same_past =
+            epoch == Some(self.epoch) || self.log.fork(other).is_some_and(|fork| fork.index > 0);
+        let judge = |run: &LostRun| match has_same_past && other.has_forgotten(run.term) {
+            true => Some(*run),
+            false => other.lacking(*run),
+        };
+        let mut missing = Vec::new();
+        loss::merge(&mut missing, self.lost.iter().filter_map(judge));
+        loss::merge(&mut missing, now.into_iter().filter_map(|run| other.lacking(run)));
+        missing
     }
 
     /// Whether it can have seen entries commit that a log of its own epoch lacks, although that log

@@ -9,6 +9,7 @@ use crate::emergency::{
 pub(crate) struct RewindPlan {
     /// `None` if the whole log is part of the new history.
     pub rewind: Option<Rewind>,
+    /// All that it has ever set aside and the new history lacks.
     pub lost: Vec<LostRun>,
     pub lost_changes: Vec<LoggedChange>,
     pub holders: Vec<Holder>,
@@ -50,6 +51,7 @@ impl RewindPlan {
         let has_lost = potentially_lost > 0 || !lost_changes.is_empty();
         let quarantine = (has_lost || starts_over).then_some(quarantine);
         let rewind = (fork < own.log.last).then_some(Rewind { keep, quarantine });
+        let lost = own.missing_from(&record.log, record.source_epoch, lost);
         Self { rewind, lost, lost_changes, holders: distinct(own.holders_beyond(shared)) }
     }
 

@@ -97,6 +97,16 @@ impl Op {
         }
     }
 
+    /// The writes that it reports as lost.
+    #[cfg(feature = "simulation")]
+    pub fn losses(&self) -> &[crate::emergency::LostRun] {
+        match self {
+            Self::Rejoin { account, .. } => &account.losses,
+            Self::EmergencyReconfigure(record) => &record.losses,
+            _ => &[],
+        }
+    }
+
     /// The level on which this first existed.
     pub fn level(&self) -> ProtocolLevel {
         match self {
