@@ -226,3 +226,23 @@ fn a_fenced_member_that_missed_a_downgrade_names_the_one_line_that_it_can_return
     c.swap_binary(1, "1.3.0");
     c.verify();
 }
+
+/// Nobody turns m2 away while it has yet to publish, and the emergency leaves it alone with the log.
+#[test]
+fn a_late_founder_does_not_lower_the_version_out_of_a_fenced_members_reach() {
+    let mut c = Cluster::builder("a b").binary("1.4.0").member_binary(2, "1.2.0").build();
+    c.drop_where(|e| e.kind() == "Propose");
+    c.elect(1);
+    c.run_until("m2 learns the version", |c| c.cluster_version(2) == "1.4");
+    assert!(c.compact(1));
+    c.crash(1);
+    c.clear_filters();
+    let plan = c.plan(2, lost("a")).unwrap();
+    c.start_emergency(&c.sign(&plan)).unwrap();
+    c.run_until("m2 stops", |c| matches!(c.exclusion(2), Some(Exclusion::Version(_))));
+
+    c.restart_on(2, "1.4.0").unwrap();
+    c.restart(1).unwrap();
+    c.await_role(2, &[1], Role::Learner);
+    c.verify();
+}

@@ -12,7 +12,7 @@ use crate::node::election::succession;
 use crate::node::parts::{Parts, Wait};
 use crate::node::storage::Storage;
 use crate::registry::{Change, Control, Op, Origin, Registry};
-use crate::types::{CommitRule, Epoch, ProtocolLevel, Refusal, Rule, Tick};
+use crate::types::{CommitRule, Epoch, MemberId, ProtocolLevel, Refusal, Rule, Tick};
 
 /// Why a change is not appended now.
 enum Obstacle {
@@ -85,7 +85,8 @@ impl Changes {
             }
             let is_repeat = matches!(&op, Op::Rejoin { member, disk, .. }
                 if registry.has_rejoined(member.id) && !registry.is_other_disk(member.id, *disk));
-            match (registry.trial(&op).and_then(|next| check_zone(&op, next)), &op) {
+            let next = registry.trial(&op).and_then(|next| check_zone(&op, next));
+            match (next.and_then(|next| check_fenced_can_return(registry, &op, next)), &op) {
                 (Ok(next), _) if lacks_board || next != **registry && !is_repeat => {
                     return Ok(Some(op));
                 }
@@ -248,6 +249,22 @@ fn check_zone(op: &Op, next: Registry) -> Result<Registry, Refusal> {
         && Rule::OwnZone.holds()
     {
         return Err(Refusal::WrongZone { registered: taken.info.zone.clone() });
+    }
+    Ok(next)
+}
+
+/// A late founder may lower the cluster version, and the registry then asks only those who are not
+/// fenced. One that is may hold data that no admitted binary would open.
+fn check_fenced_can_return(now: &Registry, op: &Op, next: Registry) -> Result<Registry, Refusal> {
+    let is_shut_out = |id: MemberId| {
+        let binary = next.member(id).and_then(|member| member.binary.as_ref());
+        binary.is_some_and(|binary| !next.admits(id, binary.line(), binary.follows()))
+    };
+    if let Op::Publish { member, binary, .. } = op
+        && next.cluster_version() < now.cluster_version()
+        && next.fenced().into_iter().any(is_shut_out)
+    {
+        return Err(now.skew(*member, binary));
     }
     Ok(next)
 }
