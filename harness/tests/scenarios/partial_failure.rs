@@ -294,3 +294,20 @@ fn one_long_write_does_not_put_off_the_next_election() {
     c.crash(1);
     assert!(c.writes_within(&[2, 3], 10 * ELECTION));
 }
+
+/// m2 has the longer log, so it must win. Its vote in an election that failed is m3's last write.
+#[test]
+fn a_disk_that_has_hung_once_does_not_count_as_slow_in_the_next_election() {
+    let mut c = start("a a a");
+    c.pause(3, Stage::Disk);
+    c.write(1, "before");
+    c.crash(1);
+    c.tick(6 * ELECTION);
+    c.campaign(2).unwrap();
+    c.drop_where(|e| e.kind() == "MsgRequestVoteResponse");
+    c.tick(2 * ELECTION);
+    c.resume(3, Stage::Disk);
+    c.tick(2);
+    c.clear_filters();
+    assert!(c.writes_within(&[2, 3], 10 * ELECTION));
+}

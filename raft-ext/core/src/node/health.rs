@@ -30,7 +30,11 @@ pub(crate) fn tick(parts: &mut Parts<impl Storage>, is_unchanged: bool) {
         }
         parts.leadership.lead(activity, hindrance, now);
     } else {
-        parts.progress.follow(now, asks_around(parts));
+        let expects_election = asks_around(parts);
+        parts.progress.follow(now, expects_election);
+        if expects_election {
+            parts.durability.review_pace();
+        }
     }
     if parts.leadership.hears_commits(&parts.clock) {
         parts.progress.note_commits(now, parts.leadership.heard());

@@ -25,6 +25,8 @@ pub(crate) struct Durability {
     /// `sync` and `persisted` at the last tick.
     watched: (u64, u64),
     pace: Pace,
+    /// The last write took far longer than the one before, and that has yet to be looked into.
+    has_slowed: bool,
     /// How much lower raft-rs's numbers are. It starts again in each epoch, and is spared some.
     offset: u64,
     /// The term and vote last handed out.
@@ -123,6 +125,14 @@ impl Durability {
         self.issued + 1
     }
 
+    /// Finds out whether a disk that has just slowed is still slow, or only hung once. An election
+    /// waits in proportion to the last write, and there may be no other until it ends.
+    pub fn review_pace(&mut self) {
+        if std::mem::take(&mut self.has_slowed) && self.is_persisted(self.sync) {
+            self.ask_for_commit_sync();
+        }
+    }
+
     pub fn is_commit_due(&self) -> bool {
         self.is_commit_due
     }
@@ -138,6 +148,7 @@ impl Durability {
         if persisted < sync && persisted == self.persisted {
             self.pace.waiting = self.pace.waiting.saturating_add(1);
         } else if persisted < sync || sync < self.sync && self.is_persisted(self.sync) {
+            self.has_slowed = self.pace.waiting / 2 > self.pace.last;
             self.pace = Pace { waiting: 0, last: self.pace.waiting };
         }
     }
