@@ -13,7 +13,7 @@ use super::marks::Mark;
 use super::setup::Move;
 use super::versions::release;
 use super::world::World;
-use crate::{Cluster, ELECTION_TICKS, Fate, Loss, Pilot, Promise, Violation};
+use crate::{Cluster, ELECTION_TICKS, Fate, Loss, Pilot, Promise, Stage, Violation};
 
 /// How long autopilots may take to fail back. It allows for the longest wait after flapping.
 const DEADLINE: u64 = 200 * ELECTION_TICKS;
@@ -25,8 +25,12 @@ const ROUTINE_WORK: &[(u32, Move)] = &[
     (1, World::drain_a_zone),
 ];
 
-const BREAKAGES: &[(u32, Move)] =
-    &[(6, World::starve_a_follower), (2, World::stop_one_member), (6, World::cut_one_link)];
+const BREAKAGES: &[(u32, Move)] = &[
+    (6, World::starve_a_follower),
+    (2, World::stop_one_member),
+    (6, World::cut_one_link),
+    (3, World::hang_one_disk),
+];
 
 impl World {
     /// Whatever the storm has left, a zone that is said to be covered must be recovered from with
@@ -212,6 +216,13 @@ impl World {
         let id = self.any_running()?;
         self.cluster.crash(id);
         self.cluster.tick(3 * ELECTION_TICKS);
+        Some(())
+    }
+
+    /// Nothing is written afterwards, so only the rehearsal can show it.
+    fn hang_one_disk(&mut self) -> Option<()> {
+        let id = self.any_running()?;
+        self.cluster.pause(id, Stage::Disk);
         Some(())
     }
 

@@ -150,6 +150,25 @@ fn a_voter_that_keeps_restarting_is_kept_as_in_the_rehearsal() {
     lose(&mut c, &mut [Pilot::new(None, USUAL_GRACE)], ("b", Loss::Killed), restart);
 }
 
+/// m3 has had nothing to write, so nobody knows that it could store no seal.
+#[test]
+fn a_zone_is_not_covered_by_plans_that_keep_a_voter_whose_disk_hangs() {
+    let mut c = start_with_autopilot("a a a b b", CommitRule::CrossZone);
+    let mut pilots = [Pilot::new(None, USUAL_GRACE)];
+    c.elect(1);
+    c.rehearse(&mut pilots[0]);
+    assert_eq!(c.cover(&pilots, "b"), Ok(()));
+    c.tick(ELECTION);
+    c.pause(3, Stage::Disk);
+    c.rehearse(&mut pilots[0]);
+    let gaps = c.cover(&pilots, "b").unwrap_err();
+    assert!(gaps[0].to_string().contains("the disk of member 3 has stalled"), "{gaps:?}");
+
+    c.resume(3, Stage::Disk);
+    c.tick(ELECTION);
+    lose(&mut c, &mut pilots, ("b", Loss::Killed), |_| {});
+}
+
 /// Only the learner finds zone b silent, and its plan would keep two voters whose disks hang.
 #[test]
 fn a_learner_takes_no_claim_for_a_zone_that_keeps_restarting() {

@@ -29,12 +29,12 @@ impl<S: Storage> Recovering<'_, S> {
         let deadline = self.parts.clock.after(Wait::Probe);
         let id = RequestId(self.parts.nonces.draw());
         self.parts.read_new_entries();
-        let mut write = 0;
         if !request.is_rehearsal() {
             self.parts.emit(Event::PeersChanged);
-            // A side whose disks have died must not get the claim, which it would keep from the other.
-            write = if is_automatic { self.parts.durability.try_disk() } else { 0 };
         }
+        // A side whose disks have died must not get the claim, which it would keep from the other.
+        // Nor may a rehearsal count on a member that could store no seal.
+        let write = if is_automatic { self.parts.durability.try_disk() } else { 0 };
         self.state.probes.push(Probe { id, request, deadline, write, answers: Vec::new() });
         self.parts.broadcast(&Signal::Probe { nonce: id.0 });
         self.end_probes();
