@@ -170,3 +170,31 @@ fn a_member_without_the_key_keeps_its_alarm_although_the_rival_has_never_heard_o
     c.tick(25 * ELECTION);
     assert!(matches!(c.status(3).alarms[..], [Alarm::CannotVerify { .. }, ..]));
 }
+
+/// m6 is still sealed for the first emergency when it hears of the second, whose key it lacks.
+/// m4 can commit nothing in the first one's epoch without it.
+#[test]
+fn a_member_stopped_by_a_record_that_it_cannot_verify_stays_stopped_after_an_earlier_one() {
+    let mut c = start("a a a b b b");
+    let first = c.plan_loss("a", 4);
+    let filter = c.drop_where(|e| e.to().0 == 6 && e.kind() == "Record");
+    c.apply_emergency(&c.sign(&first)).unwrap();
+    c.wait_leader_among(&[4, 5]);
+    c.isolate(5);
+    c.isolate(6);
+    c.remove_filter(filter);
+    c.node_mut(5).set_operators(vec![old(), new()]).unwrap();
+    c.tick(3 * ELECTION);
+    let second = c.plan(5, survivors(&[5])).unwrap();
+    c.apply_emergency(&next_key().sign_plan(&second, true).unwrap()).unwrap();
+    c.wait_leader_among(&[5]);
+
+    c.reconnect(5, 6);
+    c.tick(2 * ELECTION);
+    refused(c.put(6, "k", "before"), "cannot_verify");
+    c.isolate(5);
+    c.reconnect(4, 6);
+    c.tick(10 * ELECTION);
+    let reply = c.put(6, "k", "after");
+    assert!(!reply.is_written(), "{reply:?}, with the alarms {:?}", c.status(6).alarms);
+}

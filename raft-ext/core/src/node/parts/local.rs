@@ -59,7 +59,7 @@ pub(crate) struct Local {
     phase: Phase,
     /// Why it takes no further part in its cluster.
     exclusion: Option<Box<Exclusion>>,
-    /// The epoch that claims to have left it out, on a signature that it cannot check.
+    /// The latest epoch that claims to have left it out, on a signature that it cannot check.
     unverified: Option<Epoch>,
     /// The storage is being rewritten for a new epoch, so raft-rs must not look at it.
     is_rewriting: bool,
@@ -175,7 +175,7 @@ impl Local {
     /// Stops for an epoch that it cannot verify. False if it has stopped for one already.
     pub fn stop_unverified(&mut self, epoch: Epoch) -> bool {
         let is_news = self.unverified.is_none();
-        self.unverified.get_or_insert(epoch);
+        self.unverified = self.unverified.into_iter().chain([epoch]).max_by_key(|by| by.number());
         self.has_news = true;
         is_news
     }
@@ -191,7 +191,7 @@ impl Local {
         self.is_rewriting = true;
     }
 
-    /// It is now in an epoch whose record it has verified.
+    /// It is now in an epoch whose record it has verified, and which no unverified one supersedes.
     pub fn end_rewrite(&mut self) {
         assert!(self.is_rewriting);
         (self.is_rewriting, self.unverified, self.has_news) = (false, None, true);
