@@ -2,6 +2,7 @@
 
 mod claim;
 mod cut_off;
+mod second_fault;
 
 use raft_ext::autopilot::{Action, Concern, Gap};
 use raft_ext::{Change, ClaimRefusal, CommitRule, Event, Operator, Role, SignedPlan, Verdict};

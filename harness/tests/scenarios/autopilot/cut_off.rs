@@ -9,7 +9,7 @@ use super::{GRACE, fly_until, fly_until_signed, recover, start_with_autopilot};
 use crate::support::*;
 
 /// The default grace period, in ticks.
-const USUAL_GRACE: u32 = 50;
+pub const USUAL_GRACE: u32 = 50;
 
 /// Zone a's autopilot is by far the quicker, so it takes the claim if it wants to.
 fn lose_zone_a(zones: &str, cuts: &[(u64, u64)], leader: u64, beside: u64, loss: Loss) {
@@ -66,7 +66,7 @@ fn with_learner(zones: &str, learner: u64, leader: u64) -> Cluster {
 }
 
 #[track_caller]
-fn lose(
+pub fn lose(
     c: &mut Cluster,
     pilots: &mut [Pilot],
     (zone, loss): (&str, Loss),

@@ -229,7 +229,12 @@ impl Autopilot {
         // A member of an earlier epoch is about to be fenced, whatever it says.
         let newest = sightings.iter().map(|sighting| sighting.epoch_number).max();
         let current = || sightings.iter().filter(|sighting| Some(sighting.epoch_number) == newest);
-        current().for_each(|sighting| self.note_progress(now, sighting));
+        let best_log = current().map(|one| (one.last_term, one.last_index)).max();
+        for one in current() {
+            // A member that stores nothing knows of nothing that waits.
+            let is_at_rest = one.at_rest && Some((one.last_term, one.last_index)) == best_log;
+            self.note_progress(now, one, is_at_rest);
+        }
         let waited = now.saturating_sub(*self.stuck_since.get_or_insert(now));
         let is_paused = is_paused(current());
 
@@ -241,26 +246,25 @@ impl Autopilot {
         if waited < self.settings.grace || current().any(|sighting| sighting.hears_commits) {
             return OBSERVE;
         }
-        let Some(side) = coordinator(current(), self.attempts) else { return OBSERVE };
+        let Some((member, lost)) = coordinator(current(), self.attempts) else { return OBSERVE };
         if is_paused {
             return Err(Concern::Paused);
         }
         self.attempts += 1;
-        let (lost, seen) = (side.silent_zones[0].clone(), sightings.iter().map(|one| one.id));
-        let action = Action::Plan { member: side.id, request: self.request(&lost, waited)? };
-        Ok((Awaited::Plan { lost, seen: seen.collect() }, action))
+        let action = Action::Plan { member, request: self.request(&lost, waited)? };
+        Ok((Awaited::Plan { lost, seen: sightings.iter().map(|one| one.id).collect() }, action))
     }
 
     /// Only a rising commit index is progress, or that nothing waits for one. A leader's word that
     /// it can commit is not: that rests on answers, which a failing zone may go on giving.
-    fn note_progress(&mut self, now: Duration, sighting: &Sighting) {
+    fn note_progress(&mut self, now: Duration, sighting: &Sighting, is_at_rest: bool) {
         // The wait also begins again if a later epoch goes out of sight, perhaps only for a moment.
         let committed = (sighting.epoch_number, sighting.commit_index);
         let has_moved = committed.0 != self.committed.0 || committed > self.committed;
         if has_moved {
             self.committed = committed;
         }
-        if has_moved || sighting.at_rest {
+        if has_moved || is_at_rest {
             self.stuck_since = self.stuck_since.max(Some(now.saturating_sub(sighting.age)));
             (self.attempts, self.concern) = (0, None);
         }
@@ -274,28 +278,28 @@ impl Autopilot {
     }
 }
 
-/// The member that plans this attempt, beginning with the best log.
+/// The member that plans this attempt, beginning with the best log, and the zone that it gives up.
 ///
 /// There are two sides where both zones answer and only the link between them is down. The first
 /// may lack the claim or a write, so they take turns. So do the members of a side, since each plans
-/// with those that it reaches itself.
+/// with those that it reaches itself, and the zones that one member finds silent.
 fn coordinator<'a>(
     sightings: impl Iterator<Item = &'a Sighting>,
     attempt: usize,
-) -> Option<&'a Sighting> {
+) -> Option<(MemberId, Zone)> {
     let mut able: Vec<_> = sightings.filter(|one| one.can_coordinate).collect();
     // Only a voter's plan shows that the survivors have someone to elect, with a disk that works.
     // Where no such voter is in sight, a learner's still tells a person what would be lost.
     if able.iter().any(|one| one.votes) {
         able.retain(|one| one.votes);
     }
-    able.retain(|one| !one.silent_zones.is_empty());
     able.sort_by_key(|one| Reverse((one.last_index, one.leads)));
-    let (mut sides, mut seen) = (able.clone(), BTreeSet::new());
-    sides.retain(|one| seen.insert(&one.silent_zones[0]));
-    let lost = &sides[attempt.checked_rem(sides.len())?].silent_zones[0];
-    able.retain(|one| one.silent_zones[0] == *lost);
-    Some(able[attempt / sides.len() % able.len()])
+    let mut seen = BTreeSet::new();
+    let zones = able.iter().flat_map(|one| &one.silent_zones);
+    let zones: Vec<_> = zones.filter(|zone| seen.insert(*zone)).collect();
+    let lost = zones[attempt.checked_rem(zones.len())?];
+    able.retain(|one| one.silent_zones.contains(lost));
+    Some((able[attempt / zones.len() % able.len()].id, lost.clone()))
 }
 
 /// The best log decides. Any other may lack the start of a pause, or its end.

@@ -5,7 +5,7 @@ use crate::emergency::{Draft, Plan, PlanRequest, Report, report};
 use crate::message::Signal;
 use crate::node::event::Event;
 use crate::node::health;
-use crate::node::parts::{Act, Wait};
+use crate::node::parts::{Act, Parts, Wait};
 use crate::node::recovery::Recovering;
 use crate::node::storage::Storage;
 use crate::types::{MemberId, MemberInfo, Refusal, RequestId};
@@ -108,25 +108,18 @@ impl<S: Storage> Recovering<'_, S> {
                 answers: &answers,
             };
             let result = draft.plan().map(Box::new);
-            // A leader's word that it commits outlasts its quorum by up to two election time-outs.
-            // A plan that is made meanwhile would only be refused at the seal.
-            let is_early = |plan: &Plan| {
-                let mut survivors =
-                    answers.iter().filter(|answer| plan.survivor(answer.id()).is_some());
-                !plan.resolves_conflict() && survivors.any(|survivor| survivor.hears_commits)
-            };
-            match result {
+            if request.is_rehearsal() {
                 // Rehearsals come every few seconds, and are not worth a line in the log.
-                result if request.is_rehearsal() => {
-                    self.parts.outbox.emit(Event::Planned { request: id, result })
-                }
-                Ok(plan) if is_early(&plan) && now < deadline + patience => {
+                self.parts.outbox.emit(Event::Planned { request: id, result });
+                continue;
+            }
+            let plan = result.as_ref().ok();
+            match plan.and_then(|plan| reason_to_wait(self.parts, plan, &answers, is_automatic)) {
+                Some(_) if now < deadline + patience => {
                     self.state.probes.push(Probe { id, request, deadline, write, answers })
                 }
-                Ok(plan) if is_early(&plan) => {
-                    self.parts.emit(Event::Planned { request: id, result: Err(Refusal::CanCommit) })
-                }
-                result => self.parts.emit(Event::Planned { request: id, result }),
+                Some(why) => self.parts.emit(Event::Planned { request: id, result: Err(why) }),
+                None => self.parts.emit(Event::Planned { request: id, result }),
             }
         }
         self.note_probed();
@@ -145,4 +138,27 @@ impl<S: Storage> Recovering<'_, S> {
         let members = self.state.probes.iter().flat_map(Probe::members);
         self.parts.contacts.set_probed(members.cloned().collect());
     }
+}
+
+/// Why a plan could not be sealed now, although it soon may be.
+fn reason_to_wait(
+    parts: &Parts<impl Storage>,
+    plan: &Plan,
+    answers: &[Report],
+    is_automatic: bool,
+) -> Option<Refusal> {
+    // A leader's word that it commits outlasts its quorum by up to two election time-outs.
+    let mut survivors = answers.iter().filter(|answer| plan.survivor(answer.id()).is_some());
+    if !plan.resolves_conflict() && survivors.any(|survivor| survivor.hears_commits) {
+        return Some(Refusal::CanCommit);
+    }
+    // An autopilot would take the claim, and keep it from the other side. A hung disk may have yet to
+    // count as stalled, and one whose member keeps restarting never does.
+    let is_writing = |id: &MemberId| {
+        parts.contacts.get(*id).is_some_and(|peer| {
+            peer.vitals.pace.waiting > 0 || parts.clock.is_within(peer.started(), Wait::JustNow)
+        })
+    };
+    let member = plan.survivor_ids().find(is_writing).filter(|_| is_automatic)?;
+    Some(Refusal::DiskStalled { member })
 }
