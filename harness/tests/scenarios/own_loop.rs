@@ -157,9 +157,15 @@ impl Member {
             self.apply(light.take_committed_entries());
             self.node.advance_apply();
         }
-        if !self.is_down && self.node.snapshot_wanted().is_some() {
-            let at = self.node.checkpoint(self.machine.applied);
-            self.node.mut_store().copy = at.map(|at| at.to_snapshot(&self.machine.state));
+        if let Some(wanted) = self.node.snapshot_wanted().filter(|_| !self.is_down)
+            && let Some(at) = self.node.checkpoint(self.machine.applied)
+        {
+            let disk = self.node.mut_store();
+            disk.copy = Some(at.to_snapshot(&self.machine.state));
+            if wanted.compact {
+                disk.entries.drain(..(at.index() - disk.before.0) as usize);
+                (disk.before, disk.checkpoint) = ((at.index(), Some(at.term())), Some(at));
+            }
         }
     }
 }
@@ -418,4 +424,16 @@ fn a_late_copy_of_a_change_that_many_others_have_followed_is_not_applied_again()
     }
     assert_eq!(group.at(1).node.term(), term + 1);
     assert_eq!(rule_after_copy(&mut group), CommitRule::CrossZone, "the copy took effect");
+}
+
+#[test]
+fn a_loop_that_gives_each_snapshot_that_is_wanted_gets_ready_for_a_downgrade() {
+    let mut group = Group::new(|config| config.binary = "1.1.0".parse().unwrap());
+    group.write(ALL, "a");
+    let (target, join) = ("1.0".parse().unwrap(), raft_ext::JoinPolicy::TargetOrNext);
+    group.change(1, Change::EnableDowngrade { target, join });
+    group.run(ALL, 20 * TIMEOUT);
+    let node = &group.at(1).node;
+    let is_ready = node.registry().member(MemberId(1)).unwrap().downgrade_ready;
+    assert_eq!((is_ready, node.snapshot_wanted()), (true, None));
 }

@@ -17,6 +17,10 @@ impl<S: Storage> Node<S> {
     /// damaged state. It comes in a [`Write`](crate::Write), like any other. It may be at the index
     /// that is applied already, so report that again only once the snapshot is restored.
     ///
+    /// While the machine has yet to apply the entry at that index, a report could mean either, so
+    /// such a snapshot is not taken. A machine that is too damaged to apply should therefore discard
+    /// its entries and report them, while it saves no position and serves nothing.
+    ///
     /// The node goes on asking, through elections and emergencies, until one has come or it leads or
     /// restarts. Meanwhile it helps to commit nothing, so writes wait if they cannot do without it.
     pub fn request_snapshot(&mut self) -> Result<(), Refusal> {

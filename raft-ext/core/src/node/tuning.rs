@@ -42,7 +42,7 @@ impl<S: Storage> Node<S> {
 
 impl<S: Storage> Node<S> {
     /// Limits the appends in flight to one member, until this one next takes a snapshot or enters
-    /// an epoch. At 0 that member is sent no entries.
+    /// an epoch. As in raft-rs, the one append that probes a member's log ignores the limit.
     pub fn adjust_max_inflight_msgs(&mut self, member: MemberId, cap: usize) {
         self.parts.raft.adjust_max_inflight_msgs(member, cap.min(MAX_RAFT_COUNT));
     }

@@ -124,6 +124,8 @@ pub struct Member {
     pub restored: Vec<usize>,
     /// It crashes and restarts once it has stored this many more parts of writes.
     pub parts_left: Option<u32>,
+    /// Its machine discards every entry until it has restored a snapshot.
+    pub is_damaged: bool,
 }
 
 pub struct Group {
@@ -139,7 +141,7 @@ impl Group {
     pub fn bare(disk: impl Fn(u64) -> Disk) -> Self {
         let member = |&id: &u64| {
             let node = open(id, disk(id), 5, 0).unwrap();
-            Member { node, applied: 5, restored: Vec::new(), parts_left: None }
+            Member { node, applied: 5, restored: Vec::new(), parts_left: None, is_damaged: false }
         };
         let members = ALL.iter().map(member).collect();
         let mut group = Self { members, starts: 0, state: Some(b"state"), copies: 0 };
@@ -280,11 +282,16 @@ impl Member {
             let (checkpoint, state) = Checkpoint::from_snapshot(&snapshot).unwrap();
             self.applied = checkpoint.index();
             self.restored.push(state.len());
+            self.is_damaged = false;
         }
         sent.extend(ready.take_persisted_messages());
         let mut committed = ready.take_committed_entries();
-        let mut light = self.node.advance(ready);
+        let mut light = self.node.advance_append(ready);
         sent.extend(light.take_messages());
+        if self.is_damaged {
+            self.node.advance_apply();
+            return Some(());
+        }
         committed.extend(light.take_committed_entries());
         for entry in committed {
             self.applied += 1;

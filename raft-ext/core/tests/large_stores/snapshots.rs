@@ -192,3 +192,47 @@ fn a_copy_of_another_history_is_not_sent_and_a_new_one_is_wanted() {
     group.run(ALL, 3);
     assert_eq!((group.copies, &*group.member(3).restored), (1, &[b"state".len()][..]));
 }
+
+/// Members 1 and 3 are the only quorum, and each copy for member 3 takes `ticks` and a part of one.
+fn copies_until_a_write_commits(start: u32, ticks: u32) -> Result<u32, u32> {
+    let mut group = Group::founded();
+    group.run(ALL, start);
+    group.write(&[1, 2]);
+    let index = group.write(&[1, 2]);
+    group.compact(1, index);
+    group.state = None;
+    group.node(1).propose("", "waits").unwrap();
+    let (mut copies, mut due) = (0, None);
+    for now in 0..100 * TIMEOUT {
+        group.run(&[1, 3], 1);
+        if group.member(1).applied > index {
+            return Ok(copies);
+        }
+        let node = group.node(1);
+        if node.snapshot_wanted().is_some() && *due.get_or_insert(now + ticks) == now {
+            node.store().copy.replace(node.checkpoint(index).map(|at| at.to_snapshot(b"state")));
+            assert_eq!(node.snapshot_wanted(), None);
+            (copies, due) = (copies + 1, None);
+        }
+    }
+    Err(copies)
+}
+
+#[test]
+fn a_copy_that_is_given_once_is_sent_however_long_it_took_to_make() {
+    let outcomes = (0..TIMEOUT).map(|start| copies_until_a_write_commits(start, 2 * TIMEOUT - 1));
+    let wrong: Vec<_> = outcomes.filter(|outcome| *outcome != Ok(1)).collect();
+    assert_eq!(wrong, [], "the copies made; `Err` if nothing committed in 100 time-outs");
+}
+
+#[test]
+fn a_machine_that_is_too_damaged_to_apply_gets_the_snapshot_that_it_asks_for() {
+    let mut group = Group::founded();
+    group.member(2).is_damaged = true;
+    group.write(&[1, 3]);
+    group.run(ALL, 3);
+    group.node(2).request_snapshot().unwrap();
+    group.run(ALL, 100 * TIMEOUT);
+    let copies = group.copies;
+    assert_eq!(group.member(2).restored.len(), 1, "the leader has made {copies} copies");
+}

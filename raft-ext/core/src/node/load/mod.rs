@@ -286,8 +286,8 @@ fn term_before(store: &impl Storage, first: u64) -> raft::Result<Option<u64>> {
 
 /// Entries are handed out from after the checkpoint. A state machine that is behind that would skip
 /// some in silence, unless there is a snapshot to restore it from. One that says nothing of where it
-/// stands may have lost its files. A copy that was made for a peer will not do: it can be of a later
-/// index, or from before a start-over.
+/// stands may have lost its files. It must be of this very checkpoint: a copy that was made for a
+/// peer can be of a later index, or from before a start-over.
 fn check_machine(config: &Config, store: &impl Storage, at: &Checkpoint) -> Result<(), StartError> {
     let (applied, index) = (config.applied(), at.index());
     let name = |of: &Checkpoint| (of.index(), of.term(), of.registry().epoch());

@@ -19,7 +19,10 @@ enum State {
         by: MemberId,
     },
     /// The storage may give a snapshot only once, so what it gave is kept for raft-rs.
-    Made(Snapshot),
+    Made {
+        snapshot: Snapshot,
+        is_overdue: bool,
+    },
 }
 
 impl Demand {
@@ -38,8 +41,8 @@ impl Demand {
         self.0.get()?;
         let mut state = self.state();
         let State::Wanted { index, by } = *state else { return None };
-        let Some(made) = fetch(index, by) else { return Some(index) };
-        *state = State::Made(made);
+        let Some(snapshot) = fetch(index, by) else { return Some(index) };
+        *state = State::Made { snapshot, is_overdue: false };
         None
     }
 
@@ -48,7 +51,7 @@ impl Demand {
         self.0.get()?;
         let mut state = self.state();
         match std::mem::take(&mut *state) {
-            State::Made(snapshot) => return Some(snapshot),
+            State::Made { snapshot, .. } => return Some(snapshot),
             other => *state = other,
         }
         None
@@ -65,11 +68,22 @@ impl Demand {
     /// Gives back the memory, unless a snapshot is wanted or one at or after `index` waits.
     #[inline]
     pub fn free_before(&mut self, index: u64) {
+        self.free_if(|snapshot, _| snapshot.get_metadata().index < index);
+    }
+
+    /// Likewise, unless one waits that was made since the last call. Its peer asks at a heartbeat.
+    #[inline]
+    pub fn free_overdue(&mut self) {
+        self.free_if(|_, is_overdue| std::mem::replace(is_overdue, true));
+    }
+
+    #[inline]
+    fn free_if(&mut self, is_useless: impl FnOnce(&Snapshot, &mut bool) -> bool) {
         let is_spent = self.0.get().is_some()
-            && match &*self.state() {
+            && match &mut *self.state() {
                 State::Met => true,
                 State::Wanted { .. } => false,
-                State::Made(snapshot) => snapshot.get_metadata().index < index,
+                State::Made { snapshot, is_overdue } => is_useless(snapshot, is_overdue),
             };
         if is_spent {
             self.0.take();

@@ -91,7 +91,7 @@ impl<S: Storage> StorageView<S> {
 
     /// Drops a snapshot that was made for a peer which has not come for it.
     pub fn free_snapshot(&mut self) {
-        self.demand.free_before(u64::MAX);
+        self.demand.free_overdue();
     }
 
     /// Notes the entries that the log is about to end with.
