@@ -3,9 +3,10 @@
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
+use raft_ext::admin::forms::StatusView;
 use raft_ext::admin::server::{BackupWriter, LocalMember};
 use raft_ext::admin::{FailureKind, OperatorKey};
-use raft_ext::{Change, MemberId, PlanRequest, Role, Scope};
+use raft_ext::{Change, CommitRule, MemberId, MemberInfo, PlanRequest, Role, Scope};
 use tokio::runtime::Runtime;
 
 use crate::loops::{self, Loop, round};
@@ -100,7 +101,8 @@ fn a_request_that_a_member_took_before_it_stopped_or_restarted_is_unknown() {
     let [mut one, _] = two_voters(&key);
     let member = one.member.clone();
 
-    let mut taken = Box::pin(member.change(Change::HoldVersion));
+    let follower = MemberId(3 - one.node.leader().unwrap().0);
+    let mut taken = Box::pin(member.transfer_leader(follower));
     assert!(poll(taken.as_mut()).is_pending());
     one.work();
     let mut config = config(1, &key);
@@ -111,7 +113,7 @@ fn a_request_that_a_member_took_before_it_stopped_or_restarted_is_unknown() {
         matches!(poll(taken.as_mut()), Poll::Ready(Err(why)) if why.kind() == FailureKind::Unknown)
     );
 
-    let mut queued = Box::pin(member.change(Change::HoldVersion));
+    let mut queued = Box::pin(member.transfer_leader(follower));
     assert!(poll(queued.as_mut()).is_pending());
     drop(one);
     assert_eq!(finish(&mut [], queued).unwrap_err().kind(), FailureKind::Unknown);
@@ -163,4 +165,53 @@ fn a_backup_needs_a_quorum_unless_it_is_local() {
         (finish(alone, member.take_backup(true)).unwrap().into(), Vec::new());
     write(&mut saved).unwrap();
     assert_eq!(saved, b"state");
+}
+
+#[test]
+fn a_change_is_not_refused_from_a_registry_that_lacks_an_acknowledged_change() {
+    let (runtime, key) =
+        (Runtime::new().unwrap(), OperatorKey::generate(PROGRAM, "alice").unwrap());
+    let _timers = runtime.enter();
+    let mut loops = [1, 2].map(|id| {
+        let mut config = config(id, &key);
+        config.commit_rule = CommitRule::Majority;
+        Loop::new(&config, Default::default())
+    });
+    (0..200).for_each(|_| round(&mut loops, |_| true));
+    let (in_a, in_b) = (loops[0].member.clone(), loops[1].member.clone());
+    let new = MemberInfo::new(MemberId(3), "a".parse().unwrap(), "host-3:7000".parse().unwrap());
+    let add = Change::AddLearner { member: new, binary: "1.0.0".parse().unwrap() };
+    finish(&mut loops[..1], in_a.change(add)).unwrap();
+    finish(&mut loops, in_b.change(Change::Remove(MemberId(3)))).unwrap();
+}
+
+#[test]
+fn an_adopted_member_that_starts_over_does_not_say_that_the_founding_is_still_to_come() {
+    let (runtime, key) =
+        (Runtime::new().unwrap(), OperatorKey::generate(PROGRAM, "alice").unwrap());
+    let _timers = runtime.enter();
+    let configs = [1, 2].map(|id| {
+        let mut config = config(id, &key);
+        config.adopt = true;
+        config
+    });
+    let mut loops = configs.each_ref().map(|config| Loop::new(config, Default::default()));
+    (0..200).for_each(|_| round(&mut loops, |_| true));
+    assert!(loops.iter().all(|one| one.node.registry().is_founded()));
+
+    loops[0].node.propose("", "lost").unwrap();
+    (0..100).for_each(|_| round(&mut loops, |_| false));
+    let in_b = loops[1].member.clone();
+    let request =
+        PlanRequest::new(Scope::LostZone("a".parse().unwrap()), "alice", "drill").unwrap();
+    let plan = finish(&mut loops[1..], in_b.plan_emergency(request)).unwrap();
+    let signed = key.secret_key().sign_plan(&plan, true).unwrap();
+    finish(&mut loops[1..], in_b.apply_emergency(signed)).unwrap();
+
+    // The new history is still on its way to member 1.
+    (0..100).for_each(|_| round(&mut loops, |sent| sent.raft_message().is_none()));
+    let status = loops[0].node.status();
+    assert_eq!((status.epoch, status.last_index), (plan.epoch(), 0));
+    let view = StatusView::new(&configs[0], TICK, &status);
+    assert_eq!(view.adoption, None, "{}", view.explanation);
 }

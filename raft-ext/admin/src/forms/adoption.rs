@@ -3,7 +3,7 @@
 //! Such a member has a registry, but only as its settings seed it. What would follow from that
 //! registry is not yet true.
 
-use raft_ext_core::{Config, Status};
+use raft_ext_core::{Config, Epoch, Status};
 
 use super::StatusView;
 
@@ -20,7 +20,9 @@ impl Adoption {
 
     pub fn of(config: &Config, status: &Status) -> Option<Self> {
         let phase = if status.bare { Self::Bare } else { Self::Founding };
-        (config.adopt && !status.registry.is_founded()).then_some(phase)
+        // A member that starts over after an emergency has an empty registry again.
+        let is_founded = status.registry.is_founded() || status.epoch != Epoch::FIRST;
+        (config.adopt && !is_founded).then_some(phase)
     }
 
     pub fn name(self) -> &'static str {

@@ -45,9 +45,10 @@ pub trait LocalMember: Send + Sync + 'static {
     fn confirm_read(&self) -> impl Future<Output = Result<(Epoch, u64)>> + Send;
 
     /// [`Node::propose_change`](raft_ext_core::Node::propose_change). Gives the index of the change.
+    /// Try a read first, or a member that lags may refuse it for a reason that no longer holds.
     fn change(&self, change: Change) -> impl Future<Output = Result<u64>> + Send;
 
-    /// [`Node::check_change`](raft_ext_core::Node::check_change).
+    /// [`Node::check_change`](raft_ext_core::Node::check_change), likewise after a read.
     fn check_change(&self, change: Change) -> impl Future<Output = Result<()>> + Send;
 
     /// [`Node::transfer_leader`](raft_ext_core::Node::transfer_leader). Answers once that member leads.

@@ -24,6 +24,8 @@ use crate::server::{BackupWriter, LocalMember};
 
 /// How long a request may take, from when it is queued.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a change waits for the member to hold all that was acknowledged.
+const CATCH_UP: Duration = Duration::from_secs(2);
 
 type Backups = dyn Fn(&mut dyn Write) -> Result<(), BoxError> + Send + Sync;
 
@@ -98,6 +100,12 @@ impl<S: QuarantineStore> LoopMember<S> {
         answer.recv_timeout(PATIENCE).map_err(|_| unanswered())
     }
 
+    /// A change is checked here first, and must not be refused by a registry that lacks one that was
+    /// acknowledged. If the read fails, the change's own refusal says why.
+    async fn catch_up(&self) {
+        tokio::time::timeout(CATCH_UP, self.confirm_read()).await.ok();
+    }
+
     async fn run(
         &self,
         start: impl FnOnce(&mut Node<S>) -> Result<Awaited, Refusal> + Send + 'static,
@@ -165,6 +173,7 @@ impl<S: QuarantineStore> LocalMember for LoopMember<S> {
     }
 
     async fn change(&self, change: Change) -> Result<u64> {
+        self.catch_up().await;
         let ending = self.run(|node| node.propose_change(change).map(Awaited::event)).await?;
         let Ending::Event(Event::ChangeEnded { outcome, .. }) = ending else {
             unreachable!("a change ends with its event")
@@ -177,6 +186,7 @@ impl<S: QuarantineStore> LocalMember for LoopMember<S> {
     }
 
     async fn check_change(&self, change: Change) -> Result<()> {
+        self.catch_up().await;
         let checked = self.with_node(move |node| node.check_change(&change)).await;
         checked.map_err(Failure::harmless)?.map_err(|refusal| self.counted(refusal))
     }
