@@ -29,12 +29,11 @@ pub(crate) fn tick(parts: &mut Parts<impl Storage>, is_unchanged: bool) {
             mark_end_of_outage(parts);
         }
         parts.leadership.lead(activity, hindrance, now);
+        parts.durability.review_pace(false);
     } else {
         let expects_election = asks_around(parts);
         parts.progress.follow(now, expects_election);
-        if expects_election {
-            parts.durability.review_pace();
-        }
+        parts.durability.review_pace(expects_election);
     }
     if parts.leadership.hears_commits(&parts.clock) {
         parts.progress.note_commits(now, parts.leadership.heard());

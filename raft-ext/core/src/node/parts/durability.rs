@@ -25,8 +25,8 @@ pub(crate) struct Durability {
     /// `sync` and `persisted` at the last tick.
     watched: (u64, u64),
     pace: Pace,
-    /// The last write took far longer than the one before, and that has yet to be looked into.
-    has_slowed: bool,
+    /// The disk has been tried since an election came in sight, and has not slowed since.
+    is_pace_known: bool,
     /// How much lower raft-rs's numbers are. It starts again in each epoch, and is spared some.
     offset: u64,
     /// The term and vote last handed out.
@@ -125,10 +125,14 @@ impl Durability {
         self.issued + 1
     }
 
-    /// Finds out whether a disk that has just slowed is still slow, or only hung once. An election
+    /// Finds out whether a disk whose last write was slow is still so, or only hung. An election
     /// waits in proportion to the last write, and there may be no other until it ends.
-    pub fn review_pace(&mut self) {
-        if std::mem::take(&mut self.has_slowed) && self.is_persisted(self.sync) {
+    #[inline]
+    pub fn review_pace(&mut self, expects_election: bool) {
+        if !expects_election {
+            self.is_pace_known = false;
+        } else if !self.is_pace_known && self.pace.last > 1 && self.is_persisted(self.sync) {
+            self.is_pace_known = true;
             self.ask_for_commit_sync();
         }
     }
@@ -148,7 +152,7 @@ impl Durability {
         if persisted < sync && persisted == self.persisted {
             self.pace.waiting = self.pace.waiting.saturating_add(1);
         } else if persisted < sync || sync < self.sync && self.is_persisted(self.sync) {
-            self.has_slowed = self.pace.waiting / 2 > self.pace.last;
+            self.is_pace_known &= self.pace.waiting / 2 <= self.pace.last;
             self.pace = Pace { waiting: 0, last: self.pace.waiting };
         }
     }
