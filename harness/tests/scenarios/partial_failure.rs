@@ -1,5 +1,6 @@
 //! Faults that leave members running: hung disks, single broken links, and long backlogs.
 
+use raft_ext::raft::eraftpb::Message;
 use raft_ext::{Change, MemberId, Role};
 use raft_ext_harness::{Cluster, Stage};
 
@@ -310,4 +311,46 @@ fn a_disk_that_has_hung_once_does_not_count_as_slow_in_the_next_election() {
     c.tick(2);
     c.clear_filters();
     assert!(c.writes_within(&[2, 3], 10 * ELECTION));
+}
+
+/// The second hang is no longer than the first, so the disk looks steadily slow. It is quick by then.
+#[test]
+fn an_election_does_not_wait_for_a_disk_that_has_hung_twice() {
+    let mut c = start("a a a");
+    c.pause(3, Stage::Disk);
+    c.write(1, "first");
+    c.tick(8 * ELECTION);
+    c.resume(3, Stage::Disk);
+    c.tick(2);
+    c.pause(3, Stage::Disk);
+    c.write(1, "second");
+    c.crash(1);
+    c.tick(6 * ELECTION);
+    c.campaign(2).unwrap();
+    c.drop_where(|e| e.kind() == "MsgRequestVoteResponse");
+    c.tick(2 * ELECTION);
+    c.resume(3, Stage::Disk);
+    c.tick(2);
+    c.clear_filters();
+    c.expect_progress(&[2, 3], 0);
+    c.verify();
+}
+
+/// The driver repeats an append that is not answered, with the header that it first had.
+#[test]
+fn an_empty_append_that_is_repeated_does_not_say_that_the_leader_still_commits() {
+    let mut c = start_cross_zone("a a b");
+    c.elect(1);
+    c.tick(ELECTION);
+    let is_empty = |message: &Message| message.entries.is_empty();
+    c.hold_where(move |e| {
+        e.to().0 == 2 && e.kind() == "MsgAppend" && e.raft_message().is_some_and(is_empty)
+    });
+    c.write(1, "before");
+    let news = c.take_held().pop().unwrap();
+    c.crash(3);
+    c.run_until("m2 hears of no commits", |c| !c.status(2).hears_commits);
+    c.deliver(news).unwrap();
+    assert!(!c.status(2).hears_commits);
+    c.verify();
 }

@@ -134,9 +134,11 @@ fn raft_kind(kind: MessageType) -> &'static str {
     }
 }
 
-/// Whether a message carries entries or a snapshot. It can then queue for long on a narrow link,
-/// while heartbeats overtake it, so what it says of its sender's health may be old news.
+/// Whether what a message says of its sender's health may be old news. An append or a snapshot can
+/// queue for long on a narrow link while heartbeats overtake it, and the driver repeats an append,
+/// even an empty one, for as long as it goes unanswered.
 #[inline]
-pub(crate) fn is_bulk(message: &Message) -> bool {
-    !message.entries.is_empty() || message.get_msg_type() == MessageType::MsgSnapshot
+pub(crate) fn may_be_old(message: &Message) -> bool {
+    !message.entries.is_empty()
+        || matches!(message.get_msg_type(), MessageType::MsgAppend | MessageType::MsgSnapshot)
 }

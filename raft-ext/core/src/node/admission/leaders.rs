@@ -7,7 +7,6 @@
 use raft::eraftpb::{Message, MessageType};
 
 use super::histories::Alarms;
-use crate::message::envelope::is_bulk;
 use crate::message::{Beat, Header};
 use crate::node::parts::{LeadersWord, Parts};
 use crate::node::storage::Storage;
@@ -48,8 +47,11 @@ pub(crate) fn check_append(
     if is_early_commit(parts, append.term, append.commit) {
         return Ok(Next::Nothing);
     }
-    let is_bulk = is_bulk(append);
-    Ok(Next::Step(Some(LeadersWord { commit: append.commit, is_unheard: None, is_bulk })))
+    Ok(Next::Step(Some(LeadersWord {
+        commit: append.commit,
+        is_unheard: None,
+        is_heartbeat: false,
+    })))
 }
 
 #[inline]
@@ -73,7 +75,7 @@ pub(crate) fn check_heartbeat(
         return Ok(Next::DiskLost);
     }
     let (commit, is_unheard) = (beat.leaders_commit, Some(beat.is_unheard));
-    Ok(Next::Step(Some(LeadersWord { commit, is_unheard, is_bulk: false })))
+    Ok(Next::Step(Some(LeadersWord { commit, is_unheard, is_heartbeat: true })))
 }
 
 /// False if the snapshot, from a member in `term`, is to be dropped for now.

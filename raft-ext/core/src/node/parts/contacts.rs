@@ -3,7 +3,7 @@
 use raft::eraftpb::Message;
 use smallvec::SmallVec;
 
-use crate::message::envelope::is_bulk;
+use crate::message::envelope::may_be_old;
 use crate::message::{Activity, Header, Vitals};
 use crate::types::limits::MAX_MEMBERS;
 use crate::types::{DiskId, Epoch, MemberId, MemberInfo, ProtocolLevel, ReleaseLine, Tick};
@@ -101,7 +101,7 @@ impl Contacts {
     #[inline]
     pub fn hear_raft(&mut self, header: &Header, message: &Message, is_answer: bool, now: Tick) {
         let contact = self.note(header, now);
-        if !is_bulk(message) {
+        if !may_be_old(message) {
             contact.vitals = header.vitals;
         }
         if is_answer {

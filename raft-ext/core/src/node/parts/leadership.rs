@@ -28,7 +28,8 @@ pub(crate) struct LeadersWord {
     pub commit: u64,
     /// Only a heartbeat says so.
     pub is_unheard: Option<bool>,
-    pub is_bulk: bool,
+    /// What an append says of the leader's health may be old.
+    pub is_heartbeat: bool,
 }
 
 impl Leadership {
@@ -68,7 +69,7 @@ impl Leadership {
     pub fn hear(&mut self, header: &Header, word: LeadersWord, now: Tick) {
         self.heard = now;
         // Old news is better than none.
-        if !word.is_bulk || self.activity == Activity::Active {
+        if word.is_heartbeat || self.activity == Activity::Active {
             (self.activity, self.hindrance) = (header.activity, header.vitals.hindrance);
         }
         self.is_unheard = word.is_unheard.unwrap_or(self.is_unheard);
