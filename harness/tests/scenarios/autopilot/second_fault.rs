@@ -79,3 +79,19 @@ fn a_zone_that_is_cut_off_takes_no_claim_for_a_voter_whose_disk_hangs() {
     c.expect_failover(&mut pilots, ("a", Loss::CutOff), |_| {});
     c.verify();
 }
+
+/// Each election gives the slow survivors something to write.
+#[test]
+fn a_plan_is_not_refused_for_disks_that_are_only_slow() {
+    let mut c = start_with_autopilot("a a a a b b", CommitRule::CrossZone);
+    let (mut pilots, restart) = ([Pilot::new(None, USUAL_GRACE)], restart_every(100, 4));
+    c.elect(1);
+    c.rehearse(&mut pilots[0]);
+    (1..=3).for_each(|id| c.slow_disk(id, 25));
+    c.start_put(1, "a", "a");
+    for _ in 0..15 * ELECTION + 5 {
+        restart(&mut c);
+        c.tick(1);
+    }
+    lose(&mut c, &mut pilots, ("b", Loss::Restarting(60)), restart);
+}

@@ -2,7 +2,7 @@
 
 use super::coordinator::Probe;
 use crate::emergency::{Draft, Plan, PlanRequest, Report, report};
-use crate::message::Signal;
+use crate::message::{Pace, Signal};
 use crate::node::event::Event;
 use crate::node::health;
 use crate::node::parts::{Act, Parts, Wait};
@@ -154,11 +154,12 @@ fn reason_to_wait(
     }
     // An autopilot would take the claim, and keep it from the other side. A hung disk may have yet to
     // count as stalled, and one whose member keeps restarting never does.
-    let is_writing = |id: &MemberId| {
+    let may_hang = |id: &MemberId| {
         parts.contacts.get(*id).is_some_and(|peer| {
-            peer.vitals.pace.waiting > 0 || parts.clock.is_within(peer.started(), Wait::JustNow)
+            let Pace { waiting, last } = peer.vitals.pace;
+            waiting > last || parts.clock.is_within(peer.started(), Wait::JustNow)
         })
     };
-    let member = plan.survivor_ids().find(is_writing).filter(|_| is_automatic)?;
+    let member = plan.survivor_ids().find(may_hang).filter(|_| is_automatic)?;
     Some(Refusal::DiskStalled { member })
 }
