@@ -198,3 +198,48 @@ fn a_member_stopped_by_a_record_that_it_cannot_verify_stays_stopped_after_an_ear
     let reply = c.put(6, "k", "after");
     assert!(!reply.is_written(), "{reply:?}, with the alarms {:?}", c.status(6).alarms);
 }
+
+/// m4 is sealed for zone b's emergency, and hears of zone a's before the decision reaches it.
+/// That one is a rival, which has the higher number only because its first attempt was aborted.
+fn sealed_and_told_of_a_rival() -> Cluster {
+    let mut c = start("a a b b");
+    c.finish();
+    c.cut_zones("a", "b");
+    c.tick(4 * ELECTION);
+    [1, 2].into_iter().for_each(|id| c.node_mut(id).set_operators(vec![old(), new()]).unwrap());
+    let no_seals = c.drop_where(|e| e.kind() == "Seal");
+    let aborted = c.plan(1, lost("b")).unwrap();
+    c.apply_emergency(&c.sign(&aborted)).unwrap_err();
+    c.remove_filter(no_seals);
+    let rival = c.plan(1, lost("b")).unwrap();
+    c.apply_emergency(&next_key().sign_plan(&rival, true).unwrap()).unwrap();
+    c.wait_leader_among(&[1, 2]);
+
+    let own = c.plan(3, lost("a")).unwrap();
+    let no_record = c.drop_where(|e| (e.from().0, e.to().0) == (3, 4) && e.kind() == "Record");
+    c.apply_emergency(&c.sign(&own)).unwrap();
+    c.reconnect(1, 4);
+    c.tick(2 * ELECTION);
+    refused(c.put(4, "k", "stopped"), "cannot_verify");
+    c.remove_filter(no_record);
+    c
+}
+
+#[test]
+fn a_survivor_enters_its_epoch_although_it_cannot_verify_a_rival_with_a_higher_number() {
+    let mut c = sealed_and_told_of_a_rival();
+    c.cut_zones("a", "b");
+    c.tick(50 * ELECTION);
+    assert_eq!(c.status(4).epoch, c.status(3).epoch, "{:?}", c.status(4).unavailable);
+}
+
+#[test]
+fn a_sealed_member_that_is_given_the_rivals_key_does_not_stay_stopped() {
+    let mut c = sealed_and_told_of_a_rival();
+    [3, 4].into_iter().for_each(|id| c.node_mut(id).set_operators(vec![old(), new()]).unwrap());
+    c.heal();
+    c.tick(50 * ELECTION);
+    let status = c.status(4);
+    let code = status.unavailable.as_ref().map(|why| why.code());
+    assert_ne!(code, Some("cannot_verify"), "in epoch {}, with {:?}", status.epoch, status.alarms);
+}

@@ -1,14 +1,18 @@
 //! What this member has promised, and where that leaves it.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::emergency::{LocalRecord, Promises};
+use crate::emergency::{DecisionRecord, LocalRecord, Promises};
 use crate::message::Phase;
 use crate::node::event::Exclusion;
 use crate::types::{Epoch, Refusal};
 use crate::wire;
+
+/// Records that a member keeps although it cannot verify them.
+const MAX_UNVERIFIED: usize = 16;
 
 /// Where a member stands towards the newest epoch that it has heard of.
 ///
@@ -59,8 +63,8 @@ pub(crate) struct Local {
     phase: Phase,
     /// Why it takes no further part in its cluster.
     exclusion: Option<Box<Exclusion>>,
-    /// The latest epoch that claims to have left it out, on a signature that it cannot check.
-    unverified: Option<Epoch>,
+    /// The records that claim to leave it out, on signatures that it cannot check.
+    unverified: Vec<Arc<DecisionRecord>>,
     /// The storage is being rewritten for a new epoch, so raft-rs must not look at it.
     is_rewriting: bool,
 }
@@ -75,7 +79,7 @@ impl Deref for Local {
 
 impl Local {
     pub fn new(record: LocalRecord, is_changed: bool, phase: Phase) -> Self {
-        let (exclusion, unverified, is_rewriting) = (None, None, false);
+        let (exclusion, unverified, is_rewriting) = (None, Vec::new(), false);
         Self { record, is_changed, has_news: true, phase, exclusion, unverified, is_rewriting }
     }
 
@@ -88,7 +92,7 @@ impl Local {
     #[inline]
     pub fn standing(&self) -> Standing {
         let promises @ Promises { fence, returning, .. } = self.promises();
-        match (self.unverified, fence, returning) {
+        match (self.unverified(), fence, returning) {
             (None, None, None) => Standing::Member,
             (Some(by), ..) => Standing::Unverified { by },
             (None, Some(fence), _) => Standing::Fenced { by: fence.epoch() },
@@ -101,7 +105,7 @@ impl Local {
     #[inline]
     pub fn is_untroubled(&self) -> bool {
         self.record.promises.is_none()
-            && self.unverified.is_none()
+            && self.unverified.is_empty()
             && self.exclusion.is_none()
             && !self.is_rewriting
     }
@@ -125,8 +129,14 @@ impl Local {
         self.exclusion.as_deref()
     }
 
+    #[inline]
     pub fn unverified(&self) -> Option<Epoch> {
-        self.unverified
+        self.unverified.first().map(|record| record.epoch())
+    }
+
+    /// Whether a record that it cannot verify says that `epoch` is over.
+    pub fn is_said_to_be_over(&self, epoch: Epoch) -> bool {
+        self.unverified.iter().any(|record| record.plan().supersedes(epoch))
     }
 
     pub fn is_rewriting(&self) -> bool {
@@ -172,10 +182,13 @@ impl Local {
         self.change().is_overruled = true;
     }
 
-    /// Stops for an epoch that it cannot verify. False if it has stopped for one already.
-    pub fn stop_unverified(&mut self, epoch: Epoch) -> bool {
-        let is_news = self.unverified.is_none();
-        self.unverified = self.unverified.into_iter().chain([epoch]).max_by_key(|by| by.number());
+    /// Stops for a record that it cannot verify. False if it has stopped for one already.
+    pub fn stop_unverified(&mut self, record: &Arc<DecisionRecord>) -> bool {
+        let is_news = self.unverified.is_empty();
+        if self.unverified.iter().all(|known| known.epoch() != record.epoch()) {
+            self.unverified.truncate(MAX_UNVERIFIED - 1);
+            self.unverified.push(record.clone());
+        }
         self.has_news = true;
         is_news
     }
@@ -194,6 +207,6 @@ impl Local {
     /// It is now in an epoch whose record it has verified, and which no unverified one supersedes.
     pub fn end_rewrite(&mut self) {
         assert!(self.is_rewriting);
-        (self.is_rewriting, self.unverified, self.has_news) = (false, None, true);
+        (self.is_rewriting, self.unverified, self.has_news) = (false, Vec::new(), true);
     }
 }

@@ -58,10 +58,8 @@ fn is_bound_for(parts: &Parts<impl Storage>, record: &DecisionRecord) -> bool {
     let promises = parts.promises();
     let next = promises.seal().or(promises.fence.as_ref().map(|fence| fence.plan()));
     // Entering ends a stop for a record that it cannot verify, which may supersede this one.
-    let is_stopped =
-        parts.local.unverified().is_some_and(|by| by.number() > record.epoch().number());
     next.is_some_and(|plan| plan.epoch() == record.epoch())
-        && !is_stopped
+        && !parts.local.is_said_to_be_over(record.epoch())
         && parts.local.exclusion().is_none()
 }
 

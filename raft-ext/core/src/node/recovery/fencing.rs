@@ -187,7 +187,7 @@ impl<S: Storage> Recovering<'_, S> {
             // The other side may hold this side's key, and can then record the conflict.
             return tell_epoch(self.parts, header);
         }
-        let is_news = self.parts.local.stop_unverified(epoch);
+        let is_news = self.parts.local.stop_unverified(&record);
         if is_news {
             self.leave_epoch();
             self.abort_sealing(Refusal::CannotVerify { epoch });
