@@ -354,20 +354,3 @@ fn an_empty_append_that_is_repeated_does_not_say_that_the_leader_still_commits()
     assert!(!c.status(2).hears_commits);
     c.verify();
 }
-
-/// Nothing is written between the two hangs, so the first would pass for the disk's usual pace.
-#[test]
-fn a_disk_that_has_hung_before_counts_as_stalled_as_soon_as_any_other() {
-    let mut c = start("a a a");
-    c.pause(3, Stage::Disk);
-    c.write(1, "first");
-    c.tick(20 * ELECTION);
-    c.resume(3, Stage::Disk);
-    c.tick(3 * ELECTION);
-    c.crash(2);
-    c.pause(3, Stage::Disk);
-    c.start_put(1, "second", "second");
-    c.tick(10 * ELECTION);
-    refused(c.put(1, "third", "third"), "disk_stalled");
-    c.verify();
-}

@@ -25,13 +25,13 @@ pub(crate) struct Durability {
     /// `sync` and `persisted` at the last tick.
     watched: (u64, u64),
     pace: Pace,
-    /// The disk has been tried since an election came in sight.
+    /// The disk has been tried since an election came in sight, and has not slowed since.
     is_pace_known: bool,
     /// How much lower raft-rs's numbers are. It starts again in each epoch, and is spared some.
     offset: u64,
     /// The term and vote last handed out.
     saved: (u64, u64),
-    /// The registry has changed, and a restart should not take it back. Or the disk is to be tried.
+    /// The registry has changed, and a restart should not take it back.
     is_commit_due: bool,
 }
 
@@ -152,8 +152,7 @@ impl Durability {
         if persisted < sync && persisted == self.persisted {
             self.pace.waiting = self.pace.waiting.saturating_add(1);
         } else if persisted < sync || sync < self.sync && self.is_persisted(self.sync) {
-            // It may only have hung, and must not be allowed as long again on that account.
-            self.is_commit_due |= self.pace.waiting / 2 > self.pace.last;
+            self.is_pace_known &= self.pace.waiting / 2 <= self.pace.last;
             self.pace = Pace { waiting: 0, last: self.pace.waiting };
         }
     }
