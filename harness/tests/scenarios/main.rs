@@ -34,6 +34,7 @@ mod stale_copies;
 mod stories;
 mod support;
 mod traps;
+mod unverified;
 mod upgrade;
 mod verdicts;
 mod version_properties;

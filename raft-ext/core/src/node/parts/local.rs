@@ -129,9 +129,10 @@ impl Local {
         self.exclusion.as_deref()
     }
 
+    /// The latest epoch that it has stopped for.
     #[inline]
     pub fn unverified(&self) -> Option<Epoch> {
-        self.unverified.first().map(|record| record.epoch())
+        self.unverified.iter().map(|record| record.epoch()).max_by_key(|epoch| epoch.number())
     }
 
     /// Whether a record that it cannot verify says that `epoch` is over.

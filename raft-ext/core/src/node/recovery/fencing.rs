@@ -138,9 +138,7 @@ impl<S: Storage> Recovering<'_, S> {
     ) -> Result<(), StepError> {
         let (epoch, bearing) = (record.epoch(), self.bearing(&record)?);
         if let Err(refusal) = self.verify(&record, bearing) {
-            // A member that was removed can raise the alarm, but not stop the cluster.
-            let is_stranger = self.parts.registry().retired().contains(&header.from);
-            self.on_unverified(header, record, if is_stranger { Bearing::Rival } else { bearing });
+            self.on_unverified(header, record, bearing);
             return Err(refusal.into());
         }
         self.act_on_record(record, bearing);
@@ -183,7 +181,12 @@ impl<S: Storage> Recovering<'_, S> {
         let alarm = Alarm::CannotVerify { member: self.parts.id(), epoch };
         self.alarms.raise(self.parts, alarm);
         Alarms::tell(self.parts, header, alarm);
-        if bearing == Bearing::Rival {
+        // A member that was removed can raise the alarm, but not stop the cluster.
+        let is_stranger = self.parts.registry().retired().contains(&header.from);
+        // A rival of its fence may still end an epoch that it is sealed for, and would enter.
+        let mut sealed_for = self.parts.promises().seals.iter().map(|seal| seal.plan().epoch());
+        let ends_seal = sealed_for.any(|sealed_for| record.plan().supersedes(sealed_for));
+        if is_stranger || bearing == Bearing::Rival && !ends_seal {
             // The other side may hold this side's key, and can then record the conflict.
             return tell_epoch(self.parts, header);
         }
