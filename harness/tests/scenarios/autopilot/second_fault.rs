@@ -62,22 +62,46 @@ fn a_zone_that_is_cut_off_takes_no_claim_for_a_voter_that_restarts_on_a_hung_dis
     }
 }
 
-/// m3's last write was slow, so it has yet to count as stalled when zone a plans.
-#[test]
-fn a_zone_that_is_cut_off_takes_no_claim_for_a_voter_whose_disk_hangs() {
+/// Zone b is whole, and could recover if zone a left the claim alone.
+fn cut_off_zone_a_after(fault: impl Fn(&mut Cluster)) {
     let mut c = start_with_autopilot("a a a b b", CommitRule::CrossZone);
     let mut pilots = [Pilot::new(Some(1), USUAL_GRACE - 10), Pilot::new(Some(4), USUAL_GRACE)];
     c.elect(1);
     c.rehearse(&mut pilots[0]);
     c.tick(2);
-    c.slow_disk(3, 28);
-    c.write(1, "slow");
-    c.tick(3 * ELECTION);
-    c.pause(3, Stage::Disk);
+    fault(&mut c);
     c.rehearse(&mut pilots[1]);
     assert_eq!(c.cover(&pilots, "a"), Ok(()));
     c.expect_failover(&mut pilots, ("a", Loss::CutOff), |_| {});
     c.verify();
+}
+
+/// m3's last write was slow, so it has yet to count as stalled when zone a plans.
+#[test]
+fn a_zone_that_is_cut_off_takes_no_claim_for_a_voter_whose_disk_hangs() {
+    for sync in [28, 90] {
+        cut_off_zone_a_after(|c| {
+            c.slow_disk(3, sync);
+            c.write(1, "slow");
+            c.tick(3 * sync);
+            c.pause(3, Stage::Disk);
+        });
+    }
+}
+
+/// m3's disk ends one write after a long hang, and none after that.
+#[test]
+fn a_zone_that_is_cut_off_takes_no_claim_for_a_voter_whose_disk_hangs_again() {
+    cut_off_zone_a_after(|c| {
+        c.pause(3, Stage::Disk);
+        c.write(1, "first");
+        c.tick(15 * ELECTION);
+        c.resume(3, Stage::Disk);
+        c.settle();
+        c.pause(3, Stage::Disk);
+        c.tick(2);
+        c.write(1, "second");
+    });
 }
 
 /// Each election gives the slow survivors something to write.

@@ -157,7 +157,8 @@ fn reason_to_wait(
     let may_hang = |id: &MemberId| {
         parts.contacts.get(*id).is_some_and(|peer| {
             let Pace { waiting, last } = peer.vitals.pace;
-            waiting > last || parts.clock.is_within(peer.started(), Wait::JustNow)
+            u64::from(waiting) > parts.clock.ticks(Wait::SlowWrite).min(last.into())
+                || parts.clock.is_within(peer.started(), Wait::JustNow)
         })
     };
     let member = plan.survivor_ids().find(may_hang).filter(|_| is_automatic)?;
