@@ -324,3 +324,26 @@ fn a_leader_elected_in_the_outage_soon_takes_no_writes() {
         cluster.finish();
     }
 }
+
+/// m3 stores every entry, each in less than three times what the one before it took.
+#[test]
+fn a_zone_that_grows_slow_to_store_entries_is_not_given_up() {
+    let mut c = start_with_autopilot("a a b", CommitRule::CrossZone);
+    let mut pilot = Pilot::new(Some(1), 50);
+    c.elect(1);
+    c.rehearse(&mut pilot);
+    let mut fly = |c: &mut Cluster, ticks| {
+        for _ in 0..ticks {
+            c.fly(&mut pilot);
+            c.tick(1);
+        }
+    };
+    for ticks in [25, 60, 130] {
+        c.pause(3, Stage::Disk);
+        c.start_put(1, "k", &format!("{ticks}"));
+        fly(&mut c, ticks);
+        c.resume(3, Stage::Disk);
+        fly(&mut c, 3);
+        assert_eq!(c.node(1).epoch().number(), 0, "after a write of {ticks} ticks");
+    }
+}

@@ -354,3 +354,25 @@ fn an_empty_append_that_is_repeated_does_not_say_that_the_leader_still_commits()
     assert!(!c.status(2).hears_commits);
     c.verify();
 }
+
+/// Every entry takes five time-outs to store, as a large one may. A sync of nothing is quick.
+#[test]
+fn a_disk_that_is_always_slow_to_store_entries_does_not_count_as_stalled() {
+    let mut c = start("a a a");
+    c.elect(1);
+    let mut rounds = Vec::new();
+    for round in 0..5 {
+        let leader = c.wait_leader();
+        let (term, mut refusing) = (c.node(leader).term(), 0);
+        (1..=3).for_each(|id| c.pause(id, Stage::Disk));
+        let put = c.start_put(leader, "k", &format!("{round}"));
+        for _ in 0..5 * ELECTION {
+            c.tick(1);
+            refusing += u32::from(c.node(leader).availability().is_err());
+        }
+        (1..=3).for_each(|id| c.resume(id, Stage::Disk));
+        c.tick(ELECTION);
+        rounds.push((c.reply(put).is_written(), c.node(leader).term() - term, refusing));
+    }
+    assert_eq!(rounds[2..], [(true, 0, 0); 3], "written, new terms, and ticks of refusals");
+}

@@ -33,7 +33,9 @@ pub(crate) fn tick(parts: &mut Parts<impl Storage>, is_unchanged: bool) {
     } else {
         let expects_election = asks_around(parts);
         parts.progress.follow(now, expects_election);
-        parts.durability.review_pace(expects_election);
+        // Under a leader that it hears, the next write is of entries, which may well be as slow.
+        let is_unled = parts.clock.is_past(parts.leadership.heard(), Wait::JustNow);
+        parts.durability.review_pace(expects_election && is_unled);
     }
     if parts.leadership.hears_commits(&parts.clock) {
         parts.progress.note_commits(now, parts.leadership.heard());
