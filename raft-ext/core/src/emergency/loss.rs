@@ -104,9 +104,18 @@ pub(crate) fn count(runs: &[LostRun]) -> (u64, u64) {
     runs.iter().fold((0, 0), |(confirmed, all): (u64, u64), run| {
         (
             confirmed.saturating_add(run.committed - run.after),
-            all.saturating_add(run.last - run.after),
+            all.saturating_add((run.last - run.after).saturating_sub(confirmed_apart(run, runs))),
         )
     })
+}
+
+/// How many writes in doubt another member has confirmed as lost. One epoch commits one history, so
+/// each is that very write, or was never acknowledged.
+fn confirmed_apart(run: &LostRun, runs: &[LostRun]) -> u64 {
+    let of_its_epoch = runs.iter().filter(|other| run.term == 0 && other.plan == run.plan);
+    let overlap =
+        |other: &LostRun| other.committed.min(run.last).saturating_sub(other.after.max(run.after));
+    of_its_epoch.map(overlap).fold(0, u64::saturating_add)
 }
 
 #[cfg(test)]
@@ -125,5 +134,9 @@ mod tests {
         let mut runs = vec![run(1, 10, 13, 15)];
         merge(&mut runs, [run(1, 10, 14, 14), run(2, 14, 14, 16)]);
         assert_eq!(count(&runs), (4, 7));
+        merge(&mut runs, [LostRun::in_doubt(PlanId(0), 9, 15)]);
+        assert_eq!(count(&runs), (4, 9));
+        merge(&mut runs, [LostRun::in_doubt(PlanId(1), 9, 15)]);
+        assert_eq!(count(&runs), (4, 15));
     }
 }
