@@ -329,7 +329,7 @@ fn a_leader_elected_in_the_outage_soon_takes_no_writes() {
 #[test]
 fn a_zone_that_grows_slow_to_store_entries_is_not_given_up() {
     let mut c = start_with_autopilot("a a b", CommitRule::CrossZone);
-    let mut pilot = Pilot::new(Some(1), 50);
+    let mut pilot = Pilot::new(Some(1), cut_off::USUAL_GRACE);
     c.elect(1);
     c.rehearse(&mut pilot);
     let mut fly = |c: &mut Cluster, ticks| {

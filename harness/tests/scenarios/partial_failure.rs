@@ -296,12 +296,8 @@ fn one_long_write_does_not_put_off_the_next_election() {
     assert!(c.writes_within(&[2, 3], 10 * ELECTION));
 }
 
-/// m2 has the longer log, so it must win. Its vote in an election that failed is m3's last write.
-#[test]
-fn a_disk_that_has_hung_once_does_not_count_as_slow_in_the_next_election() {
-    let mut c = start("a a a");
-    c.pause(3, Stage::Disk);
-    c.write(1, "before");
+/// m3's disk is paused at the start, and quick again at the end.
+fn fail_an_election_while_m3_hangs(c: &mut Cluster) {
     c.crash(1);
     c.tick(6 * ELECTION);
     c.campaign(2).unwrap();
@@ -310,6 +306,15 @@ fn a_disk_that_has_hung_once_does_not_count_as_slow_in_the_next_election() {
     c.resume(3, Stage::Disk);
     c.tick(2);
     c.clear_filters();
+}
+
+/// m2 has the longer log, so it must win. Its vote in an election that failed is m3's last write.
+#[test]
+fn a_disk_that_has_hung_once_does_not_count_as_slow_in_the_next_election() {
+    let mut c = start("a a a");
+    c.pause(3, Stage::Disk);
+    c.write(1, "before");
+    fail_an_election_while_m3_hangs(&mut c);
     assert!(c.writes_within(&[2, 3], 10 * ELECTION));
 }
 
@@ -324,14 +329,7 @@ fn an_election_does_not_wait_for_a_disk_that_has_hung_twice() {
     c.tick(2);
     c.pause(3, Stage::Disk);
     c.write(1, "second");
-    c.crash(1);
-    c.tick(6 * ELECTION);
-    c.campaign(2).unwrap();
-    c.drop_where(|e| e.kind() == "MsgRequestVoteResponse");
-    c.tick(2 * ELECTION);
-    c.resume(3, Stage::Disk);
-    c.tick(2);
-    c.clear_filters();
+    fail_an_election_while_m3_hangs(&mut c);
     c.expect_progress(&[2, 3], 0);
     c.verify();
 }

@@ -1,6 +1,6 @@
 //! Members that hear of several emergencies, and cannot verify them all.
 
-use raft_ext::Operator;
+use raft_ext::{Operator, Plan};
 use raft_ext_harness::{Cluster, OPERATOR, next_key, operator_key};
 
 use crate::support::*;
@@ -9,14 +9,10 @@ fn both_keys() -> Vec<Operator> {
     [operator_key(), next_key()].map(|key| Operator::new(OPERATOR, key.public_key())).into()
 }
 
-/// m6 is still sealed for the first emergency when it hears of the second, whose key it lacks.
-/// m4 can commit nothing in the first one's epoch without it.
-#[test]
-fn a_member_stopped_by_a_record_that_it_cannot_verify_stays_stopped_after_an_earlier_one() {
-    let mut c = start("a a a b b b");
-    let first = c.plan_loss("a", 4);
+/// m6 hears of neither decision, and lacks the key of the second, which only m5 survives.
+fn leave_m6_sealed_for_a_superseded_plan(c: &mut Cluster, first: &Plan) {
     let filter = c.drop_where(|e| e.to().0 == 6 && e.kind() == "Record");
-    c.apply_emergency(&c.sign(&first)).unwrap();
+    c.apply_emergency(&c.sign(first)).unwrap();
     c.wait_leader_among(&[4, 5]);
     c.isolate(5);
     c.isolate(6);
@@ -26,6 +22,15 @@ fn a_member_stopped_by_a_record_that_it_cannot_verify_stays_stopped_after_an_ear
     let second = c.plan(5, survivors(&[5])).unwrap();
     c.apply_emergency(&next_key().sign_plan(&second, true).unwrap()).unwrap();
     c.wait_leader_among(&[5]);
+}
+
+/// m6 is still sealed for the first emergency when it hears of the second, whose key it lacks.
+/// m4 can commit nothing in the first one's epoch without it.
+#[test]
+fn a_member_stopped_by_a_record_that_it_cannot_verify_stays_stopped_after_an_earlier_one() {
+    let mut c = start("a a a b b b");
+    let first = c.plan_loss("a", 4);
+    leave_m6_sealed_for_a_superseded_plan(&mut c, &first);
 
     c.reconnect(5, 6);
     c.tick(2 * ELECTION);
@@ -90,17 +95,7 @@ fn a_member_that_a_rival_has_fenced_enters_no_epoch_that_is_said_to_be_over() {
     c.cut_zones("a", "b");
     c.recover(1, lost("b")).unwrap();
     let first = c.plan(4, lost("a")).unwrap();
-    let filter = c.drop_where(|e| e.to().0 == 6 && e.kind() == "Record");
-    c.apply_emergency(&c.sign(&first)).unwrap();
-    c.wait_leader_among(&[4, 5]);
-    c.isolate(5);
-    c.isolate(6);
-    c.remove_filter(filter);
-    c.node_mut(5).set_operators(both_keys()).unwrap();
-    c.tick(3 * ELECTION);
-    let second = c.plan(5, survivors(&[5])).unwrap();
-    c.apply_emergency(&next_key().sign_plan(&second, true).unwrap()).unwrap();
-    c.wait_leader_among(&[5]);
+    leave_m6_sealed_for_a_superseded_plan(&mut c, &first);
 
     c.reconnect(1, 6);
     c.tick(2 * ELECTION);
